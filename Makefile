@@ -6,7 +6,7 @@ CONTAINER ?= build/container
 
 install: .venv/compiled
 
-.venv/compiled: .venv/installed $(shell find bids_conn/connectomes bids_conn/inference bids_conn/models -name '*.py')
+.venv/compiled: .venv/installed $(shell find bids_conn -name '*.py')
 	$(BIN)/python -m bids_conn.cli.precompile
 	touch $@
 
@@ -29,7 +29,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 boutiques: .venv/installed
-	$(BIN)/python -m bids_conn.cli.boutiques > boutiques/bids-conn.json
+	$(BIN)/python -m bids_conn.cli.platforms.boutiques > boutiques/bids-conn.json
 
 # The next two work on the last commit. This one needs root, debootstrap and buildah.
 container:

@@ -16,10 +16,12 @@ from benchmarks.common import cpu_seconds, print_table, real_data
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
-from bids_conn.models.bmcp import ColourBayes
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.colouring.covariance import FAMILIES
-from bids_conn.models.fisher import fisher_passes
+from bids_conn.models.common.fisher import fisher_passes
 from tests.models import mclust
 
 PERMUTATIONS = 1000
@@ -78,8 +80,8 @@ def permutation_test_time(
 ) -> list[object]:
     """Time the engine on one core: the colouring of every fold, and then the permutations."""
     features = Features(side_by_side(values), values.shape[1])
-    analyses = [Analysis(features, ColourBayes(), scheme, "mixture")]
-    engine = Engine(Design.create(labels), permutations)
+    analyses = [Analysis(features, ColourBayes(), scheme, steps_for("mixture"))]
+    engine = Engine(Design.create(TwoGroups.from_labels(labels)), permutations)
     start = time.process_time()
     moments = {}
     engine.evaluate(

@@ -8,6 +8,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -16,18 +17,20 @@ from scipy.stats import binom
 from sklearn.base import clone
 
 from benchmarks.common import abide, aomic_areas, print_table
-from bids_conn.inference.design import Design
+from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.registry import METHODS, create_method, uses_colours
 from bids_conn.inference.results import Result
-from bids_conn.io.participants import ParticipantTable
+from bids_conn.inference.steps.sequence import apply_steps, steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.models.registry import METHODS
 from bids_conn.simulate.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
-from bids_conn.workflows.group.adjustment import Adjustment
-from bids_conn.workflows.group.automatic import adjust_automatically
-from bids_conn.workflows.group.groups import read_groups
-from bids_conn.workflows.group.ledger import Ledger
+from bids_conn.workflows.group.study.adjustment import Adjustment
+from bids_conn.workflows.group.study.automatic import adjust_automatically
+from bids_conn.workflows.group.study.groups import read_groups
+from bids_conn.workflows.group.study.ledger import Ledger
 
 PARTICIPANTS, NODES, PERMUTATIONS = 100, 12, 19
 OPTIONS = {"ensemble_size": 2, "trees": 50, "top_edges": 10, "nbs_threshold": 2.5}
@@ -55,14 +58,17 @@ def default_design(study: SimulatedStudy, adjust: bool = True) -> Design:
         is_paired = (
             study.families is not None and np.ptp(np.bincount(study.families, study.labels)) == 0
         )
-        return Design.create(study.labels, families=study.families if is_paired else None)
+        return Design.create(
+            TwoGroups.from_labels(study.labels), families=study.families if is_paired else None
+        )
     cells = pd.DataFrame({"group": study.labels, "site": study.sites}).astype(str)
     table, roster = ParticipantTable(Path("simulated"), cells, {}), list(cells.index)
     groups = read_groups(table, "group", ())
     adjustment = Adjustment(family=None if study.families is None else pd.Series(study.families))
-    motion = [pd.Series(study.motion, name="mean_fd")]
-    head_size = None if study.head_size is None else pd.Series(study.head_size, name="head_size")
-    adjust_automatically(adjustment, table, motion, head_size, groups, roster, Ledger())
+    measured = {"mean_fd": study.motion, "head_size": study.head_size}
+    relevant = [pd.Series(each, name=name) for name, each in measured.items() if each is not None]
+    measures = SimpleNamespace(table=table, relevant=relevant)
+    adjust_automatically(adjustment, measures, groups, roster, Ledger())
     return adjustment.design(roster, groups)
 
 
@@ -86,8 +92,8 @@ def _analyses(
     return [
         Analysis(
             features,
-            create_method(method, OPTIONS | {"random_state": seed}),
-            colouring="mixture" if uses_colours(method, 1) else None,
+            METHODS[method].create(OPTIONS | {"random_state": seed}),
+            steps=steps_for("mixture" if METHODS[method].uses_colours(1) else None),
         )
         for features in (Features(np.ascontiguousarray(each), pairs=pairs) for each in blocks)
         for method in methods
@@ -126,7 +132,7 @@ def _claims(study: SimulatedStudy, results: Sequence[Result], column: str) -> di
 def coverage(study: SimulatedStudy, number: int, methods: Sequence[str], size: int) -> list[dict]:
     """Return whether each interval holds the truth. Permutations could only widen it."""
     engine, analyses = (
-        Engine(Design.create(study.labels), 0, number),
+        Engine(Design.create(TwoGroups.from_labels(study.labels)), 0, number),
         _analyses(study, size, methods, number),
     )
     rows = []
@@ -153,11 +159,11 @@ def _edge_claims(study: SimulatedStudy, result: Result) -> dict[str, float]:
 
 def _true_accuracy(study: SimulatedStudy, engine: Engine, analysis: Analysis) -> float:
     """Score the model of the whole study on people it never saw, each once in either group."""
-    transform, values = engine.transform_of_everyone(analysis)
-    model = clone(analysis.method).fit(values, study.labels)
-    none = np.empty((len(study.others), 0))
+    steps, features = engine.fit_on_everyone(analysis.features, analysis.steps)
+    model = clone(analysis.method).fit(features.values, study.labels)
+    none = Confounds(*np.empty((2, len(study.others), 0)))
     negative, positive = (
-        model.predict(transform.apply(Features(study.others + shift), none, none))
+        model.predict(apply_steps(steps, Features(study.others + shift), none))
         for shift in (0, study.shift)
     )
     return float(np.mean(negative == 0) + np.mean(positive == 1)) / 2

@@ -16,7 +16,7 @@ from scipy.stats import spearmanr
 
 from benchmarks.common import print_table
 from benchmarks.permutation_loop import Study, loop_seconds, studies
-from bids_conn.models.forest import RandomForest
+from bids_conn.models.forest.estimator import RandomForest
 
 FOLDS = RandomForest.default_folds
 # Only the call to ranger is timed: not starting R, reading, or predicting the held-out.

@@ -20,9 +20,10 @@ from benchmarks.common import cpu_seconds, print_table, real_data
 from bids_conn.inference.design import Design
 from bids_conn.inference.folds import stratified_splits
 from bids_conn.inference.permutation import permutation_test
+from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.infs import InfiniteFeatureSelection, InfsSvm
-from bids_conn.models.svm_solver import COSTS
+from bids_conn.models.common.svm_solver import COSTS
+from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
 
 TOP_EDGES, ALPHA, FOLDS, REGIONS = 100, 0.9, 5, 34
 VIEWS = ("thickness", "meancurv", "area", "volume")
@@ -101,7 +102,11 @@ def engine_seconds(values: np.ndarray, labels: np.ndarray, permutations: int) ->
 def beside_the_pipeline(shuffles: int) -> Iterator[list[object]]:
     for view in VIEWS[:3]:
         measures, sex = aomic(view, "lh")
-        values, design, rng = edges_of(measures), Design.create(sex), np.random.default_rng(0)
+        values, design, rng = (
+            edges_of(measures),
+            Design.create(TwoGroups.from_labels(sex)),
+            np.random.default_rng(0),
+        )
         labels = np.array([sex, *(rng.permutation(sex) for _ in range(shuffles))])
         splits = [stratified_splits(design, FOLDS, row, 1, 0, k) for k, row in enumerate(labels)]
         batch = Batch(labels, *(np.stack(part) for part in zip(*splits, strict=True)))

@@ -12,10 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import cpu_seconds, print_table
 from benchmarks.permutation_loop import Study, loop_seconds, studies
-from bids_conn.models.lasso import LassoEnsemble
-from bids_conn.models.lasso.estimator import RELATIVE_PENALTIES
+from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
+from bids_conn.models.lasso.estimator import RELATIVE_PENALTIES, LassoEnsemble
 from bids_conn.models.lasso.subsample import balanced_subsamples
-from bids_conn.models.splitting import INNER_FOLDS, deal_folds
 
 FOLDS = LassoEnsemble.default_folds
 

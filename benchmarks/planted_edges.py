@@ -11,7 +11,9 @@ from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.registry import METHODS, create_method, uses_colours
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.models.registry import METHODS
 
 PARTICIPANTS, PLANTED = 148, 6
 OPTIONS = {"ensemble_size": 5}
@@ -34,12 +36,12 @@ def run_study(values: np.ndarray, case: int, number: int, permutations: int) -> 
     analyses = [
         Analysis(
             features,
-            create_method(name, OPTIONS),
-            colouring="quantile" if uses_colours(name, 1) else None,
+            METHODS[name].create(OPTIONS),
+            steps=steps_for("quantile" if METHODS[name].uses_colours(1) else None),
         )
         for name in METHODS
     ]
-    engine = Engine(Design.create(labels), permutations, number)
+    engine = Engine(Design.create(TwoGroups.from_labels(labels)), permutations, number)
     # Each is a run of its own, so that none is corrected for the others.
     results = [engine.evaluate([each])[0] for each in analyses]
     return [

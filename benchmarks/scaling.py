@@ -14,11 +14,13 @@ import time
 import numpy as np
 
 from benchmarks.common import print_table
+from bids_conn.inference.batches import local_executor
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
-from bids_conn.inference.registry import METHODS, create_method, uses_colours
-from bids_conn.inference.tasks import local_executor
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.models.registry import METHODS
 
 SIZES = [(148, 116), (1480, 116), (148, 400)]
 
@@ -33,15 +35,17 @@ def simulate(participants: int, nodes: int) -> Features:
 
 
 def _analysis(name: str, features: Features) -> Analysis:
-    method = create_method(name, {})
+    method = METHODS[name].create({})
     # Mixtures are fitted once, not for each permutation; the BMCP benchmark times them.
-    colouring = "quantile" if uses_colours(name, 1) else None
-    return Analysis(features, method, getattr(method, "default_folds", 5), colouring)
+    colouring = "quantile" if METHODS[name].uses_colours(1) else None
+    return Analysis(features, method, getattr(method, "default_folds", 5), steps_for(colouring))
 
 
 def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
     """Return the seconds for the real labels and for each permutation, and the peak MiB."""
-    Engine(Design.create(np.arange(40) % 2), 1).evaluate([_analysis(name, simulate(40, 12))])
+    Engine(Design.create(TwoGroups.from_labels(np.arange(40) % 2)), 1).evaluate(
+        [_analysis(name, simulate(40, 12))]
+    )
     analysis = _analysis(name, simulate(participants, nodes))
     costly = name in ("elrc", "forest", "gp") and participants > 1000
     permutations = 2 if costly else getattr(analysis.method, "batch_size", 100)
@@ -51,9 +55,9 @@ def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
         marks.setdefault(done[0], time.process_time())
 
     start = time.process_time()
-    Engine(Design.create(np.arange(participants) % 2), permutations).evaluate(
-        [analysis], None, mark
-    )
+    Engine(
+        Design.create(TwoGroups.from_labels(np.arange(participants) % 2)), permutations
+    ).evaluate([analysis], None, mark)
     return {
         "once": marks[1] - start,
         "each": (marks[1 + permutations] - marks[1]) / permutations,
@@ -63,7 +67,10 @@ def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
 
 def speed_up(permutations: int) -> list[float]:
     """Return the wall seconds of the default methods on one and on two cores, and their ratio."""
-    features, design = simulate(*SIZES[0]), Design.create(np.arange(SIZES[0][0]) % 2)
+    features, design = (
+        simulate(*SIZES[0]),
+        Design.create(TwoGroups.from_labels(np.arange(SIZES[0][0]) % 2)),
+    )
     analyses = [_analysis(name, features) for name in ("elrc", "forest", "logistic")]
     Engine(design, 0).evaluate(analyses)
     seconds = []

@@ -34,7 +34,7 @@ def measure(job: Callable[..., int], *arguments: object) -> tuple[int, float, in
 
 def simulate(folder: Path, n_streamlines: int) -> int:
     """Write the phantom, AAL, and straight streamlines of 60 points between its regions."""
-    from bids_conn.io.atlases import load_atlas
+    from bids_conn.io.atlases.loading import load_atlas
     from bids_conn.simulate.phantom import write_phantom
 
     write_phantom(folder / "qsiprep", radius=56, b_values=np.array([0] * 4 + [2000] * 60))
@@ -56,9 +56,9 @@ def simulate(folder: Path, n_streamlines: int) -> int:
 
 
 def ours(folder: Path, options: dict) -> int:
-    from bids_conn.io.derivatives import find_matrices
+    from bids_conn.io.store.matrices import find_matrices
     from bids_conn.settings import ParticipantSettings
-    from bids_conn.workflows.participant import streamlines, structural
+    from bids_conn.workflows.participant.dwi import streamlines, structural
 
     out = Path(tempfile.mkdtemp(dir=folder))
     settings = ParticipantSettings(bids_dir=folder, output_dir=out, work_dir=out, **options)

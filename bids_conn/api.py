@@ -12,20 +12,24 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.edge_tests import Edgewise, NetworkBasedStatistic
 from bids_conn.inference.permutation import permutation_test
 from bids_conn.inference.results import Result
-from bids_conn.io.model_files import Model, read_models
-from bids_conn.io.results import SavedAnalysis, read_analysis
-from bids_conn.models.bmcp import BMCP
+from bids_conn.io.store.model_files import Model, read_models
+from bids_conn.io.store.results import SavedAnalysis, read_analysis
+from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.colouring import EdgeColouring
-from bids_conn.models.comparators import GaussianProcess, LinearSvm, NaiveBayes
-from bids_conn.models.forest import RandomForest
-from bids_conn.models.infs import InfiniteFeatureSelection, InfsSvm
-from bids_conn.models.lasso import LassoEnsemble
-from bids_conn.models.logistic import Logistic
-from bids_conn.settings import GroupSettings
-from bids_conn.workflows.group.study import load_unlabelled
+from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.forest.estimator import RandomForest
+from bids_conn.models.gaussian_process.estimator import GaussianProcess
+from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
+from bids_conn.models.lasso.estimator import LassoEnsemble
+from bids_conn.models.logistic.estimator import Logistic
+from bids_conn.models.naive_bayes.estimator import NaiveBayes
+from bids_conn.models.nbs.estimator import NetworkBasedStatistic
+from bids_conn.models.svm.estimator import LinearSvm
+from bids_conn.runtime.machine import granted_megabytes
+from bids_conn.settings import StudySettings
+from bids_conn.workflows.group.study.loading import load_unlabelled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,10 +45,12 @@ __all__ = [
     "LassoEnsemble",
     "LinearSvm",
     "Logistic",
+    "Model",
     "NaiveBayes",
     "NetworkBasedStatistic",
     "RandomForest",
     "Result",
+    "SavedAnalysis",
     "draw_figures",
     "load_analysis",
     "load_connectomes",
@@ -54,19 +60,29 @@ __all__ = [
 
 
 class Connectomes(NamedTuple):
-    """One connectome of a study, as the group level would analyse it."""
+    """One connectome of a study, as the group level would analyse it.
 
-    #: (participants, edges); joined connectomes follow one another.
+    Attributes
+    ----------
+    X : (participants, edges) array
+        Joined connectomes follow one another.
+    participants : list[str]
+        The rows' ids, sorted.
+    edges : DataFrame
+        ``node_a`` and ``node_b``, one row an edge.
+    pairs : (edges, 2) array
+        Rows of ``nodes``.
+    nodes : DataFrame
+        ``name x y z hemisphere network``.
+    excluded : DataFrame
+        ``kind id reason`` for all that was left out.
+    """
+
     X: np.ndarray
-    #: The rows' ids, sorted.
     participants: list[str]
-    #: ``node_a`` and ``node_b``, one row an edge.
     edges: pd.DataFrame
-    #: (edges, 2) rows of ``nodes``.
     pairs: np.ndarray
-    #: ``name x y z hemisphere network``.
     nodes: pd.DataFrame
-    #: ``kind id reason`` for all that was left out.
     excluded: pd.DataFrame
 
 
@@ -81,20 +97,37 @@ def load_connectomes(
     denoise: str | None = None,
     participants: Sequence[str] = (),
     edges_of: Sequence[str] = (),
-    max_missing: float = GroupSettings.max_missing,
+    max_missing: float = StudySettings.max_missing,
 ) -> Connectomes:
     """Read the participant level's output into a participants-by-edges array.
 
     Runs are pooled, correlations become Fisher's z and streamline counts their logarithm, and the
-    missing-node rule applies. The arguments are the group level's options of like name.
-    """
-    from bids_conn.cli.machine import granted_megabytes
+    missing-node rule applies.
 
+    Parameters
+    ----------
+    output_dir : str or path
+        Where the participant level wrote.
+    connectome : str, default="func"
+        As for ``--connectome``: a name, or a join such as ``"func+dwi"``.
+    atlas, task, session, space, denoise : str, optional
+        Which to read, where there are several.
+    participants : sequence of str, optional
+        Only these, with or without ``sub-``.
+    edges_of : sequence of str, optional
+        Only the edges that touch these nodes.
+    max_missing : float, default=0.05
+        A node that more than this share of the participants lack is dropped.
+
+    Returns
+    -------
+    Connectomes
+        With ``X`` of shape (participants, edges).
+    """
     folder = Path(output_dir).absolute()
-    settings = GroupSettings(
+    settings = StudySettings(
         bids_dir=folder,
         output_dir=folder,
-        work_dir=folder,
         connectome=(connectome,),
         atlas=(atlas,) if atlas else (),
         task_label=(task,) if task else (),
@@ -113,18 +146,50 @@ def load_connectomes(
 
 
 def load_analysis(folder: str | PathLike[str]) -> SavedAnalysis:
-    """Read ``OUTPUT_DIR/group/NAME``: ``.tables`` by file name, and ``.settings``."""
+    """Read a finished analysis.
+
+    Parameters
+    ----------
+    folder : str or path
+        ``OUTPUT_DIR/group/NAME``.
+
+    Returns
+    -------
+    SavedAnalysis
+    """
     return read_analysis(Path(folder))
 
 
 def load_models(folder: str | PathLike[str]) -> dict[tuple[str, str, str], Model]:
-    """Read an analysis's saved models, by connectome, atlas and method."""
+    """Read an analysis's saved models.
+
+    Parameters
+    ----------
+    folder : str or path
+        ``OUTPUT_DIR/group/NAME``, or its folder ``models``.
+
+    Returns
+    -------
+    dict of Model
+        By connectome, atlas and method.
+    """
     name = itemgetter("Connectome", "Atlas", "Method")
     return {name(model.description): model for model in read_models(Path(folder))}
 
 
 def draw_figures(folder: str | PathLike[str]) -> dict[str, "Figure"]:
-    """Return an analysis's figures by name, to restyle or save. Nothing is computed again."""
+    """Draw an analysis's figures, to restyle or save. Nothing is computed again.
+
+    Parameters
+    ----------
+    folder : str or path
+        ``OUTPUT_DIR/group/NAME``.
+
+    Returns
+    -------
+    dict of matplotlib.figure.Figure
+        By the names that their files have in ``figures/``.
+    """
     from bids_conn.reports import group
 
     return group.draw_figures(load_analysis(folder))

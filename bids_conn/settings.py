@@ -1,16 +1,23 @@
-"""What a run was asked to do. Field names are the long options' names; defaults live here."""
+"""What a run was asked to do. Field names are the long options' names; defaults live here.
 
-from dataclasses import dataclass
+Each level's settings are made of parts. A function asks for the part that it needs, and
+:meth:`Scope.only` gives it no more than that.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any, TypeVar
+
+Part = TypeVar("Part", bound="Scope")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommonSettings:
-    """Options of both levels. Paths are absolute, and labels have no ``sub-`` or ``ses-``."""
+class Scope:
+    """Where the study is, and which scans count. Paths are absolute, and labels are bare."""
 
     bids_dir: Path
     output_dir: Path
-    work_dir: Path
     participant_label: tuple[str, ...] = ()
     session_label: tuple[str, ...] = ()
     task_label: tuple[str, ...] = ()
@@ -18,7 +25,17 @@ class CommonSettings:
     atlas: tuple[str, ...] = ()
     #: None means ``global`` at the participant level, and whichever is on disk at the group level.
     denoise: str | None = None
-    seed: int = 0
+
+    def only(self, part: type[Part]) -> Part:
+        """Return one part of the settings."""
+        return part(**{each.name: getattr(self, each.name) for each in fields(part)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources(Scope):
+    """What a run may use."""
+
+    work_dir: Path
     nprocs: int = 1
     #: Megabytes.
     mem: int = 4000
@@ -26,69 +43,125 @@ class CommonSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParticipantSettings(CommonSettings):
-    """Options of the participant level."""
+class Inputs(Scope):
+    """Where preprocessed data are looked for."""
 
     derivatives: tuple[Path, ...] = ()
     bids_filter_file: Path | None = None
     skip_bids_validation: bool = False
-    omp_nthreads: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(Inputs):
+    """What BOLD series and diffusion images share."""
+
+    work_dir: Path
+    min_coverage: float = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoldSettings(ImageSettings):
+    """How a BOLD series becomes a connectome."""
+
     band_pass: tuple[float, float] | None = None
     fd_threshold: float | None = None
-    min_coverage: float = 0.5
     grey_matter: str = "auto"
-    timeseries: str | None = None
-    #: Pairs of connectome name and template.
-    matrices: tuple[tuple[str, str], ...] = ()
-    #: Pairs of connectome name and kind.
-    matrix_kind: tuple[tuple[str, str], ...] = ()
-    nodes: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DwiSettings(ImageSettings):
+    """Where streamlines come from, and how they are counted."""
+
     recon: str | None = None
     dwi_measure: str | None = None
     tractogram: str | None = None
     streamline_weights: str | None = None
     assignment: str = "radial"
     seeds_per_voxel: int = 2
+    seed: int = 0
+    omp_nthreads: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnatSettings(Inputs):
+    """Where FreeSurfer's results are."""
+
     fs_subjects_dir: Path | None = None
     freesurfer_tables: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupSettings(CommonSettings):
-    """Options of the group level. None leaves a method's own default in force."""
+class ImportSettings(Scope):
+    """The series and matrices to import."""
 
-    target: str | None = None
-    groups: tuple[str, ...] = ()
-    participants_file: Path | None = None
-    id_column: str | None = None
+    timeseries: str | None = None
+    #: Pairs of connectome name and template.
+    matrices: tuple[tuple[str, str], ...] = ()
+    #: Pairs of connectome name and kind.
+    matrix_kind: tuple[tuple[str, str], ...] = ()
+    nodes: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticipantSettings(BoldSettings, DwiSettings, AnatSettings, ImportSettings, Resources):
+    """Options of the participant level."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectomeSettings(Scope):
+    """Which stored matrices are analysed, and what becomes an edge."""
+
     connectome: tuple[str, ...] = ()
     session_contrast: tuple[str, ...] = ()
     edges_of: tuple[str, ...] = ()
     features: str = "fisherz"
     max_missing: float = 0.05
     max_mean_fd: float | None = None
+    mem: int = Resources.mem
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(Scope):
+    """The participants table, the question that it poses, and what is adjusted for."""
+
+    participants_file: Path | None = None
+    id_column: str | None = None
+    target: str | None = None
+    groups: tuple[str, ...] = ()
     confounds: tuple[str, ...] = ()
     site: str | None = None
     family: str | None = None
+
+    @property
+    def adjusts_automatically(self) -> bool:
+        """Whether site, head motion and families are looked for; ``--confounds none`` says no."""
+        return "none" not in map(str.casefold, self.confounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodSettings(Scope):
+    """The methods, and how they are tested."""
+
     method: tuple[str, ...] = ()
-    permutations: int = 1000
-    cv: tuple[str, ...] = ()
-    ensemble_size: int | None = None
-    subsample: float | None = None
-    lambdas: tuple[float, ...] | None = None
-    solver: str | None = None
-    trees: int | None = None
-    top_edges: int | str | None = None
+    #: The methods' own options that were given, by name.
+    method_options: Mapping[str, Any] = field(default_factory=dict)
     colouring: str = "mixture"
-    infs_mode: str | None = None
-    nbs_threshold: float = 3.1
+    cv: tuple[str, ...] = ()
+    permutations: int = 1000
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings(ConnectomeSettings, TableSettings):
+    """Who and what is analysed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSettings(StudySettings, MethodSettings, Resources):
+    """Options of the group level."""
+
     analysis_name: str | None = None
     scheduler: str | None = None
     scheduler_config: Path | None = None
     apply_model: Path | None = None
     report_only: bool = False
-
-    @property
-    def adjusts_unasked(self) -> bool:
-        """Whether site, head motion and families are looked for; ``--confounds none`` says no."""
-        return "none" not in map(str.casefold, self.confounds)

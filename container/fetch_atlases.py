@@ -4,7 +4,7 @@ import sys
 
 import templateflow  # noqa: F401  (importing it unpacks the index)
 
-from bids_conn.io.atlases import MNI_SPACES, load_atlas
+from bids_conn.io.atlases.loading import MNI_SPACES, load_atlas
 
 for name in sys.argv[1:]:
     for space in MNI_SPACES:

@@ -11,7 +11,7 @@ import pytest
 
 from bids_conn.cli import demo, main
 from bids_conn.cli.manual import options_page
-from bids_conn.io.derivatives import find_matrices
+from bids_conn.io.store.matrices import find_matrices
 from tests.manual_inputs import write_every_input
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from bids_conn.cli import values
+from bids_conn import option_types as values
 from bids_conn.cli.main import run_level
 from bids_conn.cli.parser import Parser
 from bids_conn.cli.terminal import run_command

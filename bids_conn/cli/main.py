@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from bids_conn.cli.environment import find_writable_folders
-from bids_conn.cli.machine import granted_cores
 from bids_conn.cli.parser import parse_settings
 from bids_conn.cli.terminal import run_command
+from bids_conn.runtime.environment import find_writable_folders
+from bids_conn.runtime.machine import granted_cores
 from bids_conn.settings import ParticipantSettings
 
 logger = logging.getLogger(__name__)

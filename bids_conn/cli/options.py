@@ -1,43 +1,12 @@
 """Every option, as data. The parser, the Boutiques descriptor and the manual are made from it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from bids_conn.cli import values
-from bids_conn.cli.values import Choice, Number
-from bids_conn.inference.registry import METHODS
-from bids_conn.limits import MAX_PERMUTATIONS
-
-
-class Option(NamedTuple):
-    """One option. Its default is that of the settings field with the same name."""
-
-    #: The name, then its aliases, separated by spaces.
-    flags: str
-    #: What to type after it: nothing for a switch, and a final "…" for one or more values.
-    usage: str
-    help: str
-    read: Callable[[str], Any] = str
-
-    @property
-    def flag(self) -> str:
-        """The main spelling."""
-        return self.flags.split()[0]
-
-    @property
-    def field(self) -> str:
-        """The settings field that receives the value."""
-        return self.flag.removeprefix("--").replace("-", "_")
-
-    @property
-    def takes_many(self) -> bool:
-        """Whether the value is a list."""
-        return self.usage.endswith("…") or " " in self.usage
-
+from bids_conn import option_types as values
+from bids_conn.models.registry import METHOD_OPTIONS, METHODS
+from bids_conn.option_types import POSITIVE, Choice, Number, Option
+from bids_conn.runtime.limits import MAX_PERMUTATIONS
 
 _COUNT = Number(int, 1)
 _SHARE = Number(float, 0, 1)
-_POSITIVE = Number(float, 0, above_least=True)
 
 # fmt: off
 SECTIONS: dict[str, list[Option]] = {
@@ -79,7 +48,7 @@ SECTIONS: dict[str, list[Option]] = {
                Number(float)),
         Option("--fd-threshold", "MM",
                "Censor volumes with more framewise displacement. Unless given, only scrubbing "
-               "censors.", _POSITIVE),
+               "censors.", POSITIVE),
         Option("--min-coverage", "SHARE",
                "A region with less of itself inside the brain mask is missing.", _SHARE),
         Option("--grey-matter", "REGIONS",
@@ -135,41 +104,28 @@ SECTIONS: dict[str, list[Option]] = {
     ],
     "Group level: the design": [
         Option("--confounds", "COLUMN…",
-               "Adjust for these columns. Site and head motion are adjusted for unasked when "
-               "they go with the target; none turns that off."),
+               "Adjust for these columns. Site and head motion are adjusted for automatically "
+               "when they go with the target; none turns that off."),
         Option("--site", "COLUMN", "Adjust for site, and permute labels within it."),
         Option("--family", "COLUMN", "Keep relatives in one fold, and permute families whole."),
         Option("--max-missing", "SHARE",
                "Drop a node that more than this share of participants lack.", _SHARE),
         Option("--max-mean-fd", "MM", "Exclude runs with more mean framewise displacement.",
-               _POSITIVE),
+               POSITIVE),
     ],
     "Group level: the methods": [
         Option("--method", "NAME…",
-               "Unless given: the papers' methods for that kind of connectome, and logistic.",
+               "Unless given: the papers' methods for that kind of connectome, and the baseline.",
                Choice(METHODS)),
         Option("--permutations", "N", "Permutations of the labels; 0 skips the tests.",
                Number(int, 0, MAX_PERMUTATIONS)),
         Option("--cv", "K…",
                "A number of folds, loo or site. Unless given: 10 on colourings, otherwise 5.",
                values.scheme),
-        Option("--ensemble-size", "N", "elrc: members; 20 unless given.", Number(int, 1, 1000)),
-        Option("--subsample", "SHARE",
-               "elrc: the share of the smaller class that a fit draws; 1 unless given.",
-               Number(float, 0, 1, above_least=True)),
-        Option("--lambdas", "VALUE…", "elrc: fixed penalties, not a grid scaled to the data.",
-               _POSITIVE),
-        Option("--solver", "NAME", "elrc: native unless given; glmnet is the slow reference.",
-               Choice(["native", "glmnet"])),
-        Option("--trees", "N", "forest: trees; 500 unless given.", Number(int, 1, 100_000)),
-        Option("--top-edges", "N",
-               "bmcp and infs-svm: edges to keep, or auto; 30 and 100 unless given.",
-               values.count_or_auto),
-        Option("--colouring", "KIND", "bmcp and its comparators: how edges are coloured.",
-               Choice(["mixture", "quantile"])),
-        Option("--infs-mode", "MODE", "infs-svm: supervised unless given.",
-               Choice(["supervised", "unsupervised"])),
-        Option("--nbs-threshold", "T", "nbs: the t that an edge must pass.", _POSITIVE),
+        Option("--colouring", "KIND",
+               "For methods that work on colourings: how an edge's values are sorted into a few "
+               "kinds, its colours.", Choice(["mixture", "quantile"])),
+        *METHOD_OPTIONS,
     ],
     "Group level: clusters and saved results": [
         Option("--scheduler", "ADDRESS_OR_slurm",

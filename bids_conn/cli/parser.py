@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from bids_conn import __version__
-from bids_conn.cli import values
-from bids_conn.cli.machine import granted_cores, granted_megabytes
-from bids_conn.cli.options import OPTIONS, SECTIONS, Option
+from bids_conn import option_types as values
+from bids_conn.cli.options import OPTIONS, SECTIONS
 from bids_conn.errors import UnknownLevelError, UsageError, closest, suggest
+from bids_conn.models.registry import METHOD_OPTIONS
+from bids_conn.option_types import Option
+from bids_conn.runtime.machine import granted_cores, granted_megabytes
 from bids_conn.settings import GroupSettings, ParticipantSettings
 
 logger = logging.getLogger(__name__)
@@ -38,10 +40,16 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message.rstrip('.')}. See {self.prog} --help.")
 
 
+def options_of(level: str) -> set[str]:
+    """Return the names of the options that a level takes."""
+    of_methods = [option.field for option in METHOD_OPTIONS] if level == "group" else []
+    return {*(field.name for field in dataclasses.fields(LEVELS[level])), *of_methods}
+
+
 def default_of(option: Option) -> Any:
     """Return an option's fixed default, or None where it has none to show."""
     fields = {each.name: each for level in LEVELS.values() for each in dataclasses.fields(level)}
-    default = fields[option.field].default
+    default = fields[option.field].default if option.field in fields else None
     depends_on_machine = option.field in ("nprocs", "mem", "work_dir")
     return None if depends_on_machine or default is False or default == () else default
 
@@ -86,7 +94,7 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
     level = given.pop("analysis_level")
     if level not in LEVELS:
         raise UnknownLevelError(f"'{level}' is not an analysis level. {suggest(level, LEVELS)}")
-    taken = {field.name for field in dataclasses.fields(LEVELS[level])}
+    taken = options_of(level)
     # Platforms pass one set of options to both levels, so the other level's are no error.
     if others := [each.flag for each in OPTIONS if each.field in given.keys() - taken]:
         logger.warning("Not used at the %s level: %s.", level, ", ".join(others))
@@ -95,7 +103,10 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
         "nprocs": granted_cores(),
         "mem": granted_megabytes(),
     }
-    return LEVELS[level](**defaults | {key: given[key] for key in given.keys() & taken})
+    own = {key: given[key] for key in given.keys() & taken}
+    if of_methods := {o.field: own.pop(o.field) for o in METHOD_OPTIONS if o.field in own}:
+        own["method_options"] = of_methods
+    return LEVELS[level](**defaults | own)
 
 
 def _shape(option: Option) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from bids_conn.cli.machine import granted_cores
 from bids_conn.cli.parser import Parser
 from bids_conn.cli.terminal import run_command
+from bids_conn.runtime.machine import granted_cores
 
 logger = logging.getLogger("bids_conn")
 
@@ -34,7 +34,7 @@ def precompile(argv: Sequence[str] | None) -> None:
         "one alone. For an image, or an installation that several machines share.",
     )
     portable = parser.parse_args(argv).portable
-    from bids_conn.kernel_cache import PORTABLE_TARGETS, runnable_targets
+    from bids_conn.kernels.cache import PORTABLE_TARGETS, runnable_targets
     from bids_conn.simulate.rehearsal import REHEARSALS
 
     start = time.monotonic()

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from bids_conn.cli.environment import tie_forks_to_this_process, use_one_thread
 from bids_conn.errors import (
     BidsConnError,
     MissingInputError,
@@ -21,6 +20,7 @@ from bids_conn.errors import (
     ReadWriteError,
     TemporaryError,
 )
+from bids_conn.runtime.environment import tie_forks_to_this_process, use_one_thread
 
 logger = logging.getLogger("bids_conn")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.errors import DataError
-from bids_conn.jit import kernel
+from bids_conn.kernels.jit import kernel
 
 ASSIGNMENTS = ("radial", "end", "pass")
 #: How far from a streamline's end the ``radial`` rule looks for a region; MRtrix's default.
@@ -33,6 +33,10 @@ class Streamlines(NamedTuple):
         """Lay arrays of shape (points, 3) end to end."""
         bounds = np.cumsum([0, *map(len, lines)], dtype=np.int64)
         return cls(np.concatenate(lines, dtype=np.float32), bounds[:-1], bounds[1:], seeds)
+
+    def ends(self) -> "Streamlines":
+        """Return only the first and the last point of each."""
+        return self.pack(list(self.points[np.column_stack([self.starts, self.stops - 1])]))
 
 
 class Parcellation(NamedTuple):

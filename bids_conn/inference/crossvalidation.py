@@ -1,16 +1,18 @@
 """Cross-validate one method on one matrix, for real and permuted labels alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bids_conn.inference import folds
-from bids_conn.inference.confounds import ConfoundModel
+from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Design
-from bids_conn.inference.metrics import balanced_accuracy
-from bids_conn.inference.tasks import Arrays
+from bids_conn.inference.features import Features
+from bids_conn.inference.steps.base import Step
+from bids_conn.inference.steps.sequence import fit_steps
+from bids_conn.inference.targets.base import Target
 from bids_conn.models.base import Batch, Data, Method, Outcome, Solver, snap_to_zero
 
 #: Memory that one process may spend on keeping its folds' solvers between batches.
@@ -31,15 +33,17 @@ class _Part(NamedTuple):
 
 @dataclass
 class CrossValidation:
-    """A task that gives each label vector's balanced accuracy and largest edge score."""
+    """Gives each label vector's metric and largest edge score."""
 
     method: Method
     design: Design
     scheme: folds.Scheme
     seed: int
-    modalities: int
-    #: (n, columns), or (folds, n, columns) after a costly transform was fitted in each fold.
+    n_edges: int
+    #: (n, columns), or (folds, n, columns) after costly steps were fitted in each fold.
     values: np.ndarray
+    #: Those that are still to be fitted in each fold, where folds are label-free.
+    steps: Sequence[Step]
     #: (folds, n) bool where folds are label-free; None where each label vector draws its own.
     fixed_train: np.ndarray | None
     fingerprint: str
@@ -50,7 +54,7 @@ class CrossValidation:
         self.batch_size = self.method.batch_size if all_kept else _LONG_BATCH
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
-        """Evaluate permutations ``first`` onwards; see :class:`~.tasks.Task`."""
+        """Evaluate permutations ``first`` onwards; see :class:`~.batches.Computation`."""
         members, n = self.method.members, labels.shape[1]
         scores = np.zeros((len(labels), members, n))
         sums: Arrays = {}
@@ -75,25 +79,24 @@ class CrossValidation:
         fits = self.method.members * folds.count_folds(self.design, self.scheme)
         mean_scores = snap_to_zero(scores.mean(axis=1))
         arrays = {
-            "statistic": balanced_accuracy(labels, mean_scores),
+            "statistic": self.design.target.metric(labels, mean_scores),
             "largest": sums["edge_scores"].max(axis=1) / fits,
         }
         if first == 0:
             # An edge of joined connectomes is represented by the modality that scores highest.
-            shape = (1, self.modalities, -1)
+            shape = (1, -1, self.n_edges)
             best = sums["edge_scores"].reshape(shape).argmax(axis=1, keepdims=True)
             for name, total in sums.items():
                 arrays[f"edge:{name}"] = np.take_along_axis(total.reshape(shape), best, 1)[0] / fits
             arrays["scores"] = mean_scores
-            hits = (snap_to_zero(scores) > 0) == labels[:, None]
-            arrays["member_accuracy"] = hits.mean(axis=(1, 2))
+            arrays["member_scores"] = snap_to_zero(scores)
         return arrays
 
     def _redrawn_parts(
         self, labels: np.ndarray, first: int, scratch: dict[Any, Any]
     ) -> Iterator[_Part]:
         if not scratch:
-            confounds = self.design.confounds if self.design.is_adjusted else None
+            confounds = self.design.confounds.terms if self.design.is_adjusted else None
             scratch[None] = self.method.bind(Data(np.asarray(self.values), confounds))
         members = self.method.members
         each = members * folds.count_folds(self.design, self.scheme) * labels.shape[1]
@@ -132,11 +135,7 @@ class CrossValidation:
         values = np.asarray(self.values)
         if values.ndim == 3:
             return values[fold] if values.dtype == np.int8 else values[fold].astype(np.float64)
-        if not self.design.is_adjusted:
-            return values
-        covariates, sites = self.design.covariates, self.design.site_indicators
-        model = ConfoundModel.fit(values[train], covariates[train], sites[train])
-        return model.apply(values, covariates, sites)
+        return fit_steps(self.steps, Features(values), self.design.confounds, train)[1].values
 
     @property
     def _solvers_kept(self) -> int:
@@ -144,6 +143,21 @@ class CrossValidation:
         cell = 4 if self.values.dtype == np.int8 else 16
         decompositions = 48 * n * n if self.method.needs_fixed_folds else 0
         return int(_SOLVER_BYTES // (cell * n * columns + decompositions))
+
+
+@dataclass
+class FixedSplit:
+    """Gives each label vector's metric for a model that was fitted on other people."""
+
+    target: Target
+    scores: np.ndarray
+    fingerprint: str
+    batch_size: int = 1000
+
+    def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
+        """Evaluate permutations ``first`` onwards; see :class:`~.batches.Computation`."""
+        arrays = {"statistic": self.target.metric(labels, self.scores)}
+        return {**arrays, "scores": self.scores[None]} if first == 0 else arrays
 
 
 def _slices(length: int, step: int) -> list[slice]:

@@ -1,19 +1,38 @@
-"""Who is in which group, and what else is known about them."""
+"""The target, and what else is known about the participants."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bids_conn.inference.exchangeability import Exchangeability
+from bids_conn.inference.targets.base import Target
+
+
+class Confounds(NamedTuple):
+    """What is regressed out, as numbers.
+
+    Attributes
+    ----------
+    covariates : (n, q) array
+    sites : (n, sites) array
+        One indicator a site, or no column where there is a single site.
+    """
+
+    covariates: np.ndarray
+    sites: np.ndarray
+
+    @property
+    def terms(self) -> np.ndarray:
+        """Both side by side."""
+        return np.hstack(self)
 
 
 @dataclass(frozen=True)
 class Design:
     """The participants' side of a study. Every array has one row a participant."""
 
-    #: int8 class codes; 1 is the positive class.
-    labels: np.ndarray
+    target: Target
     #: (n, q) float64 confounds other than site, with categories coded as indicators.
     covariates: np.ndarray
     #: Site numbers from 0; all 0 when site plays no part.
@@ -23,22 +42,22 @@ class Design:
 
     @classmethod
     def create(
-        cls, labels: Any, covariates: Any = None, sites: Any = None, families: Any = None
+        cls, target: Target, covariates: Any = None, sites: Any = None, families: Any = None
     ) -> Self:
-        """Number the labels, sites and families in sorted order, and fill in what is not given."""
-        n = len(labels)
+        """Number the sites and families in sorted order, and fill in what is not given."""
+        n = len(target.values)
         for name, values in {"sites": sites, "families": families}.items():
             if values is not None and any(each is None or each != each for each in values):
                 raise ValueError(f"Some {name} are missing. Give every participant one.")
         numeric = np.empty((n, 0)) if covariates is None else np.asarray(covariates, dtype=float)
         design = cls(
-            labels=_number(labels).astype(np.int8),
+            target=target,
             covariates=numeric[:, None] if numeric.ndim == 1 else numeric,
             sites=_number(np.zeros(n) if sites is None else sites),
             families=_number(np.arange(n) if families is None else families),
         )
         pairs = np.unique(np.column_stack([design.families, design.sites]), axis=0)
-        if len(pairs) > design.families.max() + 1:
+        if len(pairs) > design.families.max(initial=0) + 1:
             raise ValueError("A family spans several sites, so it cannot be permuted within one.")
         return design
 
@@ -48,20 +67,22 @@ class Design:
         return Exchangeability(self.sites, self.families)
 
     def draw_labels(self, permutations: int, seed: int) -> np.ndarray:
-        """Return (1 + permutations, n) int8: the real labels, then the permuted ones."""
-        orders = self.exchangeability.draw(self.labels, self.covariates, permutations, seed)
-        return np.array([self.labels, *(self.labels[order] for order in orders)])
+        """Return (1 + permutations, n): the target's real values, then the permuted ones."""
+        values = self.target.values
+        orders = self.exchangeability.draw(values, self.covariates, permutations, seed)
+        return np.array([values, *(values[order] for order in orders)])
 
     @property
-    def site_indicators(self) -> np.ndarray:
-        """(n, sites) float64, or no column when there is a single site."""
-        n_sites = self.sites.max() + 1
-        return np.eye(n_sites)[self.sites] if n_sites > 1 else np.empty((len(self.sites), 0))
+    def confounds(self) -> Confounds:
+        """The covariates, and the sites as indicators."""
+        n_sites = self.sites.max(initial=0) + 1
+        indicators = np.eye(n_sites)[self.sites] if n_sites > 1 else np.empty((len(self.sites), 0))
+        return Confounds(self.covariates, indicators)
 
     @property
-    def confounds(self) -> np.ndarray:
-        """All that is regressed out: the covariates, then one indicator a site."""
-        return np.hstack([self.covariates, self.site_indicators])
+    def has_relatives(self) -> bool:
+        """Whether any family has two members."""
+        return len(np.unique(self.families)) < len(self.families)
 
     @property
     def is_adjusted(self) -> bool:

@@ -114,18 +114,6 @@ def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarra
     return np.asarray(residuals + values.mean(axis=0))
 
 
-def cohens_d(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return class 1's mean minus class 0's, over the mean of their standard deviations.
-
-    A constant column has 0, and one that varies only between the classes has NaN.
-    """
-    positive, negative = values[labels == 1], values[labels == 0]
-    spread = (positive.std(axis=0, ddof=1) + negative.std(axis=0, ddof=1)) / 2
-    varies_within = (np.ptp(positive, axis=0) > 0) | (np.ptp(negative, axis=0) > 0)
-    d = (positive.mean(axis=0) - negative.mean(axis=0)) / np.where(varies_within, spread, np.nan)
-    return np.where(np.ptp(values, axis=0) > 0, d, 0.0)
-
-
 def leverage(confounds: np.ndarray) -> np.ndarray:
     """Return each participant's weight in their own fitted value, for (n, q) confounds."""
     return np.asarray(np.sum(_orthonormal_basis(confounds) ** 2, axis=1))

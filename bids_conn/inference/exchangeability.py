@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from bids_conn.inference.pvalues import permutation_p
 from bids_conn.inference.streams import Purpose, stream
-from bids_conn.jit import kernel
+from bids_conn.kernels.jit import kernel
 
 _SWEEPS = 100
 # Only enough penalty to keep the odds finite. Shrunk odds would tie the draws to the confounds
@@ -40,7 +40,13 @@ class _Families(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Exchangeability:
-    """The blocks that a permutation must respect. Both arrays hold one number a participant."""
+    """The blocks that a permutation must respect.
+
+    Parameters
+    ----------
+    sites, families : (n,) int arrays
+        Numbered from 0. A family lies within one site.
+    """
 
     sites: np.ndarray
     families: np.ndarray
@@ -164,7 +170,7 @@ class Exchangeability:
 
 def mobility(labels: np.ndarray) -> float:
     """Return how many labels the draws changed, as a share of what free shuffling changes."""
-    shares = np.bincount(labels[0]) / labels.shape[1]
+    shares = np.unique(labels[0], return_counts=True)[1] / labels.shape[1]
     return float(np.mean(labels[1:] != labels[0]) / (1 - np.sum(shares**2)))
 
 

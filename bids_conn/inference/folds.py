@@ -8,7 +8,7 @@ import numpy as np
 from bids_conn.errors import DataError
 from bids_conn.inference.design import Design
 from bids_conn.inference.streams import Purpose, stream
-from bids_conn.models.splitting import INNER_FOLDS, deal_folds
+from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
 
 
 class GivenFolds(NamedTuple):
@@ -79,7 +79,7 @@ def stratified_splits(
     design: Design, scheme: Scheme, labels: np.ndarray, members: int, seed: int, permutation: int
 ) -> Splits:
     """Draw outer and inner folds for one label vector, balanced over class and then site."""
-    strata = _class_strata(design, labels)
+    strata = _strata(design, labels)
     outer_rng = stream(seed, Purpose.OUTER_FOLDS, permutation)
     train = training_sets(design, scheme, strata, members, outer_rng)
     rng = stream(seed, Purpose.INNER_FOLDS, permutation)
@@ -97,7 +97,7 @@ def splits_within(
 ) -> Splits:
     """Draw each member's inner folds within one given training set, balanced over class."""
     rng = stream(seed, Purpose.INNER_FOLDS, permutation, fold)
-    return _with_inner(design, np.tile(train, (members, 1)), _class_strata(design, labels), rng)
+    return _with_inner(design, np.tile(train, (members, 1)), _strata(design, labels), rng)
 
 
 def label_free_splits(design: Design, train: np.ndarray, seed: int, fold: int) -> Splits:
@@ -106,10 +106,10 @@ def label_free_splits(design: Design, train: np.ndarray, seed: int, fold: int) -
     return _with_inner(design, train[None], design.sites, rng)
 
 
-def _class_strata(design: Design, labels: np.ndarray) -> np.ndarray:
+def _strata(design: Design, labels: np.ndarray) -> np.ndarray:
     # The step outweighs any family's sum of site numbers, so that class comes first.
     step = (design.sites.max() + 1) * np.bincount(design.families).max()
-    return labels.astype(np.int64) * step + design.sites
+    return design.target.strata(labels) * step + design.sites
 
 
 def _with_inner(

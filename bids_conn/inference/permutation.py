@@ -9,16 +9,18 @@ import pandas as pd
 from sklearn.utils import assert_all_finite, check_consistent_length, check_scalar, check_X_y
 
 from bids_conn.inference.design import Design
-from bids_conn.inference.edge_tests import Edgewise, NetworkBasedStatistic
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.folds import Scheme
 from bids_conn.inference.results import Result
 from bids_conn.inference.splitters import given_folds
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.adapter import Adapter
-from bids_conn.models.alignment import in_order_of
-from bids_conn.models.base import Method
-from bids_conn.models.bmcp import BMCP, ColourBayes
+from bids_conn.models.base import EdgeTest, Method
+from bids_conn.models.bmcp.classifier import BMCP
+from bids_conn.models.bmcp.colour_bayes import ColourBayes
+from bids_conn.models.common.alignment import in_order_of
 
 
 def permutation_test(
@@ -50,28 +52,34 @@ def permutation_test(
         Numbers, or text for categories. They are regressed out within each fold, and labels are
         permuted conditionally on them.
     sites, families : (participants,) arrays of names, optional
+        Labels are permuted within sites, and families move whole and share a fold.
     cv : int, "loo", "site", scikit-learn splitter or list of splits, optional
         The default is the method's own. Splits must hold out everyone once. A stratifying splitter
         draws anew for each permutation; where folds must be free of labels (with confounds, sites,
         ``Logistic`` or ``BMCP``), as many random folds take its place.
-    permutations, seed, n_jobs : int
-        The result does not depend on ``n_jobs``.
+    permutations : int, default=1000
+    seed : int, default=0
+    n_jobs : int, default=1
+        Processes to use. The result does not depend on it.
     pairs : (edges, 2) int array, optional
         Each column's two nodes. Only the network-based statistic needs them.
+
+    Returns
+    -------
+    Result
     """
     y = in_order_of(X, y, "y")
     reference = X if isinstance(X, pd.DataFrame) else y
     confounds = in_order_of(reference, confounds, "confounds")
-    sites, families = (
-        in_order_of(reference, sites, "sites"),
-        in_order_of(reference, families, "families"),
-    )
+    sites = in_order_of(reference, sites, "sites")
+    families = in_order_of(reference, families, "families")
     _check_two_classes(y)
     values, y = check_X_y(
         X, y, dtype=np.float64, order="C", force_writeable=True, ensure_all_finite="allow-nan"
     )
     check_consistent_length(y, confounds, sites, families)
-    design = Design.create(y, None if confounds is None else _terms(confounds), sites, families)
+    covariates = None if confounds is None else _terms(confounds)
+    design = Design.create(TwoGroups.from_labels(y), covariates, sites, families)
     permutations = int(check_scalar(permutations, "permutations", Integral, min_val=0))
     seed = int(check_scalar(seed, "seed", Integral, min_val=0))
     analysis = _analysis(estimator, values, None if pairs is None else np.asarray(pairs))
@@ -129,9 +137,11 @@ def _analysis(estimator: Any, values: np.ndarray, pairs: np.ndarray | None) -> A
         # The engine colours once a fold, not once a permutation.
         features = Features(estimator.mark_absent(values), estimator.modalities)
         classifier = ColourBayes(estimator.top_edges, estimator.bootstraps)
-        return Analysis(features, classifier, classifier.default_folds, estimator.colouring)
+        return Analysis(
+            features, classifier, classifier.default_folds, steps_for(estimator.colouring)
+        )
     assert_all_finite(values, input_name="X")
-    if isinstance(estimator, Edgewise | NetworkBasedStatistic):
+    if isinstance(estimator, EdgeTest):
         return Analysis(Features(values, pairs=pairs), estimator)
     method = estimator if isinstance(estimator, Method) else Adapter(estimator)
     return Analysis(Features(values), method, method.default_folds)

@@ -6,6 +6,8 @@ import numpy as np
 
 #: A corrected p at or under this level makes a finding.
 ALPHA = 0.05
+#: Site, head motion or head size that goes with the target at this level is adjusted for.
+GATE = 0.1
 # Equal statistics can differ by rounding. A tie must count against the observed value.
 _TIE = 1e-9
 

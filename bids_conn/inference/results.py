@@ -1,41 +1,52 @@
-"""Turn the tasks' raw statistics into performance, intervals and p-values."""
+"""Turn raw statistics into performance, intervals and p-values."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from bids_conn.inference import metrics
+from bids_conn.inference.batches import Arrays, Statistics
+from bids_conn.inference.design import Design
 from bids_conn.inference.pvalues import family_wise_p, permutation_p
-from bids_conn.inference.tasks import Arrays, TaskResult
 
 _NO_PERMUTATIONS = np.empty(0)
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Result:
     """What one method found in one connectome.
 
     Attributes
     ----------
-    edges : dict of (edges,) arrays
-        ``score``, ``p_selected``, ``p_fwer`` and whatever else the method reports.
+    edges : DataFrame
+        One row an edge, in the order of the input: ``score``, ``p_selected``, ``p_fwer`` and
+        whatever else the method reports.
     performance : dict
-        The columns of ``performance.tsv``. Empty for a test of edges alone.
+        One row of ``performance.tsv``. Empty for a test of edges alone.
     scores : (participants,) array
         Held-out scores; a positive one predicts the positive class.
     null : (permutations,) array
-        The balanced accuracy of each permutation.
+        The tested metric of each permutation: for two groups, the balanced accuracy.
     """
 
-    edges: Arrays
+    edges: pd.DataFrame
     performance: dict[str, float]
     scores: np.ndarray
     null: np.ndarray
 
+    def adding(self, figures: Mapping[str, float]) -> "Result":
+        """Return a copy whose performance has these figures too.
+
+        Parameters
+        ----------
+        figures : dict of str to float
+        """
+        return replace(self, performance={**self.performance, **figures})
+
 
 def correct_over_run(
-    edges: Mapping[str, TaskResult], components: Mapping[str, TaskResult]
+    edges: Mapping[str, Statistics], components: Mapping[str, Statistics]
 ) -> Arrays:
     """Return each edge test's p, by the test's name, corrected for all the tests of a run.
 
@@ -43,12 +54,12 @@ def correct_over_run(
     between connectomes, so those are joined by min-p. The two kinds share the error rate equally.
     """
 
-    def largest(test: TaskResult) -> np.ndarray:
+    def largest(test: Statistics) -> np.ndarray:
         return np.append(test.observed["largest"], test.null.get("largest", _NO_PERMUTATIONS))
 
-    families = [{name: test} for name, test in components.items()] + (
-        [dict(edges)] if edges else []
-    )
+    families = [each for each in (*({k: v} for k, v in components.items()), edges) if each]
+    if not families:
+        return {}
     maxima = [np.max([largest(test) for test in each.values()], axis=0) for each in families]
     statistics = [[test.observed["statistic"] for test in each.values()] for each in families]
     joined = [np.concatenate(each) for each in statistics]
@@ -60,27 +71,32 @@ def correct_over_run(
     return corrected
 
 
-def edge_test_result(test: TaskResult, corrected: np.ndarray) -> Result:
-    """Return the result of ``edgewise`` or ``nbs``, given its p over the whole run."""
+def edge_test_result(test: Statistics, corrected: np.ndarray) -> Result:
+    """Return the result of a test of edges alone, given its p over the whole run."""
     p = _edge_p(test.observed["statistic"], test)
     others = {name: test.observed[name] for name in ["component"] if name in test.observed}
     edges = {"score": test.observed["score"], "p_selected": p, "p_fwer": corrected, **others}
-    return Result(edges, {}, _NO_PERMUTATIONS, _NO_PERMUTATIONS)
+    return Result(pd.DataFrame(edges), {}, _NO_PERMUTATIONS, _NO_PERMUTATIONS)
 
 
-def classifier_result(
-    labels: np.ndarray, members: int, n_folds: int, validation: TaskResult, own_p: np.ndarray
-) -> Result:
-    """Return a classifier's result. Its ``p_fwer`` of accuracy is yet to be corrected.
+def prediction_result(design: Design, n_folds: int | None, found: Statistics) -> Result:
+    """Return how well a model predicts. Its ``p_fwer`` is yet to be corrected."""
+    target, scores = design.target, found.observed["scores"]
+    null = found.null.get("statistic", _NO_PERMUTATIONS)
+    low, high = target.interval(scores, null, n_folds, design.has_relatives)
+    p = float(permutation_p(found.observed["statistic"], null))
+    tests = {"ci_low": low, "ci_high": high, "p_value": p, "p_fwer": p, "permutations": len(null)}
+    performance = {"n": len(scores), **target.performance(scores), **tests}
+    if len(members := found.observed.get("member_scores", ())) > 1:
+        accuracies = [target.performance(each)["accuracy"] for each in members]
+        performance["mean_member_accuracy"] = float(np.mean(accuracies))
+    return Result(pd.DataFrame(), performance, scores, null)
 
-    ``own_p`` is that of each edge's own test, corrected over the whole run.
-    """
-    observed, null = validation.observed, validation.null.get("statistic", _NO_PERMUTATIONS)
-    interval = metrics.cross_validated_interval(labels, observed["scores"], null, n_folds)
-    performance = tested_performance(labels, observed["scores"], null, interval)
-    if members > 1:
-        performance["mean_member_accuracy"] = float(observed["member_accuracy"])
-    details = {name[5:]: each for name, each in observed.items() if name.startswith("edge:")}
+
+def edges_of_classifier(validation: Statistics, own_p: np.ndarray) -> pd.DataFrame:
+    """Return a classifier's edges, given the p of each one's own test over the whole run."""
+    observed = validation.observed.items()
+    details = {name.removeprefix("edge:"): each for name, each in observed if "edge:" in name}
     score = details.pop("edge_scores")
     p_selected = _edge_p(score, validation)
     # A model also leans on edges that merely correlate with a true one, so both tests must pass.
@@ -89,22 +105,18 @@ def classifier_result(
     if "ranking_score" in edges:
         ranking = np.where(score > 0, edges.pop("ranking_score"), 0.0)
         edges |= {"score": ranking, "tested_score": score}
-    return Result(edges, performance, observed["scores"], null)
+    return pd.DataFrame(edges)
 
 
-def tested_performance(
-    labels: np.ndarray, scores: np.ndarray, null: np.ndarray, interval: tuple[float, float]
-) -> dict[str, float]:
-    """Return the point estimates with the interval and p-value of balanced accuracy."""
-    performance = metrics.performance(labels, scores)
-    low, high = interval
-    p = float(permutation_p(performance["balanced_accuracy"], null))
-    tests = {"ci_low": low, "ci_high": high, "p_value": p, "p_fwer": p, "permutations": len(null)}
-    return {"n": len(labels), **performance, **tests}
+def correct_for_trying(results: Sequence[Result], metric: str) -> list[Result]:
+    """Give each classifier the ``p_fwer`` that allows for all of them having been tried."""
+    rows = [[each.performance[metric], *each.null] for each in results if each.performance]
+    p = iter(family_wise_p(np.array(rows)) if rows else ())
+    return [r.adding({"p_fwer": float(next(p))}) if r.performance else r for r in results]
 
 
-def _edge_p(statistic: np.ndarray, task: TaskResult) -> np.ndarray:
-    null = task.null.get("largest", _NO_PERMUTATIONS)
+def _edge_p(statistic: np.ndarray, found: Statistics) -> np.ndarray:
+    null = found.null.get("largest", _NO_PERMUTATIONS)
     return _one_if_constant(statistic, permutation_p(statistic, null))
 
 

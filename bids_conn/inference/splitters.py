@@ -20,12 +20,11 @@ def given_folds(cv: Any, design: Design, seed: int) -> GivenFolds:
     splitter = copy.copy(check_cv(cv))
     if not isinstance(getattr(splitter, "random_state", 0), int | np.integer):
         splitter.random_state = seed
-    has_relatives = np.bincount(design.families).max() > 1
-    groups = design.sites if design.sites.any() and not has_relatives else design.families
+    groups = design.sites if design.sites.any() and not design.has_relatives else design.families
     deal = partial(_deal, splitter, groups, design.families)
-    real = deal(design.labels)
-    rng = np.random.default_rng(0)
-    uses_labels = any((deal(rng.permutation(design.labels)) != real).any() for _ in range(3))
+    labels, rng = design.target.values, np.random.default_rng(0)
+    real = deal(labels)
+    uses_labels = any((deal(rng.permutation(labels)) != real).any() for _ in range(3))
     return GivenFolds(int(real.max()) + 1, deal, uses_labels)
 
 

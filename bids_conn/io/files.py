@@ -1,15 +1,23 @@
-"""Write files so that each appears whole or not at all, and fingerprint them."""
+"""Read files with plain errors, and write them so that each appears whole or not at all."""
 
 import hashlib
 import json
 import os
+import unicodedata
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from isal import igzip, isal_zlib
+
 from bids_conn.errors import DataError, MissingInputError
+from bids_conn.runtime import limits
+
+#: What reading a damaged or cut gzip stream raises.
+GZIP_ERRORS: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, zlib.error, isal_zlib.error)
 
 
 @contextmanager
@@ -73,7 +81,58 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def verify(path: Path, recorded: str | None, remedy: str, found: str | None = None) -> None:
+    """Refuse a file that differs from its recorded checksum, if it has one."""
+    require_file(path)
+    if recorded and (found or checksum(path)) != recorded:
+        raise DataError(
+            f"{path} is not the file that bids-conn wrote: it was edited, damaged or replaced. "
+            f"{remedy}"
+        )
+
+
 def checksum(path: Path) -> str:
     """Return a file's SHA-256."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a whole file within the size limit, decompressing it if it is gzipped."""
+    require_file(path)
+    try:
+        with path.open("rb") as file:
+            stream = igzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            content = bytearray()
+            while chunk := stream.read(2**20):
+                content += chunk
+                check_table_size(path, len(content))
+    except GZIP_ERRORS as error:
+        raise DataError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
+    except OSError as error:
+        raise MissingInputError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions."
+        ) from error
+    if content.startswith(b"/annex/objects/"):
+        raise MissingInputError(f"{path} has not been fetched. Run: datalad get {path}")
+    return bytes(content)
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8 text, gzipped or not."""
+    try:
+        text = read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').")
+    # Names that look alike must be alike, wherever they were typed.
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def check_table_size(path: Path, size: int) -> None:
+    if size > limits.MAX_TABLE_BYTES:
+        raise DataError(
+            f"{path} holds more than {limits.MAX_TABLE_BYTES // 2**20} MiB, the limit for a "
+            "table. Check that it is the right file."
+        )

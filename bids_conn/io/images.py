@@ -10,8 +10,7 @@ import numpy as np
 from isal import igzip
 
 from bids_conn.errors import DataError, MissingInputError
-from bids_conn.io.files import require_file
-from bids_conn.io.tables import GZIP_ERRORS
+from bids_conn.io.files import GZIP_ERRORS, require_file
 
 _CHUNK_BYTES = 8 * 2**20
 _DAMAGE = (

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from bids_conn.models.base import Batch, Data, Method, Outcome, Solver
-from bids_conn.models.linear import balanced_weights, training_spread
+from bids_conn.models.common.linear import balanced_weights, training_spread
 
 
 class Adapter(Method):

@@ -4,68 +4,163 @@ The engine calls :meth:`Method.bind` once for a matrix, then hands the returned 
 :class:`Batch` of label vectors after another. Whatever labels do not change belongs in ``bind``.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bids_conn.models.alignment import in_order_of
-from bids_conn.models.splitting import INNER_FOLDS, deal_folds
+from bids_conn.models.common.alignment import in_order_of
+from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
 
 #: A score closer to zero than this is rounding, and counts as zero: the negative class.
 ZERO_SCORE = 1e-7
 
 
 class Data(NamedTuple):
-    """The participants-by-columns matrix that a method is bound to. It must not be changed."""
+    """The participants-by-columns matrix that a method is bound to. It must not be changed.
 
-    #: (n, columns), C-contiguous and finite: float64, or int8 for colourings.
+    Attributes
+    ----------
+    values : (n, columns) array
+        C-contiguous and finite: float64, or int8 for colourings.
+    confounds : (n, q) float64 array
+        Without an intercept, only for a method that absorbs confounds. Within a training set
+        columns may be constant or collinear (every site has its own).
+    """
+
     values: np.ndarray
-    #: (n, q) float64 without an intercept, only for a method that absorbs confounds. Within a
-    #: training set columns may be constant or collinear (every site has its own).
     confounds: np.ndarray | None = None
 
 
 class Batch(NamedTuple):
-    """L label vectors, each with S training sets. Whoever is not in one is held out from it."""
+    """L label vectors, each with S training sets. Whoever is not in one is held out from it.
 
-    #: (L, n) int8: 0 or 1, the positive class. Every training set holds both.
+    Attributes
+    ----------
+    labels : (L, n) int8 array
+        0 or 1, the positive class. Every training set holds both.
+    train : (L, S, n) bool array
+    inner : (L, S, n) int16 array
+        The fold for tuning, below ``INNER_FOLDS``; -1 for the held-out. In a small study an inner
+        fold may be empty, and an inner training set may lack a class.
+    seeds : (L, S) uint64 array
+        The only source of randomness for each fit.
+    detailed : bool
+        True for the real labels: the method should then fill :attr:`Outcome.details`.
+    """
+
     labels: np.ndarray
-    #: (L, S, n) bool.
     train: np.ndarray
-    #: (L, S, n) int16: the fold for tuning, below ``INNER_FOLDS``; -1 for the held-out. In a
-    #: small study an inner fold may be empty, and an inner training set may lack a class.
     inner: np.ndarray
-    #: (L, S) uint64: the only source of randomness for each fit.
     seeds: np.ndarray
-    #: True for the real labels: the method should then fill :attr:`Outcome.details`.
     detailed: bool = False
 
 
 class Outcome(NamedTuple):
-    """What a method found for a batch."""
+    """What a method found for a batch.
 
-    #: (L, S, n) float64, positive for class 1. Only held-out participants' entries are read.
+    Attributes
+    ----------
+    scores : (L, S, n) float64 array
+        Positive for class 1. Only held-out participants' entries are read.
+    edge_scores : (L, columns) float64 array
+        Larger is better (it may be negative), summed over the S fits. A constant column has 0.
+    details : dict[str, array]
+        Further (L, columns) sums over the S fits. Their means become columns of ``edges.tsv``. One
+        named ``ranking_score`` is reported as the score, for a method that ranks edges by something
+        that cannot be compared across permutations; ``edge_scores`` is still tested.
+    """
+
     scores: np.ndarray
-    #: (L, columns) float64, larger is better (it may be negative), summed over the S fits.
-    #: A constant column has 0.
     edge_scores: np.ndarray
-    #: Further (L, columns) sums over the S fits. Their means become columns of ``edges.tsv``.
-    #: One named ``ranking_score`` is reported as the score, for a method that ranks edges by
-    #: something that cannot be compared across permutations; ``edge_scores`` is still tested.
     details: dict[str, np.ndarray]
 
 
 Solver = Callable[[Batch], Outcome]
 
 
-class Method(ClassifierMixin, BaseEstimator, ABC):
-    """A two-class method. Classes always weigh equally.
+class Classifier(ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier of two classes, which weigh equally."""
+
+    classes_: np.ndarray
+
+    @abstractmethod
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : (participants, edges) array or DataFrame
+        y : (participants,) array or Series with two distinct values
+            A Series is matched to a DataFrame by their index.
+        groups : (participants,) array or Series, optional
+            Family names. Relatives stay together in the folds that tune the model.
+        """
+
+    @abstractmethod
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Score participants.
+
+        Parameters
+        ----------
+        X : (participants, edges) array or DataFrame
+
+        Returns
+        -------
+        (participants,) array
+            A positive score means ``classes_[1]``.
+        """
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Classify participants.
+
+        Parameters
+        ----------
+        X : (participants, edges) array or DataFrame
+
+        Returns
+        -------
+        (participants,) array of ``classes_``
+        """
+        positive = self.decision_function(X) > 0
+        return self.classes_[positive.astype(int)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class Probabilities(Classifier):
+    """Mix this into a classifier whose score gives a probability: by default, as a log-odds."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, supposing that both are equally common.
+
+        Parameters
+        ----------
+        X : (participants, edges) array or DataFrame
+
+        Returns
+        -------
+        (participants, 2) array, in the order of ``classes_``
+        """
+        positive = self._probability(self.decision_function(X))
+        return np.column_stack([1 - positive, positive])
+
+    def _probability(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(expit(scores))
+
+
+class Method(Classifier):
+    """A classifier that the engine can test. A subclass has ``bind``, ``_fit`` and ``_score``.
 
     Fitted attributes end in an underscore and are plain numeric arrays or numbers, so that a
     model can be saved without pickle. Every subclass takes ``random_state``.
@@ -88,40 +183,79 @@ class Method(ClassifierMixin, BaseEstimator, ABC):
         """How often the whole cross-validation is repeated; scores are averaged over repeats."""
         return 1
 
+    @property
+    def effort(self) -> float:
+        """For estimates of time: the work of one fit, as a multiple of that with the defaults."""
+        return 1.0
+
     @abstractmethod
     def bind(self, data: Data) -> Solver:
-        """Do the work that labels do not change, and return a solver for batches."""
+        """Do the work that labels do not change.
+
+        Parameters
+        ----------
+        data : Data
+            The (participants, columns) matrix.
+
+        Returns
+        -------
+        callable
+            The solver, from a :class:`Batch` to an :class:`Outcome`.
+        """
 
     def summarise(self, values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        """Return further columns of ``performance.tsv``, after :meth:`fit` on these data."""
+        """Return further columns of ``performance.tsv``, after :meth:`fit` on these data.
+
+        Parameters
+        ----------
+        values : (participants, edges) array
+        labels : (participants,) int8 array of 0 and 1
+        """
         return {}
 
     def anonymise(self, values: np.ndarray) -> None:
-        """Drop what describes single participants, after :meth:`fit` on these values.
+        """Drop what describes single participants. A model is saved only after this.
 
-        A model is saved only after this, so that it can be published.
+        Parameters
+        ----------
+        values : (participants, edges) array
+            Those that it was fitted on.
         """
+
+    def exports(self, edge_names: Sequence[str], class_names: Sequence[str]) -> dict[str, str]:
+        """Return the fitted model for other programs: the text of each file, by its extension.
+
+        Parameters
+        ----------
+        edge_names : (edges,) sequence of str
+        class_names : (2,) sequence of str
+        """
+        return {}
 
     @abstractmethod
     def _fit(
         self, values: np.ndarray, labels: np.ndarray, families: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """Set the fitted attributes from everyone: float64 values, int8 labels of 0 and 1."""
-
-    @abstractmethod
-    def _score(self, values: np.ndarray) -> np.ndarray:
-        """Return the fitted model's scores."""
-
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the model.
+        """Set the fitted attributes from everyone.
 
         Parameters
         ----------
-        X : (participants, edges) array
-        y : (participants,) array with two distinct values
-        groups : (participants,) array, optional
-            Family names. Relatives stay together in the folds that tune the model.
+        values : (participants, edges) float64 array
+        labels : (participants,) int8 array of 0 and 1
+        families : (participants,) int array, numbered from 0
+        rng : numpy.random.Generator
         """
+
+    @abstractmethod
+    def _score(self, values: np.ndarray) -> np.ndarray:
+        """Return the fitted model's (participants,) scores, positive for class 1.
+
+        Parameters
+        ----------
+        values : (participants, edges) float64 array
+        """
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         y, groups = in_order_of(X, y, "y"), in_order_of(X, groups, "groups")
         values, y = validate_data(self, X, y, dtype=np.float64, order="C", force_writeable=True)
         check_classification_targets(y)
@@ -137,22 +271,52 @@ class Method(ClassifierMixin, BaseEstimator, ABC):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return one score a participant; a positive one means ``classes_[1]``."""
         check_is_fitted(self)
         values = validate_data(
             self, X, dtype=np.float64, order="C", force_writeable=True, reset=False
         )
         return snap_to_zero(self._score(values))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each participant's class."""
-        positive = self.decision_function(X) > 0
-        return self.classes_[positive.astype(int)]
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+class EdgeTest:
+    """A method that predicts nothing, and reports the edges' own test. Make it a dataclass."""
+
+
+class ComponentTest(EdgeTest, ABC):
+    """A method that tests sets of edges, by their size."""
+
+    @abstractmethod
+    def components(self, t: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Find the sets in one or more graphs for each label vector.
+
+        Parameters
+        ----------
+        t : (L, modalities, edges) array
+            Each edge's own signed statistic.
+        pairs : (edges, 2) int64 array
+            Each edge's nodes.
+
+        Returns
+        -------
+        names, sizes : (L, graphs, edges) int arrays
+            A number that the edges of one set share, and the set's size; 0 for an edge in none.
+        """
+
+
+def parameters_of(method: Method | EdgeTest) -> dict[str, Any]:
+    """Return the arguments that a method was made with."""
+    return dict(method.get_params() if isinstance(method, Method) else vars(method))
+
+
+def fitted_arrays(estimator: BaseEstimator) -> dict[str, np.ndarray]:
+    """Return an estimator's fitted attributes, by name."""
+    state = vars(estimator).items()
+    return {name: np.asarray(value) for name, value in state if re.fullmatch(r"[a-z]\w*_", name)}
+
+
+def restore_fitted(estimator: BaseEstimator, arrays: Mapping[str, np.ndarray]) -> None:
+    """Undo :func:`fitted_arrays`."""
+    vars(estimator).update({name: a if a.ndim else a.item() for name, a in arrays.items()})
 
 
 def snap_to_zero(scores: np.ndarray) -> np.ndarray:

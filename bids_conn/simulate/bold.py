@@ -12,9 +12,9 @@ from scipy import ndimage
 
 from bids_conn.connectomes.denoising import EXPANSIONS, expand
 from bids_conn.connectomes.functional import resample_nearest
-from bids_conn.io.atlases import load_atlas
+from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.files import atomic_path, write_json
-from bids_conn.io.tables import write_table
+from bids_conn.io.tables.tsv import write_table
 
 SPACE = "MNI152NLin2009cAsym"
 _MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]

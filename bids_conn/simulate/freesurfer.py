@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from nibabel.freesurfer import write_annot, write_morph_data
 
-from bids_conn.io.cortical_atlases import ANNOTATIONS, region_names
-from bids_conn.io.freesurfer import VIEW_FILES
+from bids_conn.io.freesurfer.cortical_atlases import ANNOTATIONS, region_names
+from bids_conn.io.freesurfer.recon_all import VIEW_FILES
 
 # Each region's vertices deviate from its mean by these amounts, which sum to zero.
 _DEVIATIONS = np.array([-0.03, -0.01, 0.0, 0.04])

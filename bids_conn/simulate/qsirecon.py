@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.io import savemat
 
-from bids_conn.io.atlases import load_atlas
+from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.files import write_json
 
 

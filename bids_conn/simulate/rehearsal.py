@@ -16,8 +16,10 @@ from bids_conn.connectomes.structural import (
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
-from bids_conn.inference.registry import METHODS, create_method, uses_colours
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.base import Method
+from bids_conn.models.registry import METHODS
 
 _PARTICIPANTS = 40
 _NODES = 12
@@ -33,23 +35,24 @@ def rehearse_method(name: str) -> None:
     rng = np.random.default_rng(0)
     rows = np.arange(_PARTICIPANTS)
     labels, pairs = rows % 2, np.column_stack(np.triu_indices(_NODES, 1))
+    target, described = TwoGroups.from_labels(labels), METHODS[name]
     designs = (
-        Design.create(labels),
-        Design.create(labels, rng.normal(size=len(rows)), rows // 20, rows // 4),
+        Design.create(target),
+        Design.create(target, rng.normal(size=len(rows)), rows // 20, rows // 4),
     )
     for design, modalities, variant in product(designs, (1, 2), _VARIANTS):
         values = rng.normal(size=(len(rows), modalities * len(pairs)))
         values[:, :10] += 3 * labels[:, None]
-        coloured = uses_colours(name, modalities)
-        method = create_method(name, {"trees": 5, "categorical": coloured, **variant})
+        coloured = described.uses_colours(modalities)
+        method = described.create({"trees": 5, "categorical": coloured, **variant})
         colouring = ("quantile" if variant else "mixture") if coloured else None
-        analysis = Analysis(Features(values, modalities, pairs), method, 3, colouring)
+        analysis = Analysis(Features(values, modalities, pairs), method, 3, steps_for(colouring))
         engine = Engine(design, permutations=2)
         engine.evaluate([analysis])
         if isinstance(method, Method):
-            _, final = engine.transform_of_everyone(analysis)
-            model = clone(method).fit(final, design.labels, design.families)
-            model.summarise(final, design.labels)
+            final = engine.fit_on_everyone(analysis.features, analysis.steps)[1].values
+            model = clone(method).fit(final, target.values, design.families)
+            model.summarise(final, target.values)
             model.predict(final)
 
 

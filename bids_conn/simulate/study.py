@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bids_conn.io.atlases import load_atlas
-from bids_conn.io.cortical_atlases import region_names
+from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.files import write_json
-from bids_conn.io.tables import write_table
+from bids_conn.io.freesurfer.cortical_atlases import region_names
+from bids_conn.io.tables.tsv import write_table
 from bids_conn.simulate.bold import write_fmriprep
 from bids_conn.simulate.freesurfer import write_freesurfer
 from bids_conn.simulate.qsirecon import write_qsirecon

@@ -1,11 +1,11 @@
 """Check the folders that a command was given, before either level touches them."""
 
 from bids_conn.errors import MissingInputError, UsageError
-from bids_conn.io.description import check_output_folder
-from bids_conn.settings import CommonSettings
+from bids_conn.io.store.description import check_output_folder
+from bids_conn.settings import Resources
 
 
-def check_folders(settings: CommonSettings) -> None:
+def check_folders(settings: Resources) -> None:
     """Refuse an input that is absent, and an output that is an input or another program's."""
     if not settings.bids_dir.is_dir():
         raise MissingInputError(f"The input {settings.bids_dir} is not a folder. Check the path.")

@@ -1,4 +1,3 @@
-import dataclasses
 import subprocess
 import sys
 
@@ -6,11 +5,11 @@ import pytest
 
 from bids_conn.cli.main import main
 from bids_conn.cli.options import OPTIONS
-from bids_conn.cli.parser import LEVELS, parse_settings
+from bids_conn.cli.parser import LEVELS, options_of, parse_settings
 
 
 def test_every_setting_is_an_option_and_every_option_a_setting():
-    fields = {field.name for level in LEVELS.values() for field in dataclasses.fields(level)}
+    fields = {name for level in LEVELS for name in options_of(level)} - {"method_options"}
     assert {option.field for option in OPTIONS} == fields - {"bids_dir", "output_dir"}
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from bids_conn import folders
-from bids_conn.cli.environment import find_writable_folders
 from bids_conn.cli.terminal import run_command
+from bids_conn.runtime import folders
+from bids_conn.runtime.environment import find_writable_folders
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from bids_conn.connectomes.structural import Parcellation, StreamlineCounter, Streamlines
 from bids_conn.errors import DataError
-from bids_conn.io.tractograms import read_streamlines
+from bids_conn.io.dwi.tractograms import read_streamlines
 
 # Regions 1, 2 and 3 lie along x, at 0, 10 and 20 mm. Region 4 has no voxel.
 ROW = Parcellation(np.array([1, *[0] * 9, 2, *[0] * 9, 3]).reshape(-1, 1, 1), np.eye(4), 4)

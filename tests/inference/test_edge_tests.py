@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bids_conn.inference.edge_statistics import ChiSquare, RobustT, cohens_d, normal_score
-from bids_conn.inference.edge_tests import Edgewise, NetworkBasedStatistic
+from bids_conn.inference.edge_statistics import ChiSquare, RobustT, normal_score
 from bids_conn.inference.permutation import permutation_test
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.nbs.estimator import NetworkBasedStatistic
 
 
 @given(st.integers(0, 1000), st.integers(3, 20))
@@ -100,4 +102,4 @@ def test_nbs_without_any_edge_over_the_threshold_finds_nothing():
 
 def test_cohens_d_divides_by_the_mean_standard_deviation():
     values = np.array([[1, 2, 3, 5, 8, 11], [4] * 6], dtype=float).T
-    assert list(cohens_d(values, np.array([0, 0, 0, 1, 1, 1]))) == [3, 0]
+    assert list(TwoGroups(np.array([0, 0, 0, 1, 1, 1])).effects(values)["cohens_d"]) == [3, 0]

@@ -6,13 +6,15 @@ from sklearn.preprocessing import StandardScaler
 
 from bids_conn.inference import crossvalidation, folds
 from bids_conn.inference.design import Design
-from bids_conn.inference.edge_tests import Edgewise
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.permutation import permutation_test
-from bids_conn.inference.registry import METHODS, create_method, uses_colours
-from bids_conn.models.bmcp import BMCP
-from bids_conn.models.logistic import Logistic
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.models.bmcp.classifier import BMCP
+from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.logistic.estimator import Logistic
+from bids_conn.models.registry import METHODS
 from bids_conn.simulate.coupling import coupled_study
 
 CLASSIFIERS = [name for name in METHODS if name not in ("edgewise", "nbs")]
@@ -27,19 +29,26 @@ def planted(effect=2.5):
 
 
 def analysis(name, values, scheme=4):
-    method = create_method(name, {"ensemble_size": 1, "trees": 30, "top_edges": 4})
-    return Analysis(Features(values), method, scheme, "quantile" if uses_colours(name, 1) else None)
+    method = METHODS[name].create({"ensemble_size": 1, "trees": 30, "top_edges": 4})
+    return Analysis(
+        Features(values),
+        method,
+        scheme,
+        steps_for("quantile" if METHODS[name].uses_colours(1) else None),
+    )
 
 
 def adjusted_design():
     covariate = np.random.default_rng(1).normal(size=48)
-    return Design.create(LABELS, covariate, np.arange(48) // 16, np.arange(48) // 2)
+    return Design.create(
+        TwoGroups.from_labels(LABELS), covariate, np.arange(48) // 16, np.arange(48) // 2
+    )
 
 
 @pytest.mark.parametrize("adjusted", [False, True])
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_every_classifier_finds_a_strong_effect(name, adjusted):
-    design = adjusted_design() if adjusted else Design.create(LABELS)
+    design = adjusted_design() if adjusted else Design.create(TwoGroups.from_labels(LABELS))
     (result,) = Engine(design, 19).evaluate([analysis(name, planted())])
     assert result.performance["p_value"] == 0.05
     assert result.performance["balanced_accuracy"] > 0.75
@@ -55,24 +64,24 @@ def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme):
     design, values = adjusted_design(), planted(1)
     train = folds.fixed_training_sets(design, scheme, 0)
     if name == "elrc":
-        train = folds.stratified_splits(design, scheme, design.labels, 1, 0, 0).train
+        train = folds.stratified_splits(design, scheme, design.target.values, 1, 0, 0).train
     held_out = np.flatnonzero(~train[0])
     before = Engine(design, 0).evaluate([analysis(name, values, scheme)])[0].scores
     values = values.copy()
     values[held_out[0]] += 30
     design.covariates[held_out[0]] = 12
     if name != "elrc" or scheme == "site":  # otherwise the folds themselves follow the labels
-        design.labels[held_out[0]] ^= 1
+        design.target.values[held_out[0]] ^= 1
     after = Engine(design, 0).evaluate([analysis(name, values, scheme)])[0].scores
     assert np.allclose(before[held_out[1:]], after[held_out[1:]], atol=1e-4)
     assert not np.allclose(before, after, atol=1e-4)
 
 
 def test_held_out_scores_equal_a_plain_scikit_learn_loop():
-    values, design = planted(1), Design.create(LABELS)
+    values, design = planted(1), Design.create(TwoGroups.from_labels(LABELS))
     pipeline = make_pipeline(StandardScaler(), RidgeClassifier(class_weight="balanced"))
     result = permutation_test(pipeline, values, LABELS, cv=4, permutations=0)
-    for train in folds.stratified_splits(design, 4, design.labels, 1, 0, 0).train:
+    for train in folds.stratified_splits(design, 4, design.target.values, 1, 0, 0).train:
         expected = pipeline.fit(values[train], LABELS[train]).decision_function(values[~train])
         assert np.allclose(result.scores[~train], expected)
     assert np.isnan(result.performance["p_value"])
@@ -81,7 +90,7 @@ def test_held_out_scores_equal_a_plain_scikit_learn_loop():
 
 def test_a_permutation_is_treated_exactly_as_the_real_labels_are():
     values = planted(0)
-    engine = Engine(Design.create(LABELS), 3)
+    engine = Engine(Design.create(TwoGroups.from_labels(LABELS)), 3)
     (result,) = engine.evaluate([Analysis(Features(values), Logistic())])
     for labels, null in zip(engine.labels[1:], result.null, strict=True):
         again = permutation_test(Logistic(), values, labels, permutations=0)
@@ -99,7 +108,7 @@ def test_results_do_not_depend_on_what_else_runs_or_on_the_solver_cache(monkeypa
 
 def test_a_fold_that_lacks_a_class_scores_zero_and_no_permutation_is_dropped():
     labels = np.r_[np.arange(16) % 2, np.zeros(32, int)]
-    design = Design.create(labels, sites=np.arange(48) // 16)
+    design = Design.create(TwoGroups.from_labels(labels), sites=np.arange(48) // 16)
     for name in ("logistic", "elrc"):
         (result,) = Engine(design, 7).evaluate([analysis(name, planted(), "site")])
         assert not result.scores[:16].any()
@@ -110,7 +119,9 @@ def test_a_fold_that_lacks_a_class_scores_zero_and_no_permutation_is_dropped():
 def test_edge_tests_take_no_part_in_the_correction_of_accuracy():
     features = Features(planted(0.6))
     analyses = [Analysis(features, Logistic()), Analysis(features, Edgewise())]
-    classifier, edgewise = Engine(Design.create(LABELS), 40).evaluate(analyses)
+    classifier, edgewise = Engine(Design.create(TwoGroups.from_labels(LABELS)), 40).evaluate(
+        analyses
+    )
     assert classifier.performance["p_fwer"] == classifier.performance["p_value"]
     assert not edgewise.performance
 
@@ -118,8 +129,8 @@ def test_edge_tests_take_no_part_in_the_correction_of_accuracy():
 def test_bmcp_finds_a_difference_in_coupling_and_logistic_does_not():
     study = coupled_study(edges=30, planted=3)
     features = Features(study.values, modalities=2)
-    colours = Analysis(features, create_method("bmcp", {"top_edges": 10}), 5, "mixture")
-    engine = Engine(Design.create(study.labels), 99)
+    colours = Analysis(features, METHODS["bmcp"].create({"top_edges": 10}), 5, steps_for("mixture"))
+    engine = Engine(Design.create(TwoGroups.from_labels(study.labels)), 99)
     bmcp, logistic = engine.evaluate([colours, Analysis(features, Logistic())])
     assert bmcp.performance["p_fwer"] <= 0.05 < logistic.performance["p_fwer"]
     assert set(np.flatnonzero(bmcp.edges["p_fwer"] <= 0.05)) == set(study.planted)

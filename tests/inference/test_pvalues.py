@@ -5,8 +5,13 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as peer
 
-from bids_conn.inference import metrics
 from bids_conn.inference.pvalues import family_wise_p, permutation_p
+from bids_conn.inference.targets.intervals import (
+    cross_validated_interval,
+    widening,
+    wilson_interval,
+)
+from bids_conn.inference.targets.two_groups import TwoGroups
 
 
 def test_ties_count_against_the_observed_value_even_after_rounding():
@@ -43,7 +48,7 @@ def test_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     labels, scores = (rng.permutation(40) < 12).astype(int), rng.integers(-2, 3, 40) / 2
     called = scores > 0
-    assert metrics.performance(labels, scores) == pytest.approx(
+    assert TwoGroups(labels).performance(scores) == pytest.approx(
         {
             "accuracy": peer.accuracy_score(labels, called),
             "balanced_accuracy": peer.balanced_accuracy_score(labels, called),
@@ -61,18 +66,18 @@ def test_the_interval_covers_independent_trials(rates):
     rng = np.random.default_rng(0)
     labels = (np.arange(100) < 20).astype(int)
     hits = rng.random((1500, 100)) < np.array(rates)[labels]
-    low, high = np.array([metrics.interval(labels, row == labels, 1.0) for row in hits]).T
+    low, high = np.array([wilson_interval(labels, row == labels, 1.0) for row in hits]).T
     assert np.mean((low <= np.mean(rates)) & (np.mean(rates) <= high)) > 0.935
 
 
 def test_the_interval_widens_with_the_spread_of_the_permutations():
     labels = np.arange(100) % 2
     null = 0.5 + 0.1 * np.resize([-1, 1], 1000)
-    assert metrics.widening(labels, null, 1.5) == pytest.approx(2, rel=1e-3)
-    assert metrics.widening(labels, np.full(100, 0.5), 1.5) == 1.5
+    assert widening(labels, null, 1.5) == pytest.approx(2, rel=1e-3)
+    assert widening(labels, np.full(100, 0.5), 1.5) == 1.5
     assert (
-        metrics.interval(labels, labels - 0.5, 2)[0]
-        < metrics.interval(labels, labels - 0.5, 1)[0]
+        wilson_interval(labels, labels - 0.5, 2)[0]
+        < wilson_interval(labels, labels - 0.5, 1)[0]
         < 1
     )
 
@@ -80,11 +85,11 @@ def test_the_interval_widens_with_the_spread_of_the_permutations():
 def test_a_cross_validated_interval_allows_for_shared_and_smaller_training_sets():
     labels, none = np.arange(100) % 2, np.empty(0)
     scores = np.where(np.arange(100) < 80, labels, 1 - labels) - 0.5
-    low, high = metrics.interval(labels, scores, 1.5)
-    five_folds = metrics.cross_validated_interval(labels, scores, none, 5)
+    low, high = wilson_interval(labels, scores, 1.5)
+    five_folds = cross_validated_interval(labels, scores, none, 5)
     assert five_folds == pytest.approx((low, norm.cdf(norm.ppf(high) * 1.25**0.5)))
-    one_out = metrics.cross_validated_interval(labels, scores, none, 100)
-    assert one_out == pytest.approx(metrics.interval(labels, scores, 2**0.5), abs=0.002)
+    one_out = cross_validated_interval(labels, scores, none, 100)
+    assert one_out == pytest.approx(wilson_interval(labels, scores, 2**0.5), abs=0.002)
 
 
 def test_the_p_of_every_statistic_is_min_p_as_in_the_textbook():

@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
-from bids_conn.inference import balance, quality
+from bids_conn.inference import quality
+from bids_conn.inference.targets.two_groups import TwoGroups
 
 
 def test_copies_are_told_from_near_copies_and_from_other_people():
@@ -36,8 +38,8 @@ def test_associations_agree_with_scipy():
     rng = np.random.default_rng(0)
     labels, values = np.arange(300) % 2, rng.normal(size=300)
     welch = stats.ttest_ind(values[labels == 0], values[labels == 1], equal_var=False).pvalue
-    assert balance.numeric_association(values, labels) == pytest.approx(welch)
+    assert TwoGroups(labels).association(pd.Series(values)) == pytest.approx(welch)
     sites = rng.integers(5, size=300)
     chi = stats.chi2_contingency(stats.contingency.crosstab(sites, labels).count).pvalue
-    assert balance.categorical_association(sites, labels) == pytest.approx(chi, abs=0.03)
-    assert np.isnan(balance.categorical_association(np.zeros(300), labels))
+    assert TwoGroups(labels).association(pd.Series(sites)) == pytest.approx(chi, abs=0.03)
+    assert np.isnan(TwoGroups(labels).association(pd.Series(np.zeros(300, int))))

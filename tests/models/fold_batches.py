@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_conn.models.base import Batch
-from bids_conn.models.splitting import INNER_FOLDS, deal_folds
+from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
 
 
 def planted(negatives, positives, edges, effect=1.2, seed=0):

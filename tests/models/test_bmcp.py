@@ -13,13 +13,16 @@ from bids_conn.errors import DataError, UsageError
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
+from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.bmcp import BMCP, ColourBayes
 from bids_conn.models.bmcp.additions import empty_queue
 from bids_conn.models.bmcp.bdeu import empty_tables
-from bids_conn.models.bmcp.cells import empty_sample, lay_out
+from bids_conn.models.bmcp.cells import empty_bootstrap, lay_out
+from bids_conn.models.bmcp.classifier import BMCP
+from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.bmcp.search import MOST_PARENTS, find_parents
-from bids_conn.models.logistic import Logistic
+from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.simulate.coupling import coupled_study
 
 
@@ -38,7 +41,7 @@ def search(colours, labels, draws):
     design, tables = lay_out(colours), empty_tables(len(labels))
     queue, parents = empty_queue(design), np.full((len(draws), MOST_PARENTS), -1)
     lots = np.zeros((len(draws), 1))
-    find_parents(empty_sample(labels), design, tables, queue, draws, lots, parents)
+    find_parents(empty_bootstrap(labels), design, tables, queue, draws, lots, parents)
     alone = dict(zip(design.edges, queue.scores / tables.scale, strict=True))
     return [list(design.edges[row[row >= 0]]) for row in parents], alone
 
@@ -216,8 +219,13 @@ def test_the_exported_network_predicts_the_same(through_bif):
 def test_coupling_is_found_by_bmcp_and_not_by_logistic_regression():
     values, labels, planted = coupled_study(edges=30, planted=3)
     features = Features(values, modalities=2)
-    analyses = [Analysis(features, ColourBayes(10), 5, "mixture"), Analysis(features, Logistic())]
-    bmcp, logistic = Engine(Design.create(labels), permutations=39).evaluate(analyses)
+    analyses = [
+        Analysis(features, ColourBayes(10), 5, steps_for("mixture")),
+        Analysis(features, Logistic()),
+    ]
+    bmcp, logistic = Engine(Design.create(TwoGroups.from_labels(labels)), permutations=39).evaluate(
+        analyses
+    )
     assert bmcp.performance["balanced_accuracy"] > 0.8
     assert bmcp.performance["p_fwer"] <= 0.05
     np.testing.assert_array_equal(np.flatnonzero(bmcp.edges["p_fwer"] <= 0.05), planted)
@@ -253,4 +261,7 @@ def test_wrong_input_is_explained():
 
 @pytest.mark.parametrize("estimator", [BMCP(bootstraps=10), ColourBayes(bootstraps=10)], ids=repr)
 def test_scikit_learn_checks(estimator):
-    check_estimator(estimator, on_skip=None)
+    # This one check ignores an estimator's tags, and gives it negative fractions for colours.
+    ignores_tags = {"check_decision_proba_consistency": "needs colours"}
+    expected = ignores_tags if isinstance(estimator, ColourBayes) else {}
+    check_estimator(estimator, expected_failed_checks=expected, on_skip=None)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import gammaln
 
-from bids_conn.models.fisher import fisher_p, fisher_passes
+from bids_conn.models.common.fisher import fisher_p, fisher_passes
 
 
 def log_choose(total, chosen):

@@ -15,8 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.forest import agreement, has_ranger
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.forest import RandomForest
-from bids_conn.models.forest.estimator import rank_columns
+from bids_conn.models.forest.estimator import RandomForest, rank_columns
 from bids_conn.models.forest.networks import merge_exchange, networks_up_to
 from bids_conn.models.forest.split import Search, find_split
 from tests.models.fold_batches import fold_batch, planted

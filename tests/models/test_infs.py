@@ -14,9 +14,9 @@ from sklearn.svm import SVC
 
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Data
-from bids_conn.models.infs import AUTO_SIZES, InfiniteFeatureSelection, InfsSvm
-from bids_conn.models.infs_graph import MAX_UNSUPERVISED_EDGES
-from bids_conn.models.svm_solver import COSTS
+from bids_conn.models.common.svm_solver import COSTS
+from bids_conn.models.infs.estimator import AUTO_SIZES, InfiniteFeatureSelection, InfsSvm
+from bids_conn.models.infs.graph import MAX_UNSUPERVISED_EDGES
 from tests.models.linear_cases import one_fold, study
 
 ROWS = np.array(

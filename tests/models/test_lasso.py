@@ -14,8 +14,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.lasso import LassoEnsemble, native
-from bids_conn.models.lasso.problems import Problems, make_design
+from bids_conn.models.lasso import native
+from bids_conn.models.lasso.estimator import LassoEnsemble
+from bids_conn.models.lasso.problems import Problems, scale_matrix
 from bids_conn.models.lasso.subsample import balanced_subsamples
 from bids_conn.models.lasso.training_sets import prepare
 from tests.models.fold_batches import fold_batch, planted
@@ -74,7 +75,7 @@ def test_solutions_meet_the_optimality_conditions(kind, n, p, penalty, steps, se
     train = (rng.random(n) < 0.85) | (np.arange(n) < 2)
     members = train & (rng.random((3, n)) < 0.85) | (np.arange(n) < 2)
     penalties = np.tile(np.geomspace(penalty, 0.9, steps)[::-1], (3, 1))
-    ((_, design, sets),) = prepare(make_design(data), train[None])
+    ((_, design, sets),) = prepare(scale_matrix(data), train[None])
     problems = Problems(np.zeros(3, dtype=int), members, penalties, np.full(3, steps))
     fits = native.NativeSolver(design)(sets, targets, problems)
 

@@ -10,9 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bids_conn.models.base import Data
-from bids_conn.models.linear import principal_components
-from bids_conn.models.logistic import COSTS, Logistic
-from bids_conn.models.logistic_solver import FINAL_TOLERANCE, solve_logistic, with_intercept
+from bids_conn.models.common.linear import principal_components
+from bids_conn.models.common.logistic_solver import FINAL_TOLERANCE, solve_logistic, with_intercept
+from bids_conn.models.logistic.estimator import COSTS, Logistic
 from tests.models.linear_cases import one_fold, study
 
 

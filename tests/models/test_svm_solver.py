@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
-from bids_conn.models.svm_solver import COSTS, svm_path
+from bids_conn.models.common.svm_solver import COSTS, svm_path
 from tests.models.linear_cases import study
 
 

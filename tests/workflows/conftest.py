@@ -2,7 +2,7 @@
 
 import pytest
 
-from bids_conn.workflows.group import publishing
+from bids_conn.workflows.group.outputs import publishing
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vector_maths import filled, look_up, mask_of
+from bids_conn.kernels.vectors import LANES, aligned_zeros, bits, load, store, where
 from bids_conn.models.bmcp.bdeu import Tables, slot_for
-from bids_conn.models.bmcp.cells import Design, Sample
-from bids_conn.models.simd import LANES, aligned_zeros, bits, inner_kernel, load, store, where
-from bids_conn.models.simd_maths import filled, look_up, mask_of
+from bids_conn.models.bmcp.cells import Bootstrap, Layout
 
 #: Lower than any score, and still in range when one is added to it.
 BARRED = -(2**30)
@@ -37,18 +38,18 @@ class Queue(NamedTuple):
     scores: np.ndarray
 
 
-def empty_queue(design: Design) -> Queue:
+def empty_queue(layout: Layout) -> Queue:
     """Allocate the queue for a training set."""
-    columns, n = design.codes.shape
+    columns, n = layout.codes.shape
     handicaps, scores = aligned_zeros(2, columns, dtype=np.int32)
-    handicaps[design.edges < 0] = BARRED
+    handicaps[layout.edges < 0] = BARRED
     return Queue._make(
         [*np.zeros((2, n), np.int64), *np.zeros((4, n), np.int32), handicaps, scores]
     )
 
 
 @inner_kernel
-def _queue_cells(sample: Sample, cells: int, side: int, queue: Queue) -> int:
+def _queue_cells(sample: Bootstrap, cells: int, side: int, queue: Queue) -> int:
     """Fill the queue, and return its length. One participant cannot be divided, so is left out."""
     labels, weights, rows, priorities, starts, _, totals, _ = sample
     length = 0
@@ -79,7 +80,7 @@ def _queue_cells(sample: Sample, cells: int, side: int, queue: Queue) -> int:
 
 @inner_kernel
 def _set_bounds(
-    sample: Sample, cells: int, length: int, tables: Tables, slot: int, queue: Queue
+    sample: Bootstrap, cells: int, length: int, tables: Tables, slot: int, queue: Queue
 ) -> int:
     """Set the bounds for one table of terms, and return the score of the cells not queued."""
     by_class, by_cell, totals = tables.by_class, tables.by_cell, sample.totals
@@ -107,10 +108,10 @@ def _terms(
 
 @inner_kernel
 def score_additions(
-    sample: Sample,
+    sample: Bootstrap,
     cells: int,
     possible: int,
-    design: Design,
+    layout: Layout,
     tables: Tables,
     queue: Queue,
     floor: int,
@@ -121,13 +122,13 @@ def score_additions(
     """
     _, ends, rows, steps, counts, bounds, handicaps, scores = queue
     length = _queue_cells(sample, cells, tables.small.shape[1], queue)
-    masks, mask_row, best = design.masks, 0, floor
-    for group in range(len(design.groups) - 1):
-        colours = design.colours[design.groups[group]]
+    masks, mask_row, best = layout.masks, 0, floor
+    for group in range(len(layout.groups) - 1):
+        colours = layout.colours[layout.groups[group]]
         slot = slot_for(tables, possible * colours)
         small, by_class, by_cell = tables.small[slot], tables.by_class[slot], tables.by_cell[slot]
         fixed = _set_bounds(sample, cells, length, tables, slot, queue)
-        for column in range(design.groups[group], design.groups[group + 1], LANES):
+        for column in range(layout.groups[group], layout.groups[group + 1], LANES):
             score, start = load(handicaps, column) + fixed, 0
             for place in range(length):
                 rest = filled(counts[place])

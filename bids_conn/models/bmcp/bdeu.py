@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.models.simd import inner_kernel
+from bids_conn.kernels.jit import inner_kernel
 
 #: Parents are added only while q stays below this.
 MAX_CELLS = 2**40

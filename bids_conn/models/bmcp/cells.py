@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import LANES
 from bids_conn.models.bmcp.bdeu import Tables, slot_for
-from bids_conn.models.simd import LANES, inner_kernel
 
 _KEY = 2
 
 
-class Design(NamedTuple):
+class Layout(NamedTuple):
     """A training set's edges of two or more colours, as columns grouped by that number."""
 
     #: (columns, n) int8: colours renumbered without gaps. Groups are padded to whole vectors.
@@ -24,7 +25,7 @@ class Design(NamedTuple):
     masks: np.ndarray
 
 
-class Sample(NamedTuple):
+class Bootstrap(NamedTuple):
     """The distinct participants of a bootstrap sample, sorted into cells."""
 
     #: (n,) by participant: the class, and the number of times drawn.
@@ -42,7 +43,7 @@ class Sample(NamedTuple):
     merged: np.ndarray
 
 
-def lay_out(colours: np.ndarray) -> Design:
+def lay_out(colours: np.ndarray) -> Layout:
     """Arrange an (n, edges) matrix of colours for the search."""
     n = len(colours)
     seen = np.array([(colours == colour).any(axis=0) for colour in range(int(colours.max()) + 1)])
@@ -56,7 +57,7 @@ def lay_out(colours: np.ndarray) -> Design:
         codes.append(group.T)
         masks.append(np.packbits(has_colour, bitorder="little").view(np.uint16).reshape(n, -1).T)
     columns = np.concatenate(edges)
-    return Design(
+    return Layout(
         np.ascontiguousarray(np.concatenate(codes)),
         columns,
         counts[columns],
@@ -65,16 +66,16 @@ def lay_out(colours: np.ndarray) -> Design:
     )
 
 
-def empty_sample(labels: np.ndarray) -> Sample:
+def empty_bootstrap(labels: np.ndarray) -> Bootstrap:
     """Allocate room for samples from participants of these classes."""
     n = len(labels)
     vectors = np.zeros((5, n + 1), dtype=np.int64)
     totals, merged = np.zeros((n, 2), dtype=np.int64), np.zeros((2 * n + 1, 3), dtype=np.int64)
-    return Sample._make([labels.astype(np.int64), *vectors, totals, merged])
+    return Bootstrap._make([labels.astype(np.int64), *vectors, totals, merged])
 
 
 @inner_kernel
-def one_cell(sample: Sample) -> int:
+def one_cell(sample: Bootstrap) -> int:
     """Put all who were drawn in one cell, and return the number of cells."""
     labels, weights, rows, _, starts, _, totals, _ = sample
     size = totals[0, 0] = totals[0, 1] = 0
@@ -87,13 +88,13 @@ def one_cell(sample: Sample) -> int:
 
 
 @inner_kernel
-def split_cells(sample: Sample, cells: int, design: Design, column: int) -> int:
+def split_cells(sample: Bootstrap, cells: int, layout: Layout, column: int) -> int:
     """Divide each cell by a column's colours, and return the new number of cells."""
     labels, weights, rows, spare, starts, spare_starts, totals, _ = sample
-    codes = design.codes
+    codes = layout.codes
     made = size = 0
     for cell in range(cells):
-        for colour in range(design.colours[column]):
+        for colour in range(layout.colours[column]):
             drawn = positive = 0
             for place in range(starts[cell], starts[cell + 1]):
                 row = spare[size] = rows[place]
@@ -125,7 +126,7 @@ def score_cells(totals: np.ndarray, cells: int, tables: Tables, possible: int) -
 
 @inner_kernel
 def score_subset(
-    sample: Sample, cells: int, design: Design, parents: np.ndarray, tables: Tables
+    sample: Bootstrap, cells: int, layout: Layout, parents: np.ndarray, tables: Tables
 ) -> int:
     """Return the scaled score given some of the columns that made the cells; -1 is skipped.
 
@@ -138,8 +139,8 @@ def score_subset(
         row, key, possible = sample.rows[sample.starts[cell]], 0, 1
         for column in parents:
             if column >= 0:
-                key += possible * design.codes[column, row]
-                possible *= design.colours[column]
+                key += possible * layout.codes[column, row]
+                possible *= layout.colours[column]
         place = (((key * 0x9E3779B1) & 0xFFFFFFFF) * size) >> 32
         while merged[place, _KEY] != key and merged[place, _KEY] >= 0:
             place = place + 1 if place + 1 < size else 0

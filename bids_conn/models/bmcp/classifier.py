@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError
-from bids_conn.models.alignment import in_order_of
+from bids_conn.models.base import Classifier, Probabilities
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.colouring import EdgeColouring
+from bids_conn.models.common.alignment import in_order_of
 
 
-class BMCP(ClassifierMixin, BaseEstimator):
+class BMCP(Probabilities, Classifier):
     """Colour each edge by its values in all modalities, then classify by the colours.
 
     The input is (participants, modalities × edges): one modality's edges after another. NaN
@@ -22,13 +22,18 @@ class BMCP(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    modalities : int
+    modalities : int, default=1
         Set it to the number of connectomes that were joined: 2 for structure and function.
-    colouring : {"mixture", "quantile"}
+    colouring : {"mixture", "quantile"}, default="mixture"
+        As ``method`` of :class:`EdgeColouring`.
     zero_is_absent : sequence of int
         The modalities, counted from 0, in which an exact zero also means no connection.
-    top_edges, bootstraps, random_state
-        As for :class:`ColourBayes`.
+    top_edges : int or "auto", default=30
+        The number of edges in the classifier. ``"auto"`` picks from 10 to 50 by inner folds.
+    bootstraps : int, default=100
+        The number of bootstrap samples in which edges are ranked.
+    random_state : int, RandomState or None
+        Draws those samples.
 
     Attributes
     ----------
@@ -53,7 +58,6 @@ class BMCP(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the model. ``groups`` names families, which stay together in inner folds."""
         y, groups = in_order_of(X, y, "y"), in_order_of(X, groups, "groups")
         values, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
         if not set(self.zero_is_absent) <= set(range(self.modalities)):
@@ -67,7 +71,6 @@ class BMCP(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Return each participant's log odds of ``classes_[1]``, for equal priors."""
         check_is_fitted(self)
         values = validate_data(
             self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False
@@ -75,18 +78,17 @@ class BMCP(ClassifierMixin, BaseEstimator):
         colours = self.colouring_.transform(self.mark_absent(values))
         return self.classifier_.decision_function(colours)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each participant's class."""
-        positive = self.decision_function(X) > 0
-        return self.classes_[positive.astype(int)]
-
     def mark_absent(self, values: np.ndarray) -> np.ndarray:
-        """Return the values with NaN where a zero means no connection."""
+        """Return the values with NaN where a zero means no connection.
+
+        Parameters
+        ----------
+        values : (participants, modalities × edges) array
+        """
         modality = np.arange(values.shape[1]) * self.modalities // values.shape[1]
         return np.where((values == 0) & np.isin(modality, self.zero_is_absent), np.nan, values)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = True
         return tags

@@ -10,20 +10,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, check_scalar
 
 from bids_conn.errors import DataError
-from bids_conn.limits import MAX_PARTICIPANTS
 from bids_conn.models.base import (
     Batch,
     Data,
     Method,
     Outcome,
+    Probabilities,
     Solver,
     batch_of_everyone,
     snap_to_zero,
 )
 from bids_conn.models.bmcp import network
-from bids_conn.models.bmcp.cells import Design, lay_out
+from bids_conn.models.bmcp.cells import Layout, lay_out
 from bids_conn.models.bmcp.ranking import Ranking, rank_edges
-from bids_conn.models.splitting import INNER_FOLDS
+from bids_conn.models.common.splitting import INNER_FOLDS
+from bids_conn.runtime.limits import MAX_PARTICIPANTS
 
 if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
@@ -63,14 +64,14 @@ class _Selector:
         if len(colours) > MAX_PARTICIPANTS:  # two counts share 32 bits
             raise DataError(f"BMCP takes at most {MAX_PARTICIPANTS:,} participants.")
         self.colours, self.top_edges, self.bootstraps = colours, top_edges, bootstraps
-        self.design = lru_cache(1 + INNER_FOLDS)(self._design)
+        self.layout = lru_cache(1 + INNER_FOLDS)(self._layout)
 
-    def _design(self, train: bytes) -> Design:
+    def _layout(self, train: bytes) -> Layout:
         return lay_out(self.colours[np.frombuffer(train, dtype=bool)])
 
     def rank(self, labels: np.ndarray, train: np.ndarray, rng: np.random.Generator) -> Ranking:
-        design, edges = self.design(train.tobytes()), self.colours.shape[1]
-        return rank_edges(design, edges, labels[train], self.bootstraps, rng)
+        layout, edges = self.layout(train.tobytes()), self.colours.shape[1]
+        return rank_edges(layout, edges, labels[train], self.bootstraps, rng)
 
     def select(self, batch: Batch, row: int, split: int) -> Ranking:
         """Rank on one training set of a batch, and keep the classifier's edges in ``order``."""
@@ -96,7 +97,7 @@ class _Selector:
         return TOP_EDGE_CHOICES[merits.argmax()]
 
 
-class ColourBayes(Method):
+class ColourBayes(Probabilities, Method):
     """Select edges by a bootstrapped BDeu parent search, and classify by naive Bayes.
 
     The input is a (participants, edges) matrix of colours from 0 to 127, as
@@ -105,10 +106,12 @@ class ColourBayes(Method):
 
     Parameters
     ----------
-    top_edges : int or "auto"
+    top_edges : int or "auto", default=30
         The number of edges in the classifier. ``"auto"`` picks from 10 to 50 by inner folds.
-    bootstraps : int
+    bootstraps : int, default=100
+        The number of bootstrap samples that are searched.
     random_state : int, RandomState or None
+        Draws those samples in :meth:`fit`.
 
     Attributes
     ----------
@@ -168,7 +171,13 @@ class ColourBayes(Method):
     def to_pgmpy(
         self, edge_names: Sequence[str], class_names: Sequence[str]
     ) -> "DiscreteBayesianNetwork":
-        """Return the classifier as a pgmpy network, with the same names as :meth:`to_bif`."""
+        """Return the classifier as a pgmpy network.
+
+        Parameters
+        ----------
+        edge_names, class_names : sequences of str
+            As for :meth:`to_bif`, which gives the variables the same names.
+        """
         return network.to_pgmpy(self._network(edge_names, class_names))
 
     def to_bif(self, edge_names: Sequence[str], class_names: Sequence[str]) -> str:
@@ -176,8 +185,10 @@ class ColourBayes(Method):
 
         Parameters
         ----------
-        edge_names : one name for each column of the input
-        class_names : the names of ``classes_``, in that order
+        edge_names : (edges,) sequence of str
+            One name for each column of the input.
+        class_names : (2,) sequence of str
+            The names of ``classes_``, in that order.
 
         Notes
         -----
@@ -185,6 +196,9 @@ class ColourBayes(Method):
         Names are reduced to ASCII letters, digits and underscores, and kept distinct.
         """
         return network.to_bif(self._network(edge_names, class_names))
+
+    def exports(self, edge_names: Sequence[str], class_names: Sequence[str]) -> dict[str, str]:
+        return {"bif": self.to_bif(edge_names, class_names)}
 
     def _network(self, edge_names: Sequence[str], class_names: Sequence[str]) -> network.Network:
         check_is_fitted(self)

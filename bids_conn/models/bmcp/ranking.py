@@ -6,7 +6,7 @@ import numpy as np
 
 from bids_conn.models.bmcp.additions import empty_queue
 from bids_conn.models.bmcp.bdeu import empty_tables
-from bids_conn.models.bmcp.cells import Design, empty_sample
+from bids_conn.models.bmcp.cells import Layout, empty_bootstrap
 from bids_conn.models.bmcp.search import MOST_PARENTS, find_parents
 
 _LOTS = 8
@@ -22,7 +22,7 @@ class Ranking(NamedTuple):
 
 
 def rank_edges(
-    design: Design,
+    layout: Layout,
     edges: int,
     labels: np.ndarray,
     bootstraps: int,
@@ -33,19 +33,19 @@ def rank_edges(
     Edges of equal frequency are ranked by their BDeu score as the only parent on the whole
     training set, and then by lot.
     """
-    columns = np.flatnonzero(design.edges >= 0)
+    columns = np.flatnonzero(layout.edges >= 0)
     if not len(columns):
         return Ranking(np.zeros(edges), columns)
     classes = (np.flatnonzero(labels == label) for label in (0, 1))
     shape = (bootstraps, len(labels) // 2)
     draws = np.hstack([rows[rng.integers(len(rows), size=shape)] for rows in classes])
     lots = rng.random((bootstraps, _LOTS))
-    queue, parents = empty_queue(design), np.full((bootstraps, MOST_PARENTS), -1)
-    sample, tables = empty_sample(labels), empty_tables(len(labels))
-    find_parents(sample, design, tables, queue, draws, lots, parents)
-    selections = np.bincount(design.edges[parents[parents >= 0]], minlength=edges)
+    queue, parents = empty_queue(layout), np.full((bootstraps, MOST_PARENTS), -1)
+    sample, tables = empty_bootstrap(labels), empty_tables(len(labels))
+    find_parents(sample, layout, tables, queue, draws, lots, parents)
+    selections = np.bincount(layout.edges[parents[parents >= 0]], minlength=edges)
     columns = rng.permutation(columns)
-    merit = (selections[design.edges[columns]] << 32) + queue.scores[columns]
+    merit = (selections[layout.edges[columns]] << 32) + queue.scores[columns]
     return Ranking(
-        selections / bootstraps, design.edges[columns[np.argsort(-merit, kind="stable")]]
+        selections / bootstraps, layout.edges[columns[np.argsort(-merit, kind="stable")]]
     )

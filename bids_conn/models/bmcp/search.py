@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
+from bids_conn.kernels.vectors import LANES, bits, load, lowest_bit
 from bids_conn.models.bmcp.additions import BARRED, Queue, score_additions
 from bids_conn.models.bmcp.bdeu import MAX_CELLS, Tables
 from bids_conn.models.bmcp.cells import (
-    Design,
-    Sample,
+    Bootstrap,
+    Layout,
     one_cell,
     score_cells,
     score_subset,
     split_cells,
 )
-from bids_conn.models.simd import LANES, bits, borrowing_kernel, inner_kernel, load, lowest_bit
 
 #: Each parent at least doubles the possible cells.
 MOST_PARENTS = MAX_CELLS.bit_length()
@@ -37,7 +38,7 @@ def _best_column(scores: np.ndarray, lot: float) -> int:
 
 
 @inner_kernel
-def _any_mixed(sample: Sample, cells: int) -> bool:
+def _any_mixed(sample: Bootstrap, cells: int) -> bool:
     mixed = False
     for cell in range(cells):
         mixed |= sample.totals[cell, 0] > 0 and sample.totals[cell, 1] > 0
@@ -46,8 +47,8 @@ def _any_mixed(sample: Sample, cells: int) -> bool:
 
 @inner_kernel
 def _add_parents(
-    sample: Sample,
-    design: Design,
+    sample: Bootstrap,
+    layout: Layout,
     tables: Tables,
     queue: Queue,
     lots: np.ndarray,
@@ -58,14 +59,14 @@ def _add_parents(
     score = score_cells(sample.totals, cells, tables, possible)
     # Once the classes are apart, BDeu would still reward an edge that divides nobody.
     while possible < MAX_CELLS and _any_mixed(sample, cells):
-        score_additions(sample, cells, possible, design, tables, queue, score)
+        score_additions(sample, cells, possible, layout, tables, queue, score)
         column = _best_column(queue.scores, lots[count % len(lots)])
         if queue.scores[column] <= score:
             break
         score, parents[count], queue.handicaps[column] = queue.scores[column], column, BARRED
         count += 1
-        cells = split_cells(sample, cells, design, column)
-        possible *= design.colours[column]
+        cells = split_cells(sample, cells, layout, column)
+        possible *= layout.colours[column]
     for parent in range(count):
         queue.handicaps[parents[parent]] = 0
     return count, cells, score
@@ -73,7 +74,7 @@ def _add_parents(
 
 @inner_kernel
 def _remove_parents(
-    sample: Sample, cells: int, design: Design, tables: Tables, parents: np.ndarray, score: int
+    sample: Bootstrap, cells: int, layout: Layout, tables: Tables, parents: np.ndarray, score: int
 ) -> None:
     """Replace by -1 the parent whose removal gains most, for as long as one gains."""
     for _ in range(len(parents) - 2):  # no single edge can beat the first one chosen
@@ -81,7 +82,7 @@ def _remove_parents(
         for parent in range(len(parents)):
             column, parents[parent] = parents[parent], -1
             if column >= 0:
-                without = score_subset(sample, cells, design, parents, tables)
+                without = score_subset(sample, cells, layout, parents, tables)
                 if without > score:
                     score, dropped = without, parent
             parents[parent] = column
@@ -92,8 +93,8 @@ def _remove_parents(
 
 @borrowing_kernel
 def find_parents(
-    sample: Sample,
-    design: Design,
+    sample: Bootstrap,
+    layout: Layout,
     tables: Tables,
     queue: Queue,
     draws: np.ndarray,
@@ -118,9 +119,9 @@ def find_parents(
         for draw in range(draws.shape[1]):
             weights[draws[number, draw]] += 1
         count, cells, score = _add_parents(
-            sample, design, tables, queue, lots[number], parents[number]
+            sample, layout, tables, queue, lots[number], parents[number]
         )
-        _remove_parents(sample, cells, design, tables, parents[number][:count], score)
+        _remove_parents(sample, cells, layout, tables, parents[number][:count], score)
     for row in range(len(weights)):
         weights[row] = 1
-    score_additions(sample, one_cell(sample), np.int64(1), design, tables, queue, np.int64(BARRED))
+    score_additions(sample, one_cell(sample), np.int64(1), layout, tables, queue, np.int64(BARRED))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.models.simd import inner_kernel
+from bids_conn.kernels.jit import inner_kernel
 
 FAMILIES = (
     *("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE"),
@@ -35,7 +35,7 @@ class Family(NamedTuple):
     axes: int
 
 
-class Components(NamedTuple):
+class Gaussians(NamedTuple):
     """Up to K Gaussians in d dimensions."""
 
     #: (K,) the summed memberships.
@@ -56,11 +56,11 @@ class Components(NamedTuple):
     dimensions: tuple[int, ...]
 
 
-def empty_components(most: int, d: int) -> Components:
+def empty_components(most: int, d: int) -> Gaussians:
     """Allocate room for ``most`` components."""
     vector, matrix = (most, d), (most, d, d)
     shapes: tuple = (most, vector, matrix, matrix, matrix, vector, most, d)
-    return Components._make([*map(np.zeros, shapes), tuple(range(d))])
+    return Gaussians._make([*map(np.zeros, shapes), tuple(range(d))])
 
 
 def parse_family(name: str) -> Family:
@@ -89,7 +89,7 @@ def _angle(along: float, across: float) -> tuple[float, float]:
 
 
 @inner_kernel
-def _rotate(parts: Components, k: int, i: int, j: int, cos: float, sin: float) -> None:
+def _rotate(parts: Gaussians, k: int, i: int, j: int, cos: float, sin: float) -> None:
     """Turn axes i and j of component k in their plane."""
     turned, axes = parts.turned, parts.axes
     for m in range(len(parts.dimensions)):
@@ -103,7 +103,7 @@ def _rotate(parts: Components, k: int, i: int, j: int, cos: float, sin: float) -
 
 
 @inner_kernel
-def _turn_scatter(parts: Components, count: int) -> None:
+def _turn_scatter(parts: Gaussians, count: int) -> None:
     """Express each scatter matrix in the current axes."""
     axes, scatter, turned = parts.axes, parts.scatter, parts.turned
     d = len(parts.dimensions)
@@ -118,7 +118,7 @@ def _turn_scatter(parts: Components, count: int) -> None:
 
 
 @inner_kernel
-def _diagonalise(parts: Components, first: int, stop: int) -> None:
+def _diagonalise(parts: Gaussians, first: int, stop: int) -> None:
     """Turn some components to their summed scatter's principal axes, longest first (Jacobi)."""
     turned = parts.turned
     d = len(parts.dimensions)
@@ -139,7 +139,7 @@ def _diagonalise(parts: Components, first: int, stop: int) -> None:
 
 
 @inner_kernel
-def _turn_shared_axes(parts: Components, count: int, family: Family) -> None:
+def _turn_shared_axes(parts: Gaussians, count: int, family: Family) -> None:
     """Rotate each pair of shared axes to its best angle for the current variances."""
     turned, variances = parts.turned, parts.variances
     d = len(parts.dimensions)
@@ -158,7 +158,7 @@ def _turn_shared_axes(parts: Components, count: int, family: Family) -> None:
 
 
 @inner_kernel
-def _fit_variances(parts: Components, count: int, family: Family, n: float) -> float:
+def _fit_variances(parts: Gaussians, count: int, family: Family, n: float) -> float:
     """Set the best variances for the current axes; with a shared shape, take one step to them.
 
     Returns the largest relative change.
@@ -193,7 +193,7 @@ def _fit_variances(parts: Components, count: int, family: Family, n: float) -> f
 
 
 @inner_kernel
-def fit_covariances(parts: Components, count: int, family: Family, afresh: bool) -> None:
+def fit_covariances(parts: Gaussians, count: int, family: Family, afresh: bool) -> None:
     """Set the axes and variances of ``count`` components from their sizes and scatter."""
     d = len(parts.dimensions)
     n = 0.0

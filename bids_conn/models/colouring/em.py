@@ -10,19 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.models.colouring.covariance import Components, Family, fit_covariances
-from bids_conn.models.simd import (
-    LANES,
-    aligned_zeros,
-    borrowing_kernel,
-    floats,
-    inner_kernel,
-    larger,
-    load,
-    padded,
-    store,
-)
-from bids_conn.models.simd_maths import add_up, exp2, filled, log2, widen
+from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
+from bids_conn.kernels.vector_maths import add_up, exp2, filled, log2, widen
+from bids_conn.kernels.vectors import LANES, aligned_zeros, floats, larger, load, padded, store
+from bids_conn.models.colouring.covariance import Family, Gaussians, fit_covariances
 
 #: EM stops when the log-likelihood changes by less than this, relative to 1 + its size.
 TOLERANCE = 1e-5
@@ -69,7 +60,7 @@ def _count_terms(d: int) -> int:
 
 
 @inner_kernel
-def _sum_terms(points: Points, parts: Components, count: int) -> None:
+def _sum_terms(points: Points, parts: Gaussians, count: int) -> None:
     """Sum the terms under each component's memberships, three terms in a pass."""
     terms, memberships, sums = points.terms, points.memberships, points.sums
     end = _count_terms(len(parts.dimensions))
@@ -87,7 +78,7 @@ def _sum_terms(points: Points, parts: Components, count: int) -> None:
 
 
 @inner_kernel
-def _set_moments(sums: np.ndarray, parts: Components, count: int) -> bool:
+def _set_moments(sums: np.ndarray, parts: Gaussians, count: int) -> bool:
     """Set sizes, means and scatter. Returns False if a component is empty."""
     d = len(parts.dimensions)
     for k in range(count):
@@ -105,7 +96,7 @@ def _set_moments(sums: np.ndarray, parts: Components, count: int) -> bool:
 
 
 @inner_kernel
-def _set_coefficients(points: Points, parts: Components, count: int) -> bool:
+def _set_coefficients(points: Points, parts: Gaussians, count: int) -> bool:
     """Expand each component's log density in the terms. Returns False if one is singular."""
     coefficients, axes = points.coefficients, parts.axes
     d = len(parts.dimensions)
@@ -142,7 +133,7 @@ def _set_coefficients(points: Points, parts: Components, count: int) -> bool:
 
 
 @inner_kernel
-def _set_memberships(points: Points, parts: Components, count: int) -> float:
+def _set_memberships(points: Points, parts: Gaussians, count: int) -> float:
     """Do the E-step, and return the log-likelihood."""
     _, _, terms, memberships, heights, coefficients, _ = points
     likelihood, product = filled(0.0), filled(1.0)
@@ -172,7 +163,7 @@ def _set_memberships(points: Points, parts: Components, count: int) -> float:
 
 @inner_kernel
 def fit_mixture(
-    points: Points, start: np.ndarray, count: int, family: Family, parts: Components
+    points: Points, start: np.ndarray, count: int, family: Family, parts: Gaussians
 ) -> float:
     """Run EM, leaving the mixture in ``parts``.
 
@@ -208,7 +199,7 @@ def fit_candidates(
     points: Points,
     starts: np.ndarray,
     candidates: np.ndarray,
-    parts: Components,
+    parts: Gaussians,
     likelihoods: np.ndarray,
 ) -> None:
     """Fit each row of ``candidates``: a component count and the three parts of a family."""

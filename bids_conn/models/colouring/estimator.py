@@ -11,10 +11,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from bids_conn.errors import DataError, UsageError, suggest
-from bids_conn.limits import FEWEST_DESCRIBED
 from bids_conn.models.colouring.mixture import best_mixture
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
-METHODS = ("mixture", "quantile")
+_KINDS = ("mixture", "quantile")
 #: Colours are int8, and one more is kept for "no connection".
 MAX_COLOURS = 126
 _CHUNK = 64
@@ -31,13 +31,14 @@ class EdgeColouring(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    modalities : int
-    method : {"mixture", "quantile"}
+    modalities : int, default=1
+        The number of connectomes that were joined.
+    method : {"mixture", "quantile"}, default="mixture"
         The likeliest component of the Gaussian mixture with the best BIC, or the side of each
         modality's median.
-    max_components : int
+    max_components : int, default=5
         The largest mixture that is tried.
-    n_jobs : int
+    n_jobs : int, default=1
         Threads that share the edges. They do not change the result.
 
     Attributes
@@ -70,13 +71,19 @@ class EdgeColouring(TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find each edge's colours. ``y`` is ignored."""
+        """Find each edge's colours.
+
+        Parameters
+        ----------
+        X : (participants, modalities × edges) array or DataFrame
+        y : ignored
+        """
         check_scalar(self.modalities, "modalities", Integral, min_val=1)
         check_scalar(
             self.max_components, "max_components", Integral, min_val=1, max_val=MAX_COLOURS
         )
-        if self.method not in METHODS:
-            raise UsageError(f"Unknown colouring '{self.method}'. {suggest(self.method, METHODS)}")
+        if self.method not in _KINDS:
+            raise UsageError(f"Unknown colouring '{self.method}'. {suggest(self.method, _KINDS)}")
         values = self._by_edge(X, reset=True)
         if self.method == "quantile":
             self._fit_medians(values)
@@ -85,7 +92,16 @@ class EdgeColouring(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return the (participants, edges) int8 colours, numbered from 0."""
+        """Give everyone a colour on each edge.
+
+        Parameters
+        ----------
+        X : (participants, modalities × edges) array or DataFrame
+
+        Returns
+        -------
+        (participants, edges) int8 array, numbered from 0
+        """
         check_is_fitted(self)
         values = self._by_edge(X, reset=False)
         colours = np.empty((values.shape[2], len(values)), dtype=np.int8)
@@ -102,6 +118,10 @@ class EdgeColouring(TransformerMixin, BaseEstimator):
 
         A mixture loses the components that so few belong to. A median, which is one person's
         value, moves into the gap above it.
+
+        Parameters
+        ----------
+        X : (participants, modalities × edges) array or DataFrame
         """
         values = self._by_edge(X, reset=False)
         connected = ~np.isnan(values).any(axis=1)

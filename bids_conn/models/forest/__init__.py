@@ -1,5 +1,16 @@
 """A random forest with out-of-bag permutation importance."""
 
-from bids_conn.models.forest.estimator import RandomForest
+from bids_conn.models.description import Description
+from bids_conn.option_types import Number, Option
 
-__all__ = ["RandomForest"]
+METHOD = Description(
+    estimator=f"{__name__}.estimator:RandomForest",
+    title="random forest",
+    sentence="A random forest of {trees:,} trees with class-balanced bootstrap samples "
+    "[@breiman2001; @casanova2012] was trained {on}; an edge's score was its out-of-bag "
+    "permutation importance.",
+    options=(Option("--trees", "N", "trees; 500 unless given.", Number(int, 1, 100_000)),),
+    default_for=("single",),
+    columns={"oob_accuracy": "out-of-bag accuracy"},
+    cost=(0.021, 1.75, 0.4),
+)

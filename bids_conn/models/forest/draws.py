@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_conn.models.simd import inner_kernel
+from bids_conn.kernels.jit import inner_kernel
 
 
 @inner_kernel

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.errors import DataError, UsageError
-from bids_conn.models.base import Batch, Data, Method, Outcome, Solver
+from bids_conn.kernels.vectors import LANES, aligned_zeros
+from bids_conn.models.base import Batch, Data, Method, Outcome, Probabilities, Solver
 from bids_conn.models.forest.networks import networks_up_to
 from bids_conn.models.forest.split import MOST_PARTICIPANTS, Search
 from bids_conn.models.forest.tree import Growth, Nodes, Tally, count_votes, grow_forest
-from bids_conn.models.simd import LANES, aligned_zeros
 
 #: Columns are ranked in blocks of about this many entries, to bound memory.
 _BLOCK_ENTRIES = 2**17
@@ -25,16 +25,19 @@ class RankedColumns(NamedTuple):
     ranks: np.ndarray  #: (p, n) uint8 or uint16; equal values have equal ranks
 
 
-class RandomForest(Method):
+class RandomForest(Probabilities, Method):
     """A random forest with class-balanced bootstraps and out-of-bag permutation importance.
 
     Trees try ⌊√edges⌋ columns at a node, split by Gini impurity and are grown out. The score is
-    the share of votes for the positive class, minus one half.
+    the share of votes for the positive class, minus one half, and :meth:`predict_proba` gives that
+    share.
 
     Parameters
     ----------
-    trees : int
+    trees : int, default=500
+        The number of trees.
     random_state : int, RandomState or None
+        Draws the bootstrap samples and the candidate edges in :meth:`fit`.
 
     Attributes
     ----------
@@ -54,6 +57,13 @@ class RandomForest(Method):
     ) -> None:
         self.trees = trees
         self.random_state = random_state
+
+    @property
+    def effort(self) -> float:
+        return self.trees / 500
+
+    def _probability(self, scores: np.ndarray) -> np.ndarray:
+        return scores + 0.5
 
     def bind(self, data: Data) -> Solver:
         self._check_parameters()

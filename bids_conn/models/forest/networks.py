@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bids_conn.models.simd import inner_kernel, larger, load, smaller, store
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import larger, load, smaller, store
 
 BLOCK = 4
 _LAST_KEY = 2**31 - 1

@@ -11,14 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.models.forest.draws import draw_unused
-from bids_conn.models.forest.networks import Networks, sort_lanes
-from bids_conn.models.simd import (
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import (
     LANES,
     bits,
     floats,
     greatest,
-    inner_kernel,
     larger,
     load,
     lowest_bit,
@@ -26,6 +24,8 @@ from bids_conn.models.simd import (
     store,
     where,
 )
+from bids_conn.models.forest.draws import draw_unused
+from bids_conn.models.forest.networks import Networks, sort_lanes
 
 #: Ranks must leave the sign bit of a key free.
 MOST_PARTICIPANTS = 2**15 - 1

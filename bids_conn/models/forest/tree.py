@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.jit import kernel
+from bids_conn.kernels.jit import borrowing_kernel, inner_kernel, kernel
+from bids_conn.kernels.vectors import LANES, prefetch
 from bids_conn.models.forest.draws import draw_below, draw_unused
 from bids_conn.models.forest.split import PREFETCHED, Search, find_split
-from bids_conn.models.simd import LANES, borrowing_kernel, inner_kernel, prefetch
 
 LEAF = -1
 # A participant's part in one tree.
@@ -209,7 +209,7 @@ def grow_forest(
         _draw_bag(classes, held_out, growth, state)
         size = _grow(values, search, growth, tree, tally.votes, state)
         _add_importance(values, labels, growth, tree, size, tally.importance, state)
-        root += size * keep
+        root += size if keep else 0
     return root
 
 

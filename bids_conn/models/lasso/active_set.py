@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import LANES, bits, load, store
 from bids_conn.models.lasso.rows import clear, dot, multiply_rows, subtract_rows
-from bids_conn.models.simd import LANES, bits, inner_kernel, load, store
 
 #: Added to the diagonal of the factored matrix, to keep it definite. It damps steps and does not
 #: move the solution, which is judged by the true gradient.

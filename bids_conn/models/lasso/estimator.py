@@ -8,19 +8,19 @@ import numpy as np
 
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data, Method, Outcome, Solver
+from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
 from bids_conn.models.lasso.native import NativeSolver
 from bids_conn.models.lasso.problems import (
-    Design,
     Fits,
     Problems,
+    ScaledMatrix,
     TrainingSets,
     largest_penalties,
-    make_design,
+    scale_matrix,
 )
 from bids_conn.models.lasso.reference import GlmnetSolver
 from bids_conn.models.lasso.subsample import balanced_subsamples
 from bids_conn.models.lasso.training_sets import prepare
-from bids_conn.models.splitting import INNER_FOLDS, deal_folds
 
 #: The default penalties, as shares of λ_max.
 RELATIVE_PENALTIES = np.geomspace(1, 0.2, 6)
@@ -31,7 +31,7 @@ _MOST_SCALES = 2**25
 _TIED = 1e-5
 
 PathSolver = Callable[[TrainingSets, np.ndarray, Problems], Fits]
-_SOLVERS: dict[str, Callable[[Design], PathSolver]] = {
+_SOLVERS: dict[str, Callable[[ScaledMatrix], PathSolver]] = {
     "native": NativeSolver,
     "glmnet": GlmnetSolver,
 }
@@ -45,15 +45,16 @@ class LassoEnsemble(Method):
 
     Parameters
     ----------
-    ensemble_size : int
+    ensemble_size : int, default=20
         The number of members.
-    subsample : float
+    subsample : float, default=1
         The share of the smaller class in each subsample: above 0, at most 1.
     lambdas : sequence of float, optional
         Penalties on glmnet's scale. By default six, from each subsample's λ_max to a fifth of it.
-    solver : {"native", "glmnet"}
+    solver : {"native", "glmnet"}, default="native"
         ``glmnet`` solves the same problems slowly, and needs the extra of that name.
     random_state : int, RandomState or None
+        Draws the folds and subsamples in :meth:`fit`.
 
     Attributes
     ----------
@@ -85,7 +86,7 @@ class LassoEnsemble(Method):
 
     def bind(self, data: Data) -> Solver:
         self._check_parameters()
-        return partial(self._solve_batch, make_design(data))
+        return partial(self._solve_batch, scale_matrix(data))
 
     def _check_parameters(self) -> None:
         if not isinstance(self.ensemble_size, Integral) or self.ensemble_size < 1:
@@ -99,14 +100,14 @@ class LassoEnsemble(Method):
         if self.solver not in _SOLVERS:
             raise UsageError(f"The solver must be native or glmnet, not '{self.solver}'.")
 
-    def _solve_batch(self, design: Design, batch: Batch) -> Outcome:
-        solve, p = _SOLVERS[self.solver](design), len(design.units)
+    def _solve_batch(self, matrix: ScaledMatrix, batch: Batch) -> Outcome:
+        solve, p = _SOLVERS[self.solver](matrix), len(matrix.units)
         scores = np.empty(batch.train.shape)
         selections, coefficients = np.zeros((2, len(batch.labels), p))
-        for row, some, own, sets in _groups(design, batch.train):
+        for row, some, own, sets in _groups(matrix, batch.train):
             scores[row, some], fits = self._tune_and_refit(
                 own,
-                solve if own is design else _SOLVERS[self.solver](own),
+                solve if own is matrix else _SOLVERS[self.solver](own),
                 sets,
                 batch.labels[row],
                 batch.inner[row, some],
@@ -120,7 +121,7 @@ class LassoEnsemble(Method):
 
     def _tune_and_refit(
         self,
-        design: Design,
+        matrix: ScaledMatrix,
         solve: PathSolver,
         sets: TrainingSets,
         labels: np.ndarray,
@@ -132,7 +133,7 @@ class LassoEnsemble(Method):
         members = balanced_subsamples(labels, inner, seeds, self.subsample)
         if self.lambdas is None:
             penalties = np.outer(
-                largest_penalties(design, sets, targets, members), RELATIVE_PENALTIES
+                largest_penalties(matrix, sets, targets, members), RELATIVE_PENALTIES
             )
         else:
             penalties = np.tile(np.unique(self.lambdas)[::-1].astype(float), (len(seeds), 1))
@@ -162,13 +163,13 @@ class LassoEnsemble(Method):
 
 
 def _groups(
-    design: Design, train: np.ndarray
-) -> Iterator[tuple[int, np.ndarray, Design, TrainingSets]]:
-    """Yield a label vector's row, some of its training sets, their design and label-free fits."""
-    width = int(np.clip(_MOST_SCALES // len(design.units), 1, _MOST_SETS))
+    matrix: ScaledMatrix, train: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, ScaledMatrix, TrainingSets]]:
+    """Yield a label vector's row, some of its training sets, their matrix and label-free fits."""
+    width = int(np.clip(_MOST_SCALES // len(matrix.units), 1, _MOST_SETS))
     for row, masks in enumerate(train):
         for start in range(0, len(masks), width):
-            for some, own, sets in prepare(design, masks[start : start + width]):
+            for some, own, sets in prepare(matrix, masks[start : start + width]):
                 yield row, start + some, own, sets
 
 

@@ -3,19 +3,19 @@
 import numpy as np
 
 from bids_conn.errors import DataError
+from bids_conn.kernels.vectors import LANES, aligned_zeros, padded
 from bids_conn.models.lasso.active_set import ActiveSet, Entrants, Scratch
 from bids_conn.models.lasso.operators import Workspace
 from bids_conn.models.lasso.path import MOST_PASSES, TOLERANCE, Buffers, Paths, advance
 from bids_conn.models.lasso.problems import (
-    Design,
     Fits,
     Problems,
+    ScaledMatrix,
     TrainingSets,
     multiply,
     null_residuals,
 )
 from bids_conn.models.lasso.working_set import WorkingSet
-from bids_conn.models.simd import LANES, aligned_zeros, padded
 
 #: Enough paths for the product to run at full speed.
 _MOST_PATHS = 100
@@ -26,11 +26,11 @@ _WORST_ERROR = 3e-4
 
 
 class NativeSolver:
-    """Buffers for solving paths on one design. One thread may use them at a time."""
+    """Buffers for solving paths on one matrix. One thread may use them at a time."""
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        p, n = design.columns.shape
+    def __init__(self, matrix: ScaledMatrix) -> None:
+        self.matrix = matrix
+        p, n = matrix.columns.shape
         # A solution has at most min(n, p) columns. Vectors are cleared a whole vector further.
         slots = min(n, p) + 2 * LANES
         self.width = int(np.clip(_MOST_BYTES // (4 * (slots**2 + p)), 1, _MOST_PATHS))
@@ -53,7 +53,7 @@ class NativeSolver:
         return Fits(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _solve_together(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
-        columns, solutions = self.design.columns, self.solutions
+        columns, solutions = self.matrix.columns, self.solutions
         (count, n), length = problems.members.shape, columns.shape[1]
         paths = Paths(
             training_set=np.ascontiguousarray(problems.training_set),
@@ -77,7 +77,7 @@ class NativeSolver:
         solutions.sizes[:] = 0
         while len(unfinished := np.flatnonzero(paths.step < paths.stop)):
             products = self.products[: len(unfinished)]
-            multiply(paths.residuals[unfinished, :n], self.design.panels, products)
+            multiply(paths.residuals[unfinished, :n], self.matrix.panels, products)
             advance(
                 columns, sets, padded_targets, paths, solutions, unfinished, products, self.buffers
             )

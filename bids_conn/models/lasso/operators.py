@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import LANES, load, store
 from bids_conn.models.lasso.active_set import ActiveSet, Entrants
 from bids_conn.models.lasso.rows import clear, dot, multiply_block, multiply_rows, subtract_rows
-from bids_conn.models.simd import LANES, inner_kernel, load, store
 
 
 class Problem(NamedTuple):

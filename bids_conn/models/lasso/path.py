@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
+from bids_conn.kernels.vectors import LANES, load, store
 from bids_conn.models.lasso.active_set import ActiveSet, Entrants, Scratch, admit_all, settle
 from bids_conn.models.lasso.operators import (
     Problem,
@@ -20,7 +22,6 @@ from bids_conn.models.lasso.operators import (
 from bids_conn.models.lasso.problems import TrainingSets
 from bids_conn.models.lasso.rows import copy, distance
 from bids_conn.models.lasso.working_set import WorkingSet, choose_working_set, find_entrants
-from bids_conn.models.simd import LANES, borrowing_kernel, inner_kernel, load, store
 
 #: How far a gradient may be from its optimal value, for y = ±1 and columns of unit variance.
 TOLERANCE = 2e-6

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.vectors import aligned_zeros, padded
 from bids_conn.models.base import Data
-from bids_conn.models.simd import aligned_zeros, padded
 
 #: BLAS multiplies by a panel of this many columns in the cache, without first copying it.
 PANEL = 64
 _BLOCK_ENTRIES = 2**17
 
 
-class Design(NamedTuple):
+class ScaledMatrix(NamedTuple):
     """The matrix as the solvers use it: each column shifted, and divided by its unit."""
 
     data: Data
@@ -22,7 +22,7 @@ class Design(NamedTuple):
 
 
 class TrainingSets(NamedTuple):
-    """What is fitted to S training sets without labels. Arrays are padded like the design."""
+    """What is fitted to S training sets without labels. Arrays are padded like the matrix."""
 
     #: (S, p) float32: one over the adjusted column's standard deviation, or 0 if it is constant.
     scales: np.ndarray
@@ -56,7 +56,7 @@ class Fits(NamedTuple):
     value: np.ndarray
 
 
-def make_design(data: Data) -> Design:
+def scale_matrix(data: Data) -> ScaledMatrix:
     """Shift and scale columns so that float32 loses nothing to an offset or a unit.
 
     Both cancel when a column is standardised, so the held-out have no say in a fit. The shift is
@@ -71,17 +71,17 @@ def make_design(data: Data) -> Design:
         columns[block, :n] = shifted / units[block, None]
     panels = aligned_zeros(len(columns) // PANEL, n, PANEL)
     panels[:] = columns[:, :n].reshape(-1, PANEL, n).mT
-    return Design(data, columns, panels, units)
+    return ScaledMatrix(data, columns, panels, units)
 
 
 def replace_columns(
-    design: Design, which: np.ndarray, values: np.ndarray, units: np.ndarray
-) -> Design:
-    """Return a copy of a design with other (n, k) values, and their units, in k columns."""
-    columns, panels, all_units = design.columns.copy(), design.panels.copy(), design.units.copy()
+    matrix: ScaledMatrix, which: np.ndarray, values: np.ndarray, units: np.ndarray
+) -> ScaledMatrix:
+    """Return a copy of a matrix with other (n, k) values, and their units, in k columns."""
+    columns, panels, all_units = matrix.columns.copy(), matrix.panels.copy(), matrix.units.copy()
     columns[which, : len(values)] = panels[which // PANEL, :, which % PANEL] = (values / units).T
     all_units[which] = units
-    return Design(design.data, columns, panels, all_units)
+    return ScaledMatrix(matrix.data, columns, panels, all_units)
 
 
 def multiply(vectors: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
@@ -106,11 +106,11 @@ def null_residuals(
 
 
 def largest_penalties(
-    design: Design, sets: TrainingSets, targets: np.ndarray, members: np.ndarray
+    matrix: ScaledMatrix, sets: TrainingSets, targets: np.ndarray, members: np.ndarray
 ) -> np.ndarray:
     """Return λ_max, the least penalty that leaves the model empty, for each set's members."""
     residuals = null_residuals(sets, targets, np.arange(len(members)), members)
     gradients = np.empty_like(sets.scales)
-    multiply(residuals, design.panels, gradients)
+    multiply(residuals, matrix.panels, gradients)
     gradients *= sets.scales
     return np.maximum(gradients.max(axis=1), -gradients.min(axis=1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_conn.errors import UsageError
-from bids_conn.models.lasso.problems import Design, Fits, Problems, TrainingSets
+from bids_conn.models.lasso.problems import Fits, Problems, ScaledMatrix, TrainingSets
 
 #: glmnet's default of 1e-7 leaves coefficients wrong in the third decimal.
 _CONVERGED = 1e-14
@@ -12,7 +12,7 @@ _CONVERGED = 1e-14
 class GlmnetSolver:
     """Paths by ``glmstar``, run to convergence on explicitly adjusted and scaled columns."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, matrix: ScaledMatrix) -> None:
         try:
             from glmnet import GaussNet
             from glmnet.paths.fastnet import FastNetControl
@@ -21,7 +21,7 @@ class GlmnetSolver:
                 "--solver glmnet needs the package glmstar. Install it with "
                 "pip install '.[glmnet]' in bids-conn's folder, or use --solver native."
             ) from error
-        self.design = design
+        self.matrix = matrix
         self.model = GaussNet
         self.control = FastNetControl(thresh=_CONVERGED, maxit=10**7, fdev=0.0, devmax=1.0)
 
@@ -43,8 +43,8 @@ class GlmnetSolver:
         return Fits(scores, *map(np.concatenate, zip(*found, strict=True)))
 
     def _standardised(self, sets: TrainingSets, own: int) -> np.ndarray:
-        n, p = self.design.data.values.shape
-        values = self.design.columns[:p, :n].T.astype(np.float64)
+        n, p = self.matrix.data.values.shape
+        values = self.matrix.columns[:p, :n].T.astype(np.float64)
         values -= sets.extension[own, :, :n].T @ (sets.basis[own, :, :n] @ values)
         return values * sets.scales[own, :p]
 

@@ -6,7 +6,8 @@ and outputs have room, up to the next multiple of four past ``count``.
 
 import numpy as np
 
-from bids_conn.models.simd import LANES, floats, inner_kernel, load, store, store_totals, total
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import LANES, floats, load, store, store_totals, total
 
 
 @inner_kernel

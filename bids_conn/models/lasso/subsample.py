@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_conn.models.splitting import INNER_FOLDS
+from bids_conn.models.common.splitting import INNER_FOLDS
 
 
 def balanced_subsamples(

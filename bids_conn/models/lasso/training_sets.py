@@ -4,8 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bids_conn.models.lasso.problems import Design, TrainingSets, column_blocks, replace_columns
-from bids_conn.models.simd import aligned_zeros
+from bids_conn.kernels.vectors import aligned_zeros
+from bids_conn.models.lasso.problems import (
+    ScaledMatrix,
+    TrainingSets,
+    column_blocks,
+    replace_columns,
+)
 
 #: A variance below this share of the mean square has lost digits in float32, and is redone.
 _CANCELLED = 0.05
@@ -17,45 +22,47 @@ _CONSTANT = 1e-20
 _COLLINEAR = 1e-10
 
 
-def prepare(design: Design, train: np.ndarray) -> Iterator[tuple[np.ndarray, Design, TrainingSets]]:
+def prepare(
+    matrix: ScaledMatrix, train: np.ndarray
+) -> Iterator[tuple[np.ndarray, ScaledMatrix, TrainingSets]]:
     """Fit the confound regression and the column scales to each row of an (S, n) mask.
 
-    Yields row numbers, the design on which to solve those rows, and their fits. Usually that is
-    all rows and the given design. Where confounds leave almost nothing of some column, the row
-    gets a design of its own in which that column was adjusted in float64, to keep its digits.
+    Yields row numbers, the matrix on which to solve those rows, and their fits. Usually that is
+    all rows and the given matrix. Where confounds leave almost nothing of some column, the row
+    gets a matrix of its own in which that column was adjusted in float64, to keep its digits.
     """
-    sets, fragile = _fit_training_sets(design, train)
+    sets, fragile = _fit_training_sets(matrix, train)
     sound = ~fragile.max(axis=1)
     if sound.any():
-        yield np.flatnonzero(sound), design, sets if sound.all() else _take(sets, sound)
+        yield np.flatnonzero(sound), matrix, sets if sound.all() else _take(sets, sound)
     for row in np.flatnonzero(~sound):
         redone, one = np.flatnonzero(fragile[row]), _take(sets, np.array([row]))
-        extension = _orthonormal_confounds(design.data.confounds, train[[row]])[0][0]
-        values = design.data.values[:, redone]
+        extension = _orthonormal_confounds(matrix.data.confounds, train[[row]])[0][0]
+        values = matrix.data.values[:, redone]
         values = values - values[train[row]].mean(axis=0)
         # Adjusting these columns once more, on the fly, changes nothing.
         values -= extension.T @ ((extension * train[row]) @ values)
-        units = design.units[redone] / one.scales[0, redone]
+        units = matrix.units[redone] / one.scales[0, redone]
         one.scales[0, redone] = 1
-        yield np.array([row]), replace_columns(design, redone, values, units), one
+        yield np.array([row]), replace_columns(matrix, redone, values, units), one
 
 
 def _take(sets: TrainingSets, rows: np.ndarray) -> TrainingSets:
     return TrainingSets(*(field[rows] for field in sets))
 
 
-def _fit_training_sets(design: Design, train: np.ndarray) -> tuple[TrainingSets, np.ndarray]:
+def _fit_training_sets(matrix: ScaledMatrix, train: np.ndarray) -> tuple[TrainingSets, np.ndarray]:
     count, n = train.shape
     sizes = train.sum(axis=1)
-    exact, ranks = _orthonormal_confounds(design.data.confounds, train)
+    exact, ranks = _orthonormal_confounds(matrix.data.confounds, train)
     q = exact.shape[1]
-    shape = (count, q + -q % 4, design.columns.shape[1])
+    shape = (count, q + -q % 4, matrix.columns.shape[1])
     basis, extension = aligned_zeros(*shape), aligned_zeros(*shape)
     extension[:, :q, :n] = exact
     exact *= train[:, None]
     basis[:, :q, :n] = exact
     with_mean = np.concatenate([(train / np.sqrt(sizes)[:, None])[:, None], exact], axis=1)
-    scales, fragile = _column_scales(design, train, with_mean, ranks + 1)
+    scales, fragile = _column_scales(matrix, train, with_mean, ranks + 1)
     return TrainingSets(scales, basis, extension, ranks, sizes), fragile
 
 
@@ -85,25 +92,25 @@ def _orthonormal_confounds(
 
 
 def _column_scales(
-    design: Design, train: np.ndarray, basis: np.ndarray, ranks: np.ndarray
+    matrix: ScaledMatrix, train: np.ndarray, basis: np.ndarray, ranks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return 1/sd of what each set's orthonormal (S, q, n) basis leaves of each column.
 
     Also return an (S, p) mask of the columns of which too little is left for float32.
     """
-    (count, q, n), p = basis.shape, len(design.units)
+    (count, q, n), p = basis.shape, len(matrix.units)
     flat = basis.reshape(-1, n).astype(np.float32)
     mask, sizes = train.astype(np.float32), train.sum(axis=1, dtype=np.float32)[:, None]
-    scales, fragile = aligned_zeros(count, len(design.columns)), np.zeros((count, p), dtype=bool)
+    scales, fragile = aligned_zeros(count, len(matrix.columns)), np.zeros((count, p), dtype=bool)
     for block in column_blocks(p, max(n, count * q)):
-        columns = design.columns[block, :n].T
+        columns = matrix.columns[block, :n].T
         squares = mask @ np.square(columns)
         loadings = (flat @ columns).reshape(count, q, -1)
         left = squares - np.einsum("sqp,sqp->sp", loadings, loadings)
         doubtful = left < _CANCELLED * squares
         for s in np.flatnonzero(doubtful.any(axis=1)):
             redone = block.start + np.flatnonzero(doubtful[s])
-            values = design.data.values[np.ix_(train[s], redone)] / design.units[redone]
+            values = matrix.data.values[np.ix_(train[s], redone)] / matrix.units[redone]
             own = basis[s, : ranks[s]][:, train[s]]
             exact = np.square(values - own.T @ (own @ values)).sum(axis=0)
             varies = exact > _CONSTANT * np.square(values).sum(axis=0)

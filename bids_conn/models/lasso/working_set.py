@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vectors import LANES, bits, larger, load, lowest_bit, prefetch
 from bids_conn.models.lasso.active_set import Entrants
 from bids_conn.models.lasso.operators import Problem
 from bids_conn.models.lasso.rows import copy, distance, multiply_rows
-from bids_conn.models.simd import LANES, bits, inner_kernel, larger, load, lowest_bit, prefetch
 
 
 class WorkingSet(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bids_conn.io.results import SavedAnalysis
+from bids_conn.io.store.results import SavedAnalysis
 from bids_conn.reports.group.conclusions import conclude
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.index import write_index

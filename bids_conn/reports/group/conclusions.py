@@ -7,14 +7,14 @@ from typing import Literal
 import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
-from bids_conn.inference.balance import GATE
-from bids_conn.inference.pvalues import ALPHA
-from bids_conn.io.headers import names_head_size, names_motion, names_site
-from bids_conn.reports.group.findings import CHANCE, Findings
+from bids_conn.inference.pvalues import ALPHA, GATE
+from bids_conn.io.phenotypes.headers import names_head_size, names_motion, names_site
+from bids_conn.phrases import counted, joined
+from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.statements import MOST_NAMED, found_edges, spoken_groups, statements
-from bids_conn.reports.group.wording import counted, joined, p_text, percent
+from bids_conn.reports.wording import p_text, percent
 
-Outcome = Literal["found", "qualified", "null", "untested"]
+Tone = Literal["found", "qualified", "null", "untested"]
 _FEWEST_PERMUTATIONS = math.ceil(1 / ALPHA) - 1
 _OUTDATED = (
     "These results were computed by bids-conn 0.1, which could report false edges and wrong "
@@ -26,7 +26,7 @@ _OUTDATED = (
 class Verdict:
     """A headline that can stand alone, the statements behind it by topic, and what to mind."""
 
-    outcome: Outcome
+    tone: Tone
     headline: str
     statements: dict[str, str]
     cautions: list[str]
@@ -39,22 +39,22 @@ class Verdict:
 
 def conclude(findings: Findings) -> Verdict:
     """Return the verdict. That on accuracy rests on ``p_fwer`` of ``performance.tsv`` alone."""
-    outcome, headline = _headline(findings)
+    tone, headline = _headline(findings)
     imbalanced = imbalances(findings)
     artefacts = [name for name in imbalanced["column"] if _can_fake_a_finding(findings, name)]
-    if artefacts and outcome in ("found", "qualified"):
-        outcome = "qualified"
+    if artefacts and tone in ("found", "qualified"):
+        tone = "qualified"
         headline += f" But {joined(artefacts)}, not adjusted for, could be the cause."
     head_size = _unknown_head_size(findings)
     if head_size:
-        outcome = "qualified"
+        tone = "qualified"
         headline += " But head size is not known, and may explain the result."
     if findings.settings["Simulated"]:
         headline = f"Simulated data. {headline}"
     cautions = [*_imbalance(imbalanced), *head_size, *findings.settings["Notes"]]
     if findings.is_version_1:
         cautions.append(_OUTDATED)
-    return Verdict(outcome, headline, statements(findings), cautions)
+    return Verdict(tone, headline, statements(findings), cautions)
 
 
 def imbalances(findings: Findings) -> pd.DataFrame:
@@ -72,33 +72,31 @@ def _can_fake_a_finding(findings: Findings, column: str) -> bool:
     return names_site(column) or names_motion(column) or column == findings.design.get("HeadSize")
 
 
-def _headline(findings: Findings) -> tuple[Outcome, str]:
+def _headline(findings: Findings) -> tuple[Tone, str]:
     if not findings.is_tested:
         return "untested", _why_untested(findings)
-    negative, positive = spoken_groups(findings)
-    pair, both = f"{positive} from {negative}", f"{positive} and {negative}"
+    words, groups = findings.words, spoken_groups(findings)
+    predict, differ = words.predict.format(*groups), words.differ.format(*groups)
     found, subject = found_edges(findings), _subject(findings)
     opening = subject[0].upper() + subject[1:]
     if findings.ranked.empty:
         if found:
-            return "found", f"{opening} differ between {both} in {found}."
-        return "null", f"No evidence that {subject} differ between {both}."
+            return "found", f"{opening} {differ} in {found}."
+        return "null", f"No evidence that {subject} {differ}."
     best = findings.ranked.iloc[0]
-    figures = (
-        f"{'best ' * (len(findings.ranked) > 1)}balanced accuracy "
-        f"{percent(best['balanced_accuracy'])}, corrected p = {p_text(best['p_fwer'])}"
-    )
+    name = f"best {words.metric_name}" if len(findings.ranked) > 1 else words.metric_name
+    figures = f"{name} {percent(best[words.metric])}, corrected p = {p_text(best['p_fwer'])}"
     if not best["significant"]:
-        headline = f"No evidence that {subject} tell {pair}: accuracy is within chance ({figures})."
+        headline = f"No evidence that {subject} {predict}: accuracy is within chance ({figures})."
         if found:
             return "qualified", f"{headline} The edge tests do find a difference, in {found}."
         return "null", headline
-    if best["balanced_accuracy"] <= CHANCE:
+    if best[words.metric] <= words.chance:
         return "qualified", (
-            f"No usable prediction of {pair}: accuracy beats that of permuted labels, but is not "
-            f"above 50% ({figures})."
+            f"No usable {words.prediction.format(*groups)}: accuracy beats that of permuted "
+            f"labels, but is not above {words.chance:.0%} ({figures})."
         )
-    return "found", f"{opening} tell {pair} better than chance ({figures})."
+    return "found", f"{opening} {predict} better than chance ({figures})."
 
 
 def _why_untested(findings: Findings) -> str:

@@ -1,13 +1,14 @@
 """The sets of edges that the report may show, and the rules that keep chance rankings out."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.inference.pvalues import ALPHA
+from bids_conn.models.registry import description_of
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings, Key, matching
 
 ENDS = ["node_a", "node_b"]
@@ -30,6 +31,11 @@ class EdgeSet:
     def name(self) -> str:
         """The stem of its files."""
         return file_stem(self.kind, self.label)
+
+    @property
+    def is_components(self) -> bool:
+        """Whether the edges are significant only as a whole. ``kind`` then is their method."""
+        return description_of(self.kind).tests == "components"
 
     @cached_property
     def pairs(self) -> np.ndarray:
@@ -54,7 +60,7 @@ class EdgeSet:
 
     def first(self, count: int) -> "EdgeSet":
         """Return the set of the most important edges."""
-        return EdgeSet(self.kind, self.label, self.edges.head(count), self.nodes)
+        return replace(self, edges=self.edges.head(count))
 
 
 def file_stem(kind: str, label: str) -> str:
@@ -63,23 +69,26 @@ def file_stem(kind: str, label: str) -> str:
 
 
 def significant_sets(findings: Findings) -> list[EdgeSet]:
-    """Return each connectome's findings, then its significant NBS components; weights are |d|."""
-    sets = []
-    for kind, table in {"edges": findings.edges, "nbs": findings.component_edges}.items():
+    """Return each connectome's findings, then its significant components. Weights are effects."""
+    sets, by_method = [], findings.component_edges.groupby("method")
+    tables = {"edges": findings.edges, **dict(list(by_method))}
+    for kind, table in tables.items():
         for _, rows in table.groupby(CONNECTOME, sort=False):
-            weighted = rows.assign(weight=_finite(rows["cohens_d"].abs()), is_finding=kind != "nbs")
+            weights = _finite(rows[findings.words.effect].abs())
+            weighted = rows.assign(weight=weights, is_finding=kind == "edges")
             sets.append(_edge_set(findings, kind, weighted))
     return sets
 
 
-def bmcp_edges(findings: Findings) -> list[pd.DataFrame]:
-    """Return, for each connectome, BMCP's edges that may be shown, findings first.
+def signature_edges(findings: Findings) -> list[pd.DataFrame]:
+    """Return, for each connectome, the edges whose signatures may be shown, findings first.
 
-    If its accuracy is significant, they are all those that it ever chose; else only its findings.
-    Of several schemes, the most accurate speaks.
+    If their method's accuracy is significant, they are all that it ever chose; else its findings.
+    Of several cross-validation schemes, the most accurate speaks.
     """
     tables = []
-    fitted = findings.ranked[findings.ranked["method"] == "bmcp"].drop_duplicates(CONNECTOME)
+    showing = findings.ranked["method"].isin(findings.methods(shows="signatures"))
+    fitted = findings.ranked[showing].drop_duplicates(CONNECTOME)
     for analysis in [] if findings.is_applied else fitted.to_dict("records"):
         rows = findings.rows_of("edges", analysis, ANALYSIS)
         rows = rows.assign(is_finding=rows["p_fwer"] <= ALPHA)
@@ -90,9 +99,9 @@ def bmcp_edges(findings: Findings) -> list[pd.DataFrame]:
 
 
 def stable_sets(findings: Findings) -> list[EdgeSet]:
-    """Return the edges that BMCP chose in every fold, weighted by −log₁₀ of Fisher's p."""
+    """Return those edges that were chosen in every fold, weighted by −log₁₀ of Fisher's p."""
     sets = []
-    for table in bmcp_edges(findings):
+    for table in signature_edges(findings):
         rows = table[table["selected_share"] == 1].sort_values("fisher_p", kind="stable")
         if len(rows):
             weights = -np.log10(rows["fisher_p"].clip(lower=np.finfo(float).tiny))
@@ -110,9 +119,10 @@ class TopFive:
 
 
 def top_fives(findings: Findings) -> list[TopFive]:
-    """Return each hemisphere's top edges: all if Inf-FS predicts from it, else only findings."""
+    """Return each hemisphere's top edges: all if they predict, else only findings."""
     performance, edges = findings.performance, findings.edges
-    predicting = performance[performance["significant"] & (performance["method"] == "infs-svm")]
+    is_ranking = performance["method"].isin(findings.methods(shows="ranking"))
+    predicting = performance[performance["significant"] & is_ranking]
     found = set(edges[EDGE].itertuples(index=False, name=None))
     results = []
     for (hemisphere, atlas), rows in findings.tables["ranking"].groupby(["hemisphere", "atlas"]):

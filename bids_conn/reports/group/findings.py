@@ -7,14 +7,16 @@ from typing import Any
 import pandas as pd
 
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.io.results import SavedAnalysis
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.io.store.results import SavedAnalysis
+from bids_conn.models.registry import description_of
+from bids_conn.phrases import joined
 from bids_conn.reports.group.privacy import for_readers
-from bids_conn.reports.group.wording import method_title, scheme_title
+from bids_conn.reports.wording import method_title, scheme_title
 
 CONNECTOME = ["connectome", "atlas"]
 EDGE = [*CONNECTOME, "node_a", "node_b"]
 ANALYSIS = [*CONNECTOME, "method", "cv"]
-CHANCE = 0.5
 #: A row of any table that has the columns asked for.
 Key = Mapping[str, Any]
 
@@ -29,6 +31,7 @@ class Findings:
         self.options: dict[str, Any] = saved.settings["Settings"]
         self.analyses: list[dict[str, Any]] = saved.settings["Analyses"]
         self.groups: list[str] = self.design["Groups"]
+        self.words = TwoGroups.words
         self.is_applied = "AppliedModel" in saved.settings
         #: Its edges' p corrects within one method and connectome, and its effects are unadjusted.
         self.is_version_1 = saved.settings["FormatVersion"] == 1
@@ -84,9 +87,10 @@ class Findings:
     @cached_property
     def ranked(self) -> pd.DataFrame:
         """The scored classifiers: the significant ones first, each kind by falling accuracy."""
-        scored = self.performance.dropna(subset="balanced_accuracy")
-        keys = ["significant", "balanced_accuracy"]
-        return scored.sort_values(keys, ascending=False, kind="stable")
+        scored = self.performance.dropna(subset=self.words.metric)
+        return scored.sort_values(
+            ["significant", self.words.metric], ascending=False, kind="stable"
+        )
 
     @cached_property
     def _passing(self) -> pd.DataFrame:
@@ -97,19 +101,18 @@ class Findings:
     def edges(self) -> pd.DataFrame:
         """One row for each edge that is a finding, strongest first, with the ``methods`` of it.
 
-        ``p_fwer`` is the smallest of those methods'. Belonging to an NBS component is no finding.
+        ``p_fwer`` is the smallest of those methods'. Belonging to a component is no finding.
         """
-        rows = self._passing[self._passing["method"] != "nbs"]
+        rows = self._passing[~self._passing["method"].isin(self.methods(tests="components"))]
         table = rows.groupby(EDGE, sort=False, as_index=False).agg(
-            p_fwer=("p_fwer", "min"),
-            higher_in=("higher_in", "first"),
-            cohens_d=("cohens_d", "first"),
-            modality=("modality", "first"),
+            {"p_fwer": "min", "higher_in": "first", self.words.effect: "first", "modality": "first"}
         )
         methods: dict[tuple[str, ...], dict[str, None]] = {}
         for *edge, method in rows[[*EDGE, "method"]].to_numpy().tolist():
             methods.setdefault(tuple(edge), {})[method] = None
-        return _strongest_first(table.assign(methods=[list(each) for each in methods.values()]))
+        return self._strongest_first(
+            table.assign(methods=[list(each) for each in methods.values()])
+        )
 
     @cached_property
     def edge_count(self) -> int:
@@ -138,13 +141,13 @@ class Findings:
 
     @cached_property
     def component_edges(self) -> pd.DataFrame:
-        """The edges of the significant NBS components, strongest first."""
-        rows = self._passing[self._passing["method"] == "nbs"]
-        return _strongest_first(rows.reindex(columns=rows.columns.union(["component"])))
+        """The edges of the significant components, strongest first."""
+        rows = self._passing[self._passing["method"].isin(self.methods(tests="components"))]
+        return self._strongest_first(rows.reindex(columns=rows.columns.union(["component"])))
 
     @cached_property
     def components(self) -> list[dict[str, Any]]:
-        """The significant NBS components."""
+        """The significant components."""
         return [
             {
                 "label": self.connectome_label(rows.iloc[0]),
@@ -166,6 +169,15 @@ class Findings:
             if [part.get("Kind") for part in each["Modalities"]] == ["morphology"]
         ]
 
+    def methods(self, **fields: object) -> list[str]:
+        """Return the methods that ran and whose descriptions have these values."""
+        ran = dict.fromkeys(each["method"] for each in self.analyses)
+        return [name for name in ran if fields.items() <= vars(description_of(name)).items()]
+
+    def title_of(self, **fields: object) -> str:
+        """Return what prose calls those methods."""
+        return joined(map(method_title, self.methods(**fields)))
+
     def rows_of(self, table: str, key: Key, columns: list[str]) -> pd.DataFrame:
         """Return the rows of a table that have the key's values in these columns."""
         return matching(self.tables[table], key, columns)
@@ -186,6 +198,10 @@ class Findings:
         """Name a method on a connectome, for a sentence."""
         return f"{method_title(key['method'])} on {self.connectome_label(key)}{self._scheme(key)}"
 
+    def _strongest_first(self, edges: pd.DataFrame) -> pd.DataFrame:
+        keys = edges.assign(size=-edges[self.words.effect].abs())
+        return edges.loc[keys.sort_values(["p_fwer", "size"], kind="stable").index]
+
     def _scheme(self, key: Key) -> str:
         return f" ({self.scheme_label(key['cv'])})" if self._several_schemes and key["cv"] else ""
 
@@ -195,8 +211,3 @@ def matching(rows: pd.DataFrame, key: Key, columns: list[str]) -> pd.DataFrame:
     for column in columns:
         rows = rows[rows[column] == key[column]]
     return rows
-
-
-def _strongest_first(edges: pd.DataFrame) -> pd.DataFrame:
-    keys = edges.assign(size=-edges["cohens_d"].abs())
-    return edges.loc[keys.sort_values(["p_fwer", "size"], kind="stable").index]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bids_conn.io.files import write_text
-from bids_conn.reports.group.templating import render
+from bids_conn.reports.templating import render
 
 REPORT = "report.html"
 #: Its first line is the headline, so the index need not read any analysis's tables.
@@ -14,6 +14,7 @@ def write_index(output_dir: Path) -> None:
     """Link every analysis, with its headline, and every participant's page."""
     folders = [each for each in sorted(output_dir.glob("group/[!.]*")) if each.is_dir()]
     page = render(
+        "group",
         "index.html",
         analyses={folder.name: _headline(folder) for folder in folders},
         participants=sorted(each.stem for each in output_dir.glob("sub-*.html")),

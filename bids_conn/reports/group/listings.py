@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from bids_conn.models.registry import description_of
 from bids_conn.reports.group.edge_sets import ENDS
 from bids_conn.reports.group.findings import CONNECTOME, EDGE, Findings
-from bids_conn.reports.group.wording import method_title
+from bids_conn.reports.wording import method_title
 
 #: A longer table would make the page slow, and belongs in a spreadsheet.
 MOST_ROWS = 2000
@@ -82,3 +83,12 @@ def prediction_rows(findings: Findings) -> Rows:
     table = findings.tables["predictions"].sort_values("participant_id", kind="stable")
     rows = table.head(MOST_ROWS).fillna({"true": ""}).to_dict("records")
     return [row | {"label": findings.analysis_label(row)} for row in rows]
+
+
+def further_figures(method: str) -> dict[str, str]:
+    """Return the meaning of each share that ``performance.tsv`` may add for a method."""
+    return {
+        "mean_member_accuracy": "mean accuracy of a member",
+        **description_of(method).columns,
+        "single_component_share": "edges with a single component, which carry no information",
+    }

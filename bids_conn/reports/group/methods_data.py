@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from typing import Any
 
+from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.references import Bibliography
-from bids_conn.reports.group.wording import counted, group_names, joined
+from bids_conn.reports.wording import group_names
 
 _ATLASES = {
     "AAL116": ("AAL", "tzourio2002"),
@@ -56,7 +57,7 @@ def describe_sample(findings: Findings) -> list[str]:
         text += f", with {design['Target']} as the target: {joined(f'{n:,} {g}' for n, g in sizes)}"
         if unscored := len(sample) - sum(findings.group_sizes):
             text += f"; the other {unscored:,} were predicted but not scored"
-    sentences = ["The data were simulated."] * settings["Simulated"] + [f"{text}."]
+    sentences = ["The data were simulated.", f"{text}."] if settings["Simulated"] else [f"{text}."]
     sentences += _selection(findings)
     if options["max_mean_fd"] is not None:
         sentences.append(

@@ -5,17 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from bids_conn.inference.pvalues import ALPHA
+from bids_conn.models.registry import description_of
+from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.methods_data import describe_connectomes, describe_sample
 from bids_conn.reports.group.references import Bibliography
-from bids_conn.reports.group.wording import counted, joined, method_title
 
-_EDGE_TESTS = ("edgewise", "nbs")
-_COMPARATORS = {
-    "svm": "A linear support vector machine",
-    "naive-bayes": "A naive Bayes classifier",
-    "gp": "A Gaussian process classifier with a linear kernel",
-}
 # An underscore inside a word is plain text in Markdown, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]&$|~^#@]|<(?! )|(?<![^\W_])_|_(?![^\W_])")
 
@@ -64,10 +59,7 @@ def _methods(findings: Findings, bibliography: Bibliography) -> list[str]:
         if schemes := dict.fromkeys(findings.scheme_label(a["cv"]) for a in analyses if a["cv"]):
             sentences.append(f"It was evaluated by {joined(schemes)} cross-validation.")
     if len(findings.tables["performance"]) and not findings.is_applied:
-        sentences.append(
-            "The two groups weighed equally, and all scaling, selection and tuning used training "
-            "participants only."
-        )
+        sentences.append(findings.words.fitting)
     return sentences
 
 
@@ -86,69 +78,10 @@ def _colouring(colouring: str, bibliography: Bibliography) -> str:
 
 def _method(analysis: dict[str, Any], findings: Findings, bibliography: Bibliography) -> str:
     """Describe one method, with ``{on}`` where the connectomes go."""
-    name, given, cite = analysis["method"], analysis["parameters"], bibliography.cite
-    top = given.get("top_edges")
-    top = "top edges, their number chosen by inner folds" if top == "auto" else f"top {top} edges"
-    t_test = "a heteroscedasticity-robust t" if findings.adjusted_for else "Welch's t"
-    if name == "elrc":
-        return _lasso(given, bibliography)
-    if name == "forest":
-        return (
-            f"A random forest of {given['trees']:,} trees with class-balanced bootstrap samples "
-            f"{cite('breiman2001', 'casanova2012')} was trained {{on}}; an edge's score was its "
-            "out-of-bag permutation importance."
-        )
-    if name == "bmcp":
-        return (
-            f"BMCP {cite('chen2015')} was trained {{on}}: coloured edges were ranked by how "
-            f"often a greedy BDeu search chose them as parents of the group in "
-            f"{given['bootstraps']} bootstrap samples, and naive Bayes used the {top}."
-        )
-    if name == "infs-svm":
-        return (
-            f"A linear support vector machine was trained {{on}}, with the {top} by "
-            f"{given['infs_mode']} Infinite Feature Selection {cite('roffo2015', 'nebli2020')} "
-            "and its cost tuned by five inner folds."
-        )
-    if name == "logistic":
-        return (
-            "L2-penalised logistic regression was trained {on}, with its penalty tuned by five "
-            f"inner folds; an edge's score was the size of its pattern {cite('haufe2014')}."
-        )
-    if name in _COMPARATORS:
-        test = (
-            "Fisher's exact test of their colouring" if analysis["colouring"] else "Welch's t-test"
-        )
-        return (
-            f"{_COMPARATORS[name]} was trained {{on}} and tuned by five inner folds, using the "
-            f"edges with p < 0.01 in {test} {cite('chen2015')}."
-        )
-    if name == "edgewise":
-        return f"The groups were compared {{on}} edge by edge, with {t_test}."
-    if name == "nbs":
-        return (
-            f"The network-based statistic {cite('zalesky2010')} was computed {{on}}, as the number "
-            f"of edges in a connected component with {t_test} beyond {given['nbs_threshold']:g}, "
-            "each sign apart."
-        )
-    return f"The method {method_title(name)} was run {{on}}."
-
-
-def _lasso(given: dict[str, Any], bibliography: Bibliography) -> str:
-    cite = bibliography.cite
-    penalties = (
-        f"among {joined(f'{each:g}' for each in given['lambdas'])}"
-        if given["lambdas"]
-        else "among six values from λmax to a fifth of it"
-    )
-    share = f" ({given['subsample']:.0%} of the smaller group)" if given["subsample"] < 1 else ""
-    solver = f", solved by glmnet {cite('friedman2010')}" if given["solver"] == "glmnet" else ""
-    return (
-        f"An ensemble of {counted(given['ensemble_size'], 'lasso regression classifier')} "
-        f"{cite('tibshirani1996', 'casanova2012')} was trained {{on}}{solver}. Each member took a "
-        f"class-balanced subsample{share} and chose its penalty by five inner folds, {penalties}; "
-        "an edge's score was its selection frequency."
-    )
+    edge_test = findings.words.edge_test[bool(findings.adjusted_for)]
+    given = {**analysis["parameters"], "on": "{on}", "edge_test": edge_test}
+    sentence = description_of(analysis["method"]).sentence
+    return bibliography.resolve(sentence(given) if callable(sentence) else sentence.format(**given))
 
 
 def _adjustment(findings: Findings) -> list[str]:
@@ -191,24 +124,18 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
     repeated = (
         "the fixed predictions scored" if findings.is_applied else "the whole analysis repeated"
     )
-    sentences = [
-        f"Group labels were permuted {counted(findings.permutations, 'time')} (seed "
-        f"{findings.options['seed']}){', ' * bool(rules)}{joined(rules)}, and {repeated} each time."
-    ]
-    if classifiers:
-        corrected = (
-            (
-                f", with p corrected across all {classifiers} analyses by the smallest p of each "
-                f"permutation {cite('westfall1993')}"
-            )
-            if classifiers > 1
-            else ""
+    times = f"{counted(findings.permutations, 'time')} (seed {findings.options['seed']})"
+    how = f"{times}, {joined(rules)}" if rules else times
+    sentences = [f"{findings.words.permuted} were permuted {how}, and {repeated} each time."]
+    tested = f"The tested statistic was {findings.words.metric_name}"
+    if classifiers > 1:
+        tested += (
+            f", with p corrected across all {classifiers} analyses by the smallest p of each "
+            f"permutation {cite('westfall1993')}"
         )
-        sentences.append(f"The tested statistic was balanced accuracy{corrected}.")
-    if classifiers and not findings.is_applied:
-        sentences.append(
-            "Its 95% interval combined the two groups' Wilson intervals, widened to allow for "
-            "shared training sets and for the folds' smaller size."
+    if classifiers:
+        sentences += (
+            [f"{tested}."] if findings.is_applied else [f"{tested}.", findings.words.interval]
         )
     sentences += [] if findings.is_applied else _edge_tests(findings, bibliography)
     if findings.is_tested:
@@ -217,27 +144,23 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
 
 
 def _edge_tests(findings: Findings, bibliography: Bibliography) -> list[str]:
-    methods, sentences = {each["method"] for each in findings.analyses}, []
-    if methods - set(_EDGE_TESTS):
+    of_components, sentences = findings.methods(tests="components"), []
+    if findings.methods(tests="predictions"):
         coloured = any(each["colouring"] for each in findings.analyses)
         own = "t, or chi-square for a colouring" if coloured else "t"
-        ratio = " (for Infinite Feature Selection, its Fisher ratio)" * ("infs-svm" in methods)
         sentences.append(
-            f"For a classifier, an edge's p was the larger of two: that of its mean score over "
-            f"training sets{ratio}, and that of its own difference between the groups ({own})."
+            "For a classifier, an edge's p was the larger of two: that of its mean score over "
+            f"training sets, and that of its own difference between the groups ({own})."
         )
-    if methods != {"nbs"}:
+    if of_components != findings.methods():
         sentences.append(
             "Edges were compared with the largest statistic of each permutation "
             f"{bibliography.cite('westfall1993')}, which controls the family-wise error. The "
             f"correction allowed for {findings.correction_scope}."
         )
     if findings.adjusted_for and not findings.is_version_1:
-        sentences.append(
-            "Cohen's d was the group's coefficient in the adjusted model, over the mean of the two "
-            "groups' residual standard deviations."
-        )
-    if "nbs" in methods:
+        sentences.append(findings.words.adjusted_effect)
+    if of_components:
         sentences.append(
             f"Components were compared with the largest of each permutation, allowing for "
             f"{findings.correction_scope}; their p applies to no single edge."

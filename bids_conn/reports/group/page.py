@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_conn.errors import DataError, MissingInputError
+from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.files import atomic_path, read_json, write_json, write_text
 from bids_conn.reports.group import listings
 from bids_conn.reports.group.brainnet import brainnet_files
@@ -18,8 +19,8 @@ from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.index import REPORT, VERDICT
 from bids_conn.reports.group.methods_text import write_methods
 from bids_conn.reports.group.scene import describe_scene
-from bids_conn.reports.group.templating import render
-from bids_conn.reports.group.wording import group_names
+from bids_conn.reports.templating import render
+from bids_conn.reports.wording import group_names
 
 #: Each file in ``figures/`` with its caption. It also tells the report's files from the user's.
 CAPTIONS = "captions.json"
@@ -38,7 +39,9 @@ def write_page(findings: Findings, folder: Path) -> None:
             captions[f"{each.name}.{suffix}"] = f"{each.label}, for BrainNet Viewer."
     _remove_stale(folder / "figures", captions)
     page = render(
+        "group",
         "report.html",
+        alpha=ALPHA,
         findings=findings,
         verdict=verdict,
         methods=methods,

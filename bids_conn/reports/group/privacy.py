@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from bids_conn.io.results import SavedAnalysis
+from bids_conn.io.store.results import SavedAnalysis
 
 # A folder's name may hold spaces. A word with a dot, a comma or a colon ends the path instead.
 _FOLDERS = re.compile(r"(?<![\w./*?}-])(?:file://)?/(?:(?:[^/\s.,:]+ ){0,5}[^/\s]+/)+")

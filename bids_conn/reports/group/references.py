@@ -1,8 +1,10 @@
 """The works that a methods text cites, as citations, as a list and as BibTeX."""
 
-import json
-from importlib.resources import files
+import re
 from typing import Any
+
+from bids_conn.io.files import read_json
+from bids_conn.runtime.source import PACKAGE
 
 _ENTRY_TYPES = {"journal": "article", "booktitle": "inproceedings", "publisher": "book"}
 
@@ -11,13 +13,18 @@ class Bibliography:
     """Hands out citations, and remembers them so that only those are listed."""
 
     def __init__(self) -> None:
-        self._known = json.loads((files(__package__) / "references.json").read_bytes())
+        files = PACKAGE.glob("*/*/references.json")  # the report's own, and the methods'
+        self._known = {k: work for path in files for k, work in read_json(path).items()}
         self._cited: set[str] = set()
 
     def cite(self, *keys: str) -> str:
         """Return "(Breiman 2001; Casanova et al. 2012)"."""
         self._cited.update(keys)
         return f"({'; '.join(_citation(self._known[key]) for key in keys)})"
+
+    def resolve(self, text: str) -> str:
+        """Turn each ``[@one; @other]`` into a citation."""
+        return re.sub(r"\[@(.*?)\]", lambda keys: self.cite(*keys[1].split("; @")), text)
 
     def listed(self) -> list[str]:
         """Return the cited works in alphabetical order."""
@@ -39,7 +46,7 @@ def _reference(work: dict[str, Any]) -> str:
     source = ", ".join(work[key] for key in (*_ENTRY_TYPES, "volume", "pages") if key in work)
     link = f"https://doi.org/{work['doi']}" if "doi" in work else work.get("url")
     parts = [f"{authors} ({work['year']})", work["title"], source, link]
-    return ". ".join(filter(None, parts)) + "." * (not link)
+    return ". ".join(filter(None, parts)) + ("" if link else ".")
 
 
 def _bibtex(key: str, work: dict[str, Any]) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
 
+from bids_conn.phrases import counted
 from bids_conn.reports.group.edge_sets import EdgeSet
-from bids_conn.reports.group.wording import counted
+from bids_conn.reports.wording import method_title
 
 _MOST_EDGES = 500
 #: A point in MNI space from which nearly all of the brain's surface can be seen.
@@ -26,8 +27,8 @@ def _describe_set(edge_set: EdgeSet, positive: str) -> dict[str, Any]:
     drawn = edge_set.first(_MOST_EDGES)
     used, pairs = np.unique(drawn.pairs, return_inverse=True)
     weights = (drawn.edges["weight"] / (drawn.edges["weight"].max() or 1)).round(2)
-    kind = "NBS components" if drawn.kind == "nbs" else "findings"
-    share = f"{_MOST_EDGES} of " * (len(edge_set.edges) > _MOST_EDGES)
+    kind = f"{method_title(drawn.kind)} components" if drawn.is_components else "findings"
+    share = f"{_MOST_EDGES} of " if len(edge_set.edges) > _MOST_EDGES else ""
     return {
         "title": f"{edge_set.label}: {kind}, {share}{counted(len(edge_set.edges), 'edge')}",
         "names": drawn.nodes["name"].iloc[used].tolist(),

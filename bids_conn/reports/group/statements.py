@@ -6,8 +6,9 @@ from collections import Counter
 from pathlib import PurePath
 
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.reports.group.findings import CHANCE, CONNECTOME, Findings
-from bids_conn.reports.group.wording import counted, joined, number, p_text, percent
+from bids_conn.phrases import counted, joined
+from bids_conn.reports.group.findings import CONNECTOME, Findings
+from bids_conn.reports.wording import number, p_text, percent
 
 MOST_NAMED = 5
 #: With these, the standard error of a p near 0.05 is 0.007.
@@ -35,8 +36,12 @@ def spoken_groups(findings: Findings) -> list[str]:
 
 def found_edges(findings: Findings) -> str:
     """Return "3 edges and 1 NBS component", or nothing if there are none."""
-    counts = {"edge": findings.edge_count, "NBS component": len(findings.components)}
+    counts = {"edge": findings.edge_count, _component(findings): len(findings.components)}
     return joined(counted(count, name) for name, count in counts.items() if count)
+
+
+def _component(findings: Findings) -> str:
+    return f"{findings.title_of(tests='components')} component"
 
 
 def _models(findings: Findings) -> str:
@@ -64,12 +69,12 @@ def _models(findings: Findings) -> str:
 def _accuracy(findings: Findings) -> str:
     if findings.ranked.empty:
         return "Not measured: only edge tests were run."
-    best, sizes = findings.ranked.iloc[0], findings.group_sizes
+    best, sizes, words = findings.ranked.iloc[0], findings.group_sizes, findings.words
     groups = ", ".join(f"{g}: {n:,}" for n, g in zip(sizes, findings.groups, strict=True))
     unseen = "sites" if best["cv"] == "site" else "participants"
     text = (
         f"Among {sum(sizes):,} participants ({groups}), {findings.analysis_phrase(best)} reached a "
-        f"balanced accuracy of {percent(best['balanced_accuracy'])} on {unseen} that it was not "
+        f"{words.metric_name} of {percent(best[words.metric])} on {unseen} that it was not "
         f"trained on (95% interval {percent(best['ci_low'])} to {percent(best['ci_high'])}; AUC "
         f"{number(best['auc'])})."
     )
@@ -94,12 +99,13 @@ def _certainty(findings: Findings) -> str:
             f"{'are' if passed > 1 else 'is'} significant"
         )
     if not passed:
-        interval = "The interval lies above 50%, but the permutations decide. "
+        if best["ci_low"] > findings.words.chance:
+            text += ". The interval lies above 50%, but the permutations decide"
         return (
-            f"Chance can explain it: {text}. {interval * bool(best['ci_low'] > CHANCE)}This is not "
-            "proof that the groups are alike: a weak difference could be missed."
+            f"Chance can explain it: {text}. This is not proof that the groups are alike: a weak "
+            "difference could be missed."
         )
-    if best["balanced_accuracy"] <= CHANCE:
+    if best[findings.words.metric] <= findings.words.chance:
         return (
             f"Its {text}. Permuted labels score under 50% here, as they can under adjustment, so "
             "this points to an association but not to a prediction that beats a coin."
@@ -143,7 +149,7 @@ def _edges(findings: Findings) -> str:
 
 
 def _single_edges(findings: Findings) -> list[str]:
-    if all(each["method"] == "nbs" for each in findings.analyses):
+    if findings.methods(tests="components") == findings.methods():
         return []
     if not (count := findings.edge_count):
         return ["No single edge is significant after correction."]
@@ -152,27 +158,26 @@ def _single_edges(findings: Findings) -> list[str]:
     if len(findings.settings["Connectomes"]) > 1:
         keys = findings.edges[CONNECTOME].to_dict("records")
         counts = Counter(map(findings.connectome_label, keys)).most_common()
-        others = [f"{sum(n for _, n in counts[MOST_NAMED:]):,} in others"] * (
-            len(counts) > MOST_NAMED
-        )
-        text += f": {joined([*(f'{n:,} in {name}' for name, n in counts[:MOST_NAMED]), *others])}"
+        if others := sum(n for _, n in counts[MOST_NAMED:]):
+            counts[MOST_NAMED:] = [("others", others)]
+        text += f": {joined(f'{n:,} in {name}' for name, n in counts)}"
         if len(findings.edges) > count:
             text += "; one that is found in several connectomes counts once"
     return [f"{text}."]
 
 
 def _components(findings: Findings) -> list[str]:
-    if all(each["method"] != "nbs" for each in findings.analyses):
+    if not findings.methods(tests="components"):
         return []
     if not findings.components:
-        return ["No NBS component is significant."]
+        return [f"No {_component(findings)} is significant."]
     sizes = [
         f"{counted(each['edges'], 'edge')} (p = {p_text(each['p_fwer'])})"
         for each in findings.components
     ]
     return [
-        f"NBS finds {counted(len(sizes), 'component')}, of {joined(sizes, MOST_NAMED)}; such a p "
-        "belongs to the component, not to its edges."
+        f"{findings.title_of(tests='components')} finds {counted(len(sizes), 'component')}, of "
+        f"{joined(sizes, MOST_NAMED)}; such a p belongs to the component, not to its edges."
     ]
 
 
@@ -188,16 +193,16 @@ def _adjustment(findings: Findings) -> str:
         ]
     else:
         parts = [f"Adjusted for {columns}."]
-    if unasked := design["Unasked"]:
+    if automatic := design["Unasked"]:
         parts.append(
-            f"Added unasked, as associated with {design['Target']}: {joined(unasked)}. "
-            "--confounds none turns that off."
+            f"Adjusted automatically, as associated with {design['Target']}: {joined(automatic)}."
+            " --confounds none turns that off."
         )
     if alone := findings.confounds_alone:
         scheme = f" ({alone['scheme']})" if "scheme" in alone else ""
         parts.append(
-            "The confounds alone predict the group with a balanced accuracy of "
-            f"{percent(alone['balanced_accuracy'])}{scheme}."
+            f"The confounds alone predict the group with a {findings.words.metric_name} of "
+            f"{percent(alone[findings.words.metric])}{scheme}."
         )
     if design["Family"]:
         folds = "" if findings.is_applied or findings.ranked.empty else "share a fold and "

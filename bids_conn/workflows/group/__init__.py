@@ -3,8 +3,8 @@
 from bids_conn.errors import UsageError
 from bids_conn.settings import GroupSettings
 from bids_conn.workflows.group.applying import apply_models
-from bids_conn.workflows.group.provenance import analysis_name
-from bids_conn.workflows.group.publishing import redraw
+from bids_conn.workflows.group.outputs.provenance import analysis_folder
+from bids_conn.workflows.group.outputs.publishing import redraw
 from bids_conn.workflows.group.training import train
 from bids_conn.workflows.locations import check_folders
 
@@ -17,7 +17,7 @@ def run_group_level(settings: GroupSettings) -> None:
     if settings.report_only:
         if not (settings.target or settings.analysis_name):
             raise UsageError("--report-only needs the analysis's --target or --analysis-name.")
-        redraw(settings.output_dir / "group" / analysis_name(settings, settings.target or ""))
+        redraw(analysis_folder(settings, settings.target or ""))
     elif settings.apply_model:
         apply_models(settings, settings.apply_model)
     else:

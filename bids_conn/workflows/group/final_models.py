@@ -1,7 +1,8 @@
-"""Refit each classifier on everyone, save it, and add what only that fit can report."""
+"""Refit each classifier on everyone, and add what only that fit can report."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import cast
 
 import numpy as np
 from scipy.stats import binomtest
@@ -10,63 +11,50 @@ from threadpoolctl import threadpool_limits
 
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.results import Result
-from bids_conn.io.files import write_text
-from bids_conn.io.model_files import Model, write_model
+from bids_conn.inference.steps.colouring import Colouring
+from bids_conn.io.store.model_files import Model
 from bids_conn.workflows.group.plan import Planned
-from bids_conn.workflows.group.provenance import describe_connectome
 from bids_conn.workflows.group.shareable import Shareable, fit_shareable
-from bids_conn.workflows.group.study import Study
+from bids_conn.workflows.group.study.loading import Study
 
 
-def save_models(
-    folder: Path,
-    study: Study,
-    engine: Engine,
-    planned: Sequence[Planned],
-    results: Sequence[Result],
-) -> list[str]:
-    """Write one model for each classifier and connectome, and return the files' names."""
-    names, figures = [], {}
-    steps: dict[object, Shareable] = {}
-    for each, result in zip(planned, results, strict=True):
-        if not each.is_classifier:
-            continue
-        key = (each.connectome, each.method)  # schemes share the model
-        if key not in figures:
-            shared = (each.connectome, each.analysis.colouring)
-            if shared not in steps:  # only the latest is kept, since each holds a whole matrix
-                with threadpool_limits(1):
-                    steps = {shared: fit_shareable(study, each.analysis, engine.processes)}
-            model, figures[key] = fit_model(study, each, steps[shared])
-            path = write_model(folder, model)
-            names.append(path.name)
-            if hasattr(model.classifier, "to_bif"):
-                edges = each.connectome.edge_names()
-                labels = list(edges["node_a"] + "--" + edges["node_b"])
-                write_text(
-                    path.with_suffix(".bif"), model.classifier.to_bif(labels, study.groups.names)
+def fit_models(
+    study: Study, engine: Engine, results: Mapping[Planned, Result]
+) -> tuple[list[Model], dict[Planned, Result]]:
+    """Return one model for each classifier and connectome, and the results with its figures."""
+    # Only the latest steps are kept, since they hold a whole matrix.
+    shareable = lru_cache(1)(partial(fit_shareable, study, engine))
+    fitted, completed = {}, dict(results)
+    for each in (each for each in results if each.is_classifier):
+        analysis, key = each.analysis, (each.connectome, each.method)  # schemes share the model
+        if key not in fitted:
+            with threadpool_limits(1):
+                fitted[key] = _fit_model(
+                    study, each, shareable(analysis.features, analysis.colouring)
                 )
-        result.performance |= figures[key]
-        if each.analysis.colouring:
-            colouring = engine.transform_of_everyone(each.analysis)[0].colouring
-            assert colouring is not None
-            single = np.mean(colouring.n_components_ <= 1)
-            result.performance["single_component_share"] = float(single)
-            result.performance["binomial_p"] = _binomial_p(study.design.labels, result.scores)
-    return names
+        completed[each] = results[each].adding(fitted[key][1])
+        if analysis.colouring:
+            colouring = cast(
+                Colouring, engine.fit_on_everyone(analysis.features, analysis.steps)[0][-1]
+            )
+            figures = {
+                "single_component_share": float(np.mean(colouring.model.n_components_ <= 1)),
+                "binomial_p": _binomial_p(study.design.target.values, results[each].scores),
+            }
+            completed[each] = completed[each].adding(figures)
+    return [model for model, _ in fitted.values()], completed
 
 
-def fit_model(study: Study, planned: Planned, steps: Shareable) -> tuple[Model, dict[str, float]]:
+def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model, dict[str, float]]:
     """Return the model of all participants, and its further columns of ``performance.tsv``."""
-    design, connectome = study.design, planned.connectome
-    coding, transform, values = steps
-    with threadpool_limits(1):
-        classifier = clone(planned.analysis.method).fit(values, design.labels, design.families)
-        figures = classifier.summarise(values, design.labels)
+    (coding, steps, values), connectome = shared, planned.connectome
+    labels = study.design.target.values
+    classifier = clone(planned.analysis.method).fit(values, labels, study.design.families)
+    figures = classifier.summarise(values, labels)
     classifier.anonymise(values)
     description = {
         "Method": planned.method,
-        **describe_connectome(connectome),
+        **connectome.describe(),
         "Colouring": planned.analysis.colouring,
         "SessionContrast": list(connectome.parts[0].contrast),
         "Target": study.groups.column,
@@ -76,7 +64,7 @@ def fit_model(study: Study, planned: Planned, steps: Shareable) -> tuple[Model, 
         "AtlasNodes": list(connectome.parts[0].nodes["name"]),
         "Participants": len(study.roster),
     }
-    return Model(description, connectome.pairs, transform, classifier), figures
+    return Model(description, connectome.pairs, steps, classifier), figures
 
 
 def _binomial_p(labels: np.ndarray, scores: np.ndarray) -> float:

@@ -1,18 +1,19 @@
 """Which method runs on which connectome, under which cross-validation."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bids_conn.errors import UsageError, listed
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis
 from bids_conn.inference.folds import Scheme, count_folds
-from bids_conn.inference.registry import create_method, uses_colours
+from bids_conn.inference.steps.sequence import steps_for
 from bids_conn.models.base import Method
-from bids_conn.settings import GroupSettings
-from bids_conn.workflows.group.connectome import Connectome
+from bids_conn.models.registry import METHODS
+from bids_conn.settings import MethodSettings
+from bids_conn.workflows.group.study.connectome import Connectome
 
-#: BMCP's comparators take its folds, so that they share its colourings.
+#: All methods on colourings take the same folds, so that they share them.
 _FOLDS_ON_COLOURINGS = 10
 
 
@@ -32,7 +33,8 @@ class Planned:
     @property
     def key(self) -> dict[str, str | None]:
         """The columns that name it in a table."""
-        cv = str(self.analysis.scheme) if self.is_classifier else None
+        has_folds = self.is_classifier and self.analysis.fixed_scores is None
+        cv = str(self.analysis.scheme) if has_folds else None
         return {**self.connectome.key, "method": self.method, "cv": cv}
 
     def fits(self, design: Design) -> int:
@@ -44,38 +46,47 @@ class Planned:
 
 
 def plan_analyses(
-    settings: GroupSettings, connectomes: Sequence[Connectome], design: Design
+    settings: MethodSettings, connectomes: Sequence[Connectome], design: Design, by_name: bool
 ) -> list[Planned]:
-    """Return every combination that was asked for, or the defaults for each connectome."""
-    joined_unasked = not settings.connectome and any(len(each.parts) > 1 for each in connectomes)
+    """Return every combination that was asked for, or the defaults for each connectome.
+
+    Unless the connectomes were chosen ``by_name``, a method that is made for a join gets only that.
+    """
+    kind = design.target.kind
+    able = [name for name, each in METHODS.items() if kind in each.targets]
+    if unable := [name for name in settings.method if name not in able]:
+        raise UsageError(
+            f"{listed(unable)} cannot analyse {kind}. Choose from: {listed(able, 30)}."
+        )
+    has_join = any(len(each.parts) > 1 for each in connectomes)
     planned = []
     for connectome in connectomes:
-        names = list(dict.fromkeys(settings.method)) or default_methods(connectome)
-        if joined_unasked and len(connectome.parts) == 1:
-            names = [name for name in names if name != "bmcp"]
+        defaults = [name for name in able if _kind_of(connectome) in METHODS[name].default_for]
+        names = list(dict.fromkeys(settings.method)) or defaults
+        if has_join and not by_name and len(connectome.parts) == 1:
+            names = [name for name in names if not is_made_for_joins(name)]
         for name in names:
             planned += _with_schemes(settings, connectome, name, design)
     return planned
 
 
-def default_methods(connectome: Connectome) -> list[str]:
-    """Return the papers' methods for this kind of connectome, then the yardstick."""
+def is_made_for_joins(method: str) -> bool:
+    """Tell whether a method runs by default on joined connectomes, and on no others."""
+    return METHODS[method].default_for == ("joined",)
+
+
+def _kind_of(connectome: Connectome) -> str:
     if len(connectome.parts) > 1:
-        return ["bmcp", "logistic"]
-    if connectome.kinds == ["morphology"]:
-        return ["infs-svm", "logistic"]
-    return ["elrc", "forest", "logistic"]
+        return "joined"
+    return "morphology" if connectome.kinds == ["morphology"] else "single"
 
 
 def _with_schemes(
-    settings: GroupSettings, connectome: Connectome, name: str, design: Design
+    settings: MethodSettings, connectome: Connectome, name: str, design: Design
 ) -> list[Planned]:
-    coloured = uses_colours(name, len(connectome.parts))
-    options = dataclasses.asdict(settings) | {
-        "random_state": settings.seed,
-        "categorical": coloured,
-    }
-    method = create_method(name, options)
+    coloured = METHODS[name].uses_colours(len(connectome.parts))
+    options = {**settings.method_options, "random_state": settings.seed, "categorical": coloured}
+    method = METHODS[name].create(options)
     features = connectome.features(for_colouring=coloured)
     usual = (
         _FOLDS_ON_COLOURINGS if coloured else getattr(method, "default_folds", Method.default_folds)
@@ -84,12 +95,10 @@ def _with_schemes(
     schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
     for scheme in schemes:
         count_folds(design, scheme)  # refuses now what would fail later
-    if not isinstance(method, Method):  # its scheme serves only the model of the confounds alone
-        return [Planned(connectome, name, Analysis(features, method, schemes[0]))]
-    colouring = settings.colouring if coloured else None
-    return [
-        Planned(connectome, name, Analysis(features, method, each, colouring)) for each in schemes
-    ]
+    if not isinstance(method, Method):
+        schemes = schemes[:1]  # it serves only the model of the confounds alone
+    steps = steps_for(settings.colouring if coloured else None)
+    return [Planned(connectome, name, Analysis(features, method, each, steps)) for each in schemes]
 
 
 def _scheme(text: str) -> Scheme:

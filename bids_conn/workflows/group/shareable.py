@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.inference.edge_statistics import leverage
-from bids_conn.inference.engine import Analysis
-from bids_conn.inference.features import Transform
-from bids_conn.io.model_files import site_coding
-from bids_conn.limits import FEWEST_DESCRIBED
-from bids_conn.workflows.group.adjustment import Adjustment, encode, is_measure
-from bids_conn.workflows.group.study import Study
+from bids_conn.inference.engine import Engine
+from bids_conn.inference.features import Features
+from bids_conn.inference.steps.base import Step
+from bids_conn.inference.steps.sequence import apply_steps, fit_steps, steps_for
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
+from bids_conn.workflows.group.study.adjustment import Adjustment, coded_confounds, is_measure
+from bids_conn.workflows.group.study.loading import Study
 
 #: Someone whom a combination of confounds singles out has a leverage of 1.
 _SINGLED_OUT = 0.9
@@ -25,23 +26,29 @@ class Shareable(NamedTuple):
 
     #: ``Confounds`` and ``Site``: the columns, with their categories (None for a measure).
     coding: dict[str, Any]
-    transform: Transform
+    steps: list[Step]
     #: (participants, columns): everyone, taken through the steps as a new participant would be.
     values: np.ndarray
 
 
-def fit_shareable(study: Study, analysis: Analysis, threads: int) -> Shareable:
+def fit_shareable(
+    study: Study, engine: Engine, features: Features, colouring: str | None
+) -> Shareable:
     """Fit the label-free steps, with no correction of its own for a category of a few people."""
-    columns, roster = study.adjustment.columns, study.roster
-    coding = _common_coding(study.adjustment, roster)
-    parts = coding["Confounds"], site_coding(coding)
-    covariates, sites = (encode(each, columns, roster, others_at_mean=True) for each in parts)
-    train = leverage(np.hstack([covariates, sites])) < _SINGLED_OUT
-    transform, _ = Transform.fit(
-        analysis.features, covariates, sites, train, analysis.colouring, threads, anonymous=True
+    coding = _common_coding(study.adjustment, study.roster)
+    known = coded_confounds(coding, study.adjustment, study.roster, others_at_mean=True)
+    train = leverage(known.terms) < _SINGLED_OUT
+    steps, _ = fit_steps(
+        steps_for(colouring),
+        features,
+        known,
+        train,
+        engine.processes,
+        engine.memory,
+        anonymous=True,
     )
-    values = transform.apply(analysis.features, *(encode(each, columns, roster) for each in parts))
-    return Shareable(coding, transform, np.ascontiguousarray(values))
+    values = apply_steps(steps, features, coded_confounds(coding, study.adjustment, study.roster))
+    return Shareable(coding, steps, np.ascontiguousarray(values))
 
 
 def _common_coding(adjustment: Adjustment, roster: list[str]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from bids_conn.errors import (
     NothingSelectedError,
     listed,
 )
-from bids_conn.io.datasets import DESCRIPTION, Dataset, find_datasets
-from bids_conn.settings import ParticipantSettings
+from bids_conn.io.bids.datasets import DESCRIPTION, Dataset, find_datasets
+from bids_conn.settings import Inputs
 
 _ELSEWHERE = (
     "If preprocessed data lie elsewhere, name their folder with --derivatives or "
@@ -20,7 +20,7 @@ _ELSEWHERE = (
 )
 
 
-def explain_absence(settings: ParticipantSettings) -> BidsConnError:
+def explain_absence(settings: Inputs) -> BidsConnError:
     """Return the error that says what is missing, with the commands that would make it."""
     folder, datasets = settings.bids_dir, find_datasets(settings)
     labels = settings.participant_label

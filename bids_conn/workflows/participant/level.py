@@ -5,23 +5,24 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from bids_conn import limits
 from bids_conn.errors import DataError, OutputError, UsageError, listed
-from bids_conn.io.atlas_labels import can_coexist
-from bids_conn.io.atlases import atlas_label, is_atlas_file, load_atlas
-from bids_conn.io.cortical_atlases import cortical_atlas
-from bids_conn.io.datasets import find_datasets
-from bids_conn.io.description import write_description
-from bids_conn.io.names import parse_entities
-from bids_conn.io.records import read_record, record_path
+from bids_conn.io.atlases.loading import atlas_label, is_atlas_file, load_atlas
+from bids_conn.io.bids.datasets import find_datasets
+from bids_conn.io.bids.names import parse_entities
+from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
+from bids_conn.io.store.description import write_description
+from bids_conn.io.store.node_tables import can_coexist
+from bids_conn.io.store.records import read_record, record_path
 from bids_conn.reports.group import write_index
-from bids_conn.settings import ParticipantSettings
-from bids_conn.workflows.durations import duration
+from bids_conn.runtime import limits
+from bids_conn.runtime.progress import duration
+from bids_conn.settings import Inputs, ParticipantSettings, Resources, Scope
 from bids_conn.workflows.locations import check_folders
-from bids_conn.workflows.participant import ledger, sources
 from bids_conn.workflows.participant.advice import explain_absence
-from bids_conn.workflows.participant.execution import run_jobs, write_pages
-from bids_conn.workflows.participant.jobs import Job, Plan
+from bids_conn.workflows.participant.runner import bookkeeping
+from bids_conn.workflows.participant.runner.execution import run_jobs, write_pages
+from bids_conn.workflows.participant.runner.jobs import Job, Plan
+from bids_conn.workflows.participant.sources import plan_sources
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def run_participant_level(settings: ParticipantSettings) -> None:
     plan = _make_plan(settings)
     _check_size(plan, settings)
     output_dir = settings.output_dir
-    pending = [job for job in plan.jobs if not ledger.is_current(output_dir, job)]
+    pending = [job for job in plan.jobs if not bookkeeping.is_current(output_dir, job)]
     participants = sorted(_participants(plan))
     logger.info(
         "Participants: %d. Jobs: %d, of which %d are up to date. Expected time: %s.",
@@ -53,13 +54,13 @@ def run_participant_level(settings: ParticipantSettings) -> None:
         return
 
     _prepare_output(plan, settings)
-    changed = ledger.record_omissions(output_dir, plan.omissions)
-    changed |= ledger.forget_superseded(output_dir, plan.jobs, plan.omissions)
-    run_jobs(pending, settings)
+    changed = bookkeeping.record_omissions(output_dir, plan.omissions)
+    changed |= bookkeeping.forget_superseded(output_dir, plan.jobs, plan.omissions)
+    resources = settings.only(Resources)
+    run_jobs(pending, resources, min(settings.omp_nthreads, settings.nprocs))
     changed |= {job.participant for job in pending}
-    write_pages(
-        [p for p in participants if p in changed or ledger.page_is_old(output_dir, p)], settings
-    )
+    old = [p for p in participants if p in changed or bookkeeping.page_is_old(output_dir, p)]
+    write_pages(old, resources)
     if changed or not (output_dir / "index.html").exists():
         write_index(output_dir)
     _conclude(plan, settings)
@@ -69,9 +70,7 @@ def _make_plan(settings: ParticipantSettings) -> Plan:
     # An atlas's file may have changed since an earlier call in this process.
     load_atlas.cache_clear()
     _check_atlas_labels(settings.atlas)
-    plans = [planner(settings) for planner in sources.NAMED]
-    if all(plan == Plan() for plan in plans):
-        plans = [planner(settings) for planner in sources.SEARCHED]
+    plans = plan_sources(settings)
     merged = Plan(
         jobs=[job for plan in plans for job in plan.jobs],
         omissions=[omission for plan in plans for omission in plan.omissions],
@@ -79,7 +78,7 @@ def _make_plan(settings: ParticipantSettings) -> Plan:
     )
     obstacles = [plan.obstacle for plan in plans if plan.obstacle]
     if not merged.jobs and not merged.omissions:
-        raise obstacles[0] if obstacles else explain_absence(settings)
+        raise obstacles[0] if obstacles else explain_absence(settings.only(Inputs))
     if obstacles and _leaves_a_request_unmet(merged, settings):
         raise obstacles[0]
     for obstacle in obstacles:
@@ -99,7 +98,7 @@ def _check_atlas_labels(names: Sequence[str]) -> None:
             )
 
 
-def _leaves_a_request_unmet(plan: Plan, settings: ParticipantSettings) -> bool:
+def _leaves_a_request_unmet(plan: Plan, settings: Inputs) -> bool:
     """A mistyped task or atlas must not pass because another modality has work to do."""
     names = [job.name for job in plan.jobs] + [omission.name for omission in plan.omissions]
     planned = [parse_entities(name) for name in names]
@@ -115,7 +114,7 @@ def _participants(plan: Plan) -> set[str]:
     return {job.participant for job in plan.jobs} | {item.participant for item in plan.omissions}
 
 
-def _check_size(plan: Plan, settings: ParticipantSettings) -> None:
+def _check_size(plan: Plan, settings: Resources) -> None:
     if (count := len(_participants(plan))) > limits.MAX_PARTICIPANTS:
         raise DataError(
             f"There are {count:,} participants, and the limit is {limits.MAX_PARTICIPANTS:,}. "
@@ -136,7 +135,7 @@ def _check_size(plan: Plan, settings: ParticipantSettings) -> None:
         )
 
 
-def _expected_time(jobs: Sequence[Job], settings: ParticipantSettings) -> str:
+def _expected_time(jobs: Sequence[Job], settings: Resources) -> str:
     if not jobs:
         return "a moment"
     workers = max(1, min(settings.nprocs, settings.mem // max(job.memory for job in jobs)))
@@ -144,7 +143,7 @@ def _expected_time(jobs: Sequence[Job], settings: ParticipantSettings) -> str:
     return f"about {duration(_STARTUP_SECONDS + max(sum(times) / workers, *times))}"
 
 
-def _list_plan(plan: Plan, pending: Sequence[Job], settings: ParticipantSettings) -> None:
+def _list_plan(plan: Plan, pending: Sequence[Job], settings: Scope) -> None:
     waiting = {job.name for job in pending}
     for job in plan.jobs:
         state = "to do"
@@ -174,11 +173,11 @@ def _prepare_output(plan: Plan, settings: ParticipantSettings) -> None:
         ) from error
 
 
-def _absent(plan: Plan, settings: ParticipantSettings) -> list[str]:
+def _absent(plan: Plan, settings: Scope) -> list[str]:
     return sorted({f"sub-{label}" for label in settings.participant_label} - _participants(plan))
 
 
-def _conclude(plan: Plan, settings: ParticipantSettings) -> None:
+def _conclude(plan: Plan, settings: Scope) -> None:
     keys = [(job.participant, job.name) for job in plan.jobs]
     keys += [(omission.participant, omission.name) for omission in plan.omissions]
     records = [read_record(record_path(settings.output_dir, *key)) for key in dict.fromkeys(keys)]

@@ -1,71 +1,63 @@
 """The kinds of input that the participant level knows.
 
-To add one, write a module with a function ``plan(settings: ParticipantSettings) -> Plan``
-(see :mod:`.jobs`), and list it here. A planner
+To add one, write a planner: a function from its part of the settings to a
+:class:`~.runner.jobs.Plan`. List it here. A planner
 
 - reads names and headers, writes nothing, and imports heavy libraries only once it has found
   something to do;
 - honours ``participant_label`` and ``session_label``;
 - returns an empty plan if its input is absent, and raises only if the whole command is wrong.
 
-A job stores its result with :func:`bids_conn.io.derivatives.write_matrix`. Running, caching,
+A job stores its result with :func:`bids_conn.io.store.matrices.write_matrix`. Running, caching,
 failures, stale outputs and the participant's page are taken care of.
 """
 
-from collections.abc import Callable
+import logging
 from dataclasses import replace
 
-from bids_conn.io.cortical_atlases import cortical_atlas
-from bids_conn.settings import ParticipantSettings
-from bids_conn.workflows.participant import (
-    bold,
-    imported,
-    morphological,
-    postprocessed,
-    streamlines,
-    structural,
+from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
+from bids_conn.settings import (
+    AnatSettings,
+    BoldSettings,
+    DwiSettings,
+    ImportSettings,
+    Inputs,
+    ParticipantSettings,
 )
-from bids_conn.workflows.participant.jobs import Plan
+from bids_conn.workflows.participant.anat import morphological
+from bids_conn.workflows.participant.dwi import streamlines, structural
+from bids_conn.workflows.participant.func import bold, postprocessed
+from bids_conn.workflows.participant.imports import imported
+from bids_conn.workflows.participant.runner.jobs import Plan
 
-Planner = Callable[[ParticipantSettings], Plan]
-
-
-def _on_volume_atlases(planner: Planner, *, searched: bool = False) -> Planner:
-    """Keep FreeSurfer's parcellations, which only morphological networks use, from a planner.
-
-    Who names nothing else has not asked for hours of work on images, so none are searched for.
-    """
-
-    def plan(settings: ParticipantSettings) -> Plan:
-        volumes = tuple(name for name in settings.atlas if not cortical_atlas(name))
-        if searched and settings.atlas and not volumes:
-            return Plan()
-        return planner(replace(settings, atlas=volumes))
-
-    return plan
+logger = logging.getLogger(__name__)
 
 
-def _subjects_beside_imports(settings: ParticipantSettings) -> Plan:
-    """An import stops the search for inputs, but FreeSurfer's were asked for, not searched for."""
-    imports = settings.timeseries or settings.matrices or settings.tractogram
-    by_atlas = any(map(cortical_atlas, settings.atlas)) and not settings.freesurfer_tables
-    if (imports or settings.freesurfer_tables) and (settings.fs_subjects_dir or by_atlas):
-        return morphological.plan_subjects(settings)
-    return Plan()
-
-
-#: For inputs that an option names.
-NAMED: tuple[Planner, ...] = (
-    _on_volume_atlases(imported.plan_timeseries),
-    _on_volume_atlases(imported.plan_matrices),
-    _on_volume_atlases(streamlines.plan_named),
-    morphological.plan_tables,
-    _subjects_beside_imports,
-)
-#: For inputs that are searched for. They are not asked when one of the above has a plan.
-SEARCHED: tuple[Planner, ...] = (
-    _on_volume_atlases(bold.plan, searched=True),
-    _on_volume_atlases(postprocessed.plan, searched=True),
-    _on_volume_atlases(structural.plan, searched=True),
-    morphological.plan_subjects,
-)
+def plan_sources(settings: ParticipantSettings) -> list[Plan]:
+    """Plan the inputs that options name or, if they name none, those that a search finds."""
+    # FreeSurfer's parcellations are for morphological networks alone.
+    cortical = [name for name in settings.atlas if cortical_atlas(name)]
+    volumes = replace(settings, atlas=tuple(n for n in settings.atlas if n not in cortical))
+    anat, dwi = settings.only(AnatSettings), volumes.only(DwiSettings)
+    imports = volumes.only(ImportSettings)
+    if settings.timeseries and (settings.denoise not in (None, "none") or settings.fd_threshold):
+        logger.warning(
+            "Imported series count as denoised: --denoise and --fd-threshold do nothing."
+        )
+    named = [
+        imported.plan_timeseries(imports),
+        imported.plan_matrices(imports),
+        streamlines.plan_named(dwi),
+        morphological.plan_tables(anat),
+    ]
+    if any(plan != Plan() for plan in named):
+        wants_subjects = settings.fs_subjects_dir or (cortical and not settings.freesurfer_tables)
+        return [*named, morphological.plan_subjects(anat)] if wants_subjects else named
+    if cortical and not volumes.atlas:  # then no one has asked for hours of work on images
+        return [morphological.plan_subjects(anat)]
+    return [
+        bold.plan(volumes.only(BoldSettings)),
+        postprocessed.plan(volumes.only(Inputs)),
+        structural.plan(dwi),
+        morphological.plan_subjects(anat),
+    ]

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
-from bids_conn.io.participants import header_key
-from bids_conn.limits import FEWEST_DESCRIBED
+from bids_conn.io.phenotypes.participants import header_key
+from bids_conn.phrases import counted
 from bids_conn.reports.group.edge_sets import HEMISPHERES
 from bids_conn.reports.group.figures.sheet import (
     FAINT,
@@ -25,8 +25,9 @@ from bids_conn.reports.group.figures.sheet import (
     panels,
     rows_panel,
 )
-from bids_conn.reports.group.findings import ANALYSIS, CHANCE, CONNECTOME, Findings, Key, matching
-from bids_conn.reports.group.wording import counted, method_title, number, p_text
+from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
+from bids_conn.reports.wording import method_title, number, p_text
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 _MOST_NULLS = 9
 _MOST_ROC_PANELS = 6
@@ -54,9 +55,9 @@ def plates(findings: Findings) -> Iterator[Plate]:
 
 def _side_by_side(findings: Findings) -> Plate:
     table, alone = findings.performance, findings.design["ConfoundsAlone"]
-    figure, axes = rows_panel([*table["label"], *["confounds alone"] * bool(alone)], 3.6)
+    figure, axes = rows_panel([*table["label"], *(["confounds alone"] if alone else [])], 3.6)
     rows = np.arange(len(table))
-    axes.axvline(CHANCE, color=MUTED, linewidth=0.6, linestyle=":")
+    axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
     _estimates(axes, table, rows, "o", INK)
     key = {}
     if findings.is_tested:
@@ -118,7 +119,7 @@ def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
         cv: (_SHAPES[i % len(_SHAPES)], PALETTE[i % len(PALETTE)]) for i, cv in enumerate(schemes)
     }
     for axes, (_, rows) in zip(grid, parts, strict=True):
-        axes.axvline(CHANCE, color=MUTED, linewidth=0.6, linestyle=":")
+        axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
         for cv, each in rows.groupby("cv"):
             shift = 0.7 * ((schemes.index(cv) + 0.5) / len(schemes) - 0.5)
             _estimates(axes, each, pd.Index(views).get_indexer(each["view"]) + shift, *styles[cv])
@@ -128,8 +129,9 @@ def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
     key = {findings.scheme_label(cv): marker(*style) for cv, style in styles.items() if cv}
     if key:
         key_below(last_row_start(grid, 2), key, 0.48)
-    caption = "Balanced accuracy by view, hemisphere and scheme, with 95% intervals. "
-    return Plate("views", "accuracy", figure, caption + "Only filled points are significant.")
+    caption = "Balanced accuracy by view, hemisphere and cross-validation scheme, with 95% "
+    caption += "intervals. Only filled points are significant."
+    return Plate("views", "accuracy", figure, caption)
 
 
 def _null_distributions(findings: Findings) -> Plate:
@@ -185,7 +187,7 @@ def _roc_curves(findings: Findings) -> Plate:
         "under each (AUC). The diagonal is chance."
     )
     if len(best) < len(findings.ranked):
-        caption += " Each method is shown under its most accurate scheme."
+        caption += " Each method is shown under its most accurate cross-validation scheme."
     caption += _leading(len(shown), len(connectomes), "connectomes")
     return Plate("roc", "chance", figure, caption)
 
@@ -219,7 +221,7 @@ def _by_site(findings: Findings) -> Plate:
     figure, axes = rows_panel(labels, 3.6)
     rows, both = np.arange(len(table)), table["balanced_accuracy"].notna().to_numpy()
     axes.hlines(rows, 0, 1, color=FAINT, linewidth=0.4)
-    axes.axvline(CHANCE, color=MUTED, linewidth=0.6, linestyle=":")
+    axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
     overall: dict[str, Any] = {"color": PALETTE[0], "linewidth": 1}
     axes.axvline(best["balanced_accuracy"], **overall)
     axes.plot(table["balanced_accuracy"], rows, **marker())

@@ -1,12 +1,14 @@
 """Figures of where the edges lie."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 
+from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, stable_sets, top_fives
 from bids_conn.reports.group.figures import graphs
 from bids_conn.reports.group.figures.sheet import (
@@ -21,7 +23,7 @@ from bids_conn.reports.group.figures.sheet import (
     wrap,
 )
 from bids_conn.reports.group.findings import Findings
-from bids_conn.reports.group.wording import counted, joined
+from bids_conn.reports.wording import method_title
 
 #: Sets of edges that get figures. The table and the BrainNet files hold the others too.
 MOST_SETS = 12
@@ -35,21 +37,23 @@ _SOLID_OR_DASHED: dict[str, dict[str, Any]] = {
 
 
 def plates(findings: Findings) -> Iterator[Plate]:
-    """Yield the findings in place and by network, BMCP's steady edges, and the top fives."""
+    """Yield the findings in place and by network, the steady edges, and the top fives."""
     for each in significant_sets(findings)[:MOST_SETS]:
         yield _in_place(findings, each)
         yield from _by_network(findings, each)
     for each in stable_sets(findings):
-        plain = EdgeSet(each.kind, each.label, each.edges.assign(higher_in=None), each.nodes)
+        plain = replace(each, edges=each.edges.assign(higher_in=None))
         caption = (
-            f"{each.label}: {counted(len(each.edges), 'edge')} that BMCP chose in every fold. "
-            "Width follows −log p of Fisher's exact test, which is uncorrected and only describes."
+            f"{each.label}: {counted(len(each.edges), 'edge')} that "
+            f"{findings.title_of(shows='signatures')} chose in every fold. Width follows −log p of "
+            "Fisher's exact test, which is uncorrected and only describes."
         )
-        yield _graph(findings, plain, "bmcp", _SOLID_OR_DASHED, caption, each.is_placed)
+        yield _graph(findings, plain, "signatures", _SOLID_OR_DASHED, caption, each.is_placed)
     for top in top_fives(findings):
         caption = (
-            f"The edges that Inf-FS ranks highest in the {top.ranked.label}, over schemes and "
-            "views. Width follows the mean weight. A solid edge is a finding in at least one view."
+            f"The edges that {findings.title_of(shows='ranking')} ranks highest in the "
+            f"{top.ranked.label}, over views and cross-validation schemes. Width follows the mean "
+            "weight. A solid edge is a finding in at least one view."
         )
         yield _graph(findings, top.ranked, top.ranked.name, _SOLID_OR_DASHED, caption, False)
 
@@ -57,9 +61,9 @@ def plates(findings: Findings) -> Iterator[Plate]:
 def _in_place(findings: Findings, edge_set: EdgeSet) -> Plate:
     size = counted(len(edge_set.edges), "edge")
     caption = (
-        f"{edge_set.label}: {size} in significant NBS components. They are significant as a "
-        "whole; none is thereby a finding by itself."
-        if edge_set.kind == "nbs"
+        f"{edge_set.label}: {size} in significant {method_title(edge_set.kind)} components. They "
+        "are significant as a whole; none is thereby a finding by itself."
+        if edge_set.is_components
         else f"{edge_set.label}: {size} with a significant difference."
     )
     caption += " Width follows the size of Cohen's d."

@@ -82,7 +82,7 @@ def circle(edge_set: EdgeSet, groups: list[str]) -> tuple[Figure, Axes]:
     axes.scatter(x, y, 12, np.where(used, INK, FAINT), lw=0, zorder=3)
     for name, point, angle, is_used in zip(names, points[shown.index], angles, used, strict=True):
         on_left = point[0] < 0
-        style = {"rotation": np.degrees(angle) + 180 * on_left, "rotation_mode": "anchor"}
+        style = {"rotation": np.degrees(angle) + (180 if on_left else 0), "rotation_mode": "anchor"}
         style |= {"ha": "right" if on_left else "left", "va": "center", "fontsize": 7}
         colour = INK if is_used else "#8a93a0"
         x, y = point * (1 + 0.07 / radius)
@@ -102,7 +102,7 @@ def _lines(
     edges = edge_set.edges[::-1]
     colours = dict(zip(groups, GROUP_COLOURS, strict=True))
     widest = WIDEST * scale * (1 if len(edges) <= 30 else 0.5)
-    solid = edges["is_finding"] | (edge_set.kind == "nbs")
+    solid = edges["is_finding"] | edge_set.is_components
     return LineCollection(
         list(segments[::-1]),
         colors=[colours.get(group, INK) for group in edges["higher_in"]],

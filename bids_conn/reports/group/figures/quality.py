@@ -22,7 +22,7 @@ from bids_conn.reports.group.figures.sheet import (
     rows_panel,
 )
 from bids_conn.reports.group.findings import CONNECTOME, Findings
-from bids_conn.reports.group.wording import number
+from bids_conn.reports.wording import number
 
 _MOST_CONNECTOMES = 4
 _DISTANCE_BINS = 12

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bids_conn.reports.group.edge_sets import bmcp_edges, file_stem
+from bids_conn.phrases import joined
+from bids_conn.reports.group.edge_sets import file_stem, signature_edges
 from bids_conn.reports.group.figures.sheet import (
     CROWD,
     FAINT,
@@ -28,7 +29,7 @@ from bids_conn.reports.group.figures.sheet import (
     wrap,
 )
 from bids_conn.reports.group.findings import CONNECTOME, EDGE, Findings, Key
-from bids_conn.reports.group.wording import joined, number, p_text
+from bids_conn.reports.wording import number, p_text
 
 _MOST_DISTRIBUTIONS = 12
 _MOST_SIGNATURES = 6
@@ -48,17 +49,18 @@ _FUNCTIONAL_UNITS = {"fisherz": "z", "partial": "partial z", "tangent": "tangent
 
 
 def plates(findings: Findings) -> Iterator[Plate]:
-    """Yield the top findings' distributions by group, and BMCP's signatures."""
+    """Yield the top findings' distributions by group, and the signatures."""
     edges = _with_values(findings.edges, findings.tables["edge_values"])
-    # BMCP finds edges whose means are equal. Its signatures show those.
-    edges = edges[np.array([each != ["bmcp"] for each in edges["methods"]], dtype=bool)]
+    # Colours can differ between groups whose means are equal. Signatures show those edges.
+    by_colour = set(findings.methods(shows="signatures"))
+    edges = edges[np.array([not set(each) <= by_colour for each in edges["methods"]], dtype=bool)]
     # An edge of a joined connectome has the same values as in its part.
     edges = edges.drop_duplicates(["modality", "atlas", "node_a", "node_b"])
     if len(edges):
         turns = edges.groupby(CONNECTOME).cumcount().to_numpy()
         chosen = np.sort(np.argsort(turns, kind="stable")[:_MOST_DISTRIBUTIONS])
         yield _distributions(findings, edges.iloc[chosen])
-    for table in bmcp_edges(findings):
+    for table in signature_edges(findings):
         if len(edges := _with_values(table, findings.tables["signatures"])):
             yield _signatures(findings, edges)
 
@@ -71,7 +73,7 @@ def _distributions(findings: Findings, table: pd.DataFrame) -> Plate:
     edges = table.to_dict("records")
     several = len(findings.settings["Connectomes"]) > 1
     titles = [
-        f"{_pair(each)}\n{(findings.connectome_label(each) + ', ') * several}"
+        f"{_pair(each)}\n{findings.connectome_label(each) + ', ' if several else ''}"
         f"d = {number(each['cohens_d'])}"
         for each in edges
     ]
@@ -128,14 +130,15 @@ def _signatures(findings: Findings, table: pd.DataFrame) -> Plate:
         else "its side of each modality's median"
     )
     caption = (
-        f"{label}: signatures of BMCP's top edges. A point is a participant: its shape is the "
-        f"group, and its colour is {colouring}, fitted to everyone without the groups."
+        f"{label}: signatures of {findings.title_of(shows='signatures')}'s top edges. A point is a "
+        f"participant: its shape is the group, and its colour is {colouring}, fitted to everyone "
+        "without the groups."
     )
     if any(axes.patches for axes in grid):
         caption += " Points in a grey margin have no connection in that modality."
     if findings.adjusted_for:
         caption += " Values are after adjustment."
-    return Plate(file_stem("signatures", label), "bmcp", figure, caption)
+    return Plate(file_stem("signatures", label), "signatures", figure, caption)
 
 
 def _signature(axes: Axes, findings: Findings, edge: Key, across: str, up: str | None) -> None:
@@ -194,5 +197,5 @@ def _unit(findings: Findings, edge: Key, modality: str, coloured: bool = False) 
         "correlation": _FUNCTIONAL_UNITS.get(connectome["Features"]),
         "counts": "log share" if coloured else "log count",
     }.get(kind)
-    change = "change in " * bool(findings.options["session_contrast"])
+    change = "change in " if findings.options["session_contrast"] else ""
     return f"{change}{modality}" + (f" ({unit})" if unit else "")

@@ -1,0 +1,1 @@
+"""Boutiques and Brainlife, both driven by the table of options."""

@@ -1,0 +1,140 @@
+"""Run as a Brainlife app: read ``config.json`` here, and write ``output/`` and ``product.json``."""
+
+import html
+import logging
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bids_conn.cli.main import run_level
+from bids_conn.cli.options import OPTIONS
+from bids_conn.cli.parser import options_of
+from bids_conn.cli.terminal import run_command
+from bids_conn.errors import UsageError, closest
+from bids_conn.io.files import read_json, write_json
+
+logger = logging.getLogger("bids_conn")
+
+_OUTPUT, _WORK = Path("output"), Path("work")
+_STAGED = _WORK / "inputs"
+#: Brainlife allows ``product.json`` a few kilobytes.
+_MESSAGES, _CHARACTERS = 8, 500
+
+
+def run_app() -> list[str]:
+    """Run the participant level on the inputs, and the group level if there is a question.
+
+    Returns
+    -------
+    list of str
+        What was found, line by line.
+    """
+    from bids_conn.cli.platforms import brainlife_inputs
+
+    config = read_json(Path("config.json"))
+    inputs = brainlife_inputs.read_inputs(config)
+    if not inputs:
+        raise UsageError(
+            f"config.json names no input. Give {' or '.join(brainlife_inputs.INPUT_KEYS)}."
+        )
+    options: dict[str, Any] = {"work_dir": _WORK, "analysis_name": "analysis", **_options(config)}
+    shutil.rmtree(_STAGED, ignore_errors=True)
+    brainlife_inputs.merge_outputs(inputs, _OUTPUT)
+    brainlife_inputs.stage_images(inputs, _STAGED, options.get("space"))
+    if any(each.key in ("bold", "freesurfer") for each in inputs):
+        _run("participant", options | {"matrix_kind": None})
+    if matrices := brainlife_inputs.stage_matrices(inputs, _STAGED):
+        # They bring their own nodes, and are denoised if need be.
+        options |= dict.fromkeys(("atlas", "denoise", "space", "task_label"))
+        _run("participant", options | {"matrices": matrices})
+    if options.get("dry_run"):
+        return ["This was a dry run."]
+    if not (options.get("target") or options.get("apply_model")):
+        return ["The connectomes are built. Each participant has a page of checks in the output."]
+    if not options.get("participants_file"):
+        named = [options[key] for key in ("target", "site", "family") if key in options]
+        brainlife_inputs.stage_participants(
+            inputs, _STAGED, [*named, *options.get("confounds", ())]
+        )
+    _run("group", options)
+    verdict = _OUTPUT / "group" / options["analysis_name"] / "verdict.txt"
+    return [line for line in verdict.read_text(encoding="utf-8").splitlines() if line]
+
+
+def _options(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are set. A form sends an empty field as "" and a list as text."""
+    from bids_conn.cli.platforms.brainlife_inputs import INPUT_KEYS
+
+    known = {option.field: option for option in OPTIONS}
+    input_keys = {key for each in config.get("_inputs", []) for key in each.get("keys", ())}
+    options = {}
+    for key, value in config.items():
+        if key.startswith("_") or key in {*input_keys, *INPUT_KEYS} or value in (None, "", []):
+            continue
+        if key not in known:
+            raise UsageError(
+                f"config.json: '{key}' is not an option. {closest(key, known)}Keys are the long "
+                "options of bids-conn --help, with underscores."
+            )
+        if not known[key].usage and not isinstance(value, bool):
+            raise UsageError(f"config.json: '{key}' must be true or false.")
+        if known[key].takes_many and not isinstance(value, list):
+            text = str(value)
+            value = [word.strip() for word in text.split("," if "," in text else None)]
+        options[key] = value
+    return options
+
+
+def _run(level: str, options: Mapping[str, Any]) -> None:
+    taken = options_of(level)
+    arguments = [str(_STAGED), str(_OUTPUT), level]
+    for option in OPTIONS:
+        value = options.get(option.field) if option.field in taken else None
+        if value is None:
+            continue
+        if not option.usage:
+            arguments += [option.flag] if value else []
+        elif option.takes_many:
+            arguments += [option.flag, *map(str, value)]
+        else:
+            arguments.append(f"{option.flag}={value}")
+    run_level(arguments)
+
+
+class _Faults(logging.Handler):
+    """Keeps warnings and errors, as Brainlife's type of message and its text."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.kept: list[tuple[str, str]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.kept.append((record.levelname.lower(), record.getMessage()))
+
+
+def main() -> int:
+    """Run the app, and return its exit code. ``product.json`` tells how it went either way."""
+    faults, found = _Faults(), list[str]()
+    logger.addHandler(faults)
+    try:
+        code = run_command(lambda: found.extend(run_app()))
+    finally:
+        logger.removeHandler(faults)
+    messages = [("info", line) for line in found] + sorted(faults.kept, key=lambda each: each[0])
+    if len(messages) > _MESSAGES:
+        messages[_MESSAGES:] = [("info", "More is in the task's log and in the report.")]
+    items = [{"type": kind, "msg": _shown(text)} for kind, text in messages]
+    with suppress(OSError):  # a full disk has been reported already
+        write_json(Path("product.json"), {"brainlife": items})
+    return code
+
+
+def _shown(text: str) -> str:
+    """Shorten a message, and keep it text on Brainlife's page."""
+    return html.escape(text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…", quote=False)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What is predicted and permuted. Each kind of question is one module."""

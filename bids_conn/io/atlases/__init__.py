@@ -1,0 +1,1 @@
+"""Label images and the tables that name their nodes."""

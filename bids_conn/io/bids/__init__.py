@@ -1,0 +1,1 @@
+"""BIDS names and datasets, and finding the files that a command asks for."""

@@ -1,0 +1,1 @@
+"""The outputs of QSIPrep and QSIRecon, and tractograms."""

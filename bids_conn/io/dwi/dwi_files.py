@@ -1,0 +1,133 @@
+"""Find what QSIPrep and QSIRecon leave in ``dwi`` folders, and the files that go with it."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from bids_conn.errors import MissingInputError
+from bids_conn.io.bids.datasets import Dataset
+from bids_conn.io.bids.discovery import index_files, list_files, read_query
+from bids_conn.io.bids.names import parse_entities, unpadded
+from bids_conn.settings import Inputs
+
+#: QSIPrep's own space, which it called ``T1w`` up to 0.23. QSIRecon uses both names.
+NATIVE_SPACES = ("ACPC", "T1w")
+
+IMAGES = re.compile(r"_space-(ACPC|T1w)_desc-preproc_dwi\.nii(\.gz)?$")
+MATRICES = re.compile(r"(connectivity|connectome|network)\.mat$")
+# A file of one bundle is no whole-brain tractogram.
+TRACTOGRAMS = re.compile(r"^(?!.*_bundles?-).*_streamlines\.(tck|tck\.gz|trk|trk\.gz|trx)$")
+WEIGHTS = re.compile(r"_streamlineweights\.(csv|txt)$")
+_MASKS = re.compile(r"_space-(ACPC|T1w)_desc-brain_mask\.nii(\.gz)?$")
+
+_PARTICIPANTS_SURVEYED = 50
+_RUN_KEYS = ("sub", "ses", "acq", "ce", "rec", "dir", "run")
+_RUN_ENTITIES = (
+    "subject",
+    "session",
+    "acquisition",
+    "ceagent",
+    "reconstruction",
+    "direction",
+    "run",
+)
+
+
+def survey_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> Iterator[Path]:
+    """Yield files that show what a study holds, without searching all of a large one.
+
+    Every job of an array sees the same first participants, and so decides alike.
+    """
+    labels = settings.participant_label
+    if labels:
+        folders = sorted(path.name for path in dataset.root.glob("sub-*"))[:_PARTICIPANTS_SURVEYED]
+        yield from list_files(
+            dataset, "dwi", name, [one.removeprefix("sub-") for one in folders] or labels
+        )
+    yield from list_files(dataset, "dwi", name, labels)
+
+
+def select_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> list[Path]:
+    """Return the files that pass the labels asked for, and the filter file's ``dwi`` query."""
+    paths = list(list_files(dataset, "dwi", name, settings.participant_label))
+    # What else a filter says, such as ``part``, is of the raw images and lost in preprocessing.
+    stated = read_query(settings.bids_filter_file, "dwi")
+    if paths and (query := {key: stated[key] for key in _RUN_ENTITIES if key in stated}):
+        passing = index_files(dataset, "dwi", re.compile(r"\."), settings, query)
+        paths = [path for path in paths if path in passing]
+    sessions = settings.session_label
+    return [path for path in paths if not sessions or run_of(path).get("ses") in (None, *sessions)]
+
+
+def run_of(path: Path) -> dict[str, str]:
+    """Return the entities that name the acquisition behind a file."""
+    entities = parse_entities(path.name)
+    return {key: entities[key] for key in _RUN_KEYS if key in entities}
+
+
+def workflow_of(dataset: Dataset) -> str:
+    """Return the name that ``--recon`` takes."""
+    return dataset.root.name.removeprefix("qsirecon-")
+
+
+def gradients_beside(image: Path) -> tuple[Path, ...]:
+    """Return the ``.b`` table, whose frame is beyond doubt, or else ``.bval`` and ``.bvec``."""
+    stem = image.name.partition(".nii")[0]
+    for endings in ((".b",), (".bval", ".bvec")):
+        files = tuple(image.with_name(stem + ending) for ending in endings)
+        if all(map(os.path.lexists, files)):
+            return files
+    raise MissingInputError(
+        f"{image} has no gradients. Put {stem}.b, or {stem}.bval and {stem}.bvec, beside it."
+    )
+
+
+def companion(path: Path, name: re.Pattern[str]) -> Path | None:
+    """Return the file of the same run, in the same folder, whose name matches."""
+    others = (other for other in sorted(path.parent.iterdir()) if name.search(other.name))
+    return next(
+        (other for other in others if unpadded(run_of(other)) == unpadded(run_of(path))), None
+    )
+
+
+def mask_beside(image: Path) -> Path:
+    """Return a diffusion image's brain mask."""
+    if mask := companion(image, _MASKS):
+        return mask
+    name = image.name.replace("preproc_dwi", "brain_mask")
+    raise MissingInputError(f"{image} has no brain mask. Put QSIPrep's {name} beside it.")
+
+
+def find_mask(dataset: Dataset, run: dict[str, str]) -> Path | None:
+    """Return the brain mask of a run, or else another that lies in the same space."""
+    masks = [
+        path
+        for path in list_files(dataset, "dwi", _MASKS, [run["sub"]])
+        if "ses" not in run or run_of(path).get("ses") == run["ses"]
+    ]
+    masks.sort(key=lambda path: unpadded(run_of(path)) != unpadded(run))
+    return next(iter(masks + _anatomical(dataset, run, "*_desc-brain_mask.nii*")), None)
+
+
+def find_transforms(dataset: Dataset, run: dict[str, str]) -> dict[str, Path]:
+    """Return, by template, the transform that resamples its images into QSIPrep's space."""
+    found: dict[str, Path] = {}
+    for path in _anatomical(dataset, run, "*_from-*_mode-image_xfm.h5"):
+        entities = parse_entities(path.name)
+        if entities.get("to") in NATIVE_SPACES:
+            found.setdefault(entities["from"], path)
+    return found
+
+
+def _anatomical(dataset: Dataset, run: dict[str, str], pattern: str) -> list[Path]:
+    """Look in the session's ``anat``, then the participant's, then the only session with one."""
+    folder = dataset.root / f"sub-{run['sub']}"
+
+    def native(anat: Path) -> list[Path]:
+        spaces = {path: parse_entities(path.name).get("space") for path in anat.glob(pattern)}
+        return sorted(path for path, space in spaces.items() if space in (None, *NATIVE_SPACES))
+
+    own = native(folder / f"ses-{run.get('ses')}" / "anat") or native(folder / "anat")
+    others = [] if own else [*filter(None, map(native, folder.glob("ses-*/anat")))]
+    return own or (others[0] if len(others) == 1 else [])

@@ -1,0 +1,1 @@
+"""FreeSurfer's subject folders, tables and parcellations."""

@@ -1,0 +1,1 @@
+"""The outputs of fMRIPrep, XCP-D and giga_connectome."""

@@ -1,0 +1,143 @@
+"""fMRIPrep's outputs, from version 1.2 on: a run's images, and the files that go with each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bids_conn.errors import DataError, MissingInputError
+from bids_conn.io.bids.names import find_beside, format_entities, parse_entities, unpadded
+from bids_conn.io.files import read_json
+from bids_conn.io.images import load_image
+
+# XCP-D's denoised and interpolated series are named like fMRIPrep's but for their ``desc``.
+BOLD_NAME = re.compile(
+    r"_desc-preproc_bold\.nii(\.gz)?$|_(?!desc-(denoised|interpolated))[^_/]+_bold\.dtseries\.nii$"
+)
+_GRID_KEYS = ("space", "cohort", "res", "den", "desc")
+_SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+# No BOLD sequence is slower; a larger number is in milliseconds.
+_LONGEST_REPETITION_TIME = 30
+
+
+@dataclass(frozen=True)
+class BoldRun:
+    """One preprocessed series with its companions. A CIFTI series has no mask."""
+
+    image: Path
+    mask: Path | None
+    grey_matter: Path | None
+    confounds: Path | None
+    sidecars: tuple[Path, ...]
+
+
+def is_cifti(image: Path) -> bool:
+    """Tell whether a series lies on grayordinates."""
+    return image.name.endswith(".dtseries.nii")
+
+
+def group_runs(images: Sequence[Path]) -> list[list[Path]]:
+    """Group the images of each acquisition: its spaces, resolutions and echoes.
+
+    In a group, combined echoes come before single ones, and ``res-2`` before other resolutions.
+    Phase images are not BOLD signal, and are left out.
+    """
+    groups = defaultdict(list)
+    for image in images:
+        entities = parse_entities(image.name)
+        if entities.get("part", "mag") == "mag":
+            run = _without(entities, *_GRID_KEYS, "echo", "part")
+            groups[image.parent, format_entities(unpadded(run))].append(image)
+    return [sorted(group, key=_preference) for group in groups.values()]
+
+
+def source_entities(image: Path) -> dict[str, str]:
+    """Return the entities that an image's outputs carry."""
+    return _without(parse_entities(image.name), "res", "den", "desc")
+
+
+def gather(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) -> BoldRun:
+    """Find an image's companions, or raise with the name of the one that is missing."""
+    entities = parse_entities(image.name)
+    run = _without(entities, *_GRID_KEYS)
+    confounds = _companion(image, run, "confounds", ("timeseries.tsv", "regressors.tsv"))
+    if confounds is None and needs_confounds:
+        stem = f"{format_entities(run)}_desc-confounds"
+        raise MissingInputError(
+            f"{image.with_name(stem)}_timeseries.tsv is missing (as is {stem}_regressors.tsv, its "
+            "name before fMRIPrep 20.2). Restore it, or use --denoise none if the image is already "
+            "denoised."
+        )
+    if is_cifti(image):
+        return BoldRun(image, None, None, confounds, sidecars)
+    grid = _without(entities, "desc")
+    if (mask := _companion(image, grid, "brain", ("mask.nii.gz", "mask.nii"))) is None:
+        raise MissingInputError(
+            f"{image.with_name(format_entities(grid))}_desc-brain_mask.nii.gz, the run's brain "
+            "mask, is missing. Restore it."
+        )
+    return BoldRun(image, mask, _grey_matter(image, entities), confounds, sidecars)
+
+
+def repetition_time(run: BoldRun) -> float:
+    """Return the time between volumes in seconds, from the sidecars or else the header."""
+    metadata = {key: value for path in run.sidecars for key, value in read_json(path).items()}
+    seconds = metadata.get("RepetitionTime")
+    if seconds is None and "VolumeTiming" in metadata:
+        raise DataError(
+            f"{run.image} was sampled unevenly (VolumeTiming), so it cannot be filtered. "
+            "Denoise it elsewhere, and use --denoise none."
+        )
+    if seconds is None:
+        header = load_image(run.image).header
+        if is_cifti(run.image):
+            seconds = float(header.get_axis(0).step)
+        elif (unit := header.get_xyzt_units()[1]) in _SECONDS_PER_UNIT:
+            seconds = float(header.get_zooms()[3]) * _SECONDS_PER_UNIT[unit]
+    if not isinstance(seconds, int | float) or not 0 < seconds <= _LONGEST_REPETITION_TIME:
+        raise DataError(
+            f"{run.image} has no usable repetition time (found: {seconds!r}). Give "
+            f"RepetitionTime, as a number of seconds, in {run.image.name.split('.')[0]}.json."
+        )
+    return float(seconds)
+
+
+def _without(entities: Mapping[str, str], *keys: str) -> dict[str, str]:
+    return {key: value for key, value in entities.items() if key not in keys}
+
+
+def _preference(image: Path) -> tuple[str, bool, str]:
+    entities = parse_entities(image.name)
+    return entities.get("echo", ""), entities.get("res") not in ("2", "02"), image.name
+
+
+def _companion(
+    image: Path, entities: Mapping[str, str], desc: str, endings: Sequence[str]
+) -> Path | None:
+    """Look for the image's own file first, then for one that echoes and parts share."""
+    found = (
+        find_beside(image, {**_without(entities, *shared), "desc": desc}, ending)
+        for shared in ((), ("echo",), ("part",), ("echo", "part"))
+        for ending in endings
+    )
+    return next(filter(None, found), None)
+
+
+def _grey_matter(image: Path, entities: Mapping[str, str]) -> Path | None:
+    """Return the map in the image's space: the session's own, or else the participant's."""
+    if "space" not in entities:
+        return None
+    # A map in the anatomical space states none.
+    wanted = (None if entities["space"] == "T1w" else entities["space"], entities.get("cohort"))
+    session = image.parents[1]
+    participant = session.parent if session.name.startswith("ses-") else session
+    for folder, pattern in ((session, "anat"), (participant, "anat"), (participant, "ses-*/anat")):
+        maps = [
+            path
+            for path in sorted(folder.glob(f"{pattern}/sub-*_label-GM_*probseg.nii*"))
+            if tuple(map(parse_entities(path.name).get, ("space", "cohort"))) == wanted
+        ]
+        if maps:
+            return min(maps, key=lambda m: parse_entities(m.name).get("res") != entities.get("res"))
+    return None

@@ -1,0 +1,133 @@
+"""XCP-D's and giga_connectome's outputs: what a name says, and the files beside a matrix."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bids_conn.io.bids.discovery import select_files
+from bids_conn.io.bids.names import find_beside, format_entities, parse_entities
+from bids_conn.io.func.confounds import ColumnTable
+from bids_conn.settings import Inputs
+
+# XCP-D's shortened copies have desc-<number>volumes, and so do not match. In some of its modes
+# it writes series and no matrix.
+RESULT_NAME = re.compile(
+    r"_(stat-pearsoncorrelation_relmat|measure-pearsoncorrelation_conmat|stat-mean_timeseries"
+    r"|meas-PearsonCorrelation_desc-[^_/]+_relmat)\.tsv$"
+)
+_RUN_KEYS = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part")
+_GIGA_STRATEGY = re.compile(r"(.*?)(?:denoise)?((?:simple|scrubbing|acompcor|icaaroma).*)", re.I)
+
+
+@dataclass(frozen=True)
+class Postprocessed:
+    """One run that another program has parcellated. It has a matrix, series, or both."""
+
+    matrix: Path | None
+    #: For our outputs: those of the run, with ``space``, ``atlas`` and ``desc``.
+    entities: dict[str, str]
+    is_xcpd: bool
+    series: Path | None
+    coverage: Path | None = None
+    motion: Path | None = None
+    outliers: Path | None = None
+    sidecar: Path | None = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every file that is read, the matrix or else the series first."""
+        files = (self.matrix, self.series, self.coverage, self.motion, self.outliers, self.sidecar)
+        return tuple(filter(None, files))
+
+
+def find_postprocessed(settings: Inputs) -> list[Postprocessed]:
+    """Return the selected runs, so that no volume is in two of them."""
+    paths = select_files(RESULT_NAME, settings)
+    runs = [_run(path) for path in paths if not _is_series(path)]
+    paired = {found.series for found in runs}
+    runs += [_run(path) for path in paths if _is_series(path) and path not in paired]
+    groups = defaultdict(list)
+    for found in sorted(runs, key=lambda found: found.files[0]):
+        shared = {key: value for key, value in found.entities.items() if key not in ("run", "dir")}
+        groups[found.files[0].parent, format_entities(shared)].append(found)
+    return [found for group in groups.values() for found in _without_overlap(group)]
+
+
+def _without_overlap(group: list[Postprocessed]) -> list[Postprocessed]:
+    """XCP-D may add the concatenated runs, named without ``run`` and ``dir``."""
+    covered = [found.entities.items() for found in group if found.matrix]
+    kept = [f for f in group if f.matrix or not any(each <= f.entities.items() for each in covered)]
+    return [f for f in kept if not any(f.entities.items() < g.entities.items() for g in kept)]
+
+
+def read_column(path: Path, *names: str) -> np.ndarray:
+    """Return the first of these columns that a table has, or else nothing."""
+    table = ColumnTable(path)
+    table.header = [without_hash(name) for name in table.header]
+    return next((table.numbers(name) for name in names if name in table.header), np.empty(0))
+
+
+def without_hash(name: str) -> str:
+    """Drop the hash of its settings, which XCP-D can add to every column and node."""
+    return re.sub(r"_hash-[0-9a-zA-Z+]+$", "", name)
+
+
+def _is_series(path: Path) -> bool:
+    return path.name.endswith("_timeseries.tsv")
+
+
+def _run(path: Path) -> Postprocessed:
+    return _giga_run(path) if "meas" in parse_entities(path.name) else _xcpd_run(path)
+
+
+def _xcpd_run(path: Path) -> Postprocessed:
+    stated = parse_entities(path.name)
+    run = _only(stated, *_RUN_KEYS, "hash")
+    parcels = {key: value for key, value in stated.items() if key not in ("stat", "measure")}
+    atlas = stated.get("atlas") or stated.get("seg", "unknown")
+
+    def beside(entities: dict[str, str], ending: str, **more: str) -> Path | None:
+        return find_beside(path, entities | more, f"{ending}.tsv")
+
+    return Postprocessed(
+        matrix=None if _is_series(path) else path,
+        entities=run | _only(stated, "space", "cohort") | {"atlas": _label(atlas), "desc": "xcpd"},
+        is_xcpd=True,
+        series=beside(parcels, "timeseries", stat="mean") or beside(parcels, "timeseries"),
+        coverage=beside(parcels, "bold", stat="coverage") or beside(parcels, "coverage"),
+        motion=beside(run, "motion", desc="filtered") or beside(run, "motion"),
+        outliers=beside(run, "outliers"),
+    )
+
+
+def _giga_run(matrix: Path) -> Postprocessed:
+    stated = parse_entities(matrix.name)
+    run = _only(stated, *_RUN_KEYS)
+    parcels = {key: value for key, value in stated.items() if key != "meas"}
+    # Version 0.5 puts the atlas's variant before the strategy, in ``desc``.
+    split = _GIGA_STRATEGY.fullmatch(stated["desc"])
+    variant, strategy = split.groups() if split else ("", stated["desc"].removeprefix("denoise"))
+    own = {
+        "atlas": _label((stated.get("atlas") or stated.get("seg", "unknown")) + variant),
+        "desc": _label(f"giga{strategy[:1].upper()}{strategy[1:]}"),
+    }
+    return Postprocessed(
+        matrix=matrix,
+        entities=run | _only(stated, "space", "cohort") | own,
+        is_xcpd=False,
+        series=find_beside(matrix, parcels, "timeseries.tsv"),
+        sidecar=find_beside(matrix, parcels, "timeseries.json")
+        or find_beside(matrix, run | _only(stated, "desc"), "timeseries.json"),
+    )
+
+
+def _only(entities: dict[str, str], *keys: str) -> dict[str, str]:
+    return {key: value for key, value in entities.items() if key in keys}
+
+
+def _label(text: str) -> str:
+    """A BIDS label may hold a plus, but not the dot of ``Scrubbing.2``."""
+    return re.sub(r"[^0-9a-zA-Z+]", "", text)

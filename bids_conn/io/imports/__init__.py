@@ -1,0 +1,1 @@
+"""Series and matrices that other programs wrote, and which row is which node."""

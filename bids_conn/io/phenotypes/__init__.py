@@ -1,0 +1,1 @@
+"""The participants table: its people, its columns and what they hold."""

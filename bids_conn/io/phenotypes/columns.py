@@ -1,0 +1,121 @@
+"""What a column of the participants table holds: numbers, or categories in several spellings."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError
+from bids_conn.io.phenotypes.headers import names_site
+from bids_conn.io.phenotypes.missing_codes import find_codes
+from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
+from bids_conn.io.tables.sheets import is_number, parse_number
+
+_SEXES = {"male": "m", "man": "m", "female": "f", "woman": "f", "other": "o"}
+_GROUPED = re.compile(r"-?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
+#: A scanner may go by a fraction, as in 1.5 tesla, but not by many.
+_MOST_FIELD_STRENGTHS = 3
+
+
+def holds_numbers(table: ParticipantTable, column: str) -> bool:
+    """Tell a measure from categories. Site numbers and codes with ``Levels`` are categories."""
+    if holds_sites(table, column) or len(table.levels.get(header_key(column), {})) > 1:
+        return False
+    cells = table.cells[column].dropna()
+    numeric = [cell for cell in cells if is_number(_without_cap(cell)) or _GROUPED.fullmatch(cell)]
+    return 2 * len(numeric) > len(cells)
+
+
+def holds_sites(table: ParticipantTable, column: str) -> bool:
+    """Tell whether a column is named like a site, and is not a measure with such a name."""
+    if not names_site(column):
+        return False
+    cells = table.cells[column].dropna()
+    fractions = {cell for cell in cells if is_number(cell) and parse_number(cell) % 1}
+    return len(fractions) <= _MOST_FIELD_STRENGTHS
+
+
+def numbers(table: ParticipantTable, column: str) -> pd.Series:
+    """Return a column as floats, NaN where missing. In a contrast, the two sessions' mean."""
+    if table.sessions:
+        return (numbers(table.sessions[0], column) + numbers(table.sessions[1], column)) / 2
+    cells = _settled(table, column).map(_without_cap)
+    for participant, cell in cells.items():
+        if not is_number(cell) or not np.isfinite(parse_number(cell)):
+            cause = "has thousands separators" if _GROUPED.fullmatch(cell) else "is not a number"
+            raise DataError(
+                f"{table.path}: '{cell}', the {column} of {participant}, {cause}. "
+                "Write a plain number, or n/a."
+            )
+    marked = [cell for cell in cells if re.search("[.,]", cell)]
+    grouped = marked and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
+    if grouped and any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
+        raise DataError(
+            f"{table.path}: in the column '{column}', '{marked[0]}' may have a decimal mark or a "
+            "thousands separator. Save the table without thousands separators."
+        )
+    values = cells.map(parse_number).astype(float)
+    low, high = table.bounds.get(header_key(column), (np.inf, -np.inf))
+    coded = values[values.isin(find_codes(values.to_numpy())) & ~values.between(low, high)]
+    if len(coded):
+        raise DataError(
+            f"{table.path}: '{cells[coded.index[0]]}', the {column} of {coded.index[0]}, looks "
+            "like a code for a missing value. Write n/a or, if it is a real amount, give the "
+            "column's Minimum and Maximum in the table's JSON sidecar."
+        )
+    return values.reindex(table.cells.index)
+
+
+def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) -> pd.Series:
+    """Return a column with each category in its most common spelling, NaN where missing.
+
+    Letter case does not make a category, unless the sidecar or ``named`` holds both spellings.
+    """
+    cells = _settled(table, column)
+    keys = cells.map({cell: category_key(table, column, cell, named) for cell in cells.unique()})
+    spellings = cells.map(_tidy).groupby(keys).agg(lambda same: same.mode().iloc[0])
+    return keys.map(spellings).reindex(table.cells.index)
+
+
+def category_key(table: ParticipantTable, column: str, text: str, named: Sequence[str] = ()) -> str:
+    """Return what all spellings of one category share. Punctuation counts: AVH+ is not AVH-."""
+    levels = table.levels.get(header_key(column), {})
+    if _case_matters(levels) or _case_matters(named):
+        return _tidy(text)
+    is_sex = bool(re.search("sex|gender", header_key(column)))
+
+    def fold(spelling: str) -> str:
+        folded = _tidy(spelling).casefold()
+        return _SEXES.get(folded, folded) if is_sex else folded
+
+    codes = [fold(code) for code, meaning in levels.items() if fold(meaning) == fold(text)]
+    return codes[0] if len(codes) == 1 and fold(text) not in map(fold, levels) else fold(text)
+
+
+def meaning(table: ParticipantTable, column: str, value: str) -> str:
+    """Return what the sidecar says that a value means, or else the value."""
+    key = category_key(table, column, value)
+    levels = table.levels.get(header_key(column), {}).items()
+    return next((text for code, text in levels if category_key(table, column, code) == key), value)
+
+
+def _settled(table: ParticipantTable, column: str) -> pd.Series:
+    if column in table.unsettled:
+        raise DataError(table.unsettled[column])
+    return table.cells[column].dropna()
+
+
+def _tidy(text: str) -> str:
+    """Collapse spaces, and drop the ``.0`` that a table library adds to a code."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(text.split()))
+
+
+def _case_matters(values: Iterable[str]) -> bool:
+    distinct = set(values)
+    return len({value.casefold() for value in distinct}) < len(distinct)
+
+
+def _without_cap(cell: str) -> str:
+    """BIDS writes ages over 88 as ``89+``."""
+    return "89" if cell == "89+" else cell

@@ -1,0 +1,1 @@
+"""What bids-conn writes and reads back: matrices, records, results and models."""

@@ -1,0 +1,208 @@
+"""The matrices that the participant level stores, and how the group level reads them back."""
+
+import csv
+import hashlib
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError
+from bids_conn.io.bids.datasets import generated_by, is_simulated
+from bids_conn.io.bids.names import bids_path, parse_entities
+from bids_conn.io.files import checksum, read_json, read_text, verify, write_json, write_text
+from bids_conn.io.store.description import source_uris
+from bids_conn.io.store.recipes import recipe
+from bids_conn.io.store.records import read_records
+from bids_conn.io.tables.tsv import format_numbers, unescape_formula
+from bids_conn.runtime.limits import check_node_count
+
+#: The atlas label of imported nodes that no ``--atlas`` names.
+IMPORTED_ATLAS = "imported"
+RUN_AGAIN = "Run the participant level again, which repairs it."
+_OR_IMPORT = f"{RUN_AGAIN} To analyse changed matrices, import them with --matrices."
+#: What the group level computes with, where a sidecar has it.
+_SIDECAR_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("Connectome", "Kind", "Atlas", "Denoise", "Hash", "Timeseries"), str),
+    **dict.fromkeys(("MeanFramewiseDisplacement", "RetainedVolumes", "HeadSize"), int | float),
+    "MissingNodes": dict,
+}
+
+
+@dataclass(frozen=True)
+class StoredMatrix:
+    """One ``_relmat.tsv`` file: ``participant`` is ``sub-01``, ``entities`` have short keys."""
+
+    path: Path
+    participant: str
+    entities: dict[str, str]
+    sidecar: dict[str, Any]
+
+    @property
+    def connectome(self) -> str:
+        """The name that ``--connectome`` takes."""
+        return self.sidecar["Connectome"]
+
+    @property
+    def kind(self) -> str:
+        """``correlation``, ``counts``, ``weights`` or ``morphology``."""
+        return self.sidecar["Kind"]
+
+    @property
+    def atlas(self) -> str:
+        """The atlas's label."""
+        return self.sidecar["Atlas"]
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """How it was made."""
+        return recipe(self.sidecar)
+
+    def explain_missing(self, node: str) -> str:
+        """Return a missing node's name, with the cause if that was recorded."""
+        cause = self.sidecar.get("MissingNodes", {}).get(node)
+        return f"{node} ({cause})" if cause else node
+
+    @cached_property
+    def sha256(self) -> str:
+        """The checksum of the file as it is now."""
+        return checksum(self.path)
+
+
+def find_matrices(output_dir: Path, participant: str = "sub-*") -> list[StoredMatrix]:
+    """Return the stored matrices of everyone, or of one participant, sorted by path."""
+    found = []
+    for folders in ("*", "ses-*/*"):
+        for path in output_dir.glob(f"{participant}/{folders}/sub-*_relmat.tsv"):
+            sidecar = read_json(path.with_suffix(".json"))
+            if not {"Connectome", "Kind", "Atlas"} <= sidecar.keys():
+                raise DataError(
+                    f"{path} was not written by bids-conn. Give its dataset to the participant "
+                    "level as the input, with another folder for the output."
+                )
+            for key in sidecar.keys() & _SIDECAR_TYPES:
+                if not isinstance(sidecar[key], _SIDECAR_TYPES[key] | None):
+                    raise DataError(f"{path.with_suffix('.json')} has a damaged {key}. {RUN_AGAIN}")
+            entities = parse_entities(path.name)
+            found.append(StoredMatrix(path, f"sub-{entities['sub']}", entities, sidecar))
+    return sorted(found, key=lambda stored: (stored.participant, stored.path))
+
+
+def read_matrix(stored: StoredMatrix) -> tuple[list[str], np.ndarray]:
+    """Return the node names and the (nodes, nodes) matrix, with NaN for ``n/a``."""
+    names, rows, matrix = _read_numbers(stored.path, labelled=True)
+    verify(stored.path, stored.sidecar.get("SHA256"), _OR_IMPORT, stored.sha256)
+    # Format version 1 has no checksum, but most edits spoil the order or the symmetry.
+    if rows != names or not np.allclose(matrix, matrix.T, rtol=1e-8, atol=0, equal_nan=True):
+        raise DataError(f"{stored.path} is damaged: its rows are not as its columns. {RUN_AGAIN}")
+    return names, matrix
+
+
+def read_series(stored: StoredMatrix) -> np.ndarray | None:
+    """Return the (retained volumes, nodes) series behind a matrix, or None if it has none."""
+    if not (name := stored.sidecar.get("Timeseries")):
+        return None
+    path = stored.path.with_name(name)
+    series = _read_numbers(path, labelled=False)[2]
+    verify(path, stored.sidecar.get("TimeseriesSHA256"), _OR_IMPORT)
+    if len(series) != stored.sidecar.get("RetainedVolumes", len(series)):
+        raise DataError(f"{path} has lost or gained volumes. {RUN_AGAIN}")
+    return series
+
+
+def read_exclusions(output_dir: Path) -> pd.DataFrame:
+    """Return ``participant kind id reason`` for all that the participant level left out.
+
+    ``kind`` is ``participant`` for someone who has no matrix at all, and otherwise ``run``.
+    """
+    records = read_records(output_dir)
+    served = {record.participant for record in records if record.status == "done"}
+    rows = [
+        (record.participant, "run", record.name, record.reason)
+        if record.participant in served
+        else (record.participant, "participant", record.participant, record.reason)
+        for record in records
+        if record.status != "done"
+    ]
+    return pd.DataFrame(list(dict.fromkeys(rows)), columns=["participant", "kind", "id", "reason"])
+
+
+def write_matrix(
+    output_dir: Path,
+    datatype: str,
+    entities: Mapping[str, str],
+    names: Sequence[str],
+    matrix: np.ndarray,
+    *,
+    connectome: str,
+    kind: str,
+    sources: Sequence[Path],
+    metadata: Mapping[str, Any] | None = None,
+) -> list[Path]:
+    """Store a matrix with its sidecar, and return both paths.
+
+    Parameters
+    ----------
+    datatype
+        ``func``, ``dwi`` or ``anat``.
+    entities
+        Short keys and bare labels; ``sub``, ``atlas`` and ``stat`` are required.
+    names, matrix
+        Distinct node names, and the symmetric (nodes, nodes) values, NaN where missing.
+    connectome, kind
+        The name that ``--connectome`` takes, and a :attr:`StoredMatrix.kind`.
+    sources
+        The input files. They give ``Sources``, ``Upstream`` and ``Simulated``.
+    metadata
+        Further keys of the sidecar.
+    """
+    check_node_count(len(names), sources[0])
+    path = bids_path(output_dir, datatype, entities, "relmat.tsv")
+    text = format_numbers(names, matrix, labelled=True)
+    sidecar = {
+        "Connectome": connectome,
+        "Kind": kind,
+        "Atlas": entities["atlas"],
+        "Upstream": generated_by(sources[0]),
+        **(metadata or {}),
+        **({"Simulated": True} if is_simulated(sources[0]) else {}),
+        "Sources": source_uris(output_dir, sources),
+        "SHA256": hashlib.sha256(text.encode()).hexdigest(),
+    }
+    # The sidecar goes first, so that no matrix is ever seen without one.
+    write_json(path.with_suffix(".json"), sidecar)
+    write_text(path, text)
+    return [path, path.with_suffix(".json")]
+
+
+def _read_numbers(path: Path, *, labelled: bool) -> tuple[list[str], list[str], np.ndarray]:
+    """Return the names of the columns, those of the rows if ``labelled``, and the numbers."""
+    stream, rows = io.StringIO(read_text(path)), []
+    header = next(csv.reader(stream, delimiter="\t"), [])
+    lead = "\t" if labelled else ""  # a node's name may hold "n/a" too
+
+    def note_row(name: str) -> float:
+        rows.append(unescape_formula(name))
+        return 0.0
+
+    try:
+        with warnings.catch_warnings(action="error"):  # a file without rows only warns
+            values = np.loadtxt(
+                io.StringIO(stream.read().replace(f"{lead}n/a", f"{lead}nan")),
+                delimiter="\t",
+                converters={0: note_row} if labelled else None,
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+        if values.shape[1] != len(header):
+            raise ValueError("its header and its rows differ in length")
+    except (ValueError, UserWarning) as error:
+        raise DataError(f"{path} is damaged ({error}). {RUN_AGAIN}") from error
+    return [unescape_formula(name) for name in header[labelled:]], rows, values[:, labelled:]

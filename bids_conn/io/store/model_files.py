@@ -1,0 +1,168 @@
+"""Saved models: a JSON description and a ``.npz`` of plain arrays. Nothing is pickled."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from bids_conn.errors import DataError, MissingInputError
+from bids_conn.inference.design import Confounds
+from bids_conn.inference.features import Features
+from bids_conn.inference.steps.base import Step, prefixed, under
+from bids_conn.inference.steps.colouring import Colouring
+from bids_conn.inference.steps.regression import Regression
+from bids_conn.inference.steps.sequence import STEPS, apply_steps
+from bids_conn.io.files import atomic_path, checksum, verify, write_text
+from bids_conn.io.store.results import (
+    MODELS,
+    REPAIR,
+    SETTINGS,
+    read_settings,
+    read_versioned,
+    require_keys,
+    write_versioned,
+)
+from bids_conn.models.base import Method, fitted_arrays, restore_fitted
+from bids_conn.models.registry import METHODS
+
+#: What the models of one analysis have in common.
+_SHARED_KEYS = "Target Groups Confounds Site SessionContrast"
+_OWN_KEYS = (
+    "Method Parameters Connectome Atlas Features Modalities Colouring Nodes AtlasNodes EdgeCount"
+)
+_BROKEN_ARCHIVE = (EOFError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A classifier that was fitted on everyone, with all that comes before it.
+
+    Attributes
+    ----------
+    description : dict
+        The method's name, the connectome, its nodes, the groups and the confounds' coding.
+        ``SHA256`` is that of the arrays.
+    pairs : (edges, 2) int array
+        Positions in the description's ``Nodes``.
+    steps : list of Step
+        The fitted label-free transforms, in order.
+    classifier : estimator
+    """
+
+    description: dict[str, Any]
+    pairs: np.ndarray
+    steps: Sequence[Step]
+    classifier: Method
+
+    def score(self, features: Features, confounds: Confounds) -> np.ndarray:
+        """Return new participants' scores; a positive one predicts the positive class.
+
+        Parameters
+        ----------
+        features : Features
+            Their (participants, modalities × edges) values.
+        confounds : Confounds
+            Their (participants, q) covariates and their sites, coded as in training.
+        """
+        return self.classifier.decision_function(apply_steps(self.steps, features, confounds))
+
+
+def write_model(folder: Path, model: Model) -> Path:
+    """Save a model in an analysis's ``models`` folder, and return its description's path."""
+    parts = [model.description[key] for key in ("Connectome", "Atlas", "Method")]
+    stem = re.sub(r"[^\w+-]", "_", "_".join(parts))
+    while (folder / MODELS / f"{stem}.json").exists():  # names that differ only in punctuation
+        stem += "_"
+    path, arrays = folder / MODELS / f"{stem}.json", {"pairs": model.pairs}
+    arrays |= prefixed("classifier", fitted_arrays(model.classifier))
+    for step in model.steps:
+        arrays |= step.arrays()
+    with atomic_path(path.with_suffix(".npz")) as partial:
+        np.savez_compressed(partial, allow_pickle=False, **arrays)
+    own = {
+        "Parameters": model.classifier.get_params(),
+        "SHA256": checksum(path.with_suffix(".npz")),
+    }
+    write_versioned(path, model.description | own)
+    edges = ["--".join(pair) for pair in np.array(model.description["Nodes"])[model.pairs]]
+    for extension, text in model.classifier.exports(edges, model.description["Groups"]).items():
+        write_text(path.with_suffix(f".{extension}"), text)
+    return path
+
+
+def analysis_of(folder: Path) -> Path:
+    """Return the analysis's folder, given either that or its ``models``."""
+    return folder.parent if folder.name == MODELS and not (folder / SETTINGS).exists() else folder
+
+
+def read_models(folder: Path) -> list[Model]:
+    """Load the models of a finished analysis, or those that were published without it."""
+    analysis = analysis_of(folder)
+    if (analysis / SETTINGS).exists():
+        settings = read_settings(analysis)
+        paths = [analysis / MODELS / Path(name).name for name in settings["Models"]]
+        for path in paths:
+            verify(path, settings.get("Files", {}).get(f"{MODELS}/{path.name}"), REPAIR)
+    else:
+        arrays = sorted(analysis.glob(f"{MODELS}/*.npz")) or sorted(folder.glob("*.npz"))
+        paths = [each.with_suffix(".json") for each in arrays]
+    if not paths:
+        raise MissingInputError(
+            f"{folder} has no saved model. Give OUTPUT_DIR/group/NAME of a finished analysis that "
+            f"trained a classifier, or its folder {MODELS}."
+        )
+    models = [_read_model(path) for path in paths]
+    for path, model in zip(paths, models, strict=True):
+        if any(model.description[k] != models[0].description[k] for k in _SHARED_KEYS.split()):
+            raise DataError(f"{path} and {paths[0].name} are of different analyses. {REPAIR}")
+    return models
+
+
+def _read_model(path: Path) -> Model:
+    description = read_versioned(path)
+    require_keys(path, description, f"{_SHARED_KEYS} {_OWN_KEYS}")
+    verify(path.with_suffix(".npz"), description.get("SHA256"), REPAIR)
+    try:
+        if description["FormatVersion"] == 1:
+            description["Participants"] = len(set(description["Training"].values()))
+            description["SHA256"] = checksum(path.with_suffix(".npz"))
+        with path.with_suffix(".npz").open("rb") as file, np.load(file) as saved:
+            arrays = dict(saved)
+        classifier = METHODS[description["Method"]].create(description["Parameters"])
+        restore_fitted(classifier, under("classifier", arrays))
+        steps = [step for kind in STEPS if (step := kind.restore(arrays))]
+        model = Model(description, arrays["pairs"], steps, classifier)
+        _check_fit(model)
+    except (ValueError, LookupError, TypeError, AttributeError, *_BROKEN_ARCHIVE) as error:
+        raise DataError(
+            f"The model {path.with_suffix('')} (.json and .npz) is damaged ({error}). {REPAIR}"
+        ) from error
+    return model
+
+
+def _check_fit(model: Model) -> None:
+    """Raise unless the arrays suit their description. Version 1 has no checksum to tell."""
+    description, edges = model.description, model.description["EdgeCount"]
+    modalities, nodes = len(description["Modalities"]), len(description["Nodes"])
+    entries = [*description["Confounds"], *site_coding(description)]
+    terms = sum(1 if each["Levels"] is None else len(each["Levels"]) for each in entries)
+    kinds = {type(step): step for step in model.steps}
+    shape = getattr(kinds.get(Regression), "slopes", np.empty((0, edges * modalities))).shape
+    fits = len(model.pairs) == edges and model.pairs.max() < nodes
+    if not fits or shape != (terms, edges * modalities):
+        raise ValueError("its arrays are of another analysis")
+    blank = np.zeros((1, edges * modalities))
+    if description["Colouring"]:
+        blank = cast(Colouring, kinds[Colouring]).model.transform(blank)
+    model.classifier.predict(blank)
+
+
+def site_coding(coding: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a description's entry for site, unless there is only one to correct for."""
+    site = coding["Site"]
+    return [site] if site and len(site["Levels"]) > 1 else []

@@ -1,0 +1,153 @@
+"""The folder of one group analysis: its tables and its settings."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_conn.errors import DataError, MissingInputError, listed
+from bids_conn.io.files import checksum, read_json, verify, write_json
+from bids_conn.io.tables.tsv import read_table, write_table
+
+#: Of ``settings.json``, the tables and the saved models. Version 1 has no checksums.
+FORMAT_VERSION = 2
+SETTINGS = "settings.json"
+MODELS = "models"
+REPAIR = "Restore it, or run the analysis's command again, which repairs it."
+
+#: Each table's columns. A method may add its own to ``performance`` and ``edges``, and ``sample``
+#: gains one for each confound.
+COLUMNS = {
+    name: columns.split()
+    for name, columns in {
+        "performance": "connectome method n accuracy balanced_accuracy sensitivity specificity "
+        "ppv npv auc ci_low ci_high p_value p_fwer permutations atlas cv",
+        "edges": "connectome method node_a node_b score higher_in cohens_d p_selected p_fwer "
+        "atlas cv modality",
+        "predictions": "participant_id connectome method true predicted score atlas cv",
+        "excluded": "kind id reason",
+        "null": "connectome method atlas cv permutation balanced_accuracy",
+        "nodes": "connectome atlas name x y z hemisphere network",
+        "sample": "participant_id group site family mean_fd",
+        "balance": "column kind negative positive p_value adjusted",
+        "sites": "connectome method atlas cv site n n_positive accuracy balanced_accuracy",
+        "agreement": "connectome atlas node_a node_b methods n_methods higher_in cohens_d",
+        "ranking": "hemisphere atlas rank node_a node_b weight connectome cohens_d p_fwer",
+        "edge_values": "connectome atlas node_a node_b modality participant_id value",
+        "signatures": "connectome atlas node_a node_b modality participant_id value colour",
+        "quality": "participant_id connectome atlas typicality outlier",
+        "motion": "connectome atlas node_a node_b correlation distance",
+    }.items()
+}
+_TEXT_COLUMNS = (
+    *("connectome", "method", "atlas", "cv", "modality", "node_a", "node_b", "higher_in"),
+    *("participant_id", "true", "predicted", "kind", "id", "reason", "name", "hemisphere"),
+    *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
+)
+_SETTINGS_KEYS = {
+    "": "Name Created Simulated Settings Software Code Connectomes Inputs Design Analyses "
+    "Models Notes",
+    "Design": "Target Groups Meanings Confounds Site Family Unasked ConfoundsAlone",
+}
+
+
+@dataclass(frozen=True)
+class SavedAnalysis:
+    """A finished analysis.
+
+    Attributes
+    ----------
+    folder : Path
+    settings : dict
+        Its ``settings.json``.
+    tables : dict of DataFrame
+        By their file's name, without ``.tsv``.
+    """
+
+    folder: Path
+    settings: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+
+
+def write_analysis(
+    folder: Path, settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
+) -> None:
+    """Write every table, as a bare header where it has no rows, and ``settings.json``.
+
+    That records the checksum of each table, and of each file that is in ``models`` by now.
+    """
+    for name, columns in COLUMNS.items():
+        table = tables.get(name, pd.DataFrame())
+        extra = [column for column in table.columns if column not in columns]
+        write_table(folder / f"{name}.tsv", table.reindex(columns=[*columns, *extra]))
+    files = [*(folder / f"{name}.tsv" for name in COLUMNS), *sorted(folder.glob(f"{MODELS}/*"))]
+    checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+    write_versioned(folder / SETTINGS, {**settings, "Files": checksums})
+
+
+def read_analysis(folder: Path) -> SavedAnalysis:
+    """Read a finished analysis's settings and tables."""
+    settings = read_settings(folder)
+    tables = {name: read_result_table(folder, name, settings) for name in COLUMNS}
+    return SavedAnalysis(folder, settings, tables)
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Read a finished analysis's ``settings.json``."""
+    if not (folder / SETTINGS).is_file():
+        raise MissingInputError(
+            f"{folder} holds no finished analysis: it has no {SETTINGS}. "
+            "Analyses are in OUTPUT_DIR/group/NAME."
+        )
+    settings = read_versioned(folder / SETTINGS)
+    for section, keys in _SETTINGS_KEYS.items():
+        require_keys(folder / SETTINGS, settings[section] if section else settings, keys)
+    return settings
+
+
+def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> pd.DataFrame:
+    """Read one table of the analysis that has these settings."""
+    path = folder / f"{name}.tsv"
+    verify(path, settings.get("Files", {}).get(path.name), REPAIR)
+    table = read_table(path, _TEXT_COLUMNS)
+    numeric = [each for each in COLUMNS[name] if each not in (*_TEXT_COLUMNS, "adjusted")]
+    damaged = [each for each in COLUMNS[name] if each not in table] or [
+        each for each in numeric if len(table) and not pd.api.types.is_numeric_dtype(table[each])
+    ]
+    if damaged:
+        raise DataError(f"{path} is damaged in the column(s) {listed(damaged)}. {REPAIR}")
+    return table
+
+
+def require_keys(path: Path, content: Any, keys: str) -> None:
+    """Refuse a JSON object that lacks any of these keys, which spaces separate."""
+    if lacking := [k for k in keys.split() if not isinstance(content, dict) or k not in content]:
+        raise DataError(f"{path} is damaged: it lacks {listed(lacking)}. {REPAIR}")
+
+
+def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a JSON object with its ``FormatVersion`` and a ``Checksum`` of all the rest."""
+    whole = {"FormatVersion": FORMAT_VERSION, **content}
+    write_json(path, whole | {"Checksum": _content_checksum(whole)})
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read what :func:`write_versioned` wrote, in this or any earlier release."""
+    content = read_json(path)
+    version, recorded = content.get("FormatVersion"), content.pop("Checksum", None)
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise DataError(
+            f"{path} has format version {version}, and this bids-conn reads up to version "
+            f"{FORMAT_VERSION}. Install a newer bids-conn."
+        )
+    if (version != 1 or recorded) and recorded != _content_checksum(content):
+        raise DataError(f"{path} is not as bids-conn wrote it: it was edited or damaged. {REPAIR}")
+    return content
+
+
+def _content_checksum(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,248 @@
+"""Vectors of 16 numbers for kernels.
+
+The loops of the lasso and the forest are too short for the compiler's own vectoriser. These
+vectors are plain LLVM types, which it maps to whatever registers the processor has. They exist
+only inside kernels. Arithmetic and comparisons work lane by lane, and a number on the right of an
+operator is copied to every lane.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+_CACHE_LINE = 64
+_FLOAT_FLAGS = ("reassoc", "contract", "nsz")
+_INT32 = ir.IntType(32)
+
+
+def padded(length: int) -> int:
+    """Round a length up to whole vectors."""
+    return -(-length // LANES) * LANES
+
+
+def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE, dtype=np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+class Vector(types.Type):
+    """The numba type of ``LANES`` values: floats, int32 or boolean."""
+
+    def __init__(self, dtype: types.Type) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, LANES))
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """Return a vector as it is, and a number in every lane."""
+    if isinstance(kind, Vector):
+        return value
+    empty = context.get_value_type(vector)(ir.Undefined)
+    lane = context.cast(builder, value, kind, vector.dtype)
+    return _shuffle(builder, builder.insert_element(empty, lane, _INT32(0)), empty, [0] * LANES)
+
+
+def _address(context: Any, builder: Any, kinds: Any, values: Any, pointee: Any) -> Any:
+    """Point at an array's element, given the array and an index that is never negative."""
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    several = isinstance(kinds[1], types.BaseTuple)
+    parts = cgutils.unpack_tuple(builder, values[1]) if several else [values[1]]
+    typed = zip(parts, kinds[1] if several else [kinds[1]], strict=True)
+    index = [context.cast(builder, part, kind, types.intp) for part, kind in typed]
+    pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+    return builder.bitcast(pointer, pointee.as_pointer())
+
+
+def _operation(typer: Callable) -> Callable[[Callable], Any]:
+    """Make an operation of a rule for its result's type and a function that emits its code."""
+
+    def define(emit: Callable) -> Any:
+        def typed(_: Any, *arguments: Any) -> Any:
+            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                unpacked = cgutils.unpack_tuple(builder, values[0])
+                result = signature.return_type
+                return emit(context, builder, result, list(signature.args[0]), unpacked)
+
+            return typer(*arguments)(types.StarArgTuple.from_types(arguments)), generate
+
+        typed.__name__, typed.__doc__ = emit.__name__, emit.__doc__
+        return intrinsic(typed)
+
+    return define
+
+
+@_operation(lambda array, index: Vector(array.dtype))
+def load(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``load(array, index)``: the vector that starts at an element. Bounds are not checked."""
+    pointer = _address(context, builder, kinds, values, context.get_value_type(result))
+    return builder.load(pointer, align=4)
+
+
+@_operation(lambda array, index, vector: types.none)
+def store(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``store(array, index, vector)``: write a vector, or a number 16 times, from an element on."""
+    vector = _spread(context, builder, values[2], kinds[2], Vector(kinds[0].dtype))
+    builder.store(vector, _address(context, builder, kinds, values, vector.type), align=4)
+    return context.get_dummy_value()
+
+
+@_operation(lambda array, index: types.none)
+def prefetch(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``prefetch(array, index)``: start to bring an element into the second-level cache."""
+    pointer = _address(context, builder, kinds, values, ir.IntType(8))
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])
+    return context.get_dummy_value()
+
+
+@_operation(lambda value: Vector(types.float32))
+def floats(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``floats(value)``: a number in every lane, or a vector of integers, as float32."""
+    if isinstance(kinds[0], Vector):
+        return builder.sitofp(values[0], context.get_value_type(result))
+    return _spread(context, builder, values[0], kinds[0], result)
+
+
+@_operation(lambda mask, chosen, other: other)
+def where(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``where(mask, chosen, other)``: as in numpy; ``other`` must be a vector."""
+    chosen = _spread(context, builder, values[1], kinds[1], result)
+    return builder.select(values[0], chosen, values[2])
+
+
+@_operation(lambda mask: types.int64)
+def bits(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``bits(mask)``: an integer whose bit i is lane i."""
+    return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
+
+
+@_operation(lambda number: types.int64)
+def lowest_bit(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``lowest_bit(number)``: the position of the lowest set bit of an int64."""
+    return builder.cttz(values[0], cgutils.false_bit)
+
+
+def _fold(builder: Any, vectors: list[Any], combine: Callable) -> list[Any]:
+    """Reduce each vector to a number. Vectors share a register as they shrink."""
+    count, run = len(vectors), LANES
+    while run > 1:
+        run //= 2
+        if len(vectors) > 1:
+            pairs, width = list(zip(vectors[::2], vectors[1::2], strict=True)), 2 * LANES
+        else:
+            pairs, width = [(vectors[0], vectors[0])], vectors[0].type.count
+        low = [lane for lane in range(width) if not lane & run]
+        high = [lane + run for lane in low]
+        vectors = [combine(_shuffle(builder, *p, low), _shuffle(builder, *p, high)) for p in pairs]
+    return [builder.extract_element(vectors[0], _INT32(lane)) for lane in range(count)]
+
+
+@_operation(lambda vector: types.float32)
+def total(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``total(vector)``: the sum of the lanes."""
+    return _fold(builder, values, builder.fadd)[0]
+
+
+@_operation(lambda array, index, *vectors: types.none)
+def store_totals(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``store_totals(array, index, *vectors)``: write the sums of 2, 4, 8 or 16 vectors."""
+    sums = _fold(builder, values[2:], builder.fadd)
+    packed = ir.VectorType(ir.FloatType(), len(sums))(ir.Undefined)
+    for lane, value in enumerate(sums):
+        packed = builder.insert_element(packed, value, _INT32(lane))
+    builder.store(packed, _address(context, builder, kinds, values, packed.type), align=4)
+    return context.get_dummy_value()
+
+
+@_operation(lambda vector: types.float32)
+def greatest(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``greatest(vector)``: the largest lane."""
+    return _fold(builder, values, lambda a, b: _pick(">")(builder, a, b))[0]
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value.type.element, ir.FloatType | ir.DoubleType)
+
+
+def _arithmetic(for_floats: str, for_integers: str) -> Callable:
+    return lambda builder, a, b: (
+        getattr(builder, for_floats)(a, b, flags=_FLOAT_FLAGS)
+        if _is_float(a)
+        else getattr(builder, for_integers)(a, b)
+    )
+
+
+def _compare(sign: str) -> Callable:
+    return lambda builder, a, b: (
+        builder.fcmp_ordered(sign, a, b) if _is_float(a) else builder.icmp_signed(sign, a, b)
+    )
+
+
+def _pick(sign: str) -> Callable:
+    return lambda builder, a, b: builder.select(_compare(sign)(builder, a, b), a, b)
+
+
+def _define_binary(function: Callable, emit: Callable, gives_mask: bool = False) -> None:
+    def typer(left: Any, right: Any) -> Vector | None:
+        if isinstance(left, Vector) and (left == right or isinstance(right, types.Number)):
+            return Vector(types.boolean) if gives_mask else left
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        right = _spread(context, builder, values[1], signature.args[1], signature.args[0])
+        return emit(builder, values[0], right)
+
+    type_callable(function)(lambda context: typer)
+    for right_kind in (Vector, types.Number):
+        lower_builtin(function, Vector, right_kind)(lower)
+
+
+def larger(left: Any, right: Any) -> Any:
+    """Return the larger value of each lane."""
+    return np.maximum(left, right)
+
+
+def smaller(left: Any, right: Any) -> Any:
+    """Return the smaller value of each lane."""
+    return np.minimum(left, right)
+
+
+for _function, _emit in {
+    operator.add: _arithmetic("fadd", "add"),
+    operator.iadd: _arithmetic("fadd", "add"),
+    operator.sub: _arithmetic("fsub", "sub"),
+    operator.mul: _arithmetic("fmul", "mul"),
+    operator.truediv: _arithmetic("fdiv", "sdiv"),
+    operator.and_: ir.IRBuilder.and_,
+    operator.or_: ir.IRBuilder.or_,
+    operator.lshift: ir.IRBuilder.shl,
+    operator.rshift: ir.IRBuilder.ashr,
+    larger: _pick(">"),
+    smaller: _pick("<"),
+}.items():
+    _define_binary(_function, _emit)
+for _function, _sign in {operator.gt: ">", operator.ge: ">=", operator.lt: "<"}.items():
+    _define_binary(_function, _compare(_sign), gives_mask=True)

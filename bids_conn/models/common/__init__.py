@@ -1,0 +1,1 @@
+"""Solvers and statistics that several methods use."""

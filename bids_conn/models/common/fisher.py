@@ -1,0 +1,143 @@
+"""Fisher's exact test of each edge's colouring against the class.
+
+A 2 × k table has colour totals m_j, of which a_j are in one class. Given the margins, its
+probability is proportional to its weight, the product of the binomial coefficients C(m_j, a_j).
+p is the probability of all tables that weigh no more than the observed one.
+
+Tables are enumerated as a tree, one colour a level, and a branch whose heaviest table is light
+enough is added whole (Mehta and Patel 1983). A tree that could have more than ``EXACT_BRANCHES``
+branches is not walked: see :mod:`.fisher_saddlepoint`.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln
+
+from bids_conn.kernels.jit import inner_kernel, kernel
+from bids_conn.models.common.fisher_saddlepoint import approximate_p, log_choose, p_at_least
+
+#: p is exact if all colours but the two commonest can be filled in at most this many ways.
+EXACT_BRANCHES = 20_000
+_TIE = 1e-7  # log weights closer than this are equal
+
+
+def fisher_p(colours: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each edge's two-sided p. An edge of one colour has p = 1.
+
+    Parameters
+    ----------
+    colours : (participants, edges) non-negative int
+    labels : (participants,) array of 0 and 1
+
+    Returns
+    -------
+    (edges,) float64
+    """
+    return _p_up_to(colours, labels, np.inf)
+
+
+def fisher_passes(colours: np.ndarray, labels: np.ndarray, level: float) -> np.ndarray:
+    """Return ``fisher_p(colours, labels) < level``, leaving each sum once it reaches ``level``."""
+    return _p_up_to(colours, labels, level) < level
+
+
+def _p_up_to(colours: np.ndarray, labels: np.ndarray, enough: float) -> np.ndarray:
+    """Return p where it is below ``enough``, and elsewhere some value that is not."""
+    colours = np.ascontiguousarray(colours, dtype=np.int8)
+    in_class = np.asarray(labels) != 0
+    if len(colours) != len(in_class) or colours.min(initial=0) < 0:
+        raise ValueError("Colours must be numbered from 0, with one row for each label.")
+    if 2 * in_class.sum() > len(in_class):
+        in_class = ~in_class
+    counts = np.zeros((2, int(colours.max(initial=0)) + 1, colours.shape[1]), dtype=np.int32)
+    _count(colours, in_class.view(np.uint8), counts)
+    totals, log_factorial = counts.sum(axis=0), gammaln(np.arange(len(in_class) + 1) + 1.0)
+    weights = log_factorial[totals] - log_factorial[counts].sum(axis=0)
+    rising = np.ascontiguousarray(np.sort(totals.T))
+    return _test_edges(rising, int(in_class.sum()), weights.sum(axis=0), log_factorial, enough)
+
+
+@kernel
+def _count(colours: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> None:
+    for row in range(len(colours)):
+        for colour in range(counts.shape[1]):
+            for edge in range(colours.shape[1]):
+                counts[classes[row], colour, edge] += colours[row, edge] == colour
+
+
+@kernel
+def _test_edges(
+    rising: np.ndarray, members: int, weights: np.ndarray, log_factorial: np.ndarray, enough: float
+) -> np.ndarray:
+    """Test (edges, colours) totals in rising order, given each table's log weight."""
+    p, table = np.ones(len(rising)), np.zeros(rising.shape[1], np.int64)
+    for edge, weight in enumerate(weights):
+        totals = rising[edge, np.searchsorted(rising[edge], 1) :]
+        deviance = 2 * (_heaviest(totals, members, log_factorial, table) - weight)
+        if deviance <= 2 * _TIE or p_at_least(totals, members, deviance) >= enough:
+            continue
+        if _branches(totals, members) > EXACT_BRANCHES:
+            p[edge] = approximate_p(totals, members, weight, deviance, log_factorial)
+        else:
+            p[edge] = _exact_p(totals, members, weight + _TIE, log_factorial, enough, table)
+    return np.minimum(p, 1)
+
+
+@inner_kernel
+def _heaviest(
+    totals: np.ndarray, members: int, log_factorial: np.ndarray, table: np.ndarray
+) -> float:
+    """Return the largest log weight: round shares down, then add members where they gain most."""
+    k, room, left = len(totals), totals.sum() + len(totals), members
+    for colour in range(k):
+        table[colour] = (totals[colour] + 1) * members // room
+        left -= table[colour]
+    for _ in range(left):
+        best = 0
+        for colour in range(1, k):
+            if (totals[colour] + 1) * (table[best] + 1) > (totals[best] + 1) * (table[colour] + 1):
+                best = colour
+        table[best] += 1
+    weight = 0.0
+    for colour in range(k):
+        weight += log_choose(log_factorial, totals[colour], table[colour])
+    return weight
+
+
+@inner_kernel
+def _branches(totals: np.ndarray, members: int) -> float:
+    """Bound the ways to fill all colours but the last two, by their sizes and by the class's."""
+    by_size, by_class = 1.0, 1.0
+    for level in range(len(totals) - 2):
+        by_size *= totals[level] + 1
+        by_class *= (members + level + 1) / (level + 1)
+    return min(by_size, by_class)
+
+
+@kernel
+def _exact_p(
+    totals: np.ndarray,
+    members: int,
+    limit: float,
+    log_factorial: np.ndarray,
+    enough: float,
+    table: np.ndarray,
+) -> float:
+    """Sum the probability of tables with log weight ≤ ``limit``, stopping at ``enough``."""
+    heaviest = np.empty((len(totals), members + 1))  # of the colours after each, by their members
+    for level in range(len(totals) - 1):
+        for left in range(min(members, totals[level + 1 :].sum()) + 1):
+            heaviest[level, left] = _heaviest(totals[level + 1 :], left, log_factorial, table)
+    p, branches = 0.0, [(0, members, 0.0)]
+    log_all = log_choose(log_factorial, totals.sum(), members)
+    while branches and p < enough:
+        level, left, before = branches.pop()
+        rest = totals[level + 1 :].sum()
+        for a in range(max(0, left - rest), min(totals[level], left) + 1):
+            weight = before + log_choose(log_factorial, totals[level], a)
+            if weight + heaviest[level, left - a] <= limit:
+                p += math.exp(weight + log_choose(log_factorial, rest, left - a) - log_all)
+            elif level + 2 < len(totals):
+                branches.append((level + 1, left - a, weight))
+    return p

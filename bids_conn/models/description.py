@@ -1,0 +1,85 @@
+"""All that the rest of the program knows of a method. It imports nothing heavy, for ``--help``."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from bids_conn.option_types import Option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a method takes, and how it is described. Its module names this ``METHOD``.
+
+    Parameters
+    ----------
+    estimator : str
+        Its class as ``module:Class``: a :class:`~.base.Method` or an :class:`~.base.EdgeTest`.
+    title : str
+        What reports call it.
+    sentence : str or callable
+        Its part of the methods text: a template, or a function of one mapping. Both get the
+        estimator's parameters, ``on`` ("on func and dwi") and ``edge_test`` ("Welch's t").
+        ``[@one; @other]`` cites works of a ``references.json``: that of the method's package, or
+        the report's own.
+    targets : tuple of str
+        The kinds of target that it takes.
+    options : tuple of Option
+        Each sets the estimator's parameter of the same name. Methods may share one.
+    tests : {"predictions", "edges", "components"}
+        The p of a component says nothing of any one edge.
+    default_for : tuple of {"single", "morphology", "joined"}
+        The kinds of connectome on which it runs unless ``--method`` is given.
+    is_baseline : bool
+        Whether it also predicts from the confounds alone.
+    colours : {"never", "joined", "always"}
+        When it gets colourings in place of values. The parameter ``categorical`` then is true.
+    columns : dict
+        What the report calls each of its own columns of ``performance.tsv``, which are shares.
+    shows : {"signatures", "ranking", None}
+        A further part of the report: its edges' colours, or each hemisphere's top edges.
+    cost : (float, float, float)
+        For estimates of time: the seconds that a training set of 148 participants and 6,670 edges
+        takes, and the powers by which that grows with either (``benchmarks/scaling.py``).
+    """
+
+    estimator: str
+    title: str
+    sentence: str | Callable[[Mapping[str, Any]], str]
+    targets: tuple[str, ...] = ("two groups",)
+    options: tuple[Option, ...] = ()
+    tests: Literal["predictions", "edges", "components"] = "predictions"
+    default_for: tuple[str, ...] = ()
+    is_baseline: bool = False
+    colours: Literal["never", "joined", "always"] = "never"
+    columns: Mapping[str, str] = field(default_factory=dict)
+    shows: Literal["signatures", "ranking"] | None = None
+    cost: tuple[float, float, float] = (0.005, 1, 1)
+
+    def create(self, options: Mapping[str, Any]) -> Any:
+        """Return the estimator, given those of the options that it takes and that are not None."""
+        kind = resolve_name(self.estimator)
+        taken = inspect.signature(kind).parameters
+        return kind(**{key: options[key] for key in taken if options.get(key) is not None})
+
+    def uses_colours(self, modalities: int) -> bool:
+        """Tell whether it works on colourings, when so many connectomes are joined."""
+        return self.colours == "always" or (self.colours == "joined" and modalities > 1)
+
+
+def top_edges(given: Mapping[str, Any]) -> str:
+    """Say which edges ``--top-edges`` keeps."""
+    if given["top_edges"] == "auto":
+        return "top edges, their number chosen by inner folds"
+    return f"top {given['top_edges']} edges"
+
+
+def after_filter(classifier: str, given: Mapping[str, Any]) -> str:
+    """Describe a classifier that gets only the edges that pass a test."""
+    test = "Fisher's exact test of their colouring" if given["categorical"] else "Welch's t-test"
+    return (
+        f"{classifier} was trained {given['on']} and tuned by five inner folds, using the edges "
+        f"with p < {given['filter_p']:g} in {test} [@chen2015]."
+    )

@@ -1,0 +1,16 @@
+"""The network-based statistic (Zalesky et al. 2010)."""
+
+from bids_conn.models.description import Description
+from bids_conn.option_types import POSITIVE, Option
+
+METHOD = Description(
+    estimator=f"{__name__}.estimator:NetworkBasedStatistic",
+    title="NBS",
+    sentence="The network-based statistic [@zalesky2010] was computed {on}, as the number of edges "
+    "in a connected component with {edge_test} beyond {nbs_threshold:g}, each sign apart.",
+    options=(
+        Option("--nbs-threshold", "T", "the t that an edge must pass; 3.1 unless given.", POSITIVE),
+    ),
+    tests="components",
+    cost=(0.0005, 0.5, 1),
+)

@@ -1,0 +1,57 @@
+"""Connected components of the edges that pass a threshold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_conn.kernels.jit import kernel
+from bids_conn.models.base import ComponentTest
+
+
+@dataclass(frozen=True)
+class NetworkBasedStatistic(ComponentTest):
+    """Connected sets of edges whose t passes a threshold (Zalesky et al. 2010), each sign apart.
+
+    Give it to ``permutation_test``, with ``pairs``.
+
+    Parameters
+    ----------
+    nbs_threshold : float, default=3.1
+        The size of t that an edge must exceed.
+    """
+
+    nbs_threshold: float = 3.1
+
+    def components(self, t: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        passing = np.concatenate([t > self.nbs_threshold, t < -self.nbs_threshold], axis=1)
+        n_nodes = int(pairs.max()) + 1
+        roots, sizes = _components(passing.reshape(-1, len(pairs)), pairs, n_nodes)
+        graphs = n_nodes * np.arange(passing.shape[1])[:, None]
+        return graphs + roots.reshape(passing.shape), sizes.reshape(passing.shape)
+
+
+@kernel
+def _components(
+    passing: np.ndarray, pairs: np.ndarray, n_nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each graph (row) and passing edge, its component's root node and edge count."""
+    roots, sizes = np.zeros(passing.shape, np.int32), np.zeros(passing.shape, np.int32)
+    for graph in range(len(passing)):
+        parents, counts = np.arange(n_nodes), np.zeros(n_nodes, np.int32)
+        edges = np.nonzero(passing[graph])[0]
+        for edge in edges:
+            parents[_root(parents, pairs[edge, 0])] = _root(parents, pairs[edge, 1])
+        for edge in edges:
+            roots[graph, edge] = _root(parents, pairs[edge, 0])
+            counts[roots[graph, edge]] += 1
+        for edge in edges:
+            sizes[graph, edge] = counts[roots[graph, edge]]
+    return roots, sizes
+
+
+@kernel
+def _root(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node

@@ -1,0 +1,45 @@
+"""The methods that the command line offers. A new one is one module and one line here."""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+from bids_conn.models.description import Description
+from bids_conn.option_types import Option
+
+_MODULES = {
+    "elrc": "lasso",
+    "forest": "forest",
+    "bmcp": "bmcp",
+    "infs-svm": "infs",
+    "logistic": "logistic",
+    "svm": "svm",
+    "naive-bayes": "naive_bayes",
+    "gp": "gaussian_process",
+    "edgewise": "edgewise",
+    "nbs": "nbs",
+}
+METHODS: dict[str, Description] = {
+    name: import_module(f"bids_conn.models.{module}").METHOD for name, module in _MODULES.items()
+}
+
+
+def description_of(name: str) -> Description:
+    """Return a method's description, also for one in results from another installation."""
+    unknown = Description(estimator="", title=name, sentence=lambda _: f"{name} was run {{on}}.")
+    return METHODS.get(name, unknown)
+
+
+def methods_with(**fields: object) -> list[str]:
+    """Return the names of the methods whose descriptions have these values."""
+    return [name for name, each in METHODS.items() if fields.items() <= vars(each).items()]
+
+
+def _options() -> Iterator[Option]:
+    """Yield each option once, with the help of every method that takes it."""
+    owned = [(name, option) for name, each in METHODS.items() for option in each.options]
+    for flag, option in {option.flag: option for _, option in owned}.items():
+        helps = (f"{name}: {each.help}" for name, each in owned if each.flag == flag)
+        yield option._replace(help=" ".join(helps))
+
+
+METHOD_OPTIONS = list(_options())

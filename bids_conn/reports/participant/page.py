@@ -1,0 +1,131 @@
+"""``sub-X.html``: one self-contained page of checks on all of a participant's connectomes."""
+
+import base64
+from collections.abc import Mapping
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_conn.io.bids.names import format_entities
+from bids_conn.io.files import atomic_path, write_text
+from bids_conn.io.func.confounds import Nuisance
+from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_matrix, read_series
+from bids_conn.io.store.records import read_records
+from bids_conn.io.tables.tsv import read_table
+from bids_conn.phrases import counted
+from bids_conn.reports.participant.figures import carpet_picture, matrix_picture, overlay_picture
+from bids_conn.reports.templating import render
+
+_FIGURES = {"overlay": "overlay.png", "before": "before.png", "motion": "motion.svg"}
+_MEDIA_TYPES = {".png": "image/png", ".svg": "image/svg+xml"}
+_HIGH_MEAN_DISPLACEMENT = 0.5
+_LOWEST_COVERAGES_SHOWN = 8
+
+
+def write_run_figures(
+    output_dir: Path,
+    entities: Mapping[str, str],
+    slices: np.ndarray,
+    means: np.ndarray,
+    nuisance: Nuisance,
+    threshold: float | None,
+) -> list[Path]:
+    """Draw what only a run's job has at hand, for the page to show, and return the files.
+
+    Parameters
+    ----------
+    slices
+        (2, slices, x, y) intensities and node numbers; empty for surface data.
+    means
+        (volumes, nodes) series before denoising.
+    """
+    figures = {"before": carpet_picture(means)}
+    if slices.size:
+        figures["overlay"] = overlay_picture(slices)
+    if np.isfinite(nuisance.displacement).any():
+        trace = np.nan_to_num(nuisance.displacement)
+        figures["motion"] = render(
+            "participant",
+            "motion.html",
+            trace=trace.tolist(),
+            top=max(1.0, float(trace.max()), threshold or 0),
+            censored=np.flatnonzero(~nuisance.keep).tolist(),
+            threshold=threshold,
+        ).encode()
+    for name, content in figures.items():
+        with atomic_path(_figure_path(output_dir, entities, name)) as partial:
+            partial.write_bytes(content)
+    return [_figure_path(output_dir, entities, name) for name in figures]
+
+
+def write_participant_page(output_dir: Path, participant: str) -> None:
+    """Write the page from the participant's stored matrices, figures and records."""
+    matrices = find_matrices(output_dir, participant)
+    records = read_records(output_dir, participant, skip_damaged=True)
+    page = render(
+        "participant",
+        "page.html",
+        participant=participant,
+        sections=[_section(output_dir, stored) for stored in matrices],
+        left_out=[record for record in records if record.status != "done"],
+        simulated=any(stored.sidecar.get("Simulated") for stored in matrices),
+    )
+    write_text(output_dir / f"{participant}.html", page)
+
+
+def _section(output_dir: Path, stored: StoredMatrix) -> dict[str, Any]:
+    names, matrix = read_matrix(stored)
+    picture, scale = matrix_picture(matrix, stored.kind)
+    pictures = {"matrix": _data_uri(picture, ".png")}
+    if (series := read_series(stored)) is not None:
+        pictures["after"] = _data_uri(carpet_picture(series), ".png")
+        for name in _FIGURES:
+            if (path := _figure_path(output_dir, stored.entities, name)).is_file():
+                pictures[name] = _data_uri(path.read_bytes(), path.suffix)
+    edges = matrix[np.triu_indices(len(names), 1)]
+    edges = edges[np.isfinite(edges)]
+    absent = (np.isnan(matrix) | np.eye(len(names), dtype=bool)).all(axis=1)
+    missing = [stored.explain_missing(name) for name in compress(names, absent)]
+    return {
+        "stored": stored,
+        "title": format_entities({**stored.entities, "sub": "", "stat": ""}).replace("_", " "),
+        "names": names,
+        "missing": missing,
+        "median": float(np.median(edges)) if len(edges) else None,
+        "zeros": float(np.mean(edges == 0)) if len(edges) else 0.0,
+        "coverage": _coverage(stored),
+        "warnings": _warnings(stored.sidecar, len(missing)),
+        "pictures": pictures,
+        "scale": scale,
+    }
+
+
+def _coverage(stored: StoredMatrix) -> dict[str, Any] | None:
+    if "Coverage" not in stored.sidecar:
+        return None
+    table = read_table(stored.path.with_name(stored.sidecar["Coverage"]), ["Node"])
+    nodes = list(zip(table["Node"], table["coverage"].fillna(0), strict=True))
+    partial = sorted((node for node in nodes if node[1] < 0.995), key=lambda node: node[1])
+    return {"nodes": nodes, "lowest": partial[:_LOWEST_COVERAGES_SHOWN]}
+
+
+def _warnings(sidecar: Mapping[str, Any], missing: int) -> list[str]:
+    warnings = []
+    if missing:
+        warnings.append(counted(missing, "missing node"))
+    if sidecar.get("MeanFramewiseDisplacement", 0) > _HIGH_MEAN_DISPLACEMENT:
+        warnings.append(f"mean displacement above {_HIGH_MEAN_DISPLACEMENT} mm")
+    if 2 * sidecar.get("RetainedVolumes", 0) < sidecar.get("Volumes", 0):
+        warnings.append("most volumes censored")
+    return warnings
+
+
+def _figure_path(output_dir: Path, entities: Mapping[str, str], name: str) -> Path:
+    stem = format_entities({**entities, "stat": ""})
+    return output_dir / f"sub-{entities['sub']}" / "figures" / f"{stem}_{_FIGURES[name]}"
+
+
+def _data_uri(content: bytes, suffix: str) -> str:
+    return f"data:{_MEDIA_TYPES[suffix]};base64,{base64.b64encode(content).decode()}"

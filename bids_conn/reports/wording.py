@@ -1,0 +1,47 @@
+"""How numbers, lists and analyses are written, in the page, the figures and the terminal."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from bids_conn.inference.pvalues import ALPHA
+from bids_conn.models.registry import description_of
+
+MISSING = "n/a"
+
+
+def p_text(p: float) -> str:
+    """Write a p-value, with as many digits as it takes to stay on its side of the level."""
+    if math.isnan(p):
+        return MISSING
+    if p < 0.00095:
+        return f"{p:.1e}" if p < 0.00005 else f"{p:.4f}"
+    texts = (f"{p:.{digits}f}" for digits in range(3, 18))
+    return next(text for text in texts if (float(text) <= ALPHA) == (p <= ALPHA))
+
+
+def percent(share: float) -> str:
+    """Write a share as a percentage."""
+    return MISSING if math.isnan(share) else f"{share:.1%}"
+
+
+def number(value: float) -> str:
+    """Write an effect size, a correlation or an area under the curve."""
+    return MISSING if math.isnan(value) else f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
+
+
+def method_title(method: str) -> str:
+    """Return what prose calls a method."""
+    return description_of(method).title
+
+
+def scheme_title(cv: str, families: bool = False) -> str:
+    """Return what prose calls a cross-validation scheme."""
+    one_out = "leave-one-family-out" if families else "leave-one-out"
+    return {"loo": one_out, "site": "leave-one-site-out"}.get(cv, f"{cv}-fold")
+
+
+def group_names(design: Mapping[str, Any]) -> list[str]:
+    """Return the two groups, with what the table's sidecar says that they mean."""
+    pairs = zip(design["Groups"], design["Meanings"], strict=True)
+    return [name if name == meaning else f"{name} ({meaning})" for name, meaning in pairs]

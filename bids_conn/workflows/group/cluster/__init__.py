@@ -1,0 +1,1 @@
+"""Permutations on Dask, and Dask on SLURM."""

@@ -1,0 +1,1 @@
+"""The writers. They read the result of a run, and change nothing."""

@@ -1,0 +1,124 @@
+"""The tables about edges: every edge's test, agreement between methods, and the top edges' data."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.inference.edge_statistics import adjusted_values
+from bids_conn.inference.pvalues import ALPHA
+from bids_conn.inference.targets.base import Target
+from bids_conn.models.common.fisher import fisher_p
+from bids_conn.models.registry import methods_with
+from bids_conn.workflows.group.outputs.prediction_tables import stack
+from bids_conn.workflows.group.plan import Planned
+from bids_conn.workflows.group.result import GroupResult
+from bids_conn.workflows.group.study.connectome import Connectome
+
+_EDGE = ["connectome", "atlas", "node_a", "node_b"]
+#: Edges of each analysis whose values are written out, for the report to draw.
+_DRAWN = 12
+_RANKED = 5
+
+
+def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
+    """Return ``edges``, ``agreement``, ``ranking``, ``edge_values`` and ``signatures``."""
+    design, effect = run.study.design, run.study.design.target.words.effect
+    edges, values, signatures = [], [], []
+    for connectome, plain in run.edge_values.items():
+        tested = adjusted_values(plain, design.confounds.terms, design.target.values)
+        effects = _effects(connectome, tested, design.target)
+        tables = {
+            p: _tested_edges(run, p, effects) for p in run.results if p.connectome is connectome
+        }
+        edges.extend(tables.values())
+        values.append(_values(connectome, tested, _drawn(tables.values())))
+        if drawn := _drawn(table for p, table in tables.items() if p.analysis.colouring):
+            # The values that the mixtures saw, confounds removed, with each one's colour.
+            before, colours = run.colourings[connectome]
+            repeated = np.repeat(colours.T[drawn], len(connectome.parts), axis=0)
+            signatures.append(_values(connectome, before, drawn).assign(colour=repeated.ravel()))
+    if not edges:
+        return {}
+    table = stack(edges)
+    views = [each.name for each in run.connectomes if each.kinds == ["morphology"]]
+    return {
+        "edges": table,
+        "agreement": agreement(table, effect),
+        "ranking": reproducible_ranking(table[table["connectome"].isin(views)], effect),
+        "edge_values": stack(values),
+        "signatures": stack(signatures),
+    }
+
+
+def agreement(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
+    """Return the edges that two or more methods found, the most agreed first."""
+    of_components = edges["method"].isin(methods_with(tests="components"))
+    found = edges[(edges["p_fwer"] <= ALPHA) & ~of_components].drop_duplicates([*_EDGE, "method"])
+    table = found.groupby(_EDGE, sort=False, as_index=False).agg(
+        methods=("method", " ".join),
+        n_methods=("method", "size"),
+        **{column: (column, "first") for column in ("higher_in", effect)},
+    )
+    return table[table["n_methods"] > 1].sort_values("n_methods", ascending=False, kind="stable")
+
+
+def reproducible_ranking(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
+    """Return each hemisphere's top edges after Nebli and Rekik, with one row for each view.
+
+    Each scheme's top weights are averaged over schemes and then over views; an edge that is not
+    among a scheme's top counts zero there.
+    """
+    selected = edges[edges["method"].isin(methods_with(shows="ranking"))]
+    selected = selected.assign(hemisphere=selected["connectome"].str[:2])
+    pair, tables = ["node_a", "node_b"], []
+    for _, rows in selected.groupby(["hemisphere", "atlas"]):
+        rankings = rows.groupby(["connectome", "cv"])
+        weights = rankings.head(_RANKED).groupby(pair)["score"].sum() / rankings.ngroups
+        top = weights.nlargest(_RANKED).rename("weight").reset_index()
+        views = rows.groupby([*pair, "hemisphere", "atlas", "connectome"], as_index=False).agg(
+            {effect: "first", "p_fwer": "max"}
+        )
+        tables.append(top.assign(rank=1 + top.index).merge(views, on=pair))
+    return stack(tables)
+
+
+def _effects(connectome: Connectome, values: np.ndarray, target: Target) -> pd.DataFrame:
+    """Describe each edge; of joined connectomes, by the modality that differs most."""
+    effects, n_edges = target.effects(values), len(connectome.pairs)
+    sizes = effects[target.words.effect].abs().fillna(np.inf).to_numpy().reshape(-1, n_edges)
+    best = sizes.argmax(axis=0)
+    chosen = effects.iloc[best * n_edges + np.arange(n_edges)].reset_index(drop=True)
+    return connectome.edge_names().assign(**chosen, modality=np.array(connectome.modalities)[best])
+
+
+def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> pd.DataFrame:
+    """Return one analysis's edges, best first, indexed by their position in the connectome."""
+    table, target = (
+        effects.assign(**planned.key, **run.results[planned].edges),
+        run.study.design.target,
+    )
+    if "component" in table:
+        table["component"] = table["component"].astype("Int64")
+    if planned.analysis.colouring:
+        table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], target.values)
+    size = table[target.words.effect].abs()
+    return table.iloc[np.lexsort((-size, table["p_fwer"], -table["score"]))]
+
+
+def _drawn(tables: Iterable[pd.DataFrame]) -> list[int]:
+    """Return the positions of each analysis's best edges, findings first."""
+    best = [each.iloc[np.argsort(~(each["p_fwer"] <= ALPHA), kind="stable")] for each in tables]
+    return sorted({position for each in best for position in each.index[:_DRAWN]})
+
+
+def _values(connectome: Connectome, values: np.ndarray, positions: list[int]) -> pd.DataFrame:
+    """Return one row for each edge, modality and participant, in that order."""
+    chosen = values.reshape(len(values), len(connectome.parts), -1)[:, :, positions]
+    table = connectome.edge_names().iloc[positions]
+    for name, items in {
+        "modality": connectome.modalities,
+        "participant_id": connectome.roster,
+    }.items():
+        table = table.merge(pd.DataFrame({name: items}), how="cross")
+    return table.assign(value=chosen.T.ravel())

@@ -1,0 +1,100 @@
+"""What ``settings.json`` says: every setting, version and input, and what was decided."""
+
+import json
+import platform
+import re
+from datetime import UTC, datetime
+from importlib.metadata import requires, version
+from pathlib import Path
+from typing import Any
+
+from bids_conn import __version__
+from bids_conn.io.files import checksum
+from bids_conn.io.store.checkpoints import code_fingerprint
+from bids_conn.models.base import parameters_of
+from bids_conn.models.registry import METHOD_OPTIONS
+from bids_conn.settings import GroupSettings
+from bids_conn.workflows.group.result import GroupResult
+from bids_conn.workflows.group.study.loading import Study
+
+
+def analysis_folder(settings: GroupSettings, target: str) -> Path:
+    """Return the folder ``--analysis-name``, or that named after the target and the choices."""
+    choices = {
+        "atlas": [each.rpartition("/")[2].partition(".nii")[0] for each in settings.atlas],
+        "task": settings.task_label,
+        "ses": settings.session_label,
+        "space": [settings.space],
+        "denoise": [settings.denoise],
+        "contrast": settings.session_contrast,
+    }
+    made = [f"{key}-{'+'.join(map(str, values))}" for key, values in choices.items() if any(values)]
+    name = settings.analysis_name or re.sub(r"[^\w+-]", "_", "_".join([target, *made]))[:200]
+    return settings.output_dir / "group" / name
+
+
+def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
+    """Return what is known before any analysis runs."""
+    table, connectomes = study.table, list(dict.fromkeys(study.connectomes))
+    options = dict.fromkeys(option.field for option in METHOD_OPTIONS) | vars(settings)
+    options |= options.pop("method_options") or {}
+    matrices = {each.path: each for connectome in connectomes for each in connectome.matrices()}
+    files = [table.path, table.path.with_suffix(".json")]
+    for path, matrix in matrices.items():
+        files += [path, path.with_suffix(".json")]
+        if settings.features != "fisherz" and "Timeseries" in matrix.sidecar:
+            files.append(path.with_name(matrix.sidecar["Timeseries"]))
+    root = f"{settings.output_dir}/"
+    return {
+        "Created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "Simulated": any(each.sidecar.get("Simulated") for each in matrices.values()),
+        "Settings": json.loads(json.dumps(options, default=str)),
+        "Software": software_versions(),
+        "Code": code_fingerprint(),
+        "Connectomes": [each.describe() for each in connectomes],
+        "Inputs": {
+            str(path).removeprefix(root): matrices[path].sha256
+            if path in matrices
+            else checksum(path)
+            for path in files
+            if path.is_file()
+        },
+    }
+
+
+def describe_result(run: GroupResult) -> dict[str, Any]:
+    """Return the question that was asked, what was adjusted for, and what ran."""
+    groups, adjustment = run.study.groups, run.study.adjustment
+    shown = (run.study.design.target.words.metric, "auc")
+    alone = {cv: {key: each[key] for key in shown} for cv, each in run.confounds_alone.items()}
+    return {
+        "Design": {
+            "Target": groups.column,
+            "Groups": list(groups.names),
+            "Meanings": list(groups.meanings),
+            "Confounds": list(adjustment.confounds),
+            "Site": getattr(adjustment.site, "name", None),
+            "Family": getattr(adjustment.family, "name", None),
+            "Unasked": adjustment.automatic,
+            "HeadSize": getattr(run.study.measures.relevant_head_size, "name", None),
+            "ConfoundsAlone": {**next(iter(alone.values())), "ByScheme": alone} if alone else None,
+        },
+        "Analyses": [
+            {
+                **p.key,
+                "colouring": p.analysis.colouring,
+                "parameters": parameters_of(p.analysis.method),
+            }
+            for p in run.results
+        ],
+        "Notes": run.study.ledger.notes,
+        **run.provenance,
+    }
+
+
+def software_versions() -> dict[str, str]:
+    """Return the versions of this package, Python and every direct dependency."""
+    needed = [each for each in requires("bids-conn") or [] if "extra" not in each]
+    names = [re.split(r"[^\w-]", each)[0] for each in needed]
+    own = {"bids-conn": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in names}

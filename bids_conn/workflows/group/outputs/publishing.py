@@ -1,0 +1,42 @@
+"""Put a finished analysis in its place, and say what it found."""
+
+import logging
+from pathlib import Path
+
+from bids_conn.io.store.model_files import write_model
+from bids_conn.io.store.results import SavedAnalysis, read_analysis, write_analysis
+from bids_conn.io.store.staging import publish, staged
+from bids_conn.reports.group import verdict, write_index, write_report
+from bids_conn.workflows.group.outputs.edge_tables import edge_tables
+from bids_conn.workflows.group.outputs.prediction_tables import prediction_tables
+from bids_conn.workflows.group.outputs.provenance import describe_result
+from bids_conn.workflows.group.outputs.sample_tables import sample_tables
+from bids_conn.workflows.group.result import GroupResult
+
+logger = logging.getLogger(__name__)
+
+
+def write_result(run: GroupResult, folder: Path) -> None:
+    """Write the models, the tables and the report out of sight, and then move them to a folder."""
+    with staged(folder) as staging:
+        models = [write_model(staging, model).name for model in run.models]
+        record = {"Name": folder.name, **describe_result(run), "Models": models}
+        tables = prediction_tables(run) | edge_tables(run) | sample_tables(run)
+        write_analysis(staging, record, tables)
+        saved = read_analysis(staging)
+        write_report(saved, staging)
+        if aside := publish(staging, folder):
+            logger.info("An earlier analysis with other settings or inputs is now in %s", aside)
+    _announce(saved, folder)
+
+
+def redraw(folder: Path) -> None:
+    """Draw a finished analysis's report and figures again, from its tables."""
+    saved = read_analysis(folder)
+    write_report(saved, folder)
+    _announce(saved, folder)
+
+
+def _announce(saved: SavedAnalysis, folder: Path) -> None:
+    write_index(folder.parents[1])
+    logger.info("\n%s\n\nReport: %s", verdict(saved), folder / "report.html")

@@ -1,0 +1,71 @@
+"""The tables about the sample: who was analysed, and data quality."""
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.inference import quality
+from bids_conn.workflows.group.outputs.prediction_tables import stack
+from bids_conn.workflows.group.result import GroupResult
+from bids_conn.workflows.group.study.automatic import find_families
+from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.measures import MEAN_FD
+from bids_conn.workflows.group.study.selection import Modality
+
+
+def sample_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
+    """Return ``sample``, ``balance``, ``excluded`` and ``nodes``, and with edges their quality."""
+    return {
+        "sample": _sample(run.study),
+        "balance": run.balance,
+        "excluded": run.study.ledger.table(),
+        "nodes": stack([each.nodes.assign(**each.key) for each in run.connectomes]),
+        **(_quality(run.study) if run.edge_values else {}),
+    }
+
+
+def _sample(study: Study) -> pd.DataFrame:
+    adjustment, measures = study.adjustment, study.measures
+    family = adjustment.family
+    if family is None:  # kept even if no two are related here, to know relatives in a later study
+        family = find_families(study.table, study.roster)
+    fixed = {
+        "group": study.groups.values[study.scored],
+        "site": adjustment.site,
+        "family": family,
+        MEAN_FD: next(iter(measures.motion), None),
+    }
+    columns = adjustment.confounds | {
+        name: each for name, each in fixed.items() if each is not None
+    }
+    return pd.DataFrame(columns, index=study.roster).rename_axis("participant_id").reset_index()
+
+
+def _quality(study: Study) -> dict[str, pd.DataFrame]:
+    """Return ``quality`` (how typical each participant is) and ``motion`` (QC-FC by edge)."""
+    typical: dict[Modality, pd.DataFrame] = {}
+    with_motion = []
+    measured = study.measures.motion
+    motion = measured[0][study.roster].to_numpy() if measured else np.array([np.nan])
+    known = ~np.isnan(motion)
+    for connectome in study.connectomes:
+        blocks = np.split(connectome.features().values, len(connectome.parts), axis=1)
+        for part, values in zip(connectome.parts, blocks, strict=True):
+            key = {"connectome": part.modality.name, "atlas": part.modality.atlas}
+            if part.modality in typical:
+                continue
+            correlation, outlier = quality.typicality(values)
+            columns = {
+                "participant_id": study.roster,
+                "typicality": correlation,
+                "outlier": outlier,
+            }
+            typical[part.modality] = pd.DataFrame(key | columns)
+            if known.sum() > 2 and part.example.kind != "morphology":
+                ends = connectome.nodes[["x", "y", "z"]].to_numpy(dtype=float)[connectome.pairs]
+                table = connectome.edge_names().assign(
+                    **key,
+                    correlation=quality.motion_correlation(values[known], motion[known]).round(5),
+                    distance=np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).round(1),
+                )
+                with_motion.append(table)
+    return {"quality": stack(list(typical.values())), "motion": stack(with_motion)}

@@ -1,0 +1,38 @@
+"""What a run of the group level found. The writers read this, and nothing else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.inference.results import Result
+from bids_conn.io.store.model_files import Model
+from bids_conn.workflows.group.plan import Planned
+from bids_conn.workflows.group.study.connectome import Connectome
+from bids_conn.workflows.group.study.loading import Study
+
+
+@dataclass(frozen=True, eq=False)
+class GroupResult:
+    """The result of training models or of applying them. Applying leaves the later fields empty."""
+
+    study: Study
+    #: The settings, versions and inputs, as ``settings.json`` gives them.
+    provenance: Mapping[str, Any]
+    #: Each analysis's. Their scores are of everyone on the study's roster.
+    results: Mapping[Planned, Result]
+    models: Sequence[Model] = ()
+    #: For each connectome, the (participants, columns) matrix of the edges' own test.
+    edge_values: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
+    #: For each connectome that was coloured, everyone's values just before that, and colours.
+    colourings: Mapping[Connectome, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    #: For each cross-validation scheme, how well the confounds predict with no connectome.
+    confounds_alone: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    balance: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def connectomes(self) -> list[Connectome]:
+        """Those that were analysed, each once."""
+        return list(dict.fromkeys(self.study.connectomes))

@@ -1,0 +1,176 @@
+"""What is adjusted for, and how it becomes the numbers of a design."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.inference.design import Confounds, Design
+from bids_conn.io.phenotypes import columns, headers
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.store.model_files import site_coding
+from bids_conn.settings import TableSettings
+from bids_conn.workflows.group.study.groups import Groups
+from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.measures import Measures
+
+
+@dataclass
+class Adjustment:
+    """Columns by participant: floats for measures, text for categories."""
+
+    confounds: dict[str, pd.Series] = field(default_factory=dict)
+    site: pd.Series | None = None
+    family: pd.Series | None = None
+    #: The columns that no option named.
+    automatic: list[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> dict[str, pd.Series]:
+        """The confounds and the site."""
+        return self.confounds | ({} if self.site is None else {str(self.site.name): self.site})
+
+    def add(self, values: pd.Series) -> None:
+        """Adjust for a column. The first that names a site is treated as ``--site`` would be."""
+        name = str(values.name)
+        if name in self.columns:
+            return
+        if self.site is None and headers.names_site(name) and not is_measure(values):
+            self.site = values
+        else:
+            self.confounds[name] = values
+
+    def complete(self, roster: list[str], ledger: Ledger) -> list[str]:
+        """Return those who have a value in every column, and record the others."""
+        for name, values in self.columns.items():
+            reason = f"No value for {name}, which is adjusted for."
+            roster = ledger.keep(roster, values.dropna().index, reason)
+        return roster
+
+    def design(self, roster: list[str], groups: Groups) -> Design:
+        """Return the design, or refuse one in which no label could be permuted."""
+        target = groups.target(roster)
+        coding = [
+            {"Column": name, "Levels": None if is_measure(each) else sorted(each[roster].unique())}
+            for name, each in self.confounds.items()
+        ]
+        covariates = _encode(coding, self.confounds, roster)
+        if covariates.shape[1] > len(roster) / 3:
+            raise DataError(
+                f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
+                f"many for {len(roster)} participants. Adjust for fewer, or merge rare categories."
+            )
+        for name, values in self.columns.items():
+            if target.is_determined_by(values[roster]):
+                is_automatic = name in self.automatic
+                remedy = "give --confounds none" if is_automatic else f"do not adjust for {name}"
+                raise DataError(
+                    f"{name} determines {groups.column}: no two participants with a like {name} "
+                    "are in different groups, so no analysis can tell the two effects apart. Add "
+                    "participants who overlap or, to describe the difference without knowing its "
+                    f"cause, {remedy}."
+                )
+        sites = None if self.site is None else self.site[roster].to_numpy(dtype=str)
+        return Design.create(target, covariates, sites, self.family_numbers(roster))
+
+    def family_numbers(self, roster: list[str]) -> np.ndarray | None:
+        """Return a number for each person's family, or refuse a family that spans sites."""
+        if self.family is None:
+            return None
+        named = self.family[roster]
+        if self.site is not None:
+            spans = self.site[roster].groupby(named).nunique()
+            if (spans > 1).any():
+                raise DataError(
+                    f"The {named.name} {listed(spans.index[spans > 1])} has members at several "
+                    f"values of {self.site.name}, so it cannot be permuted within a site. If each "
+                    "site numbers its own families, make the names unique; otherwise keep one "
+                    "site's members."
+                )
+        codes = pd.factorize(named)[0]
+        # Someone without a family's name is a family of one.
+        return np.where(codes >= 0, codes, len(codes) + np.arange(len(codes)))
+
+
+def is_measure(values: pd.Series) -> bool:
+    """Tell numbers from categories."""
+    return bool(pd.api.types.is_float_dtype(values))
+
+
+def _encode(
+    coding: Sequence[dict[str, Any]],
+    values: dict[str, pd.Series],
+    roster: list[str],
+    others_at_mean: bool = False,
+) -> np.ndarray:
+    """Return (participants, terms): measures as they are, and one indicator a category.
+
+    Someone in none of a column's categories has zeros there, or else the others' mean.
+    """
+    terms = [np.empty((len(roster), 0))]
+    for entry in coding:
+        column = values[entry["Column"]][roster].to_numpy()[:, None]
+        if entry["Levels"] is not None:
+            column = (column == np.array(entry["Levels"])).astype(float)
+            if others_at_mean:
+                known = column.any(axis=1)
+                column[~known] = column[known].mean(axis=0)
+        terms.append(column)
+    return np.hstack(terms).astype(float)
+
+
+def read_column(table: ParticipantTable, name: str, *, as_categories: bool = False) -> pd.Series:
+    """Return a column as a measure or as categories, named by its header."""
+    column = table.column(name)
+    if not as_categories and columns.holds_numbers(table, column):
+        return columns.numbers(table, column).rename(column)
+    return columns.categories(table, column).astype(object).rename(column)
+
+
+def read_confound(table: ParticipantTable, name: str, measures: Measures) -> pd.Series:
+    """Return a confound. Head motion and size come from elsewhere if the table lacks the name."""
+    supplied = None if table.has(name) else measures.find(name)
+    return read_column(table, name) if supplied is None else supplied
+
+
+def asked_adjustment(
+    settings: TableSettings, measures: Measures, target: str | None, needs_site: bool = False
+) -> Adjustment:
+    """Return what ``--confounds``, ``--site``, ``--family`` and ``--cv site`` ask for."""
+    adjustment, table = Adjustment(), measures.table
+    if settings.site:
+        adjustment.site = read_column(table, settings.site, as_categories=True)
+    if settings.family:
+        adjustment.family = read_column(table, settings.family, as_categories=True)
+    for name in settings.confounds:
+        if name.casefold() != "none":
+            adjustment.add(read_confound(table, name, measures))
+    if needs_site and adjustment.site is None:
+        found = site_columns(table, target)
+        if not found:
+            raise UsageError("--cv site needs the column of sites. Name it with --site.")
+        adjustment.site = found[0]
+    if target in adjustment.columns:
+        raise UsageError(f"'{target}' is the target, so it cannot be adjusted for too.")
+    return adjustment
+
+
+def site_columns(table: ParticipantTable, target: str | None) -> list[pd.Series]:
+    """Return the columns of sites, scanners and batches, those named "site" first."""
+    names = [n for n in table.cells.columns if n != target and columns.holds_sites(table, n)]
+    names.sort(key=lambda name: "site" not in name.casefold())
+    return [read_column(table, name) for name in names]
+
+
+def coded_confounds(
+    coding: Mapping[str, Any],
+    adjustment: Adjustment,
+    roster: list[str],
+    others_at_mean: bool = False,
+) -> Confounds:
+    """Return the confounds as a saved model's description codes them."""
+    parts, values = (coding["Confounds"], site_coding(coding)), adjustment.columns
+    return Confounds(*(_encode(each, values, roster, others_at_mean) for each in parts))

@@ -1,0 +1,129 @@
+"""Join modalities and choose edges: the participants-by-edges matrices that methods see."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError, UsageError, listed, suggest
+from bids_conn.inference.features import Features
+from bids_conn.io.store.matrices import StoredMatrix
+from bids_conn.workflows.group.study.scans import Scans
+
+
+@dataclass(eq=False)
+class Connectome:
+    """One modality, or several on the same nodes, for a fixed list of participants."""
+
+    parts: Sequence[Scans]
+    roster: list[str]
+    #: ``name x y z hemisphere network`` of the nodes that every part kept.
+    nodes: pd.DataFrame
+    #: (edges, 2) rows of ``nodes``.
+    pairs: np.ndarray
+    #: ``fisherz``, ``partial`` or ``tangent``; it concerns functional parts only.
+    feature_kind: str
+    _features: dict[bool, Features] = field(default_factory=dict, init=False)
+
+    @property
+    def modalities(self) -> list[str]:
+        """The parts' names."""
+        return [part.modality.name for part in self.parts]
+
+    @property
+    def name(self) -> str:
+        """What ``--connectome`` calls it."""
+        return "+".join(self.modalities)
+
+    @property
+    def atlas(self) -> str:
+        """The atlas's label."""
+        return self.parts[0].modality.atlas
+
+    @property
+    def kinds(self) -> list[str]:
+        """What each part's matrices hold."""
+        return [part.example.kind for part in self.parts]
+
+    @property
+    def key(self) -> dict[str, str]:
+        """The columns that name it in a table."""
+        return {"connectome": self.name, "atlas": self.atlas}
+
+    def describe(self) -> dict[str, Any]:
+        """Return what it is made of, for ``settings.json`` and saved models."""
+        return {
+            "Connectome": self.name,
+            "Atlas": self.atlas,
+            "Features": self.feature_kind if "correlation" in self.kinds else None,
+            "NodeCount": len(self.nodes),
+            "EdgeCount": len(self.pairs),
+            "Modalities": [
+                {"Name": part.modality.name, "Atlas": part.modality.atlas, **part.example.recipe}
+                for part in self.parts
+            ],
+        }
+
+    def matrices(self) -> Iterator[StoredMatrix]:
+        """Yield every matrix that enters a self."""
+        for part in self.parts:
+            for participant in self.roster:
+                yield from (run.stored for run in part.runs[participant])
+
+    def edge_names(self) -> pd.DataFrame:
+        """Return ``connectome atlas node_a node_b``, one row an edge."""
+        first, second = self.nodes["name"].to_numpy()[self.pairs.T]
+        return pd.DataFrame({**self.key, "node_a": first, "node_b": second})
+
+    def features(self, *, for_colouring: bool = False) -> Features:
+        """Return the matrix. For a colouring, an absent connection is NaN."""
+        if for_colouring not in self._features:
+            names, kind = list(self.nodes["name"]), self.feature_kind
+            blocks = [
+                part.values(self.roster, names, self.pairs, kind, for_colouring)
+                for part in self.parts
+            ]
+            covariances = tuple(
+                part.covariances(self.roster, names)
+                if kind == "tangent" and part.example.kind == "correlation"
+                else None
+                for part in self.parts
+            )
+            values = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+            self._features[for_colouring] = Features(values, len(blocks), self.pairs, covariances)
+        return self._features[for_colouring]
+
+
+def check_joinable(parts: Sequence[Scans]) -> None:
+    """Refuse a join of modalities whose nodes differ."""
+    first = set(parts[0].nodes["name"])
+    for part in parts[1:]:
+        if different := sorted(first ^ set(part.nodes["name"])):
+            raise DataError(
+                f"{parts[0].modality.name} ({len(first)} nodes) and {part.modality.name} "
+                f"({len(part.nodes)} nodes) cannot be joined, since their nodes differ: "
+                f"{listed(different, 6)}. Build both on one atlas, or name both with --nodes."
+            )
+
+
+def join(
+    parts: Sequence[Scans], roster: list[str], feature_kind: str, edges_of: Sequence[str]
+) -> Connectome:
+    """Return the connectome on the nodes that all parts kept; it may be left without edges."""
+    shared = set.intersection(*(set(part.nodes["name"][part.kept]) for part in parts))
+    nodes = parts[0].nodes[parts[0].nodes["name"].isin(shared)].reset_index(drop=True)
+    pairs = np.column_stack(np.triu_indices(len(nodes), 1))
+    if edges_of:
+        wanted = nodes["name"].str.casefold().isin([name.casefold() for name in edges_of])
+        pairs = pairs[wanted.to_numpy()[pairs].any(axis=1)]
+    return Connectome(parts, roster, nodes, pairs, feature_kind)
+
+
+def check_node_names(edges_of: Sequence[str], scans: Sequence[Scans]) -> None:
+    """Refuse a name in ``--edges-of`` that no modality has."""
+    known = list(dict.fromkeys(name for each in scans for name in each.nodes["name"]))
+    for name in edges_of:
+        if name.casefold() not in map(str.casefold, known):
+            raise UsageError(f"--edges-of: there is no node '{name}'. {suggest(name, known)}")

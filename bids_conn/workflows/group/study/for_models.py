@@ -1,0 +1,214 @@
+"""Read a new study in the terms of saved models: their nodes, edges and confounds."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
+from bids_conn.io.phenotypes import columns
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.store.matrices import StoredMatrix
+from bids_conn.io.store.model_files import Model
+from bids_conn.io.store.recipes import differences
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
+from bids_conn.settings import StudySettings, TableSettings
+from bids_conn.workflows.group.study import adjustment as adjusting
+from bids_conn.workflows.group.study.automatic import adjust_automatically
+from bids_conn.workflows.group.study.connectome import Connectome
+from bids_conn.workflows.group.study.groups import Groups, read_groups
+from bids_conn.workflows.group.study.inclusion import list_participants, read_modalities
+from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.measures import Measures
+from bids_conn.workflows.group.study.scans import Scans
+from bids_conn.workflows.group.study.selection import Modality
+from bids_conn.workflows.group.study.training_set import independent_of_training
+
+
+def load_for_models(settings: StudySettings, models: Sequence[Model], analysis: Path) -> Study:
+    """Apply the models' own rules of inclusion. The study has one connectome for each model.
+
+    ``analysis`` is the folder of the analysis that trained them.
+    """
+    trained, ledger = models[0].description, Ledger()
+    if settings.session_contrast and not trained["SessionContrast"]:
+        raise UsageError("The models were not trained on a change. Leave out --session-contrast.")
+    contrast = settings.session_contrast or tuple(trained["SessionContrast"])
+    settings = dataclasses.replace(settings, session_contrast=contrast)
+    listing = list_participants(settings, ledger, need_table=bool(settings.target))
+    table, stored = listing.table, listing.stored
+    roster = listing.with_connectomes(listing.roster, ledger)
+    parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
+    modalities = list(dict.fromkeys(modality for each in parts for modality in each))
+    if not settings.denoise:
+        stored = _as_in_training(stored, models)
+    roster, scans = read_modalities(settings, modalities, stored, roster, table, ledger)
+    for each in scans.values():
+        each.kept[:] = False
+    for model, own in zip(models, parts, strict=True):
+        for modality, made in zip(own, model.description["Modalities"], strict=True):
+            _match(model, made, scans[modality], ledger)
+    for each in scans.values():
+        roster = each.drop_incomplete_runs(roster, ledger)
+    ledger.require_someone(roster)
+    measures = Measures(table, list(scans.values()), listing.stored)
+    adjustment = _model_adjustment(settings, trained, table, measures)
+    roster = _known_categories(trained, adjustment, adjustment.complete(roster, ledger), ledger)
+    ledger.require_someone(roster)
+    _note_unknown_sites(trained, adjustment, roster, ledger)
+    built: dict[tuple[Modality, ...], Connectome] = {}
+    for model, own in zip(models, parts, strict=True):
+        nodes = scans[own[0]].nodes.set_index("name").loc[model.description["Nodes"]].reset_index()
+        features = model.description["Features"] or "fisherz"
+        connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
+        built.setdefault(tuple(own), connectome)
+    connectomes = [built[tuple(own)] for own in parts]
+    groups = _model_groups(settings, table, trained)
+    study = Study(roster, [], connectomes, groups, adjustment, measures, ledger)
+    scored = independent_of_training(settings, analysis, study)
+    study = dataclasses.replace(
+        study, scored=groups.members(scored, ledger) if settings.target else []
+    )
+    if study.is_testable and settings.adjusts_automatically:
+        adjust_automatically(adjustment, measures, groups, study.scored, ledger)
+    return dataclasses.replace(study, scored=adjustment.complete(study.scored, ledger))
+
+
+def _model_groups(
+    settings: TableSettings, table: ParticipantTable, trained: Mapping[str, Any]
+) -> Groups:
+    """Return the model's groups. ``--groups`` gives their names here, in the same order."""
+    names = tuple(trained["Groups"])
+    if not settings.target:
+        unknown = pd.Series(np.nan, index=table.cells.index)
+        return Groups(trained["Target"], names, names, unknown, unknown)
+    if list(map(str.casefold, settings.groups)) == [name.casefold() for name in reversed(names)]:
+        raise UsageError(
+            f"The models' positive class is {names[1]}. Give --groups {' '.join(names)}."
+        )
+    return read_groups(table, settings.target, settings.groups or names, need_both=False)
+
+
+def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
+    atlases = sorted({each.atlas for each in stored if each.connectome == made["Name"]})
+    if not atlases:
+        raise NothingSelectedError(
+            f"The models need the connectome {made['Name']}, and this study has only "
+            f"{listed(sorted({each.connectome for each in stored}))}. Build it at the participant "
+            "level, or choose other models with --connectome."
+        )
+    # Under another label the nodes may still be the same; they are compared by name.
+    return Modality(made["Name"], made["Atlas"] if made["Atlas"] in atlases else atlases[0])
+
+
+def _as_in_training(stored: list[StoredMatrix], models: Sequence[Model]) -> list[StoredMatrix]:
+    """Of several denoising strategies on disk, keep the one that training used."""
+    for model in models:
+        for made in model.description["Modalities"]:
+            others = [each for each in stored if each.connectome != made["Name"]]
+            own = [each for each in stored if each.connectome == made["Name"]]
+            same = [each for each in own if each.sidecar.get("Denoise") == made.get("Denoise")]
+            stored = others + (same or own)
+    return stored
+
+
+def _match(model: Model, made: Mapping[str, Any], scans: Scans, ledger: Ledger) -> None:
+    """Check a modality against a model, and mark the nodes that the model needs."""
+    names, needed = set(scans.nodes["name"]), model.description["Nodes"]
+    lacking = [name for name in needed if name not in names]
+    foreign = sorted(names - set(model.description["AtlasNodes"]))
+    if lacking or foreign:
+        raise DataError(
+            f"{scans.example.path} has other nodes than the model ({made['Atlas']}): "
+            f"it lacks {listed(lacking, 4)}, and adds {listed(foreign, 4)}. Run the participant "
+            "level with the atlas or the --nodes of the training study."
+        )
+    if scans.example.kind != made["Kind"]:
+        raise DataError(
+            f"{scans.example.path} holds {scans.example.kind}, and the model was trained on "
+            f"{made['Kind']}. Import it with --matrix-kind {made['Name']}={made['Kind']}."
+        )
+    scans.kept |= scans.nodes["name"].isin(needed).to_numpy()
+    for key, here, there in differences(scans.example.recipe, made):
+        ledger.note(
+            f"{made['Name']} was not made as in training: {key} is {here} here and was {there}. "
+            "Predictions may be biased."
+        )
+
+
+def _model_adjustment(
+    settings: TableSettings,
+    trained: Mapping[str, Any],
+    table: ParticipantTable,
+    measures: Measures,
+) -> adjusting.Adjustment:
+    """Return the models' confounds under their names in training, then any that were asked for."""
+    adjustment = adjusting.Adjustment()
+    try:
+        for entry in trained["Confounds"]:
+            adjustment.confounds[entry["Column"]] = _read_as_trained(
+                entry, entry["Column"], table, measures
+            )
+        if entry := trained["Site"]:
+            adjustment.site = _read_as_trained(
+                entry, settings.site or entry["Column"], table, measures
+            )
+    except UsageError as error:
+        raise DataError(
+            f"The models were adjusted for '{entry['Column']}', so they need it here too. {error}"
+        ) from error
+    asked = adjusting.asked_adjustment(settings, measures, settings.target)
+    adjustment.family = asked.family
+    if adjustment.site is None:
+        adjustment.site = asked.site
+    for values in asked.confounds.values():
+        adjustment.add(values)
+    return adjustment
+
+
+def _read_as_trained(
+    entry: Mapping[str, Any], name: str, table: ParticipantTable, measures: Measures
+) -> pd.Series:
+    if entry["Levels"] is None:
+        if table.has(name):
+            return columns.numbers(table, table.column(name)).rename(entry["Column"])
+        return adjusting.read_confound(table, name, measures).rename(entry["Column"])
+    values = adjusting.read_column(table, name, as_categories=True)
+
+    def key(text: str) -> str:
+        return columns.category_key(table, str(values.name), text, entry["Levels"])
+
+    spellings = {key(level): level for level in entry["Levels"]}
+    renamed = values.map(lambda text: spellings.get(key(text), text), na_action="ignore")
+    return renamed.astype(object).rename(entry["Column"])
+
+
+def _known_categories(
+    trained: Mapping[str, Any], adjustment: adjusting.Adjustment, roster: list[str], ledger: Ledger
+) -> list[str]:
+    for entry in trained["Confounds"]:
+        if entry["Levels"] is not None and not entry.get("HasOthers"):
+            values = adjustment.confounds[entry["Column"]]
+            reason = f"Its {entry['Column']} is none that training saw ({listed(entry['Levels'])})."
+            roster = ledger.keep(roster, values.index[values.isin(entry["Levels"])], reason)
+    return roster
+
+
+def _note_unknown_sites(
+    trained: Mapping[str, Any], adjustment: adjusting.Adjustment, roster: list[str], ledger: Ledger
+) -> None:
+    values, site = adjustment.columns, trained["Site"]
+    if site:
+        sizes = values[site["Column"]][roster].value_counts().drop(site["Levels"], errors="ignore")
+        named = sorted(sizes.index[sizes >= FEWEST_DESCRIBED])
+        among = f" (among them: {listed(named, 20)})" if named else ""
+        if len(sizes):
+            ledger.note(
+                f"The models have no correction for the {site['Column']} of {sizes.sum()} "
+                f"participant(s){among}: training saw too few there, or none. Their predictions "
+                "are uncorrected for site."
+            )

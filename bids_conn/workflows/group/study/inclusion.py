@@ -1,0 +1,224 @@
+"""The rules that decide who is analysed. Whoever they leave out is entered in the ledger."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
+from bids_conn.inference.quality import find_duplicates
+from bids_conn.io.phenotypes.participants import ParticipantTable, read_participants
+from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions, read_matrix
+from bids_conn.runtime import limits
+from bids_conn.settings import ConnectomeSettings, StudySettings
+from bids_conn.workflows.group.study.connectome import join
+from bids_conn.workflows.group.study.groups import Groups
+from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.measures import MEAN_FD, listed_motion
+from bids_conn.workflows.group.study.scans import (
+    Scans,
+    in_session,
+    read_scans,
+    run_motion,
+    run_name,
+)
+from bids_conn.workflows.group.study.selection import Modality, choose_runs
+from bids_conn.workflows.group.study.size import check_size
+
+
+class Listing(NamedTuple):
+    """Those whom the table and ``--participant-label`` name, before any is left out."""
+
+    table: ParticipantTable
+    roster: list[str]
+    #: Their matrices.
+    stored: list[StoredMatrix]
+    #: ``participant kind id reason``: what the participant level left out.
+    failures: pd.DataFrame
+
+    def with_connectomes(self, roster: list[str], ledger: Ledger) -> list[str]:
+        """Return those of the roster who have a matrix, and record why the others have none."""
+        failures = self.failures[self.failures["participant"].isin(roster)]
+        ledger.rows += list(failures[["kind", "id", "reason"]].itertuples(index=False, name=None))
+        roster = sorted(set(roster) - set(failures["id"]))
+        served = (matrix.participant for matrix in self.stored)
+        return ledger.keep(roster, served, "The participant level has made no connectome.")
+
+
+def list_participants(
+    settings: StudySettings, ledger: Ledger, *, need_table: bool = True
+) -> Listing:
+    """Read the table, and find the matrices of those whom it lists."""
+    stored = find_matrices(settings.output_dir)
+    if not stored:
+        raise MissingInputError(
+            f"{settings.output_dir} holds no connectome. Run the participant level first: "
+            f"bids-conn {settings.bids_dir} {settings.output_dir} participant"
+        )
+    failures = read_exclusions(settings.output_dir)
+    served = sorted({matrix.participant for matrix in stored})
+    table = _read_table(settings, {*served, *failures["participant"]}, stored, need_table)
+    ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
+    everyone = sorted({*table.cells.index, *served, *failures["participant"]})
+    if settings.participant_label:
+        chosen = [f"sub-{label}" for label in settings.participant_label]
+        if unknown := sorted(set(chosen) - set(everyone)):
+            raise NothingSelectedError(f"--participant-label: there is no {listed(unknown)}.")
+        everyone = ledger.keep(everyone, chosen, "Not named by --participant-label.")
+    roster = ledger.keep(everyone, table.cells.index, f"Not listed in {table.path.name}.")
+    count = len(set(roster).intersection(served))
+    if not count:
+        raise DataError(
+            f"No one in {table.path} has a connectome. Its ids are {listed(table.cells.index, 3)}; "
+            f"the outputs are of {listed(served, 3)}. Name the column of ids with --id-column."
+        )
+    if count > limits.MAX_PARTICIPANTS:
+        raise DataError(
+            f"{table.path} lists {count:,} participants with connectomes, and the limit is "
+            f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
+        )
+    return Listing(table, roster, of_participants(stored, roster), failures)
+
+
+def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> list[StoredMatrix]:
+    """Return the matrices of those on the roster."""
+    members = set(roster)
+    return [matrix for matrix in stored if matrix.participant in members]
+
+
+def read_modalities(
+    settings: ConnectomeSettings,
+    modalities: Sequence[Modality],
+    stored: Sequence[StoredMatrix],
+    roster: list[str],
+    table: ParticipantTable,
+    ledger: Ledger,
+) -> tuple[list[str], dict[Modality, Scans]]:
+    """Return who has every modality, since all analyses share their people, and their runs."""
+    chosen = {modality: choose_runs(settings, modality, stored) for modality in modalities}
+    for modality, runs in chosen.items():
+        roster = ledger.keep(roster, runs, f"Has no {modality.name} matrix on {modality.atlas}.")
+    if settings.max_mean_fd is not None:
+        roster = _drop_moving(settings.max_mean_fd, chosen, roster, table, ledger)
+    for modality, runs in chosen.items():
+        for session in settings.session_contrast:
+            having = [name for name in roster if any(in_session(m, session) for m in runs[name])]
+            roster = ledger.keep(roster, having, f"Has no {modality.name} in session {session}.")
+    ledger.require_someone(roster)
+    sizes = [len(read_matrix(runs[roster[0]][0])[0]) for runs in chosen.values()]
+    check_size(settings.mem, len(roster), sizes)
+    return roster, {
+        modality: read_scans(
+            settings.output_dir, modality, {n: runs[n] for n in roster}, settings.session_contrast
+        )
+        for modality, runs in chosen.items()
+    }
+
+
+def drop_duplicates(
+    scans: Mapping[Modality, Scans], roster: list[str], groups: Groups, ledger: Ledger
+) -> list[str]:
+    """Keep one copy of a scan, or a model would be tested on what it was trained on."""
+    for modality, each in scans.items():
+        values = join([each], roster, "fisherz", ()).features().values
+        copies: dict[str, str] = {}
+        doubtful = []
+        for row, later, identical in find_duplicates(values):
+            first, second = roster[row], roster[later]
+            if groups.codes[first] == groups.codes[second]:
+                copies.setdefault(second, first)
+            elif identical:  # whose scan it is cannot be known
+                copies |= {first: second, second: first}
+            else:
+                doubtful.append(f"{first} and {second}")
+        if doubtful:
+            ledger.note(
+                f"Possible duplicate scans: the {modality.name} matrices of {listed(doubtful)} are "
+                "nearly the same. They are kept, since a pair in different groups can only lower "
+                "accuracy. Check the files."
+            )
+        for name, other in copies.items():
+            reason = f"Duplicate scan: its {modality.name} matrix is the same as that of {other}."
+            ledger.exclude("participant", [name], reason)
+        if copies:
+            pairs = listed(f"{name} (as {other})" for name, other in copies.items())
+            ledger.note(f"Duplicate {modality.name} scans were excluded: {pairs}.")
+        roster = [name for name in roster if name not in copies]
+    return roster
+
+
+def note_biased_exclusion(
+    candidates: list[str], roster: list[str], groups: Groups, ledger: Ledger
+) -> None:
+    """Say so if one group lost more of its members than chance explains."""
+    target, left_out = groups.target(candidates), ~np.isin(candidates, roster)
+    if target.association(pd.Series(left_out)) < 0.05:
+        labels = target.values
+        counts = [
+            f"{left_out[labels == code].sum()} of {np.sum(labels == code)} {name}"
+            for code, name in enumerate(groups.names)
+        ]
+        ledger.note(
+            f"Exclusion is associated with {groups.column}: it took {' and '.join(counts)}. "
+            "Those who are left may not represent their groups."
+        )
+
+
+def _read_table(
+    settings: StudySettings, known: set[str], stored: Sequence[StoredMatrix], needed: bool
+) -> ParticipantTable:
+    path = settings.participants_file or settings.bids_dir / "participants.tsv"
+    if settings.participants_file or os.path.lexists(path):
+        expected = [name for name in (settings.target, settings.site, *settings.confounds) if name]
+        sessions, contrast = _analysed_sessions(settings, stored), settings.session_contrast
+        return read_participants(path, known, settings.id_column, expected, sessions, contrast)
+    if needed:
+        raise MissingInputError(
+            f"{path} does not exist (fMRIPrep's folder has none; the raw dataset's does). "
+            "Name the table of participants with --participants-file."
+        )
+    return ParticipantTable(path, pd.DataFrame(index=sorted(known)), {})
+
+
+def _analysed_sessions(
+    settings: StudySettings, stored: Sequence[StoredMatrix]
+) -> dict[str, set[str]]:
+    """Return each participant's sessions: those asked for, as far as their matrices have them."""
+    asked = {label.casefold() for label in settings.session_contrast or settings.session_label}
+    on_disk: dict[str, set[str]] = defaultdict(set)
+    for matrix in stored:
+        on_disk[matrix.participant] |= {matrix.entities.get("ses", "").casefold()} - {""}
+    return {name: (own & asked or asked) if asked else own for name, own in on_disk.items()}
+
+
+def _drop_moving(
+    limit: float,
+    chosen: Mapping[Modality, dict[str, list[StoredMatrix]]],
+    roster: list[str],
+    table: ParticipantTable,
+    ledger: Ledger,
+) -> list[str]:
+    """Drop runs over the limit. The table's value serves for anyone whose runs have none."""
+    reason = f"Mean framewise displacement is above {limit:g} mm."
+    measured = set()
+    for runs in chosen.values():
+        for name in roster:
+            if not all(np.isnan(run_motion(run)) for run in runs[name]):
+                measured.add(name)
+            moving = [run for run in runs[name] if run_motion(run) > limit]
+            runs[name] = [run for run in runs[name] if run not in moving]
+            ledger.exclude("run", map(run_name, moving if runs[name] else []), reason)
+        roster = ledger.keep(roster, (name for name in roster if runs[name]), reason)
+    in_table = next(iter(listed_motion(table)), None)
+    if in_table is None:
+        if not measured:
+            raise UsageError(
+                f"--max-mean-fd needs head motion, which these matrices do not record. "
+                f"Add the column {MEAN_FD} to {table.path}."
+            )
+        in_table = pd.Series(dtype=float)
+    roster = ledger.keep(roster, {*measured, *in_table.dropna().index}, "Head motion is unknown.")
+    return ledger.keep(roster, {*measured, *in_table.index[in_table <= limit]}, reason)

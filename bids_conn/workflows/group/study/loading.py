@@ -1,0 +1,149 @@
+"""From the participant level's files and the participants table to who and what is analysed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.inference.design import Design
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.store.matrices import StoredMatrix
+from bids_conn.settings import ConnectomeSettings, StudySettings
+from bids_conn.workflows.group.study import adjustment as adjusting
+from bids_conn.workflows.group.study.automatic import adjust_automatically
+from bids_conn.workflows.group.study.connectome import (
+    Connectome,
+    check_joinable,
+    check_node_names,
+    join,
+)
+from bids_conn.workflows.group.study.groups import Groups, read_groups
+from bids_conn.workflows.group.study.inclusion import (
+    drop_duplicates,
+    list_participants,
+    note_biased_exclusion,
+    of_participants,
+    read_modalities,
+)
+from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.measures import Measures
+from bids_conn.workflows.group.study.scans import Scans
+from bids_conn.workflows.group.study.selection import Join, Modality, choose_connectomes
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The participants, sorted by id, and all that is known of them."""
+
+    roster: list[str]
+    #: Those who count in the scores and tests. Saved models may predict others too.
+    scored: list[str]
+    connectomes: list[Connectome]
+    groups: Groups
+    adjustment: adjusting.Adjustment
+    measures: Measures
+    ledger: Ledger
+
+    @property
+    def table(self) -> ParticipantTable:
+        """The participants table."""
+        return self.measures.table
+
+    @property
+    def is_testable(self) -> bool:
+        """Whether the target varies among those who are scored."""
+        return len(np.unique(self.groups.target(self.scored).values)) > 1
+
+    @cached_property
+    def design(self) -> Design:
+        """The numbers of those who are scored."""
+        if not self.is_testable:
+            return Design.create(self.groups.target(self.scored))
+        return self.adjustment.design(self.scored, self.groups)
+
+
+def load_study(settings: StudySettings, wants_join: bool = True, needs_site: bool = False) -> Study:
+    """Apply every rule of inclusion, and return what is left."""
+    ledger = Ledger()
+    listing = list_participants(settings, ledger)
+    table, stored = listing.table, listing.stored
+    if not settings.target:
+        raise UsageError(
+            f"Name the column to predict with --target. {table.path} has: "
+            f"{listed(table.cells.columns, 30)}."
+        )
+    groups = read_groups(table, settings.target, settings.groups)
+    candidates = groups.members(listing.roster, ledger)
+    roster = listing.with_connectomes(candidates, ledger)
+    groups.check_sizes(roster, ledger)
+    roster, choices, scans = _read_chosen(settings, stored, roster, table, ledger, wants_join)
+    groups.check_sizes(roster, ledger)
+    roster = drop_duplicates(scans, roster, groups, ledger)
+    measures = Measures(table, list(scans.values()), stored)
+    adjustment = adjusting.asked_adjustment(settings, measures, groups.column, needs_site)
+    roster = adjustment.complete(roster, ledger)
+    if settings.adjusts_automatically:
+        adjust_automatically(adjustment, measures, groups, roster, ledger)
+        roster = adjustment.complete(roster, ledger)
+    groups.check_sizes(roster, ledger)
+    note_biased_exclusion(candidates, roster, groups, ledger)
+    connectomes = build_connectomes(settings, choices, scans, roster, ledger)
+    return Study(roster, roster, connectomes, groups, adjustment, measures, ledger)
+
+
+def load_unlabelled(settings: StudySettings) -> tuple[Connectome, Ledger]:
+    """Return the one connectome that the settings name, for everyone who has it."""
+    ledger = Ledger()
+    listing = list_participants(settings, ledger, need_table=False)
+    roster = listing.with_connectomes(listing.roster, ledger)
+    roster, choices, scans = _read_chosen(settings, listing.stored, roster, listing.table, ledger)
+    return build_connectomes(settings, choices, scans, roster, ledger)[0], ledger
+
+
+def _read_chosen(
+    settings: ConnectomeSettings,
+    stored: Sequence[StoredMatrix],
+    roster: list[str],
+    table: ParticipantTable,
+    ledger: Ledger,
+    wants_join: bool = False,
+) -> tuple[list[str], list[Join], dict[Modality, Scans]]:
+    """Read the chosen connectomes; drop nodes that many lack, then those who still lack one."""
+    stored = of_participants(stored, roster)
+    choices = choose_connectomes(settings, stored, ledger, wants_join)
+    modalities = list(dict.fromkeys(modality for choice in choices for modality in choice))
+    roster, scans = read_modalities(settings, modalities, stored, roster, table, ledger)
+    for choice in choices:
+        check_joinable([scans[modality] for modality in choice])
+    for each in scans.values():
+        each.drop_missing_nodes(settings.max_missing, ledger)
+        roster = each.drop_incomplete_runs(roster, ledger)
+    ledger.require_someone(roster)
+    return roster, choices, scans
+
+
+def build_connectomes(
+    settings: ConnectomeSettings,
+    choices: Sequence[Join],
+    scans: Mapping[Modality, Scans],
+    roster: list[str],
+    ledger: Ledger,
+) -> list[Connectome]:
+    """Join the modalities, and keep the edges that were asked for."""
+    check_node_names(settings.edges_of, list(scans.values()))
+    kinds = {each.example.kind for each in scans.values()}
+    if settings.features != "fisherz" and "correlation" not in kinds:
+        raise UsageError(f"--features {settings.features} needs a functional connectome.")
+    connectomes = []
+    for choice in choices:
+        parts = [scans[modality] for modality in choice]
+        connectome = join(parts, roster, settings.features, settings.edges_of)
+        if len(connectome.pairs):
+            connectomes.append(connectome)
+        else:
+            ledger.note(f"{connectome.name} is not analysed: --edges-of leaves it no edge.")
+    if not connectomes:
+        raise DataError("The nodes in --edges-of are missing in too many. Raise --max-missing.")
+    return connectomes

@@ -1,0 +1,101 @@
+"""Head motion and head size: from the table if it has them, or else from the participant level."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from bids_conn.connectomes.morphological import scales_with_head
+from bids_conn.errors import UsageError
+from bids_conn.io.phenotypes import columns, headers
+from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
+from bids_conn.io.store.matrices import StoredMatrix
+from bids_conn.workflows.group.study.scans import Scans
+
+MEAN_FD = "mean_fd"
+HEAD_SIZE = "head_size"
+_CHANGE = f"{MEAN_FD}_change"
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What was measured of each participant and can make a finding out of nothing."""
+
+    table: ParticipantTable
+    #: The analysed modalities.
+    scans: Sequence[Scans] = ()
+    #: Every matrix of the participants, since one that is not analysed may know their head size.
+    stored: Sequence[StoredMatrix] = ()
+
+    @cached_property
+    def motion(self) -> list[pd.Series]:
+        """Mean head motion, any other measure of it and, in a contrast, its change."""
+        found = listed_motion(self.table)
+        # A further measure must not cost participants.
+        found = [each for each in found if each[found[0].notna()].notna().all()]
+        if found and self.table.sessions:
+            first, second = (columns.numbers(at, str(found[0].name)) for at in self.table.sessions)
+            return [*found, (second - first).rename(_CHANGE)]
+        for each in self.scans:
+            sessions = pd.DataFrame([each.motion(name) for name in each.runs], index=[*each.runs])
+            if sessions.notna().any(axis=None):
+                found = found or [sessions.mean(axis=1, skipna=False).rename(MEAN_FD)]
+                if each.contrast:
+                    found.append((sessions[1] - sessions[0]).rename(_CHANGE))
+                break
+        return found
+
+    @cached_property
+    def head_size(self) -> pd.Series | None:
+        """Intracranial volume, if it is known."""
+        if listed := _listed(self.table, HEAD_SIZE, headers.names_head_size):
+            return listed[0]
+        sizes = pd.Series(
+            [each.sidecar.get("HeadSize") for each in self.stored],
+            [each.participant for each in self.stored],
+            dtype=float,
+        )
+        known = sizes.groupby(level=0).mean().reindex(self.table.cells.index).rename(HEAD_SIZE)
+        return known if known.notna().any() else None
+
+    @property
+    def relevant_head_size(self) -> pd.Series | None:
+        """Head size, if an analysed view grows with it."""
+        views = [each.modality.name for each in self.scans if each.example.kind == "morphology"]
+        return self.head_size if any(map(scales_with_head, views)) else None
+
+    @property
+    def relevant(self) -> list[pd.Series]:
+        """Those that are adjusted for if they go with the target."""
+        return [each for each in (*self.motion, self.relevant_head_size) if each is not None]
+
+    def find(self, name: str) -> pd.Series | None:
+        """Return what stands in for a column that the table lacks, if it is a name of ours."""
+        key = header_key(name)
+        if key == header_key(HEAD_SIZE):
+            found, column, what = self.head_size, HEAD_SIZE, "found no intracranial volume (eTIV)"
+        elif key == header_key(MEAN_FD):
+            found, column = next(iter(self.motion), None), MEAN_FD
+            what = "measured no head motion for these connectomes"
+        else:
+            return next((each for each in self.motion if header_key(str(each.name)) == key), None)
+        if found is None:
+            raise UsageError(
+                f"{self.table.path} has no column {column}, and the participant level {what}. "
+                "Add that column."
+            )
+        return found.rename(column)
+
+
+def listed_motion(table: ParticipantTable) -> list[pd.Series]:
+    """Return the table's own measures of mean head motion, the plainest first."""
+    return _listed(table, MEAN_FD, headers.names_motion)
+
+
+def _listed(table: ParticipantTable, usual: str, fits: Callable[[str], bool]) -> list[pd.Series]:
+    names = [
+        name for name in table.cells.columns if fits(name) and columns.holds_numbers(table, name)
+    ]
+    names.sort(key=lambda name: (header_key(name) != header_key(usual), "mean" not in name.lower()))
+    return [columns.numbers(table, name).rename(name) for name in names]

@@ -1,0 +1,216 @@
+"""Read one modality's matrices, apply the missing-node rule, and pool each person's runs."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.connectomes import edges
+from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.io.store.matrices import StoredMatrix, read_matrix, read_series
+from bids_conn.io.store.node_tables import read_nodes
+from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.selection import Modality
+
+
+class RunEdges(NamedTuple):
+    """One matrix, as its upper triangle in the modality's order of nodes."""
+
+    stored: StoredMatrix
+    edges: np.ndarray
+    #: Each of the modality's nodes' position in the file.
+    order: np.ndarray
+    #: (nodes,) bool.
+    missing: np.ndarray
+
+
+@dataclass
+class Scans:
+    """Everyone's usable runs of one modality."""
+
+    modality: Modality
+    #: ``name x y z hemisphere network``.
+    nodes: pd.DataFrame
+    runs: dict[str, list[RunEdges]]
+    #: The two sessions whose change is analysed, or none.
+    contrast: Sequence[str]
+    #: (nodes,) bool.
+    kept: np.ndarray
+
+    @property
+    def example(self) -> StoredMatrix:
+        """Any of the matrices; all were made alike."""
+        return next(iter(self.runs.values()))[0].stored
+
+    def drop_missing_nodes(self, most_missing: float, ledger: Ledger) -> None:
+        """Drop the nodes that more than a share of the participants lack."""
+        lacking = [
+            np.any([np.all([run.missing for run in scan], axis=0) for scan in self._scans(name)], 0)
+            for name in self.runs
+        ]
+        counts = np.sum(lacking, axis=0)
+        self.kept = counts <= most_missing * len(lacking) + 1e-9
+        for name, count in zip(self.nodes["name"][~self.kept], counts[~self.kept], strict=True):
+            share = f"{count} of {len(lacking)} participants"
+            reason = f"Missing from {self.modality.name} in {share}{self._causes(name)}."
+            ledger.exclude("node", [name], reason)
+        if self.kept.sum() < 2:
+            raise DataError(
+                f"Nearly every node of {self.modality.name} is missing in more than "
+                f"{most_missing:.0%} of participants. Look at their pages, or raise --max-missing."
+            )
+
+    def drop_incomplete_runs(self, roster: list[str], ledger: Ledger) -> list[str]:
+        """Drop runs that miss a kept node, and return who is left. Nothing is imputed."""
+        rows, columns = np.triu_indices(len(self.kept), 1)
+        needed = self.kept[rows] & self.kept[columns]
+        for participant in roster:
+            runs = self.runs[participant]
+            faults = [self._fault(run, needed) for run in runs]
+            usable = [run for run, fault in zip(runs, faults, strict=True) if not fault]
+            self.runs[participant] = usable
+            if all(self._scans(participant)):
+                for run, fault in zip(runs, faults, strict=True):
+                    if fault:
+                        ledger.exclude("run", [run_name(run.stored)], fault)
+            else:
+                ledger.exclude("participant", [participant], next(filter(None, faults)))
+                del self.runs[participant]
+        return [participant for participant in roster if participant in self.runs]
+
+    def values(
+        self,
+        roster: list[str],
+        nodes: Sequence[str],
+        pairs: np.ndarray,
+        features: str,
+        colour: bool,
+    ) -> np.ndarray:
+        """Return (participants, edges) for ``pairs`` of ``nodes``: runs pooled, or a change."""
+        positions = self._positions(nodes)
+        low, high = np.sort(positions[pairs], axis=1).T
+        columns = low * (2 * len(self.kept) - low - 1) // 2 + high - low - 1
+        kind = self.example.kind
+
+        def of_run(run: RunEdges) -> np.ndarray:
+            if features != "partial" or kind != "correlation":
+                return run.edges[columns]
+            partial = edges.partial_correlation(_covariance(run, positions))
+            return edges.poolable(partial[tuple(pairs.T)], kind)
+
+        result = np.empty((len(roster), len(pairs)))
+        for row, participant in enumerate(roster):
+            pooled = self._pool(participant, of_run)
+            scans = edges.analysable(pooled, kind, for_colouring=colour)
+            result[row] = scans[1] - scans[0] if self.contrast else scans[0]
+        return result
+
+    def covariances(self, roster: list[str], nodes: Sequence[str]) -> np.ndarray:
+        """Return (participants, sessions, nodes, nodes) for the tangent space."""
+        positions = self._positions(nodes)
+        return np.array(
+            [self._pool(name, lambda run: _covariance(run, positions)) for name in roster]
+        )
+
+    def motion(self, participant: str) -> np.ndarray:
+        """Return each session's mean framewise displacement, NaN where it was not measured."""
+        return self._pool(participant, lambda run: np.array(run_motion(run.stored)))
+
+    def _scans(self, participant: str) -> list[list[RunEdges]]:
+        runs = self.runs[participant]
+        if not self.contrast:
+            return [runs]
+        return [[run for run in runs if in_session(run.stored, each)] for each in self.contrast]
+
+    def _pool(self, participant: str, of_run: Callable[[RunEdges], np.ndarray]) -> np.ndarray:
+        """Return each session's mean over runs, weighted by retained volumes."""
+        means = []
+        for runs in self._scans(participant):
+            volumes = np.array([run.stored.sidecar.get("RetainedVolumes") or 1 for run in runs])
+            shares = volumes / volumes.sum()
+            means.append(sum(share * of_run(run) for share, run in zip(shares, runs, strict=True)))
+        return np.array(means)
+
+    def _positions(self, nodes: Sequence[str]) -> np.ndarray:
+        return np.asarray(pd.Index(self.nodes["name"]).get_indexer(nodes))
+
+    def _causes(self, node: str) -> str:
+        sidecars = (run.stored.sidecar for runs in self.runs.values() for run in runs)
+        causes = {sidecar.get("MissingNodes", {}).get(node) for sidecar in sidecars} - {None}
+        return f": {', or '.join(sorted(causes))}" if causes else ""
+
+    def _fault(self, run: RunEdges, needed: np.ndarray) -> str:
+        if (lacking := run.missing & self.kept).any():
+            explained = map(run.stored.explain_missing, self.nodes["name"][lacking])
+            return f"{self.modality.name} has no value for {listed(explained, 5)}."
+        if gaps := np.count_nonzero(~np.isfinite(run.edges[needed])):
+            return f"{self.modality.name} has no value for {gaps} of its edges."
+        return ""
+
+
+def read_scans(
+    output_dir: Path,
+    modality: Modality,
+    stored: dict[str, list[StoredMatrix]],
+    contrast: Sequence[str],
+) -> Scans:
+    """Read the matrices of these participants. All must have the same nodes, in any order."""
+    example = next(iter(stored.values()))[0]
+    nodes = read_nodes(output_dir, example)
+    index = pd.Index(nodes["name"])
+    upper = np.triu_indices(len(nodes), 1)
+    runs: dict[str, list[RunEdges]] = {}
+    for participant, matrices in stored.items():
+        for each in matrices:
+            names, matrix = read_matrix(each)
+            if set(names) != set(index):
+                raise _different_nodes(modality, stored)
+            order = pd.Index(names).get_indexer(index)
+            matrix = matrix[np.ix_(order, order)]
+            np.fill_diagonal(matrix, np.nan)
+            missing = np.isnan(matrix).all(axis=1)
+            run = RunEdges(each, edges.poolable(matrix[upper], each.kind), order, missing)
+            runs.setdefault(participant, []).append(run)
+    return Scans(modality, nodes, runs, contrast, np.ones(len(nodes), dtype=bool))
+
+
+def run_name(stored: StoredMatrix) -> str:
+    """Return what ``excluded.tsv`` calls a run."""
+    return stored.path.name.removesuffix("_relmat.tsv")
+
+
+def run_motion(stored: StoredMatrix) -> float:
+    """Return a run's mean framewise displacement in mm, or NaN."""
+    motion = stored.sidecar.get("MeanFramewiseDisplacement")
+    return np.nan if motion is None else float(motion)
+
+
+def in_session(stored: StoredMatrix, session: str) -> bool:
+    """Tell whether a matrix is of this session."""
+    return stored.entities.get("ses", "").casefold() == session.casefold()
+
+
+def _covariance(run: RunEdges, positions: np.ndarray) -> np.ndarray:
+    series = read_series(run.stored)
+    if series is None:
+        raise UsageError(
+            f"--features partial and tangent need regional series, and {run.stored.path.name} has "
+            "none. Import the series with --timeseries, or use --features fisherz."
+        )
+    return edges.shrunk_covariance(series[:, run.order[positions]])
+
+
+def _different_nodes(modality: Modality, stored: dict[str, list[StoredMatrix]]) -> DataError:
+    sets = {m.path: frozenset(read_matrix(m)[0]) for each in stored.values() for m in each}
+    usual = Counter(sets.values()).most_common(1)[0][0]
+    odd = [path for path, names in sets.items() if names != usual]
+    return DataError(
+        f"The {modality.name} matrices differ in size or in their nodes: most have {len(usual)} "
+        f"nodes, but {odd[0]} has {len(sets[odd[0]])}, differing in "
+        f"{listed(sorted(usual ^ sets[odd[0]]), 5)} ({len(odd)} such file(s)). Build all on one "
+        "atlas, or take those participants out of the table."
+    )

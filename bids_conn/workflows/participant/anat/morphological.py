@@ -1,0 +1,287 @@
+"""Plan morphological networks, from FreeSurfer's subject folders or from its tables."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_conn.connectomes.morphological import morphological_network, regional_means
+from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
+from bids_conn.io.bids.names import format_entities, to_label
+from bids_conn.io.freesurfer import recon_all
+from bids_conn.io.freesurfer.cortical_atlases import (
+    ANNOTATIONS,
+    HEMISPHERES,
+    LICENCE,
+    cortical_atlas,
+    cortical_nodes,
+    region_names,
+)
+from bids_conn.io.freesurfer.identities import Identity, identify
+from bids_conn.io.freesurfer.stats_tables import SubjectValues, View, read_freesurfer_table
+from bids_conn.io.store.matrices import write_matrix
+from bids_conn.io.store.node_tables import write_nodes
+from bids_conn.settings import AnatSettings
+from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
+
+_LEFT_BEHIND = (
+    "{} went only through the cross-sectional stream, unlike this participant's other time "
+    "points. Run recon-all -long on it."
+)
+
+
+def plan_subjects(settings: AnatSettings) -> Plan:
+    """Plan the four views of each hemisphere, for every subject folder."""
+    folders = [settings.fs_subjects_dir] if settings.fs_subjects_dir else []
+    folders = folders or recon_all.find_subjects_dirs(settings)
+    if len(folders) > 1:
+        return Plan(
+            obstacle=UsageError(
+                f"There are several folders of FreeSurfer subjects ({listed(folders)}). Choose "
+                "one with --fs-subjects-dir."
+            )
+        )
+    subjects = recon_all.list_subjects(folders[0]) if folders else {}
+    identities = identify(subjects)
+    if not identities:
+        return Plan(obstacle=_no_subjects(settings))
+    plan, views = Plan(), set[View]()
+    for names, identity in _selected(identities, settings, plan):
+        scans = [subjects[name] for name in names if not recon_all.is_base(subjects[name])]
+        for atlas in _atlases(settings) or [*map(recon_all.default_atlas, scans[:1])]:
+            for hemisphere in HEMISPHERES if scans else ():
+                for measure in recon_all.VIEW_FILES:
+                    view = View(atlas, hemisphere, measure)
+                    _add(plan, views, view, _subject_job(scans, identity, view))
+    plan.preparations += [partial(_write_nodes, view) for view in sorted(views)]
+    return plan
+
+
+def plan_tables(settings: AnatSettings) -> Plan:
+    """Plan a network for every subject and view in ``--freesurfer-tables``."""
+    found: dict[str, list[tuple[Path, SubjectValues]]] = defaultdict(list)
+    head_sizes: dict[str, float] = {}
+    for path in dict.fromkeys(settings.freesurfer_tables):
+        table = read_freesurfer_table(path)
+        head_sizes = table.head_sizes | head_sizes
+        for entry in table.entries:
+            found[entry.subject].append((path, entry))
+    if head_sizes and not found:
+        raise DataError(
+            f"{listed(settings.freesurfer_tables)} names no region of the Desikan-Killiany, DKT or "
+            "Destrieux atlas. Add a table that aparcstats2table wrote."
+        )
+    size_of = {
+        format_entities(who.entities): head_sizes[name]
+        for name, who in identify(head_sizes).items()
+    }
+    present = {entry.view.atlas for entries in found.values() for _, entry in entries}
+    atlases = set(_atlases(settings)) or present
+    if found and (absent := atlases - present):
+        raise NothingSelectedError(
+            f"--atlas asks for {listed(sorted(absent))}, but the tables are of "
+            f"{listed(sorted(present))}."
+        )
+    plan, views = Plan(), set[View]()
+    for names, identity in _selected(identify(found), settings, plan):
+        by_view = defaultdict(list)
+        for path, entry in (pair for name in names for pair in found[name]):
+            if entry.view.atlas in atlases:
+                by_view[entry.view].append((path, entry))
+        for view, entries in by_view.items():
+            size = size_of.get(format_entities(identity.entities))
+            _add(plan, views, view, _table_job(entries, size, identity, view))
+    plan.preparations += [partial(_write_nodes, view) for view in sorted(views)]
+    return plan
+
+
+def network_from_vertices(
+    output_dir: Path,
+    *,
+    view_file: Path,
+    annotation: Path,
+    summaries: tuple[Path, ...],
+    identity: Identity,
+    view: View,
+) -> list[Path]:
+    """Average one per-vertex file over the regions, and store the network."""
+    values, regions = recon_all.read_vertices(view_file, annotation, view.atlas)
+    means = regional_means(values, regions, len(region_names(view.atlas)))
+    return store_network(
+        output_dir,
+        values=means,
+        sources=(view_file, annotation),
+        facts=recon_all.read_summaries(summaries),
+        identity=identity,
+        view=view,
+    )
+
+
+def store_network(
+    output_dir: Path,
+    *,
+    values: Sequence[float] | np.ndarray,
+    sources: tuple[Path, ...],
+    facts: Mapping[str, Any],
+    identity: Identity,
+    view: View,
+) -> list[Path]:
+    """Store the network of one value a region. The sidecar keeps the values and ``facts``."""
+    regional, names = np.asarray(values), region_names(view.atlas)
+    if len(np.unique(regional[np.isfinite(regional)])) < 2:
+        raise DataError(
+            f"{sources[0]} has no two different values of {_connectome(view)} for "
+            f"sub-{identity.entities['sub']}. Check that recon-all finished for this subject."
+        )
+    stated = [None if np.isnan(value) else float(f"{value:.10g}") for value in regional.tolist()]
+    return write_matrix(
+        output_dir,
+        "anat",
+        _entities(identity, view),
+        names,
+        morphological_network(regional),
+        connectome=_connectome(view),
+        kind="morphology",
+        sources=sources,
+        metadata={
+            "Upstream": None,  # a dataset around the files did not make them
+            **facts,
+            "Longitudinal": identity.longitudinal,
+            "RegionalValues": dict(zip(names, stated, strict=True)),
+        },
+    )
+
+
+def _atlases(settings: AnatSettings) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(cortical_atlas, settings.atlas))))
+
+
+def _no_subjects(settings: AnatSettings) -> MissingInputError | None:
+    if settings.fs_subjects_dir:
+        return MissingInputError(
+            f"{settings.fs_subjects_dir} holds no FreeSurfer subject: no folder in it, templates "
+            "aside, has surf/ and label/. Check --fs-subjects-dir."
+        )
+    if asked := _atlases(settings):
+        return MissingInputError(
+            f"The atlas {listed(asked)} needs FreeSurfer's outputs, and none were found. Give "
+            "--fs-subjects-dir or --freesurfer-tables."
+        )
+    return None
+
+
+def _selected(
+    identities: Mapping[str, Identity], settings: AnatSettings, plan: Plan
+) -> Iterable[tuple[list[str], Identity]]:
+    """Return each scan asked for, with all the names that stand for it."""
+    participants = set(map(to_label, settings.participant_label))
+    scans: dict[str, tuple[list[str], Identity]] = {}
+    for name, identity in identities.items():
+        entities = identity.entities
+        if participants and entities["sub"] not in participants:
+            continue
+        sessions = settings.session_label
+        if not sessions or "ses" not in entities or entities["ses"] in sessions:
+            scans.setdefault(format_entities(entities), ([], identity))[0].append(name)
+    if identities and not scans:
+        known = sorted({format_entities(identity.entities) for identity in identities.values()})
+        plan.obstacle = NothingSelectedError(
+            "No FreeSurfer subject matches --participant-label and --session-label together. "
+            f"There are: {listed(known)}."
+        )
+    return scans.values()
+
+
+def _subject_job(scans: list[Path], identity: Identity, view: View) -> Job | Omission:
+    subject, omit = scans[0], partial(_omission, scans[0], identity, view)
+    if len(scans) > 1:
+        return omit(f"{listed(scans)} would get the same labels. Rename or move all but one.")
+    if identity.left_behind:
+        return omit(_LEFT_BEHIND.format(subject), is_fault=False)
+    annotation = recon_all.find_annotation(subject, view.hemisphere, view.atlas)
+    if annotation is None:
+        return omit(
+            f"{subject} has no label/{view.hemisphere}.{ANNOTATIONS[view.atlas][0]}.annot. Finish "
+            "recon-all for this subject, or choose another --atlas."
+        )
+    view_file = recon_all.find_view(subject, view.hemisphere, view.measure)
+    if view_file is None:
+        name = f"surf/{view.hemisphere}.{recon_all.VIEW_FILES[view.measure][0]}"
+        return omit(f"{_connectome(view)} is skipped: {subject} has no {name}.", is_fault=False)
+    summaries = recon_all.find_summaries(subject)
+    arguments = {"view_file": view_file, "annotation": annotation, "summaries": summaries}
+    return _job(
+        network_from_vertices, arguments, (view_file, annotation, *summaries), identity, view
+    )
+
+
+def _table_job(
+    entries: list[tuple[Path, SubjectValues]],
+    head_size: float | None,
+    identity: Identity,
+    view: View,
+) -> Job | Omission:
+    (path, entry), omit = entries[0], partial(_omission, entries[0][0], identity, view)
+    if identity.left_behind:
+        return omit(_LEFT_BEHIND.format(entry.subject), is_fault=False)
+    for other_path, other in entries:
+        if other.fault:
+            return omit(other.fault)
+        if other is not entry and not np.array_equal(other.values, entry.values, equal_nan=True):
+            return omit(
+                f"{entry.subject} in {path} and {other.subject} in {other_path} are the same "
+                f"participant with different values of {_connectome(view)}. Remove one, or name "
+                "sessions as in sub-01_ses-2."
+            )
+    facts = {"HeadSize": head_size} if head_size else {}
+    arguments = {"values": entry.values.tolist(), "sources": (path,), "facts": facts}
+    return _job(store_network, arguments, (path,), identity, view)
+
+
+def _job(
+    function: Callable[..., list[Path]],
+    arguments: dict[str, Any],
+    inputs: tuple[Path, ...],
+    identity: Identity,
+    view: View,
+) -> Job:
+    return Job(
+        participant=f"sub-{identity.entities['sub']}",
+        name=format_entities(_entities(identity, view)),
+        function=function,
+        arguments={**arguments, "identity": identity, "view": view},
+        inputs=inputs,
+        seconds=0.03 if function is network_from_vertices else 0.003,
+    )
+
+
+def _omission(
+    source: Path, identity: Identity, view: View, reason: str, *, is_fault: bool = True
+) -> Omission:
+    name = format_entities(_entities(identity, view))
+    return Omission(f"sub-{identity.entities['sub']}", name, reason, is_fault, source)
+
+
+def _add(plan: Plan, views: set[View], view: View, outcome: Job | Omission) -> None:
+    if isinstance(outcome, Job):
+        plan.jobs.append(outcome)
+        views.add(view)
+    else:
+        plan.omissions.append(outcome)
+
+
+def _connectome(view: View) -> str:
+    return f"{view.hemisphere}-{view.measure}"
+
+
+def _entities(identity: Identity, view: View) -> dict[str, str]:
+    own = {"hemi": HEMISPHERES[view.hemisphere], "atlas": view.atlas, "stat": view.measure}
+    return identity.entities | own
+
+
+def _write_nodes(view: View, output_dir: Path) -> None:
+    nodes = cortical_nodes(view.atlas, view.hemisphere)
+    write_nodes(output_dir, view.atlas, nodes, connectome=_connectome(view), licence=LICENCE)

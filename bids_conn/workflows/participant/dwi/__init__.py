@@ -1,0 +1,1 @@
+"""Structural connectomes: imported, counted, or tracked anew."""

@@ -1,0 +1,130 @@
+"""Count streamlines between regions, and store the ``dwi`` connectome."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_conn.connectomes.structural import Parcellation, StreamlineCounter, Streamlines
+from bids_conn.errors import DataError
+from bids_conn.io.dwi.placement import Placement, place, read_brain
+from bids_conn.io.dwi.tractograms import read_streamlines
+from bids_conn.io.store.matrices import write_matrix
+from bids_conn.io.tables.number_lists import read_streamline_weights
+
+# Tracking stops at the mask or just past it, so far fewer ends inside means another space.
+_LEAST_ENDS_IN_BRAIN = 0.7
+
+
+@dataclass(frozen=True)
+class Counting:
+    """Which regions streamlines are counted between, and how."""
+
+    run: dict[str, str]
+    placements: tuple[Placement, ...]
+    mask: Path | None
+    assignment: str
+    min_coverage: float
+
+
+#: An atlas in the streamlines' space, and each region's share inside the brain mask.
+Placed = tuple[Parcellation, np.ndarray]
+
+
+def count_tractogram(
+    output_dir: Path, *, path: Path, weights: Path | None, counting: Counting
+) -> list[Path]:
+    """Count an existing tractogram, reading it once for all atlases."""
+    atlases = [place(placement, counting.mask) for placement in counting.placements]
+    batches = read_streamlines(path)
+    if counting.mask:
+        batches = _within_brain(batches, path, counting.mask)
+    metadata = {"Method": "Existing tractogram" + (", weighted" if weights else "")}
+    weighted = _weighted(batches, path, weights)
+    return count_and_store(output_dir, counting, atlases, weighted, [path, weights], metadata)
+
+
+def count_and_store(
+    output_dir: Path,
+    counting: Counting,
+    placed: list[Placed],
+    batches: Iterable[tuple[Streamlines, np.ndarray | None]],
+    sources: list[Path | None],
+    metadata: dict[str, Any],
+) -> list[Path]:
+    """Count batches of streamlines, with any weights, and store one matrix for each atlas."""
+    counters = [StreamlineCounter(atlas, counting.assignment) for atlas, _ in placed]
+    for batch, weights in batches:
+        for counter in counters:
+            counter.add(batch, weights)
+    matrices = []
+    for placement, (_, coverage), counter in zip(
+        counting.placements, placed, counters, strict=True
+    ):
+        try:
+            matrix = counter.matrix()
+        except DataError as error:
+            raise DataError(
+                f"{sources[0]}, on {placement.atlas.label}: {error}. Check that both lie in the "
+                "same space, in millimetres."
+            ) from error
+        unseen = coverage < counting.min_coverage
+        matrix[unseen] = matrix[:, unseen] = np.nan
+        matrices.append(matrix)
+    written = []
+    for placement, counter, matrix in zip(counting.placements, counters, matrices, strict=True):
+        written += write_matrix(
+            output_dir,
+            "dwi",
+            {**counting.run, "atlas": placement.atlas.label, "stat": "streamlines"},
+            placement.atlas.names,
+            matrix,
+            connectome="dwi",
+            kind="counts",
+            sources=[*filter(None, [*sources, counting.mask, placement.transform])],
+            metadata={
+                **metadata,
+                "AtlasChecksum": placement.atlas.checksum,
+                "Assignment": counting.assignment,
+                "Streamlines": counter.streamlines,
+                "AssignedStreamlines": counter.assigned,
+                "MinCoverage": counting.min_coverage,
+            },
+        )
+    return written
+
+
+def _within_brain(batches: Iterable[Streamlines], path: Path, mask: Path) -> Iterator[Streamlines]:
+    """Pass batches on, and refuse at the end if they do not lie in this participant's brain."""
+    brain, inside, total = read_brain(mask), 0, 0
+    for batch in batches:
+        drawn = batch.stops > batch.starts
+        ends = batch.points[np.concatenate([batch.starts[drawn], batch.stops[drawn] - 1])]
+        inside, total = inside + int(brain.labels_at(ends).sum()), total + len(ends)
+        yield batch
+    if inside < _LEAST_ENDS_IN_BRAIN * total:
+        raise DataError(
+            f"{path} does not overlap the atlas's brain: only {inside / total:.0%} of its "
+            f"streamlines' ends lie in {mask}. Track on QSIPrep's image; for streamlines in a "
+            "template, name it with --space."
+        )
+
+
+def _weighted(
+    batches: Iterable[Streamlines], path: Path, weights_file: Path | None
+) -> Iterator[tuple[Streamlines, np.ndarray | None]]:
+    if weights_file is None:
+        yield from ((batch, None) for batch in batches)
+        return
+    weights, seen = read_streamline_weights(weights_file), 0
+    for batch in batches:
+        start, seen = seen, seen + len(batch.starts)
+        if seen <= len(weights):
+            yield batch, weights[start:seen]
+    if seen != len(weights):
+        raise DataError(
+            f"{weights_file} holds {len(weights):,} weights, but {path} has {seen:,} streamlines. "
+            "Give the weights that were computed for this tractogram."
+        )

@@ -1,0 +1,1 @@
+"""Functional connectomes, from images or from another program."""

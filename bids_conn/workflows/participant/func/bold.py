@@ -1,0 +1,237 @@
+"""Plan the jobs for fMRIPrep's series: which image of each run goes with which atlas."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from bids_conn.connectomes.denoising import DEFAULT_BAND, DEFAULT_STRATEGY, STRATEGIES
+from bids_conn.errors import BidsConnError, NothingSelectedError, UsageError, listed, suggest
+from bids_conn.io.atlases.loading import (
+    DEFAULT_ATLAS,
+    MNI_SPACES,
+    Atlas,
+    atlas_label,
+    is_atlas_file,
+    is_cifti_atlas,
+    load_atlas,
+)
+from bids_conn.io.bids.datasets import find_datasets
+from bids_conn.io.bids.discovery import list_files, select_files
+from bids_conn.io.bids.names import format_entities, parse_entities, space_of
+from bids_conn.io.func import fmriprep
+from bids_conn.io.func.postprocessed import RESULT_NAME
+from bids_conn.io.images import same_grid
+from bids_conn.io.store.node_tables import write_atlas
+from bids_conn.settings import BoldSettings
+from bids_conn.workflows.participant.func.bold_job import Cleaning, build_connectome
+from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
+
+logger = logging.getLogger(__name__)
+
+_BYTES_PER_SECOND = 120e6
+_NOT_TEMPLATES = ("", "T1w", "anat")
+
+
+def plan(settings: BoldSettings) -> Plan:
+    """Plan a job for each run and atlas."""
+    try:
+        images = select_files(fmriprep.BOLD_NAME, settings)
+    except NothingSelectedError as error:
+        return Plan(obstacle=error)
+    result = Plan()
+    if not images:
+        return result
+    runs = fmriprep.group_runs(list(images))
+    cleaning = _cleaning(settings)
+    names = _atlas_names(settings)
+    for name in names:
+        matcher = _Matcher(name, stated_space=bool(settings.space))
+        matches = [matcher.match(run) for run in runs]
+        if not any(matches):
+            result.obstacle = matcher.refusal([image for run in runs for image in run])
+            continue
+        used = dict.fromkeys(atlas for _, atlas in filter(None, matches))
+        result.preparations += [partial(write_atlas, atlas) for atlas in used]
+        first = len(result.jobs)
+        for run, match in zip(runs, matches, strict=True):
+            if match:
+                _add_run(result, run, *match, images[match[0]], name, cleaning, settings.work_dir)
+            else:
+                entities = {**_entities(run[0], matcher.label, cleaning), "space": "", "cohort": ""}
+                result.omissions.append(_omission(entities, run[0], str(matcher.refusal(run))))
+        if cleaning.grey_matter == "auto" and any(atlas.into_white_matter for atlas in used):
+            _warn_of_missing_grey_matter(result.jobs[first:])
+    _share_reading(result.jobs)
+    return result
+
+
+class _Matcher:
+    """Finds, among a run's images, the one that an atlas fits."""
+
+    def __init__(self, name: str, *, stated_space: bool) -> None:
+        self.name, self.label, self.stated_space = name, atlas_label(name), stated_space
+        self.refusals: dict[str, UsageError] = {}
+
+    def match(self, images: Sequence[Path]) -> tuple[Path, Atlas] | None:
+        cifti = is_cifti_atlas(self.name)
+        preferred = {space: rank for rank, space in enumerate(MNI_SPACES)}
+        for image in sorted(images, key=lambda image: preferred.get(_space(image), len(preferred))):
+            space = _space(image) or "the scanner's space"
+            if fmriprep.is_cifti(image) != cifti or space in self.refusals:
+                continue
+            try:
+                atlas = load_atlas(self.name, space)
+            except UsageError as error:
+                self.refusals[space] = error
+                continue
+            # A volume that states no space is taken for adult MNI, unless there is evidence.
+            if cifti or atlas.spaces or space in preferred or self._evident(atlas, image):
+                return image, atlas
+        return None
+
+    def refusal(self, images: Sequence[Path]) -> UsageError:
+        spaces = sorted({_space(image) or "the scanner's space" for image in images})
+        if is_cifti_atlas(self.name):
+            return UsageError(
+                f"The atlas {self.name} needs CIFTI series, and there are none. "
+                "Run fMRIPrep with --cifti-output, or give a volumetric atlas."
+            )
+        if all(map(fmriprep.is_cifti, images)):
+            return UsageError(
+                f"The series are CIFTI files, which the atlas {self.label} does not fit. "
+                "Give --atlas a .dlabel.nii file."
+            )
+        errors = [error for space, error in self.refusals.items() if space in spaces]
+        if errors:
+            return errors[0]
+        return UsageError(
+            f"The name of {self.name} states no space, and the images are in {listed(spaces)}. "
+            "If the atlas is in one of these, say which with --space."
+        )
+
+    def _evident(self, atlas: Atlas, image: Path) -> bool:
+        if self.stated_space:
+            return True
+        if _space(image) not in _NOT_TEMPLATES:
+            with suppress(BidsConnError):
+                return same_grid(atlas.files[0], image)
+        return False
+
+
+def _cleaning(settings: BoldSettings) -> Cleaning:
+    strategy = settings.denoise or DEFAULT_STRATEGY
+    if strategy not in STRATEGIES:
+        raise UsageError(f"There is no strategy '{strategy}'. {suggest(strategy, STRATEGIES)}")
+    band = settings.band_pass or (None if strategy == "none" else DEFAULT_BAND)
+    if band and not 0 <= band[0] < band[1]:
+        raise UsageError("--band-pass takes the lower edge first, then the higher, as in 0.01 0.1.")
+    threshold = settings.fd_threshold or STRATEGIES[strategy].fd_threshold
+    return Cleaning(strategy, band, threshold, settings.min_coverage, settings.grey_matter)
+
+
+def _atlas_names(settings: BoldSettings) -> list[str]:
+    """Return the atlases asked for, less those that XCP-D or giga_connectome already applied."""
+    names = [str(Path(n).absolute()) if is_atlas_file(n) else n for n in settings.atlas]
+    if names and not settings.denoise:
+        applied = {
+            atlas_label(entities.get("atlas") or entities.get("seg", "")).casefold()
+            for dataset in find_datasets(settings)
+            for path in list_files(dataset, "func", RESULT_NAME, settings.participant_label)
+            if (entities := parse_entities(path.name))
+        }
+        return [
+            name
+            for name in dict.fromkeys(names)
+            if is_atlas_file(name) or atlas_label(name).casefold() not in applied
+        ]
+    return list(dict.fromkeys(names)) or [DEFAULT_ATLAS]
+
+
+def _add_run(
+    result: Plan,
+    images: Sequence[Path],
+    image: Path,
+    atlas: Atlas,
+    sidecars: tuple[Path, ...],
+    atlas_name: str,
+    cleaning: Cleaning,
+    work_dir: Path,
+) -> None:
+    entities = _entities(image, atlas.label, cleaning)
+    for other in images:
+        twin = _entities(other, atlas.label, cleaning)
+        if _space(other) == _space(image) and twin != entities:
+            reason = f"It is the same acquisition as {image.name}, which is used."
+            result.omissions.append(_omission(twin, other, reason, is_fault=False))
+    try:
+        needed = cleaning.strategy != "none" or bool(cleaning.fd_threshold)
+        run = fmriprep.gather(image, sidecars, needs_confounds=needed)
+    except BidsConnError as error:
+        result.omissions.append(_omission(entities, image, str(error)))
+        return
+    if cleaning.grey_matter == "all" and run.mask and not run.grey_matter:
+        reason = (
+            f"{image} has no anat/*_label-GM_probseg.nii.gz in its space, which --grey-matter all "
+            "needs. Restore it, or leave out that option."
+        )
+        result.omissions.append(_omission(entities, image, reason))
+        return
+    tables = [run.confounds]
+    if run.confounds and STRATEGIES[cleaning.strategy].components:
+        tables.append(run.confounds.with_suffix(".json"))
+    files = (image, run.mask, run.grey_matter, *tables, *run.sidecars, *atlas.files)
+    result.jobs.append(
+        Job(
+            participant=f"sub-{entities['sub']}",
+            name=format_entities(entities),
+            function=build_connectome,
+            arguments={
+                "run": run,
+                "entities": entities,
+                "atlas_name": atlas_name,
+                "cleaning": cleaning,
+            },
+            context={"cache": work_dir / "regional-means", "companions": []},
+            inputs=tuple(path for path in files if path),
+            memory=400 + len(atlas.nodes) ** 2 // 20_000,
+            seconds=0.15 + (image.stat().st_size if image.exists() else 0) / _BYTES_PER_SECOND,
+        )
+    )
+
+
+def _share_reading(jobs: Sequence[Job]) -> None:
+    """Tell each volumetric job the later atlases of its image, so that it is read once."""
+    later: dict[Path, list[str]] = {}
+    for job in reversed(jobs):
+        if not fmriprep.is_cifti(job.inputs[0]):
+            names = later.setdefault(job.inputs[0], [])
+            job.context["companions"].extend(names)
+            names.append(job.arguments["atlas_name"])
+
+
+def _warn_of_missing_grey_matter(jobs: Sequence[Job]) -> None:
+    volumetric = [job for job in jobs if job.arguments["run"].mask]
+    lacking = [job.participant for job in volumetric if not job.arguments["run"].grey_matter]
+    if 0 < len(lacking) < len(volumetric):
+        logger.warning(
+            "Unlike the others, %s have no grey-matter map, so their regions include other "
+            "tissue, and the group level will not pool them. Restore their "
+            "anat/*_label-GM_probseg.nii.gz files, or give --grey-matter none.",
+            listed(dict.fromkeys(lacking)),
+        )
+
+
+def _space(image: Path) -> str:
+    return space_of(parse_entities(image.name))
+
+
+def _entities(image: Path, atlas: str, cleaning: Cleaning) -> dict[str, str]:
+    return {**fmriprep.source_entities(image), "atlas": atlas, "desc": cleaning.strategy}
+
+
+def _omission(
+    entities: dict[str, str], image: Path, reason: str, is_fault: bool = True
+) -> Omission:
+    return Omission(f"sub-{entities['sub']}", format_entities(entities), reason, is_fault, image)

@@ -1,0 +1,124 @@
+"""XCP-D's and giga_connectome's connectomes, used without touching an image."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_conn.connectomes.functional import correlate
+from bids_conn.errors import DataError, NothingSelectedError, suggest
+from bids_conn.io.atlases.loading import atlas_label
+from bids_conn.io.bids.names import format_entities
+from bids_conn.io.files import read_json
+from bids_conn.io.func.postprocessed import (
+    Postprocessed,
+    find_postprocessed,
+    read_column,
+    without_hash,
+)
+from bids_conn.io.imports.importers import import_matrix, import_series
+from bids_conn.settings import Inputs
+from bids_conn.workflows.participant.func.series import mean_displacement, store_functional
+from bids_conn.workflows.participant.runner.jobs import Job, Plan
+
+#: With a motion filter, XCP-D censors on the first: the other still holds the breathing.
+_DISPLACEMENT = ("framewise_displacement_filtered", "framewise_displacement")
+
+
+def plan(settings: Inputs) -> Plan:
+    """Plan a job for each matrix on the atlases asked for, or on all that there are."""
+    try:
+        found = find_postprocessed(settings)
+    except NothingSelectedError as error:
+        return Plan(obstacle=error)
+    wanted = {atlas_label(name).casefold() for name in settings.atlas}
+    chosen = [
+        f for f in found if not wanted or atlas_label(f.entities["atlas"]).casefold() in wanted
+    ]
+    if found and not chosen:
+        offered = sorted({item.entities["atlas"] for item in found})
+        message = f"No matrix of XCP-D or giga_connectome is on the atlas {settings.atlas[0]}."
+        return Plan(
+            obstacle=NothingSelectedError(f"{message} {suggest(settings.atlas[0], offered)}")
+        )
+    return Plan(jobs=[_job(item) for item in chosen])
+
+
+def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
+    """Store another program's run as the connectome ``func``."""
+    metadata: dict[str, Any] = {"Denoise": found.entities["desc"]}
+    if "hash" in found.entities:
+        metadata["Hash"] = found.entities["hash"]
+    read = _read_xcpd if found.is_xcpd else _read_giga
+    names, matrix, series = read(found, metadata)
+    coverage = read_column(found.coverage, "coverage") if found.coverage else np.empty(0)
+    return store_functional(
+        output_dir,
+        found.entities,
+        [without_hash(name) for name in names],
+        matrix,
+        series=series,
+        coverage={"coverage": coverage} if len(coverage) == len(names) else None,
+        sources=found.files,
+        metadata=metadata,
+    )
+
+
+def _read_xcpd(
+    found: Postprocessed, metadata: dict[str, Any]
+) -> tuple[list[str], np.ndarray, np.ndarray | None]:
+    if found.motion:
+        metadata |= mean_displacement(read_column(found.motion, *_DISPLACEMENT))
+    keep = read_column(found.outliers, *_DISPLACEMENT) == 0 if found.outliers else np.empty(0, bool)
+    if keep.any():
+        metadata["RetainedVolumes"] = int(keep.sum())
+    names, series = _censored_series(found.series, keep) if found.series else ([], None)
+    if found.matrix:
+        matrix_names, matrix, _ = import_matrix(found.matrix, "correlation")
+        if found.series and matrix_names != names:
+            raise DataError(f"{found.series} has other nodes than its matrix. Run XCP-D again.")
+        return matrix_names, matrix, series
+    assert series is not None
+    if len(keep) and len(series) != keep.sum():
+        raise DataError(
+            f"{found.series} has {len(series)} volumes and {found.outliers} lists {len(keep)}, so "
+            "the censored ones cannot be told. Run XCP-D again."
+        )
+    series, matrix = correlate(series)
+    return names, matrix, series
+
+
+def _censored_series(path: Path, keep: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """In some of XCP-D's modes the series hold interpolated volumes, which count for nothing."""
+    names, series = import_series(path)
+    return names, series[keep] if len(keep) == len(series) else series
+
+
+def _read_giga(
+    found: Postprocessed, metadata: dict[str, Any]
+) -> tuple[list[str], np.ndarray, np.ndarray | None]:
+    """Its matrices are shrunk by an amount that differs between runs, so use its series."""
+    if not found.series:
+        raise DataError(
+            f"The series beside {found.matrix} are missing, and its matrix is a shrunk estimate, "
+            "not Pearson's r. Restore the series, or import the matrices with --matrices."
+        )
+    stated = read_json(found.sidecar).get("MeanFramewiseDisplacement") if found.sidecar else None
+    if isinstance(stated, int | float):
+        metadata |= mean_displacement(np.array([stated]))
+    names, series = import_series(found.series)
+    series, matrix = correlate(series)
+    return names, matrix, series
+
+
+def _job(found: Postprocessed) -> Job:
+    megabytes = sum(path.stat().st_size for path in found.files if path.exists()) / 1e6
+    return Job(
+        participant=f"sub-{found.entities['sub']}",
+        name=format_entities(found.entities),
+        function=adopt,
+        arguments={"found": found},
+        inputs=found.files,
+        memory=200 + round(10 * megabytes),
+        seconds=0.03 + 0.1 * megabytes,
+    )

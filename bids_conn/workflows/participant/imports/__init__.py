@@ -1,0 +1,1 @@
+"""Series and matrices that a template names."""

@@ -1,0 +1,1 @@
+"""Run jobs with nipype, and record what became of each."""

@@ -1,0 +1,164 @@
+"""Keep the output folder true to the inputs: what is up to date, and what must go."""
+
+import errno
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from bids_conn.connectomes.exclusion import UnusableRunError
+from bids_conn.errors import BidsConnError, DataError
+from bids_conn.io.bids.names import parse_entities
+from bids_conn.io.files import checksum
+from bids_conn.io.store.records import (
+    Record,
+    Status,
+    read_record,
+    read_records,
+    record_path,
+    write_record,
+)
+from bids_conn.workflows.participant.runner.carried_over import is_carried_over
+from bids_conn.workflows.participant.runner.jobs import Job, Omission
+
+logger = logging.getLogger(__name__)
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+
+
+def is_current(output_dir: Path, job: Job) -> bool:
+    """Tell whether a job has run on these very inputs, and all that it wrote is as it was."""
+    record = _earlier(output_dir, job.participant, job.name)
+    if not record or record.status == "failed":
+        return False
+    if record.fingerprint != job.fingerprint() and not is_carried_over(job, record):
+        return False
+    return all((output_dir / name).is_file() for name in record.outputs) and all(
+        checksum(output_dir / name) == recorded for name, recorded in record.checksums.items()
+    )
+
+
+def page_is_old(output_dir: Path, participant: str) -> bool:
+    """Tell whether a participant's page is missing, or older than one of their records."""
+    page = output_dir / f"{participant}.html"
+    records = record_path(output_dir, participant, "any").parent
+    return not page.is_file() or page.stat().st_mtime_ns < records.stat().st_mtime_ns
+
+
+def perform(output_dir: Path, job: Job) -> None:
+    """Run a job and record its outcome. Only a failure to write is raised."""
+    # Taken first, so that an input that changes meanwhile is read again next time.
+    state = job.fingerprint()
+    try:
+        written = job.function(output_dir, **job.arguments, **job.context)
+    except UnusableRunError as error:
+        close(output_dir, job, "excluded", str(error), state)
+    except BidsConnError as error:
+        close(output_dir, job, "failed", str(error))
+    except MemoryError:
+        close(output_dir, job, "failed", "The memory ran out. Lower --nprocs, or ask for more.")
+    except Exception as error:
+        if isinstance(error, OSError) and (
+            error.errno in _NO_ROOM or str(output_dir) in str(error.filename)
+        ):
+            raise
+        logger.debug("%s failed.", job.name, exc_info=True)
+        reason = f"{job.inputs[0]} could not be processed ({type(error).__name__}: {error})."
+        close(output_dir, job, "failed", f"{reason} If the file is sound, please report this.")
+    else:
+        close(output_dir, job, "done", "", state, written)
+
+
+def close(
+    output_dir: Path,
+    job: Job,
+    status: Status,
+    reason: str,
+    state: str = "",
+    written: Sequence[Path] = (),
+) -> None:
+    """Record a job's outcome, and remove what an earlier run wrote and this one did not."""
+    outputs = {path.relative_to(output_dir).as_posix(): path.stat().st_size for path in written}
+    checksums = {name: checksum(output_dir / name) for name in outputs if name.startswith("sub-")}
+    function, source = job.function.__name__, str(job.inputs[0])
+    record = Record(
+        job.participant, job.name, status, reason, state, function, source, outputs, checksums
+    )
+    _replace(output_dir, record)
+
+
+def record_omissions(output_dir: Path, omissions: Sequence[Omission]) -> set[str]:
+    """Record the inputs that gave no job, and return the participants for whom that is news."""
+    changed = set()
+    for item in omissions:
+        status: Status = "failed" if item.is_fault else "excluded"
+        record = Record(
+            item.participant, item.name, status, item.reason, source=str(item.source or "")
+        )
+        if record != _earlier(output_dir, item.participant, item.name):
+            _replace(output_dir, record)
+            changed.add(item.participant)
+    return changed
+
+
+def forget_superseded(
+    output_dir: Path, jobs: Sequence[Job], omissions: Sequence[Omission]
+) -> set[str]:
+    """Remove results whose run was taken away, and omissions that have been mended.
+
+    A run counts as taken away only if the same participant and session still have others in its
+    folder: clearing finished participants off a disk must not cost their connectomes.
+    """
+    by_participant = defaultdict(list)
+    for job in jobs:
+        by_participant[job.participant].append(job)
+    changed = set()
+    names = {job.name for job in jobs} | {omission.name for omission in omissions}
+    for participant, own in by_participant.items():
+        for record in read_records(output_dir, participant, skip_damaged=True):
+            if record.name not in names and any(_supersedes(job, record) for job in own):
+                if record.outputs:
+                    logger.warning("%s is gone, so its connectome is removed.", record.source)
+                _remove_outputs(output_dir, record, keep=())
+                record_path(output_dir, participant, record.name).unlink(missing_ok=True)
+                changed.add(participant)
+    return changed
+
+
+def _supersedes(job: Job, record: Record) -> bool:
+    old, new = parse_entities(record.name), parse_entities(job.name)
+    gone = bool(record.source) and not os.path.lexists(record.source)
+    if record.status != "done":
+        return gone or (not record.function and old.items() <= new.items())
+    return (
+        gone
+        and record.function.rpartition(".")[2] == job.function.__name__
+        and Path(record.source).parent == job.inputs[0].parent
+        and all(old.get(key) == new.get(key) for key in ("ses", "stat", "hemi", "atlas"))
+    )
+
+
+def _replace(output_dir: Path, record: Record) -> None:
+    if earlier := _earlier(output_dir, record.participant, record.name):
+        _remove_outputs(output_dir, earlier, keep=record.outputs)
+    write_record(output_dir, record)
+
+
+def _remove_outputs(output_dir: Path, record: Record, keep: Iterable[str]) -> None:
+    """Delete a record's files in the participant's folder, unless another job also wrote them."""
+    stale = {name for name in record.outputs if name.startswith(f"{record.participant}/")}
+    if stale := {name for name in stale - set(keep) if ".." not in Path(name).parts}:
+        others = read_records(output_dir, record.participant, skip_damaged=True)
+        stale -= {name for other in others if other.name != record.name for name in other.outputs}
+    # A matrix goes before its sidecar.
+    for name in sorted(stale, reverse=True):
+        (output_dir / name).unlink(missing_ok=True)
+
+
+def _earlier(output_dir: Path, participant: str, name: str) -> Record | None:
+    if (path := record_path(output_dir, participant, name)).is_file():
+        with suppress(DataError):
+            return read_record(path)
+    return None

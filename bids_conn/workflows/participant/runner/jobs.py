@@ -1,0 +1,67 @@
+"""The units of work that planners hand to the participant level."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bids_conn.errors import BidsConnError
+from bids_conn.workflows.participant.runner.fingerprints import fingerprint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A call of ``function(output_dir, **arguments)``, which returns the paths that it wrote.
+
+    The function raises a class of :mod:`bids_conn.errors` to fail, or
+    :class:`bids_conn.connectomes.exclusion.UnusableRunError` to leave out a sound but unusable
+    run. The job is repeated only if its code, arguments, inputs or outputs have changed.
+    """
+
+    #: ``sub-01``.
+    participant: str
+    #: Unique, and valid as a file name: as a rule the outputs' entities. A later job of this
+    #: name replaces this job's outputs, so it holds what may coexist (run, atlas, strategy)
+    #: and nothing else.
+    name: str
+    #: Defined at the top of a module, and with picklable arguments whose ``repr`` shows them whole.
+    function: Callable[..., list[Path]]
+    arguments: Mapping[str, Any]
+    #: Every file that is read, the main one first.
+    inputs: tuple[Path, ...]
+    #: Further arguments that cannot change the result, such as the work folder.
+    context: Mapping[str, Any] = field(default_factory=dict)
+    #: Peak memory in megabytes, the interpreter included.
+    memory: int = 300
+    #: Expected time on one core.
+    seconds: float = 1.0
+
+    def fingerprint(self) -> str:
+        """Digest all that its result depends on, as it is now."""
+        return fingerprint(self.function, sorted(self.arguments.items()), self.inputs)
+
+
+@dataclass(frozen=True)
+class Omission:
+    """An input that cannot become a job. ``name`` is that of the job it would have been."""
+
+    participant: str
+    name: str
+    reason: str
+    #: A fault makes the command exit with an error; a deliberate exclusion does not.
+    is_fault: bool = True
+    #: Its main file. Once that is removed, the omission is forgotten.
+    source: Path | None = None
+
+
+@dataclass
+class Plan:
+    """What one kind of input asks for. It is empty if there is no such input."""
+
+    jobs: list[Job] = field(default_factory=list)
+    omissions: list[Omission] = field(default_factory=list)
+    #: Called with the output folder before the jobs, to write what they share (node tables).
+    preparations: list[Callable[[Path], object]] = field(default_factory=list)
+    #: Why inputs that exist gave no job, as when the filters match none. It is raised if no
+    #: plan has a job, and otherwise shown as a warning.
+    obstacle: BidsConnError | None = None

@@ -1,0 +1,81 @@
+"""Tables as people save them, and those that we write."""
+
+import gzip
+import math
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bids_conn.errors import DataError, MissingInputError
+from bids_conn.io.tables.sheets import parse_number, read_rows
+from bids_conn.io.tables.tsv import read_table, write_table
+from bids_conn.runtime import limits
+
+ROWS = [["id", "full name"], ["01", "a, b"], ["02", "c"]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id\tfull name\n01\ta, b\n02\tc\n",
+        '\ufeffid,full name\r\n01,"a, b"\r\n\r\n,\r\n02,c',
+        "id;full name;;\r01;a, b;;\r02;c;;\r",
+        "sep=|\nid|full name\n01|a, b\n02|c\n",
+        '  id   "full name"\n01 "a, b" \n02 c\n',
+        'id , full\xa0name\n01, "a, b"\n02 , c\n',
+    ],
+)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_every_spelling_gives_the_same_rows(tmp_path, text, pack):
+    (tmp_path / "table").write_bytes(pack(text.encode()))
+    assert read_rows(tmp_path / "table") == ROWS
+
+
+def test_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [[], *ROWS]:
+        book.active.append(row)
+    book.save(tmp_path / "table.xlsx")
+    assert read_rows(tmp_path / "table.xlsx") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "error", "message"),
+    [
+        ("t.csv", "a,é".encode("latin-1"), DataError, "not UTF-8"),
+        ("t.csv", "a,b".encode("utf-16-le"), DataError, "not UTF-8"),
+        ("t.csv", b'a,b\n1,"2\n3,4\n', DataError, "never closed"),
+        ("t.gz", gzip.compress(b"1 2\n" * 99)[:-9], DataError, "cut short"),
+        ("t.gz", gzip.compress(b"1 2\n" * 9999), DataError, "the limit"),
+        ("t.xlsx", b"a,b", DataError, "not an Excel workbook"),
+        ("t.tsv", b"/annex/objects/MD5E-s1--0.tsv", MissingInputError, "datalad get"),
+    ],
+    ids=range(7),
+)
+def test_unreadable_files_get_their_cause(tmp_path, monkeypatch, name, content, error, message):
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 1000)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(error, match=message):
+        read_rows(tmp_path / name)
+
+
+def test_numbers():
+    assert [parse_number(text) for text in ("1,5", " -2e3 ", "−.5")] == [1.5, -2000, -0.5]
+    assert all(math.isnan(parse_number(text)) for text in ("", "N/A", "NaN", "#N/A"))
+    for text in ("none", "1_000", "1,234.5", "89+"):
+        with pytest.raises(ValueError, match="not a number"):
+            parse_number(text)
+
+
+@given(st.lists(st.text("='+-@\t\"01NA ", min_size=1).filter(str.strip), min_size=1))
+def test_text_survives_writing_and_never_becomes_a_formula(tmp_path_factory, texts):
+    path = tmp_path_factory.mktemp("table") / "table.tsv"
+    frame = pd.DataFrame({"=label": texts, "value": -0.1, "empty": math.nan})
+    write_table(path, frame)
+    pd.testing.assert_frame_equal(read_table(path, ["=label"]), frame)
+    cells = pd.read_csv(path, sep="\t", header=None, dtype=str, keep_default_na=False)[0]
+    for cell in cells[cells.str.match(r"[=+\-@\t]")]:
+        assert math.isfinite(float(cell))
