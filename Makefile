@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CONTAINER ?= build/container
 
-.PHONY: install demo test lint lock boutiques container check-package
+.PHONY: install demo test lint lock boutiques figures container check-package
 
 install: .venv/compiled
 
@@ -30,6 +30,10 @@ lint: .venv/installed
 
 boutiques: .venv/installed
 	$(BIN)/python -m bids_conn.cli.platforms.boutiques > boutiques/bids-conn.json
+
+# Needs Graphviz.
+figures: .venv/installed
+	$(BIN)/python docs/figures/draw.py
 
 # The next two work on the last commit. This one needs root, debootstrap and buildah.
 container:

@@ -17,6 +17,7 @@ from scipy.stats import binom
 from sklearn.base import clone
 
 from benchmarks.common import abide, aomic_areas, print_table
+from benchmarks.simulations.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
 from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
@@ -26,7 +27,6 @@ from bids_conn.inference.steps.sequence import apply_steps, steps_for
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.io.phenotypes.participants import ParticipantTable
 from bids_conn.models.registry import METHODS
-from bids_conn.simulate.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
 from bids_conn.workflows.group.study.adjustment import Adjustment
 from bids_conn.workflows.group.study.automatic import adjust_automatically
 from bids_conn.workflows.group.study.groups import read_groups

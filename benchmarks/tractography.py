@@ -34,8 +34,8 @@ def measure(job: Callable[..., int], *arguments: object) -> tuple[int, float, in
 
 def simulate(folder: Path, n_streamlines: int) -> int:
     """Write the phantom, AAL, and straight streamlines of 60 points between its regions."""
+    from benchmarks.simulations.phantom import write_phantom
     from bids_conn.io.atlases.loading import load_atlas
-    from bids_conn.simulate.phantom import write_phantom
 
     write_phantom(folder / "qsiprep", radius=56, b_values=np.array([0] * 4 + [2000] * 60))
     labels, affine = load_atlas("AAL116").volume()

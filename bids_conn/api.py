@@ -27,6 +27,7 @@ from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.naive_bayes.estimator import NaiveBayes
 from bids_conn.models.nbs.estimator import NetworkBasedStatistic
 from bids_conn.models.svm.estimator import LinearSvm
+from bids_conn.reports.group.findings import Findings
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings
 from bids_conn.workflows.group.study.loading import load_unlabelled
@@ -190,6 +191,7 @@ def draw_figures(folder: str | PathLike[str]) -> dict[str, "Figure"]:
     dict of matplotlib.figure.Figure
         By the names that their files have in ``figures/``.
     """
-    from bids_conn.reports import group
+    from bids_conn.reports.group.figures import draw_plates, sheet
 
-    return group.draw_figures(load_analysis(folder))
+    with sheet.house_style():
+        return {plate.name: plate.figure for plate in draw_plates(Findings(load_analysis(folder)))}

@@ -43,6 +43,10 @@ class DataError(BidsConnError, ValueError):
     exit_code = 65
 
 
+class UnusableRunError(DataError):
+    """A run's files are sound, but too little of it is usable. It is left out, and is no fault."""
+
+
 class MissingInputError(BidsConnError):
     """An input is absent or unreadable."""
 

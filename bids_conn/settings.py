@@ -44,32 +44,26 @@ class Resources(Scope):
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs(Scope):
-    """Where preprocessed data are looked for."""
+    """Where preprocessed data are looked for, and how much of a region they must cover."""
 
     derivatives: tuple[Path, ...] = ()
     bids_filter_file: Path | None = None
     skip_bids_validation: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageSettings(Inputs):
-    """What BOLD series and diffusion images share."""
-
-    work_dir: Path
     min_coverage: float = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoldSettings(ImageSettings):
+class BoldSettings(Inputs):
     """How a BOLD series becomes a connectome."""
 
+    work_dir: Path
     band_pass: tuple[float, float] | None = None
     fd_threshold: float | None = None
     grey_matter: str = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
-class DwiSettings(ImageSettings):
+class DwiSettings(Inputs):
     """Where streamlines come from, and how they are counted."""
 
     recon: str | None = None

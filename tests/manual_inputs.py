@@ -4,9 +4,9 @@ import nibabel as nib
 import numpy as np
 from scipy.io import savemat
 
+from benchmarks.simulations.phantom import write_phantom
 from bids_conn.io.freesurfer.cortical_atlases import region_names
 from bids_conn.simulate.freesurfer import write_freesurfer
-from bids_conn.simulate.phantom import write_phantom
 
 
 def write_every_input(root):

@@ -19,11 +19,11 @@ def run_level(argv: Sequence[str] | None) -> None:
         logger.warning("--nprocs is %d, but this job has %d core(s).", settings.nprocs, cores)
     find_writable_folders(settings.work_dir)
     if isinstance(settings, ParticipantSettings):
-        from bids_conn.workflows.participant import run_participant_level
+        from bids_conn.workflows.participant.level import run_participant_level
 
         run_participant_level(settings)
     else:
-        from bids_conn.workflows.group import run_group_level
+        from bids_conn.workflows.group.level import run_group_level
 
         run_group_level(settings)
 

@@ -90,7 +90,8 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
     if unknown:
         guess = closest(unknown[0].partition("=")[0], [each.flag for each in OPTIONS])
         raise UsageError(f"'{unknown[0]}' is not understood. {guess}See bids-conn --help.")
-    given = {key: _frozen(value) for key, value in vars(namespace).items()}
+    given = vars(namespace)
+    given |= {key: tuple(value) for key, value in given.items() if isinstance(value, list)}
     level = given.pop("analysis_level")
     if level not in LEVELS:
         raise UnknownLevelError(f"'{level}' is not an analysis level. {suggest(level, LEVELS)}")
@@ -117,7 +118,3 @@ def _shape(option: Option) -> dict[str, Any]:
         return {"type": option.read, "nargs": len(names), "metavar": tuple(names)}
     many = {"nargs": "+", "action": "extend"} if option.takes_many else {}
     return {"type": option.read, "metavar": names[0], **many}
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_conn.connectomes.exclusion import UnusableRunError
 from bids_conn.connectomes.functional import MIN_DEGREES_OF_FREEDOM, has_signal
-from bids_conn.errors import DataError
+from bids_conn.errors import DataError, UnusableRunError
 
 _FILTER_ORDER = 5
 _MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
@@ -144,9 +143,8 @@ def _filter_kept(values: np.ndarray, keep: np.ndarray, low: float, high: float) 
     # Censored volumes at either end are cut off, not extrapolated.
     span = np.arange(kept[0], kept[-1] + 1)
     whole = signal.detrend(interpolate.CubicSpline(kept, values[kept])(span), axis=0)
-    edges, kind = (
-        (high, "low") if low == 0 else (low, "high") if high == 1 else ((low, high), "band")
-    )
+    kind = "low" if low == 0 else "high" if high == 1 else "band"
+    edges = {"low": high, "high": low, "band": (low, high)}[kind]
     sections = signal.butter(_FILTER_ORDER, edges, kind, output="sos")
     # A run shorter than the filter's usual padding gets as much as it can bear.
     padding = None if len(span) > 3 * (2 * len(sections) + 1) else len(span) - 1

@@ -15,9 +15,9 @@ def poolable(edges: np.ndarray, kind: str) -> np.ndarray:
     Correlations become Fisher's z, and counts their share of all streamlines between regions.
     """
     if kind == "correlation":
-        return np.asarray(np.arctanh(np.clip(edges, -_LARGEST_R, _LARGEST_R)))
+        return np.arctanh(np.clip(edges, -_LARGEST_R, _LARGEST_R))
     if kind == "counts":
-        return np.asarray(edges / (np.nansum(edges) or np.nan))
+        return edges / (np.nansum(edges) or np.nan)
     return edges
 
 
@@ -38,11 +38,11 @@ def shrunk_covariance(series: np.ndarray) -> np.ndarray:
 
     It can be inverted even when there are fewer volumes than nodes.
     """
-    return np.asarray(ledoit_wolf((series - series.mean(axis=0)) / series.std(axis=0))[0])
+    return ledoit_wolf((series - series.mean(axis=0)) / series.std(axis=0))[0]
 
 
 def partial_correlation(covariance: np.ndarray) -> np.ndarray:
     """Return each pair's correlation given all other nodes; the diagonal means nothing."""
     precision = np.linalg.inv(covariance)
     scale = np.sqrt(np.diag(precision))
-    return np.asarray(-precision / np.outer(scale, scale))
+    return -precision / np.outer(scale, scale)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.connectomes.exclusion import UnusableRunError
+from bids_conn.errors import UnusableRunError
 
 #: With fewer independent samples a correlation's standard error passes one third.
 MIN_DEGREES_OF_FREEDOM = 10

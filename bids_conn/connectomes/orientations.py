@@ -208,7 +208,8 @@ def _check_axes(diffusion: Diffusion, fa: np.ndarray, principal: np.ndarray) -> 
         and scores[best].mean() > 1.05 * used.mean()
         and z_of_gain(scores[best], used) > _Z_TO_REFUSE
     ):
-        better = ", ".join("-" * (s < 0) + "ijk"[a] for a, s in zip(*tables[best], strict=True))
+        axes = zip(*tables[best], strict=True)
+        better = ", ".join(("-" if sign < 0 else "") + "ijk"[axis] for axis, sign in axes)
         raise DataError(
             "the gradients do not match the image: fibres line up with their bundles only if the "
             f"gradients along the image's axes (i, j, k) are read as ({better})"

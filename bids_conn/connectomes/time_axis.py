@@ -40,4 +40,4 @@ def _smoothness(values: np.ndarray) -> float:
 
 def _residuals(values: np.ndarray) -> np.ndarray:
     centred = values - values.mean(axis=0)
-    return np.asarray(centred - centred.mean(axis=1, keepdims=True))
+    return centred - centred.mean(axis=1, keepdims=True)

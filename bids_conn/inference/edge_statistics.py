@@ -93,7 +93,7 @@ class ChiSquare(NamedTuple):
         n_colours = np.diff(self.starts, append=len(totals))
         freedom = np.maximum(n_colours - 1, 1) * (len(groups) - 1)
         root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / freedom)
-        return np.asarray(np.maximum((root - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom), 0))
+        return np.maximum((root - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom), 0)
 
 
 def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -111,12 +111,12 @@ def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarra
     ] = 0
     if np.linalg.norm(g) > 1e-8:
         residuals += np.outer(labels - labels.mean() - g, g @ residuals / (g @ g))
-    return np.asarray(residuals + values.mean(axis=0))
+    return residuals + values.mean(axis=0)
 
 
 def leverage(confounds: np.ndarray) -> np.ndarray:
     """Return each participant's weight in their own fitted value, for (n, q) confounds."""
-    return np.asarray(np.sum(_orthonormal_basis(confounds) ** 2, axis=1))
+    return np.sum(_orthonormal_basis(confounds) ** 2, axis=1)
 
 
 def _orthonormal_basis(confounds: np.ndarray) -> np.ndarray:
@@ -125,8 +125,8 @@ def _orthonormal_basis(confounds: np.ndarray) -> np.ndarray:
     standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
     terms = np.column_stack([np.ones(len(confounds)), standard])
     axes, sizes, _ = np.linalg.svd(terms, full_matrices=False)
-    return np.asarray(axes[:, sizes > 1e-8 * sizes[0]])
+    return axes[:, sizes > 1e-8 * sizes[0]]
 
 
 def _row_sums(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(rows.sum(axis=1, keepdims=True))
+    return rows.sum(axis=1, keepdims=True)

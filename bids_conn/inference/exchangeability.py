@@ -60,6 +60,7 @@ class Exchangeability:
         ----------
         target : (n,) array of numbers
         covariates : (n, q) array
+        permutations, seed : int
         """
         if not permutations:
             return
@@ -78,6 +79,11 @@ class Exchangeability:
         This is conditional logistic regression, fitted by asking that the real order be likelier
         than each that one allowed swap gives. Whatever a site or a family shares
         cancels from a swap inside it, so blocks need no parameters and may be as small as pairs.
+
+        Parameters
+        ----------
+        target : (n,) array of numbers
+        covariates : (n, q) array
         """
         terms = self._terms(covariates)
         if not terms.size:
@@ -96,12 +102,17 @@ class Exchangeability:
         # The real order always wins, and a classifier needs to see a loss too: the mirror image.
         is_real = np.repeat([True, False], len(gain))
         model.fit(np.vstack([gain, -gain]), is_real, sample_weight=np.tile(weight_of / 2, 2))
-        return np.asarray(terms @ model.coef_[0])
+        return terms @ model.coef_[0]
 
     def association(self, confound: np.ndarray, target: np.ndarray) -> float:
         """Return the p with which (n, q) columns go with the target, under free swaps.
 
         It has a seed of its own: what is adjusted for must not change with the analysis's seed.
+
+        Parameters
+        ----------
+        confound : (n, q) array
+        target : (n,) array of numbers
         """
         terms = self._terms(confound)
         if not terms.size:

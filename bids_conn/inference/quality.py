@@ -25,7 +25,7 @@ def find_duplicates(values: np.ndarray) -> list[tuple[int, int, bool]]:
         part = slice(start, start + _ROWS_AT_ONCE)
         squared = norms[part, None] + norms - 2 * rows[part] @ rows.T
         np.fill_diagonal(squared[:, start:], np.inf)
-        return np.asarray(squared)
+        return squared
 
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     nearest = np.concatenate([distances(start).min(axis=1) for start in starts])
@@ -49,11 +49,11 @@ def typicality(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def motion_correlation(values: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """Return each edge's correlation with head motion over participants (QC-FC)."""
-    return np.asarray(_standardised(motion, 0) @ _standardised(values, 0) / len(motion))
+    return _standardised(motion, 0) @ _standardised(values, 0) / len(motion)
 
 
 def _standardised(values: np.ndarray, axis: int) -> np.ndarray:
     varies = np.ptp(values, axis=axis, keepdims=True) > 0
     centred = values - values.mean(axis=axis, keepdims=True)
     centred /= np.where(varies, centred.std(axis=axis, keepdims=True), np.inf)
-    return np.asarray(centred)
+    return centred

@@ -1,13 +1,11 @@
-"""Read files with plain errors, and write them so that each appears whole or not at all."""
+"""Read and write whole files, with errors that say what to do."""
 
 import hashlib
 import json
 import os
 import unicodedata
-import uuid
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,36 +13,15 @@ from isal import igzip, isal_zlib
 
 from bids_conn.errors import DataError, MissingInputError
 from bids_conn.runtime import limits
+from bids_conn.runtime.folders import write_bytes
 
 #: What reading a damaged or cut gzip stream raises.
 GZIP_ERRORS: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, zlib.error, isal_zlib.error)
 
 
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same extension, and move it to ``path`` on success.
-
-    The move replaces a link instead of writing through it, and is safe when several jobs
-    write the same file.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
-    try:
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        # A failed write names no file, or the hidden one, which means nothing to the user.
-        if error.errno and error.filename in (None, str(partial)):
-            error.filename = str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text."""
-    with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -136,3 +113,8 @@ def check_table_size(path: Path, size: int) -> None:
             f"{path} holds more than {limits.MAX_TABLE_BYTES // 2**20} MiB, the limit for a "
             "table. Check that it is the right file."
         )
+
+
+def size_of(path: Path) -> int:
+    """Return a file's size in bytes, or 0 if it is not there yet."""
+    return path.stat().st_size if path.exists() else 0

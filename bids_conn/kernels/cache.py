@@ -5,14 +5,11 @@ that a kernel calls, and has an index that jobs which start together can get wro
 is one file, named after everything that it depends on, and it appears whole or not at all.
 """
 
-import ast
 import hashlib
 import pickle
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +19,7 @@ import numpy as np
 from numba.core import caching, compiler, serialize, sigutils
 
 from bids_conn.runtime import folders
-from bids_conn.runtime.source import PACKAGE, module_file
+from bids_conn.runtime.source import PACKAGE, folders_digest
 
 INSTALLED = PACKAGE / "__pycache__" / "kernels"
 _config: Any = numba.config
@@ -66,7 +63,9 @@ class KernelCache(caching.NullCache):
 
     def __init__(self, function: Callable) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
-        self._source = _source_digest(Path(function.__code__.co_filename))
+        # A kernel can call those in its own folder, in kernels/ and in models/.
+        own = Path(function.__code__.co_filename).parent
+        self._source = folders_digest(own, PACKAGE / "kernels", PACKAGE / "models")
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Return the compiled function, or None if it must be compiled."""
@@ -89,7 +88,7 @@ class KernelCache(caching.NullCache):
         name, content = self._file(sig, compiled.codegen), serialize.dumps(compiled._reduce())
         for folder in _cache_folders():
             with suppress(OSError):
-                _write(folder / name, content)
+                folders.write_bytes(folder / name, content)
                 return
 
     def _file(self, sig: Any, codegen: Any) -> Path:
@@ -109,39 +108,3 @@ def _cache_folders() -> Iterator[Path]:
         yield user / "bids-conn" / "kernels"
     if not (user and folders.is_writable(user)) and (temporary := folders.private_temporary()):
         yield temporary / "kernels"
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@cache
-def _source_digest(source: Path) -> str:
-    """Return a digest of a module and of all that it imports from this package."""
-    digests, waiting = {}, [source]
-    while waiting:
-        if (path := waiting.pop()) not in digests:
-            digests[path], imported = _read_module(path)
-            # jit.py holds the compiler's options. What it imports changes no machine code.
-            waiting += imported if path != PACKAGE / "kernels" / "jit.py" else []
-    return hashlib.sha256(b"".join(sorted(digests.values()))).hexdigest()
-
-
-@cache
-def _read_module(path: Path) -> tuple[bytes, list[Path]]:
-    """Return a module's digest, and this package's modules that it imports at its top."""
-    text, names = path.read_bytes(), []
-    for node in ast.parse(text).body:
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                member = f"{node.module}.{alias.name}"
-                names.append(member if module_file(member) else str(node.module))
-    return hashlib.sha256(text).digest(), list(filter(None, map(module_file, names)))

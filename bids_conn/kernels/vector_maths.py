@@ -23,18 +23,6 @@ def _operation(definition: Callable) -> Callable[..., Any]:
     return intrinsic(definition)
 
 
-def _repeat(builder: Any, value: Any) -> Any:
-    blank = ir.VectorType(value.type, LANES)(ir.Undefined)
-    first = builder.insert_element(blank, value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, blank, _INTS(None))
-
-
-@_operation
-def filled(_: Any, number: Any) -> Any:
-    """Return a vector of the number's type that holds it in every lane."""
-    return Vector(number)(number), lambda _, builder, __, values: _repeat(builder, values[0])
-
-
 @_operation
 def mask_of(_: Any, number: Any) -> Any:
     """Return the mask whose lane i is bit i of a uint16."""

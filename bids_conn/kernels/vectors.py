@@ -126,6 +126,12 @@ def floats(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> 
     return _spread(context, builder, values[0], kinds[0], result)
 
 
+@_operation(lambda number: Vector(number))
+def filled(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``filled(number)``: a number in every lane, in its own type."""
+    return _spread(context, builder, values[0], kinds[0], result)
+
+
 @_operation(lambda mask, chosen, other: other)
 def where(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``where(mask, chosen, other)``: as in numpy; ``other`` must be a vector."""

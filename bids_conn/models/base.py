@@ -156,7 +156,7 @@ class Probabilities(Classifier):
         return np.column_stack([1 - positive, positive])
 
     def _probability(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(expit(scores))
+        return expit(scores)
 
 
 class Method(Classifier):
@@ -258,12 +258,7 @@ class Method(Classifier):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         y, groups = in_order_of(X, y, "y"), in_order_of(X, groups, "groups")
         values, y = validate_data(self, X, y, dtype=np.float64, order="C", force_writeable=True)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) != 2:
-            raise ValueError(
-                f"Only binary classification is supported. y has {len(self.classes_)} class(es)."
-            )
+        self.classes_, labels = two_classes(y)
         names = np.arange(len(labels)) if groups is None else groups
         families = np.unique(names, return_inverse=True)[1]
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
@@ -301,6 +296,17 @@ class ComponentTest(EdgeTest, ABC):
         names, sizes : (L, graphs, edges) int arrays
             A number that the edges of one set share, and the set's size; 0 for an edge in none.
         """
+
+
+def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two classes in sorted order, and everyone's code."""
+    check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) != 2:
+        raise ValueError(
+            f"Only binary classification is supported. y has {len(classes)} class(es)."
+        )
+    return classes, labels
 
 
 def parameters_of(method: Method | EdgeTest) -> dict[str, Any]:

@@ -59,13 +59,25 @@ class Description:
     cost: tuple[float, float, float] = (0.005, 1, 1)
 
     def create(self, options: Mapping[str, Any]) -> Any:
-        """Return the estimator, given those of the options that it takes and that are not None."""
+        """Return the estimator.
+
+        Parameters
+        ----------
+        options : dict
+            It gets those that it takes, unless they are None.
+        """
         kind = resolve_name(self.estimator)
         taken = inspect.signature(kind).parameters
         return kind(**{key: options[key] for key in taken if options.get(key) is not None})
 
     def uses_colours(self, modalities: int) -> bool:
-        """Tell whether it works on colourings, when so many connectomes are joined."""
+        """Tell whether it works on colourings.
+
+        Parameters
+        ----------
+        modalities : int
+            How many connectomes are joined.
+        """
         return self.colours == "always" or (self.colours == "joined" and modalities > 1)
 
 

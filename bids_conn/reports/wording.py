@@ -7,13 +7,11 @@ from typing import Any
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.models.registry import description_of
 
-MISSING = "n/a"
-
 
 def p_text(p: float) -> str:
     """Write a p-value, with as many digits as it takes to stay on its side of the level."""
     if math.isnan(p):
-        return MISSING
+        return "n/a"
     if p < 0.00095:
         return f"{p:.1e}" if p < 0.00005 else f"{p:.4f}"
     texts = (f"{p:.{digits}f}" for digits in range(3, 18))
@@ -22,12 +20,12 @@ def p_text(p: float) -> str:
 
 def percent(share: float) -> str:
     """Write a share as a percentage."""
-    return MISSING if math.isnan(share) else f"{share:.1%}"
+    return "n/a" if math.isnan(share) else f"{share:.1%}"
 
 
 def number(value: float) -> str:
     """Write an effect size, a correlation or an area under the curve."""
-    return MISSING if math.isnan(value) else f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
+    return "n/a" if math.isnan(value) else f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
 
 
 def method_title(method: str) -> str:

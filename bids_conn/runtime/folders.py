@@ -1,9 +1,11 @@
-"""Somewhere to keep caches, also for a user whose home folder is absent or read-only."""
+"""Where files can be written, also without a home folder, and writing each whole or not at all."""
 
 import os
 import stat
 import tempfile
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -41,3 +43,30 @@ def private_temporary() -> Path | None:
     # Machine code is loaded from here, so a folder that someone else made first will not do.
     private = status.st_uid == os.getuid() and not status.st_mode & 0o077
     return folder if private and stat.S_ISDIR(status.st_mode) else None
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden path with the same extension, and move it to ``path`` on success.
+
+    The move replaces a link instead of writing through it, and is safe when several jobs
+    write the same file.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{''.join(path.suffixes[-2:])}")
+    try:
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        # A failed write names no file, or the hidden one, which means nothing to the user.
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file that appears whole or not at all."""
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)

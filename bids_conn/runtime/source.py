@@ -11,12 +11,11 @@ PACKAGE = Path(__file__).parents[1]
 _Definition = tuple[str, str]
 
 
-def module_file(name: str) -> Path | None:
-    """Return the file of one of this package's modules; None for any other name."""
-    top, *parts = name.split(".")
-    stem = PACKAGE.joinpath(*parts)
-    files = (stem / "__init__.py", stem.with_suffix(".py")) if top == PACKAGE.name else ()
-    return next(filter(Path.is_file, files), None)
+@cache
+def folders_digest(*folders: Path, also: str = "") -> str:
+    """Digest all the Python files under some folders, and any further text."""
+    files = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return hashlib.sha256(b"".join([also.encode(), *files])).hexdigest()[:16]
 
 
 @cache
@@ -52,7 +51,9 @@ def _read_definition(module: str, name: str) -> tuple[str, list[_Definition]]:
 @cache
 def _read_module(module: str) -> tuple[dict[str, ast.stmt], dict[str, _Definition]]:
     """Return the statement that defines each name, and where each imported name is from."""
-    path = module_file(module)
+    stem = PACKAGE.parent.joinpath(*module.split("."))
+    files = filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py")))
+    path = next(files, None) if stem.is_relative_to(PACKAGE) else None
     tree = ast.parse(path.read_bytes() if path else "")
     statements, imported = dict[str, ast.stmt](), dict[str, _Definition]()
     for node in ast.walk(tree):

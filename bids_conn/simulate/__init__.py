@@ -1,1 +1,1 @@
-"""Studies with a known truth, for the demo, the tests and the benchmarks."""
+"""The demo's study, and the tiny one on which the kernels are compiled."""

@@ -13,8 +13,10 @@ from scipy import ndimage
 from bids_conn.connectomes.denoising import EXPANSIONS, expand
 from bids_conn.connectomes.functional import resample_nearest
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.io.files import atomic_path, write_json
+from bids_conn.io.files import write_json
 from bids_conn.io.tables.tsv import write_table
+from bids_conn.runtime.folders import write_bytes
+from bids_conn.simulate.datasets import describe_as
 
 SPACE = "MNI152NLin2009cAsym"
 _MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
@@ -23,16 +25,12 @@ _CORNER, _EXTENT = np.array([-78.0, -111.0, -63.0]), np.array([156.0, 189.0, 150
 _BASELINE, _AMPLITUDE = 1000.0, 10.0
 _HEAD_RADIUS = 50.0
 _COMPONENTS = 5
+_REPETITION_TIME = 2.0
 _COSINE_PERIOD = 128.0
 
 
 def write_fmriprep(
-    folder: Path,
-    series: Mapping[str, np.ndarray],
-    rng: np.random.Generator,
-    *,
-    repetition_time: float = 2.0,
-    voxel_size: float = 6.0,
+    folder: Path, series: Mapping[str, np.ndarray], rng: np.random.Generator
 ) -> None:
     """Write a resting-state run with nuisance signal for each participant.
 
@@ -41,31 +39,14 @@ def write_fmriprep(
     folder
         Becomes the derivative dataset, which says that it is simulated.
     series
-        By participant (``sub-01`` or ``01``), (volumes, 116) series in AAL's order with a
+        By participant (``sub-01``), (volumes, 116) series in AAL's order with a
         standard deviation near 1. The default strategy needs 60 volumes at 2 s.
-    voxel_size
-        In millimetres. Up to 6, every region has voxels.
     """
-    write_description(folder)
+    describe_as(folder, "fmriprep")
     for participant, signal in series.items():
-        confounds = simulate_confounds(len(signal), repetition_time, rng)
-        stem = f"sub-{participant.removeprefix('sub-')}_task-rest"
+        confounds = simulate_confounds(len(signal), _REPETITION_TIME, rng)
         painted = add_nuisance(signal, confounds, rng)
-        write_run(folder, stem, painted, confounds, repetition_time, voxel_size)
-
-
-def write_description(folder: Path) -> None:
-    """Describe a folder as simulated fMRIPrep output."""
-    write_json(
-        folder / "dataset_description.json",
-        {
-            "Name": "Simulated BOLD series",
-            "BIDSVersion": "1.11.0",
-            "DatasetType": "derivative",
-            "GeneratedBy": [{"Name": "fmriprep", "Description": "Simulated by bids-conn"}],
-            "Simulated": True,
-        },
-    )
+        write_run(folder, f"{participant}_task-rest", painted, confounds)
 
 
 def write_run(
@@ -73,13 +54,14 @@ def write_run(
     stem: str,
     means: np.ndarray,
     confounds: pd.DataFrame,
-    repetition_time: float = 2.0,
+    repetition_time: float = _REPETITION_TIME,
     voxel_size: float = 6.0,
     space: str = SPACE,
 ) -> Path:
     """Write one run whose regions hold exactly the (volumes, 116) ``means``; return its image.
 
-    ``stem`` holds the run's entities, as in ``sub-01_ses-a_task-rest``.
+    ``stem`` holds the run's entities, as in ``sub-01_ses-a_task-rest``. Up to a ``voxel_size`` of
+    6 mm, every region has voxels.
     """
     labels, brain, affine = aal_grid(voxel_size)
     func = folder.joinpath(*(p for p in stem.split("_") if p.startswith(("sub-", "ses-"))), "func")
@@ -107,8 +89,7 @@ def write_run(
 
 def save_image(path: Path, image: nib.Nifti1Image) -> None:
     """Write a gzipped image, several times quicker than nibabel does."""
-    with atomic_path(path) as partial:
-        partial.write_bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+    write_bytes(path, igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 
 @cache

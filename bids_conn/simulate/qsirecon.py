@@ -7,12 +7,10 @@ import numpy as np
 from scipy.io import savemat
 
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.io.files import write_json
+from bids_conn.simulate.datasets import describe_as
 
 
-def write_qsirecon(
-    root: Path, counts: Mapping[str, np.ndarray], workflow: str = "MRtrix3_act-HSVS"
-) -> Path:
+def write_qsirecon(root: Path, counts: Mapping[str, np.ndarray]) -> Path:
     """Write a QSIRecon dataset on AAL116, and return the workflow's folder within it.
 
     Parameters
@@ -21,19 +19,10 @@ def write_qsirecon(
         QSIRecon's output folder, as in ``study/derivatives/qsirecon``.
     counts
         For each participant (``sub-01``), a symmetric (116, 116) matrix in the atlas's order.
-    workflow
-        The name of the reconstruction workflow.
     """
-    folder = root / "derivatives" / f"qsirecon-{workflow}"
-    description = {
-        "Name": "Simulated structural connectomes",
-        "BIDSVersion": "1.11.0",
-        "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": "qsirecon", "Description": "Simulated by bids-conn"}],
-        "Simulated": True,
-    }
+    folder = root / "derivatives" / "qsirecon-MRtrix3_act-HSVS"
     for dataset in (root, folder):
-        write_json(dataset / "dataset_description.json", description)
+        describe_as(dataset, "qsirecon")
     names = load_atlas("AAL116").names
     regions = {
         "atlas_AAL116_region_ids": np.arange(1, len(names) + 1),

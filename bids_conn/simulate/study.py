@@ -86,7 +86,7 @@ def _series(brain: _Brain, patient: bool, rng: np.random.Generator) -> np.ndarra
         a, b = map(brain.names.index, pair)
         own[:, b] = 0.6 * own[:, a] + 0.8 * own[:, b]
     series = own + rng.standard_normal((_VOLUMES, n_networks)) @ brain.loadings.T
-    return np.asarray(series / series.std(axis=0))
+    return series / series.std(axis=0)
 
 
 def _counts(brain: _Brain, patient: bool, rng: np.random.Generator) -> np.ndarray:
@@ -94,7 +94,7 @@ def _counts(brain: _Brain, patient: bool, rng: np.random.Generator) -> np.ndarra
     for pair in STRUCTURAL if patient else ():
         expected[tuple(sorted(map(brain.names.index, pair)))] *= 0.25
     upper = np.triu(rng.poisson(expected), 1)
-    return np.asarray(upper + upper.T)
+    return upper + upper.T
 
 
 def _cortices(
@@ -110,5 +110,6 @@ def _cortices(
             hemisphere: {view: rng.normal(usual[view], _VIEWS[view][2]) for view in _VIEWS}
             for hemisphere in ("lh", "rh")
         }
-        cortices[name]["lh"]["thickness"] -= 0.25 * patient * thinner
+        if patient:
+            cortices[name]["lh"]["thickness"][thinner] -= 0.25
     return cortices

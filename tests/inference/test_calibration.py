@@ -11,7 +11,7 @@ from scipy.stats import binom
 
 from benchmarks import calibration
 from benchmarks.calibration import run
-from bids_conn.simulate.scenarios import Cohort
+from benchmarks.simulations.scenarios import Cohort
 
 #: Edge tests are cheap, and share their permutations and adjustment with every classifier.
 STUDIES = 400

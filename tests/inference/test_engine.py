@@ -4,6 +4,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.simulations.coupling import coupled_study
 from bids_conn.inference import crossvalidation, folds
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
@@ -15,7 +16,6 @@ from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.edgewise.estimator import Edgewise
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.registry import METHODS
-from bids_conn.simulate.coupling import coupled_study
 
 CLASSIFIERS = [name for name in METHODS if name not in ("edgewise", "nbs")]
 LABELS = np.arange(48) % 2
@@ -55,7 +55,7 @@ def test_every_classifier_finds_a_strong_effect(name, adjusted):
     assert result.edges["score"].argmax() in (0, 1)
     assert (result.edges["p_fwer"] >= result.edges["p_selected"]).all()
     assert (result.edges["p_fwer"][2:] > 0.05).all()
-    assert (result.edges["score"][-1], result.edges["p_fwer"][-1]) == (0, 1)
+    assert (result.edges["score"].iloc[-1], result.edges["p_fwer"].iloc[-1]) == (0, 1)
 
 
 @pytest.mark.parametrize("scheme", [4, "site"])

@@ -9,6 +9,7 @@ from scipy.special import gammaln
 from sklearn.naive_bayes import CategoricalNB
 from sklearn.utils.estimator_checks import check_estimator
 
+from benchmarks.simulations.coupling import coupled_study
 from bids_conn.errors import DataError, UsageError
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
@@ -23,7 +24,6 @@ from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.bmcp.search import MOST_PARENTS, find_parents
 from bids_conn.models.logistic.estimator import Logistic
-from bids_conn.simulate.coupling import coupled_study
 
 
 def colourings(n=80, edges=40, telling=3, seed=0):

@@ -88,3 +88,11 @@ def test_rare_colours_do_not_hide_a_difference_in_a_large_table():
     labels[np.flatnonzero(colours == 0)[:22]] = 1
     expected = brute_force(colours[:, 0], labels)
     assert fisher_p(colours, labels)[0] == pytest.approx(expected, rel=0.15)
+
+
+@given(st.integers(0, 9999), st.integers(4, 90), st.integers(2, 6), st.floats(0.05, 0.5))
+def test_the_quick_floor_hides_no_edge_of_a_small_table(seed, n, k, share):
+    colours, labels = study(seed, n, k, 200, share, effect=0.5)
+    p = fisher_p(colours, labels)
+    for level in (0.001, 0.01, 0.05, 0.3):
+        np.testing.assert_array_equal(fisher_passes(colours, labels, level), p < level)

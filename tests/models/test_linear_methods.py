@@ -1,4 +1,4 @@
-"""What the yardsticks, Inf-FS with an SVM and the adapter all promise."""
+"""What the baselines, Inf-FS with an SVM and the adapter all promise."""
 
 import numpy as np
 import pytest

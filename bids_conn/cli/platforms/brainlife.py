@@ -3,8 +3,10 @@
 import html
 import logging
 import shutil
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -103,26 +105,17 @@ def _run(level: str, options: Mapping[str, Any]) -> None:
     run_level(arguments)
 
 
-class _Faults(logging.Handler):
-    """Keeps warnings and errors, as Brainlife's type of message and its text."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.kept: list[tuple[str, str]] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.kept.append((record.levelname.lower(), record.getMessage()))
-
-
 def main() -> int:
     """Run the app, and return its exit code. ``product.json`` tells how it went either way."""
-    faults, found = _Faults(), list[str]()
+    faults, found = BufferingHandler(capacity=sys.maxsize), list[str]()
+    faults.setLevel(logging.WARNING)
     logger.addHandler(faults)
     try:
         code = run_command(lambda: found.extend(run_app()))
     finally:
         logger.removeHandler(faults)
-    messages = [("info", line) for line in found] + sorted(faults.kept, key=lambda each: each[0])
+    kept = [(record.levelname.lower(), record.getMessage()) for record in faults.buffer]
+    messages = [("info", line) for line in found] + sorted(kept, key=lambda each: each[0])
     if len(messages) > _MESSAGES:
         messages[_MESSAGES:] = [("info", "More is in the task's log and in the report.")]
     items = [{"type": kind, "msg": _shown(text)} for kind, text in messages]

@@ -13,9 +13,10 @@ import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.bids.names import bids_path, format_entities, to_label
-from bids_conn.io.files import atomic_path, read_bytes, require_file, write_json, write_text
+from bids_conn.io.files import read_bytes, require_file, write_json, write_text
 from bids_conn.io.tables.numeric import read_square
 from bids_conn.io.tables.tsv import format_numbers, write_table
+from bids_conn.runtime.folders import atomic_path
 from bids_conn.runtime.limits import check_node_count
 
 INPUT_KEYS = ("bold", "mask", "regressors", "freesurfer", "conmat", "network", "connectomes")

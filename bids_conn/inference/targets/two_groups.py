@@ -148,4 +148,4 @@ class TwoGroups(Target):
 
 def _share(hit: np.ndarray, among: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        return np.asarray((hit & among).sum(axis=-1) / among.sum(axis=-1))
+        return (hit & among).sum(axis=-1) / among.sum(axis=-1)

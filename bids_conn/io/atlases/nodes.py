@@ -11,14 +11,8 @@ import pandas as pd
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.lookup_tables import read_lookup_table
 from bids_conn.io.bids.names import to_label
-from bids_conn.io.tables.sheets import (
-    Row,
-    is_missing,
-    is_number,
-    parse_number,
-    read_rows,
-    split_at_header,
-)
+from bids_conn.io.tables.cells import is_missing, is_number, parse_number
+from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
 
 NODE_COLUMNS = ["name", "x", "y", "z", "hemisphere", "network"]
 _NAME_HEADERS = (

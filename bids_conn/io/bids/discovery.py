@@ -12,7 +12,8 @@ from bids_conn.io.bids.names import parse_entities, space_of
 from bids_conn.io.files import read_json
 from bids_conn.settings import Inputs
 
-_ENTITY_ALIASES = {
+#: What pybids calls the entities that go by another name too.
+ENTITY_NAMES = {
     **{"sub": "subject", "ses": "session", "acq": "acquisition", "ce": "ceagent"},
     **{"rec": "reconstruction", "dir": "direction", "resolution": "res", "density": "den"},
 }
@@ -85,7 +86,7 @@ def read_query(filter_file: Path | None, name: str) -> dict[str, Any]:
         )
     # These describe the raw files that the same filter file was written for.
     own = queries.get(name, {}).items()
-    return {_ENTITY_ALIASES.get(k, k): v for k, v in own if k not in ("suffix", "extension")}
+    return {ENTITY_NAMES.get(k, k): v for k, v in own if k not in ("suffix", "extension")}
 
 
 def select_files(name: re.Pattern[str], inputs: Inputs) -> dict[Path, tuple[Path, ...]]:

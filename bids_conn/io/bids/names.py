@@ -7,6 +7,8 @@ from pathlib import Path
 
 #: A file name's labels, by short key.
 Entities = dict[str, str]
+#: A file, with the entities that its outputs get.
+Match = tuple[Entities, Path]
 
 # Entities that BIDS does not know go between ``label`` and ``stat``.
 _LEADING = (
@@ -26,6 +28,16 @@ def parse_entities(name: str) -> dict[str, str]:
 def without_extension(name: str) -> str:
     """Drop what follows the suffix's first dot. A dot in a label, as in Scrubbing.2, stays."""
     return re.sub(r"\.[^_]*$", "", name)
+
+
+def with_only(entities: Entities, *keys: str) -> Entities:
+    """Keep these entities."""
+    return {key: value for key, value in entities.items() if key in keys}
+
+
+def without(entities: Entities, *keys: str) -> Entities:
+    """Drop these entities."""
+    return {key: value for key, value in entities.items() if key not in keys}
 
 
 def unpadded(entities: Mapping[str, str]) -> dict[str, str]:

@@ -6,15 +6,13 @@ import re
 from pathlib import Path
 
 from bids_conn.errors import MissingInputError, NothingSelectedError, UsageError, listed, suggest
-from bids_conn.io.bids.names import format_entities, to_label, unpadded
+from bids_conn.io.bids.names import Match, format_entities, to_label, unpadded
 from bids_conn.settings import Scope
 
 logger = logging.getLogger(__name__)
 
 _KEYS = {"subject": "sub", "session": "ses", "run": "run"}
 _FIELD = re.compile(r"(\{[^{}]*\}|\*)")
-
-Match = tuple[dict[str, str], Path]
 
 
 def match_template(template: str, settings: Scope) -> list[Match]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bids_conn.errors import MissingInputError
 from bids_conn.io.bids.datasets import Dataset
-from bids_conn.io.bids.discovery import index_files, list_files, read_query
-from bids_conn.io.bids.names import parse_entities, unpadded
+from bids_conn.io.bids.discovery import ENTITY_NAMES, index_files, list_files, read_query
+from bids_conn.io.bids.names import Match, parse_entities, unpadded, with_only
 from bids_conn.settings import Inputs
 
 #: QSIPrep's own space, which it called ``T1w`` up to 0.23. QSIRecon uses both names.
@@ -23,15 +23,6 @@ _MASKS = re.compile(r"_space-(ACPC|T1w)_desc-brain_mask\.nii(\.gz)?$")
 
 _PARTICIPANTS_SURVEYED = 50
 _RUN_KEYS = ("sub", "ses", "acq", "ce", "rec", "dir", "run")
-_RUN_ENTITIES = (
-    "subject",
-    "session",
-    "acquisition",
-    "ceagent",
-    "reconstruction",
-    "direction",
-    "run",
-)
 
 
 def survey_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> Iterator[Path]:
@@ -48,22 +39,22 @@ def survey_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> Ite
     yield from list_files(dataset, "dwi", name, labels)
 
 
-def select_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> list[Path]:
-    """Return the files that pass the labels asked for, and the filter file's ``dwi`` query."""
+def select_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> list[Match]:
+    """Return each run and file that passes the labels, and the filter file's ``dwi`` query."""
     paths = list(list_files(dataset, "dwi", name, settings.participant_label))
     # What else a filter says, such as ``part``, is of the raw images and lost in preprocessing.
     stated = read_query(settings.bids_filter_file, "dwi")
-    if paths and (query := {key: stated[key] for key in _RUN_ENTITIES if key in stated}):
+    if paths and (query := with_only(stated, *(ENTITY_NAMES.get(k, k) for k in _RUN_KEYS))):
         passing = index_files(dataset, "dwi", re.compile(r"\."), settings, query)
         paths = [path for path in paths if path in passing]
     sessions = settings.session_label
-    return [path for path in paths if not sessions or run_of(path).get("ses") in (None, *sessions)]
+    matches = [(run_of(path), path) for path in paths]
+    return [m for m in matches if not sessions or m[0].get("ses") in (None, *sessions)]
 
 
 def run_of(path: Path) -> dict[str, str]:
     """Return the entities that name the acquisition behind a file."""
-    entities = parse_entities(path.name)
-    return {key: entities[key] for key in _RUN_KEYS if key in entities}
+    return with_only(parse_entities(path.name), *_RUN_KEYS)
 
 
 def workflow_of(dataset: Dataset) -> str:

@@ -18,14 +18,8 @@ from bids_conn.io.freesurfer.cortical_atlases import (
     region_names,
     region_positions,
 )
-from bids_conn.io.tables.sheets import (
-    is_missing,
-    is_number,
-    parse_number,
-    read_rows,
-    require_width,
-    split_at_header,
-)
+from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
+from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +33,6 @@ _SUMMARIES = re.compile(r"(mean|[lr])thickness|(white|pial|[lr])surfarea|brainse
 _HEAD_SIZE = re.compile(r"etiv|icv|(estimatedtotal)?intracranialvol(ume)?")
 _ID_HEADERS = re.compile(r"(participant|subject|subj|sub)(id)?|id")
 _SUMMARY_ROWS = re.compile(r"(grand)?total|sum|mean|average|median|sd|std|stdev|min|max")
-_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 class View(NamedTuple):
@@ -48,6 +41,11 @@ class View(NamedTuple):
     atlas: str
     hemisphere: str
     measure: str
+
+    @property
+    def connectome(self) -> str:
+        """What ``--connectome`` calls it."""
+        return f"{self.hemisphere}-{self.measure}"
 
 
 class SubjectValues(NamedTuple):
@@ -272,10 +270,8 @@ def _numbers(row: list[str], header: list[str], columns: list[int], view: View) 
         if value < 0 or value == np.inf:
             raise ValueError(f"under {header[column]}, {row[column]} is no possible {view.measure}")
     # FreeSurfer's areas and volumes are whole numbers, so 1,234 is not a little over one.
-    if view.measure in ("area", "volume") and not (values == np.rint(values)).all():
-        cells = [row[column] for column in columns if not is_missing(row[column])]
-        grouped = [cell for cell in cells if _GROUPED_DIGITS.fullmatch(cell)]
-        if grouped and all(cell.isdigit() or cell in grouped for cell in cells):
-            raise ValueError(f"{grouped[0]} may have a thousands separator, which must be removed")
+    grouped = grouped_digits(row[column] for column in columns if is_number(row[column]))
+    if grouped and view.measure in ("area", "volume") and (values % 1 > 0).any():
+        raise ValueError(f"{grouped} may have a thousands separator, which must be removed")
     # aparcstats2table writes 0.0 for a region that the subject lacks.
     return np.where(values == 0, np.nan, values)

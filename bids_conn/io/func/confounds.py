@@ -10,7 +10,8 @@ import numpy as np
 from bids_conn.connectomes.denoising import EXPANSIONS, Strategy, drop_short_stretches, expand
 from bids_conn.errors import DataError, MissingInputError
 from bids_conn.io.files import read_json
-from bids_conn.io.tables.sheets import parse_number, read_rows, require_width, split_at_header
+from bids_conn.io.tables.cells import parse_number
+from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
 _KNOWN_COLUMNS = {"trans_x", "framewise_displacement", "global_signal", "white_matter"}
 

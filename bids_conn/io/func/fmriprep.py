@@ -2,12 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bids_conn.errors import DataError, MissingInputError
-from bids_conn.io.bids.names import find_beside, format_entities, parse_entities, unpadded
+from bids_conn.io.bids.names import (
+    Entities,
+    find_beside,
+    format_entities,
+    parse_entities,
+    unpadded,
+    without,
+)
 from bids_conn.io.files import read_json
 from bids_conn.io.images import load_image
 
@@ -47,20 +54,20 @@ def group_runs(images: Sequence[Path]) -> list[list[Path]]:
     for image in images:
         entities = parse_entities(image.name)
         if entities.get("part", "mag") == "mag":
-            run = _without(entities, *_GRID_KEYS, "echo", "part")
+            run = without(entities, *_GRID_KEYS, "echo", "part")
             groups[image.parent, format_entities(unpadded(run))].append(image)
     return [sorted(group, key=_preference) for group in groups.values()]
 
 
 def source_entities(image: Path) -> dict[str, str]:
     """Return the entities that an image's outputs carry."""
-    return _without(parse_entities(image.name), "res", "den", "desc")
+    return without(parse_entities(image.name), "res", "den", "desc")
 
 
 def gather(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) -> BoldRun:
     """Find an image's companions, or raise with the name of the one that is missing."""
     entities = parse_entities(image.name)
-    run = _without(entities, *_GRID_KEYS)
+    run = without(entities, *_GRID_KEYS)
     confounds = _companion(image, run, "confounds", ("timeseries.tsv", "regressors.tsv"))
     if confounds is None and needs_confounds:
         stem = f"{format_entities(run)}_desc-confounds"
@@ -71,7 +78,7 @@ def gather(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) ->
         )
     if is_cifti(image):
         return BoldRun(image, None, None, confounds, sidecars)
-    grid = _without(entities, "desc")
+    grid = without(entities, "desc")
     if (mask := _companion(image, grid, "brain", ("mask.nii.gz", "mask.nii"))) is None:
         raise MissingInputError(
             f"{image.with_name(format_entities(grid))}_desc-brain_mask.nii.gz, the run's brain "
@@ -103,28 +110,22 @@ def repetition_time(run: BoldRun) -> float:
     return float(seconds)
 
 
-def _without(entities: Mapping[str, str], *keys: str) -> dict[str, str]:
-    return {key: value for key, value in entities.items() if key not in keys}
-
-
 def _preference(image: Path) -> tuple[str, bool, str]:
     entities = parse_entities(image.name)
     return entities.get("echo", ""), entities.get("res") not in ("2", "02"), image.name
 
 
-def _companion(
-    image: Path, entities: Mapping[str, str], desc: str, endings: Sequence[str]
-) -> Path | None:
+def _companion(image: Path, entities: Entities, desc: str, endings: Sequence[str]) -> Path | None:
     """Look for the image's own file first, then for one that echoes and parts share."""
     found = (
-        find_beside(image, {**_without(entities, *shared), "desc": desc}, ending)
+        find_beside(image, {**without(entities, *shared), "desc": desc}, ending)
         for shared in ((), ("echo",), ("part",), ("echo", "part"))
         for ending in endings
     )
     return next(filter(None, found), None)
 
 
-def _grey_matter(image: Path, entities: Mapping[str, str]) -> Path | None:
+def _grey_matter(image: Path, entities: Entities) -> Path | None:
     """Return the map in the image's space: the session's own, or else the participant's."""
     if "space" not in entities:
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_conn.io.bids.discovery import select_files
-from bids_conn.io.bids.names import find_beside, format_entities, parse_entities
+from bids_conn.io.bids.names import find_beside, format_entities, parse_entities, with_only, without
 from bids_conn.io.func.confounds import ColumnTable
 from bids_conn.settings import Inputs
 
@@ -51,7 +51,7 @@ def find_postprocessed(settings: Inputs) -> list[Postprocessed]:
     runs += [_run(path) for path in paths if _is_series(path) and path not in paired]
     groups = defaultdict(list)
     for found in sorted(runs, key=lambda found: found.files[0]):
-        shared = {key: value for key, value in found.entities.items() if key not in ("run", "dir")}
+        shared = without(found.entities, "run", "dir")
         groups[found.files[0].parent, format_entities(shared)].append(found)
     return [found for group in groups.values() for found in _without_overlap(group)]
 
@@ -85,8 +85,8 @@ def _run(path: Path) -> Postprocessed:
 
 def _xcpd_run(path: Path) -> Postprocessed:
     stated = parse_entities(path.name)
-    run = _only(stated, *_RUN_KEYS, "hash")
-    parcels = {key: value for key, value in stated.items() if key not in ("stat", "measure")}
+    run = with_only(stated, *_RUN_KEYS, "hash")
+    parcels = without(stated, "stat", "measure")
     atlas = stated.get("atlas") or stated.get("seg", "unknown")
 
     def beside(entities: dict[str, str], ending: str, **more: str) -> Path | None:
@@ -94,7 +94,9 @@ def _xcpd_run(path: Path) -> Postprocessed:
 
     return Postprocessed(
         matrix=None if _is_series(path) else path,
-        entities=run | _only(stated, "space", "cohort") | {"atlas": _label(atlas), "desc": "xcpd"},
+        entities=run
+        | with_only(stated, "space", "cohort")
+        | {"atlas": _label(atlas), "desc": "xcpd"},
         is_xcpd=True,
         series=beside(parcels, "timeseries", stat="mean") or beside(parcels, "timeseries"),
         coverage=beside(parcels, "bold", stat="coverage") or beside(parcels, "coverage"),
@@ -105,8 +107,8 @@ def _xcpd_run(path: Path) -> Postprocessed:
 
 def _giga_run(matrix: Path) -> Postprocessed:
     stated = parse_entities(matrix.name)
-    run = _only(stated, *_RUN_KEYS)
-    parcels = {key: value for key, value in stated.items() if key != "meas"}
+    run = with_only(stated, *_RUN_KEYS)
+    parcels = without(stated, "meas")
     # Version 0.5 puts the atlas's variant before the strategy, in ``desc``.
     split = _GIGA_STRATEGY.fullmatch(stated["desc"])
     variant, strategy = split.groups() if split else ("", stated["desc"].removeprefix("denoise"))
@@ -116,16 +118,12 @@ def _giga_run(matrix: Path) -> Postprocessed:
     }
     return Postprocessed(
         matrix=matrix,
-        entities=run | _only(stated, "space", "cohort") | own,
+        entities=run | with_only(stated, "space", "cohort") | own,
         is_xcpd=False,
         series=find_beside(matrix, parcels, "timeseries.tsv"),
         sidecar=find_beside(matrix, parcels, "timeseries.json")
-        or find_beside(matrix, run | _only(stated, "desc"), "timeseries.json"),
+        or find_beside(matrix, run | with_only(stated, "desc"), "timeseries.json"),
     )
-
-
-def _only(entities: dict[str, str], *keys: str) -> dict[str, str]:
-    return {key: value for key, value in entities.items() if key in keys}
 
 
 def _label(text: str) -> str:

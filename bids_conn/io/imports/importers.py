@@ -11,7 +11,8 @@ from bids_conn.connectomes.time_axis import rows_are_volumes
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.imports.node_rows import Naming, name_nodes, rows_by_label
 from bids_conn.io.tables import numeric
-from bids_conn.io.tables.sheets import is_number, parse_number, read_rows
+from bids_conn.io.tables.cells import is_number, parse_number
+from bids_conn.io.tables.sheets import read_rows
 from bids_conn.runtime.limits import check_node_count
 
 _FSL_MATRIX = "fdt_network_matrix"

@@ -10,7 +10,7 @@ from bids_conn.errors import DataError
 from bids_conn.io.phenotypes.headers import names_site
 from bids_conn.io.phenotypes.missing_codes import find_codes
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
-from bids_conn.io.tables.sheets import is_number, parse_number
+from bids_conn.io.tables.cells import grouped_digits, is_number, parse_number
 
 _SEXES = {"male": "m", "man": "m", "female": "f", "woman": "f", "other": "o"}
 _GROUPED = re.compile(r"-?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
@@ -48,11 +48,9 @@ def numbers(table: ParticipantTable, column: str) -> pd.Series:
                 f"{table.path}: '{cell}', the {column} of {participant}, {cause}. "
                 "Write a plain number, or n/a."
             )
-    marked = [cell for cell in cells if re.search("[.,]", cell)]
-    grouped = marked and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
-    if grouped and any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
+    if (marked := grouped_digits(cells)) and any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
         raise DataError(
-            f"{table.path}: in the column '{column}', '{marked[0]}' may have a decimal mark or a "
+            f"{table.path}: in the column '{column}', '{marked}' may have a decimal mark or a "
             "thousands separator. Save the table without thousands separators."
         )
     values = cells.map(parse_number).astype(float)

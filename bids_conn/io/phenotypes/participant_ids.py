@@ -9,7 +9,7 @@ from pathlib import Path
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.bids.names import to_label
 from bids_conn.io.phenotypes.headers import names_person
-from bids_conn.io.tables.sheets import is_missing
+from bids_conn.io.tables.cells import is_missing
 
 #: What spreadsheets, pandas and R call the column that only numbers the rows.
 _COUNTER = re.compile(r"|unnamed: ?\d+|\.*\d+|x(\.\d+)?|v1|index|level_0|row(.?(num\w*|names?))?|#")

@@ -15,14 +15,8 @@ from bids_conn.io.phenotypes.headers import names_session
 from bids_conn.io.phenotypes.missing_codes import means_no_answer
 from bids_conn.io.phenotypes.participant_ids import find_id_column, match_ids
 from bids_conn.io.phenotypes.session_rows import one_row_each
-from bids_conn.io.tables.sheets import (
-    Row,
-    is_missing,
-    is_number,
-    parse_number,
-    read_rows,
-    split_at_header,
-)
+from bids_conn.io.tables.cells import is_missing, is_number, parse_number
+from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
 from bids_conn.runtime import limits
 
 _ROWS_SAMPLED = 30

@@ -1,6 +1,5 @@
-"""Finished batches of permutations, kept in the work folder so that a run can resume."""
+"""Finished work, kept in the work folder so that a run can resume."""
 
-import hashlib
 import zipfile
 from functools import cache
 from importlib.metadata import version
@@ -8,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_conn.io.files import atomic_path
-from bids_conn.runtime.source import PACKAGE
+from bids_conn.runtime.folders import atomic_path
+from bids_conn.runtime.source import PACKAGE, folders_digest
 
 _NUMERICAL_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn")
 
 
 class Checkpoints:
-    """A store of arrays by key. Other code or libraries get another folder, so nothing is stale."""
+    """A folder of arrays by key. A key must change with all that its arrays depend on."""
 
-    def __init__(self, work_dir: Path) -> None:
-        self._folder = work_dir / "permutations" / code_fingerprint()
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
     def get(self, key: str, /) -> dict[str, np.ndarray] | None:
         """Return what was saved, or None if nothing was or a crash damaged it."""
@@ -36,15 +35,13 @@ class Checkpoints:
             raise OSError(error.errno, error.strerror, str(self._folder)) from error
 
     def _path(self, key: str) -> Path:
-        task, _, batch = key.partition("-")
-        return self._folder / task / f"{batch}.npz"
+        return self._folder / f"{key.replace('-', '/', 1)}.npz"
 
 
 @cache
 def code_fingerprint() -> str:
     """Return a digest of the code and libraries that the statistics depend on."""
-    digest = hashlib.sha256(" ".join(map(version, _NUMERICAL_LIBRARIES)).encode())
-    for folder in ("kernels", "models", "inference"):
-        for path in sorted((PACKAGE / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    libraries = " ".join(map(version, _NUMERICAL_LIBRARIES))
+    return folders_digest(
+        *(PACKAGE / n for n in ("kernels", "models", "inference")), also=libraries
+    )

@@ -17,18 +17,12 @@ from bids_conn.inference.steps.base import Step, prefixed, under
 from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import STEPS, apply_steps
-from bids_conn.io.files import atomic_path, checksum, verify, write_text
-from bids_conn.io.store.results import (
-    MODELS,
-    REPAIR,
-    SETTINGS,
-    read_settings,
-    read_versioned,
-    require_keys,
-    write_versioned,
-)
+from bids_conn.io.files import checksum, verify, write_text
+from bids_conn.io.store import results
+from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
 from bids_conn.models.base import Method, fitted_arrays, restore_fitted
 from bids_conn.models.registry import METHODS
+from bids_conn.runtime.folders import atomic_path
 
 #: What the models of one analysis have in common.
 _SHARED_KEYS = "Target Groups Confounds Site SessionContrast"
@@ -88,7 +82,7 @@ def write_model(folder: Path, model: Model) -> Path:
         "Parameters": model.classifier.get_params(),
         "SHA256": checksum(path.with_suffix(".npz")),
     }
-    write_versioned(path, model.description | own)
+    results.write_versioned(path, model.description | own)
     edges = ["--".join(pair) for pair in np.array(model.description["Nodes"])[model.pairs]]
     for extension, text in model.classifier.exports(edges, model.description["Groups"]).items():
         write_text(path.with_suffix(f".{extension}"), text)
@@ -104,7 +98,7 @@ def read_models(folder: Path) -> list[Model]:
     """Load the models of a finished analysis, or those that were published without it."""
     analysis = analysis_of(folder)
     if (analysis / SETTINGS).exists():
-        settings = read_settings(analysis)
+        settings = results.read_settings(analysis)
         paths = [analysis / MODELS / Path(name).name for name in settings["Models"]]
         for path in paths:
             verify(path, settings.get("Files", {}).get(f"{MODELS}/{path.name}"), REPAIR)
@@ -124,8 +118,8 @@ def read_models(folder: Path) -> list[Model]:
 
 
 def _read_model(path: Path) -> Model:
-    description = read_versioned(path)
-    require_keys(path, description, f"{_SHARED_KEYS} {_OWN_KEYS}")
+    description = results.read_versioned(path)
+    results.require_keys(path, description, f"{_SHARED_KEYS} {_OWN_KEYS}")
     verify(path.with_suffix(".npz"), description.get("SHA256"), REPAIR)
     try:
         if description["FormatVersion"] == 1:

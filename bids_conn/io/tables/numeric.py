@@ -1,7 +1,6 @@
 """Tables of numbers from other programs: with or without a title, header and index."""
 
 import io
-import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,19 +10,11 @@ import numpy as np
 
 from bids_conn.errors import DataError
 from bids_conn.io.files import read_bytes
-from bids_conn.io.tables.sheets import (
-    Row,
-    is_missing,
-    is_number,
-    parse_number,
-    read_rows,
-    require_width,
-    split_at_header,
-)
+from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
+from bids_conn.io.tables.sheets import Row, read_rows, require_width, split_at_header
 from bids_conn.runtime.limits import check_node_count
 
 _INDEX_HEADERS = {"", "node", "index", "time", "volume", "frame", "tr", "unnamed: 0"}
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -183,15 +174,10 @@ def _parse(path: Path, body: list[list[str]]) -> np.ndarray:
 
 def _check_thousands(path: Path, body: list[list[str]]) -> None:
     """Refuse to guess whether 1,234 is a count or a fraction, or 1.234 beside counts."""
-    marked = []
-    for cell in (cell for row in body for cell in row if "," in cell or "." in cell):
-        if not _THOUSANDS.fullmatch(cell):
-            return
-        marked.append(cell)
-    counts = any(cell.isdecimal() and len(cell) > 1 for row in body for cell in row)
-    if marked and ("," in marked[0] or counts):
+    marked = grouped_digits(cell for row in body for cell in row)
+    if marked and ("," in marked or any(c.isdecimal() and len(c) > 1 for row in body for c in row)):
         raise DataError(
-            f"In {path}, the mark in '{marked[0]}' may separate thousands or decimals. Save "
+            f"In {path}, the mark in '{marked}' may separate thousands or decimals. Save "
             "counts without such separators, and fractions with a point and a fourth decimal."
         )
 

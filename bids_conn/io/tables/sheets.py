@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 import zipfile
 from collections import Counter
@@ -12,32 +11,10 @@ from pathlib import Path
 from bids_conn.errors import DataError
 from bids_conn.io.files import check_table_size, read_bytes, read_text
 
-_MISSING = frozenset({"", "n/a", "na", "n.a.", "nan", "-nan", "#n/a", "<na>", "null", ".", "-"})
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _LINES_SAMPLED = 40
 _TITLE_ROWS = 100
 
 Row = list[str]
-
-
-def is_missing(text: str) -> bool:
-    """Tell whether a cell spells a missing value. ``none`` does not: it is often a real value."""
-    return text.strip().casefold() in _MISSING
-
-
-def parse_number(text: str) -> float:
-    """Read a number with a decimal point or comma: NaN if missing, ValueError if it is text."""
-    if is_missing(text):
-        return math.nan
-    plain = text.strip().replace("\N{MINUS SIGN}", "-")
-    if not _NUMBER.fullmatch(plain):
-        raise ValueError(f"'{text}' is not a number")
-    return float(plain.replace(",", "."))
-
-
-def is_number(text: str) -> bool:
-    """Tell whether a cell holds a number, and neither text nor a missing value."""
-    return _NUMBER.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-")) is not None
 
 
 def read_rows(path: Path, *, split_on_spaces: bool = True) -> list[list[str]]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bids_conn.errors import DataError
 from bids_conn.io.files import require_file, write_text
-from bids_conn.io.tables.sheets import is_number
+from bids_conn.io.tables.cells import is_number
 
 # Apostrophes that already lead a formula count as part of it, which makes escaping reversible.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import inner_kernel
-from bids_conn.kernels.vector_maths import filled, look_up, mask_of
-from bids_conn.kernels.vectors import LANES, aligned_zeros, bits, load, store, where
+from bids_conn.kernels.vector_maths import look_up, mask_of
+from bids_conn.kernels.vectors import LANES, aligned_zeros, bits, filled, load, store, where
 from bids_conn.models.bmcp.bdeu import Tables, slot_for
 from bids_conn.models.bmcp.cells import Bootstrap, Layout
 
@@ -59,10 +59,8 @@ def _queue_cells(sample: Bootstrap, cells: int, side: int, queue: Queue) -> int:
             priority = (min(totals[cell, 0], totals[cell, 1]) << _HALF) + size
             place = length
             while place > 0 and priorities[place - 1] < priority:
-                priorities[place], queue.cells[place] = (
-                    priorities[place - 1],
-                    queue.cells[place - 1],
-                )
+                priorities[place] = priorities[place - 1]
+                queue.cells[place] = queue.cells[place - 1]
                 place -= 1
             priorities[place], queue.cells[place] = priority, cell
             length += 1

@@ -138,7 +138,13 @@ class ColourBayes(Probabilities, Method):
         self.random_state = random_state
 
     def bind(self, data: Data) -> Solver:
-        """Return a solver whose edge scores are selection frequencies."""
+        """Return a solver whose edge scores are selection frequencies.
+
+        Parameters
+        ----------
+        data : Data
+            The (participants, edges) matrix.
+        """
         colours = _as_colours(data.values)
         selector = _Selector(colours, self.top_edges, self.bootstraps)
 
@@ -178,7 +184,9 @@ class ColourBayes(Probabilities, Method):
         edge_names, class_names : sequences of str
             As for :meth:`to_bif`, which gives the variables the same names.
         """
-        return network.to_pgmpy(self._network(edge_names, class_names))
+        from pgmpy.readwrite import BIFReader
+
+        return BIFReader(string=self.to_bif(edge_names, class_names)).get_model()
 
     def to_bif(self, edge_names: Sequence[str], class_names: Sequence[str]) -> str:
         """Return the classifier in the Bayesian Interchange Format.
@@ -195,17 +203,14 @@ class ColourBayes(Probabilities, Method):
         The class is the variable ``group``, and the states of an edge are ``colour0`` and so on.
         Names are reduced to ASCII letters, digits and underscores, and kept distinct.
         """
-        return network.to_bif(self._network(edge_names, class_names))
-
-    def exports(self, edge_names: Sequence[str], class_names: Sequence[str]) -> dict[str, str]:
-        return {"bif": self.to_bif(edge_names, class_names)}
-
-    def _network(self, edge_names: Sequence[str], class_names: Sequence[str]) -> network.Network:
         check_is_fitted(self)
         if len(edge_names) != len(self.frequencies_) or len(class_names) != 2:
             raise ValueError(f"Give {len(self.frequencies_)} edge names and 2 class names.")
-        names = [edge_names[edge] for edge in self.selected_]
-        return network.name_network(names, class_names, self.probabilities_)
+        names = np.asarray(edge_names)[self.selected_]
+        return network.to_bif(list(names), class_names, self.probabilities_)
+
+    def exports(self, edge_names: Sequence[str], class_names: Sequence[str]) -> dict[str, str]:
+        return {"bif": self.to_bif(edge_names, class_names)}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

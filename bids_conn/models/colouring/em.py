@@ -11,8 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
-from bids_conn.kernels.vector_maths import add_up, exp2, filled, log2, widen
-from bids_conn.kernels.vectors import LANES, aligned_zeros, floats, larger, load, padded, store
+from bids_conn.kernels.vector_maths import add_up, exp2, log2, widen
+from bids_conn.kernels.vectors import (
+    LANES,
+    aligned_zeros,
+    filled,
+    floats,
+    larger,
+    load,
+    padded,
+    store,
+)
 from bids_conn.models.colouring.covariance import Family, Gaussians, fit_covariances
 
 #: EM stops when the log-likelihood changes by less than this, relative to 1 + its size.

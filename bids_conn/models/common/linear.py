@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bids_conn.kernels.jit import kernel
+
 #: A spread this small beside a column's size is rounding, and the column is constant.
 NEGLIGIBLE_SPREAD = 1e-12
 #: Components with less than this share of the largest variance are rounding.
@@ -85,3 +87,13 @@ def haufe_contrast(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     scores = scores - scores.mean(axis=-1, keepdims=True)
     agreement = (scores * labels).mean(axis=-1) / labels.std(axis=-1)
     return scores * (agreement * reciprocal((scores**2).sum(axis=-1)))[..., None]
+
+
+@kernel
+def dot(left: np.ndarray, right: np.ndarray, start: int, stop: int) -> float:
+    """Return the dot product over a range of indices."""
+    total = 0.0
+    # Unsigned indices need no check for wrapping round, so the loop vectorises.
+    for j in range(np.uint64(start), np.uint64(stop)):
+        total += left[j] * right[j]
+    return total

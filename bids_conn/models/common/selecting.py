@@ -133,7 +133,13 @@ class SelectingMethod(Method):
         return features @ parameters["coef_"] + parameters["intercept_"]
 
     def bind(self, data: Data) -> Solver:
-        """Return a solver that tunes and fits each training set of a batch in turn."""
+        """Return a solver that tunes and fits each training set of a batch in turn.
+
+        Parameters
+        ----------
+        data : Data
+            The (participants, edges) matrix.
+        """
         values = data.values
         select = self._selector(values)
 

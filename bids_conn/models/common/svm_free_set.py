@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import kernel
+from bids_conn.models.common.linear import dot
 
 
 class FreeSet(NamedTuple):
@@ -68,13 +69,3 @@ def solve_transposed(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
         vector[k] = solved
         for j in range(np.uint64(k + 1), np.uint64(size)):
             vector[j] -= solved * factor[k, j]
-
-
-@kernel
-def dot(left: np.ndarray, right: np.ndarray, start: int, stop: int) -> float:
-    """Return the dot product over a range of indices."""
-    total = 0.0
-    # Unsigned indices need no check for wrapping round, so the loop vectorises.
-    for j in range(np.uint64(start), np.uint64(stop)):
-        total += left[j] * right[j]
-    return total

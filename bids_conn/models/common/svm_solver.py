@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import kernel
-from bids_conn.models.common.linear import balanced_weights
-from bids_conn.models.common.svm_free_set import FreeSet, append, dot, drop, solve_transposed
+from bids_conn.models.common.linear import balanced_weights, dot
+from bids_conn.models.common.svm_free_set import FreeSet, append, drop, solve_transposed
 
 #: Candidates for scikit-learn's C, times the number of features. Below 1, every multiplier is often
 #: at its bound, which leaves the intercept undetermined.

@@ -70,7 +70,13 @@ class RandomForest(Probabilities, Method):
         return partial(_solve_batch, rank_columns(data.values), self.trees)
 
     def summarise(self, values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        """Return the accuracy of the out-of-bag votes, among participants who have any."""
+        """Return the accuracy of the out-of-bag votes, among participants who have any.
+
+        Parameters
+        ----------
+        values : (participants, edges) array
+        labels : (participants,) array of 0 and 1
+        """
         right = (self.oob_votes_.argmax(axis=1) == labels)[self.oob_votes_.any(axis=1)]
         return {"oob_accuracy": float(right.mean()) if len(right) else math.nan}
 
@@ -96,6 +102,10 @@ class RandomForest(Probabilities, Method):
         """Drop each person's votes, and round the thresholds, which lie midway between two people.
 
         The step is a power of two, so it gives away no spread, and at most an eighth of the edge's.
+
+        Parameters
+        ----------
+        values : (participants, edges) array
         """
         del self.oob_votes_
         spread = values.std(axis=0)[np.maximum(self.node_column_, 0)]

@@ -83,12 +83,8 @@ def sort_lanes(keys: np.ndarray, size: int, networks: Networks) -> None:
     for pair in range(networks.start[size], networks.stop[size]):
         low, high = np.int64(networks.pairs[pair, 0]), np.int64(networks.pairs[pair, 1])
         (a, b, c, d), (e, f, g, h) = _load_block(keys, low), _load_block(keys, high)
-        (a, e), (b, f), (c, g), (d, h) = (
-            _ordered(a, e),
-            _ordered(b, f),
-            _ordered(c, g),
-            _ordered(d, h),
-        )
+        (a, e), (b, f) = _ordered(a, e), _ordered(b, f)
+        (c, g), (d, h) = _ordered(c, g), _ordered(d, h)
         (c, e), (d, f) = _ordered(c, e), _ordered(d, f)
         (b, c), (d, e), (f, g) = _ordered(b, c), _ordered(d, e), _ordered(f, g)
         _store_block(keys, low, a, b, c, d)

@@ -66,7 +66,12 @@ class GaussianProcess(Probabilities, FilteredMethod):
         }
 
     def anonymise(self, values: np.ndarray) -> None:
-        """Drop the variance, which gives away the training rows. No score changes its sign."""
+        """Drop the variance, which gives away the training rows. No score changes its sign.
+
+        Parameters
+        ----------
+        values : (participants, edges) array
+        """
         features = len(self.edges_)
         self.pivot_, self.explained_ = np.zeros(features), np.zeros((features, 0))
         self.pivot_variance_ = self.prior_variance_ = 0.0

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import ClassifierTags, Tags
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError, suggest
+from bids_conn.models.base import two_classes
 from bids_conn.models.common.alignment import in_order_of
 from bids_conn.models.common.linear import training_spread
 from bids_conn.models.common.moments import class_moments, fisher_ratio
@@ -75,7 +75,7 @@ class InfiniteFeatureSelection(SelectorMixin, BaseEstimator):
         _check([self.top_edges], self.infs_mode, self.alpha, values.shape[1])
         if self.infs_mode == "supervised":
             everyone = np.zeros(len(values), dtype=int), np.ones((1, INNER_FOLDS), dtype=bool)
-            moments = class_moments(values, _two_classes(y), *everyone)
+            moments = class_moments(values, two_classes(y)[1], *everyone)
             spread = moments.spread[0]
             self.scores_ = supervised_scores(fisher_ratio(moments)[0], spread, self.alpha)
         else:
@@ -174,16 +174,6 @@ def _best(scores: np.ndarray, spread: np.ndarray, count: int) -> np.ndarray:
     last = min(count, len(rank)) - 1
     contenders = np.flatnonzero((rank <= np.partition(rank, last)[last]) & (spread > 0))
     return contenders[rank[contenders].argsort(kind="stable")[:count]]
-
-
-def _two_classes(y: np.ndarray) -> np.ndarray:
-    check_classification_targets(y)
-    classes, labels = np.unique(y, return_inverse=True)
-    if len(classes) != 2:
-        raise ValueError(
-            f"Supervised Inf-FS needs two classes, and y has {len(classes)} class(es)."
-        )
-    return labels
 
 
 def _check(sizes: list[Any], mode: str, alpha: float, features: int) -> None:

@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 
 from bids_conn.errors import UsageError
 from bids_conn.kernels.jit import kernel
+from bids_conn.models.common.linear import dot
 
 #: The unsupervised graph is dense: 763 MiB at this size.
 MAX_UNSUPERVISED_EDGES = 10_000
@@ -87,11 +88,11 @@ def _lanczos(graph: _Graph, basis: np.ndarray, projected: np.ndarray) -> int:
         image = basis[step + 1]
         _multiply(graph, basis[step], image)
         for earlier in range(step, -1, -1):
-            overlap = _dot(image, basis[earlier])
+            overlap = dot(image, basis[earlier], 0, size)
             projected[earlier, step] = overlap
             for j in range(size):
                 image[j] -= overlap * basis[earlier, j]
-        length = np.sqrt(_dot(image, image))
+        length = np.sqrt(dot(image, image, 0, size))
         largest = max(largest, projected[step, step], length)
         coupling *= length
         if step + 1 == size or length == 0 or coupling <= _TOLERANCE * largest ** (step + 1):
@@ -105,8 +106,8 @@ def _lanczos(graph: _Graph, basis: np.ndarray, projected: np.ndarray) -> int:
 @kernel
 def _multiply(graph: _Graph, vector: np.ndarray, image: np.ndarray) -> None:
     """Set image = A·vector. Σⱼ max(σᵢ, σⱼ) vⱼ is σᵢ Σ_{j≤i} vⱼ + Σ_{j>i} σⱼ vⱼ."""
-    along = _dot(graph.relevance, vector)
-    below, above = 0.0, _dot(graph.spread, vector)
+    along = dot(graph.relevance, vector, 0, len(vector))
+    below, above = 0.0, dot(graph.spread, vector, 0, len(vector))
     for j in range(len(vector)):
         above -= graph.offset * vector[j]
     for j in range(len(vector)):
@@ -152,11 +153,3 @@ def unsupervised_scores(values: np.ndarray, spread: np.ndarray, alpha: float) ->
     graph[np.diag_indices_from(graph)] += 1
     scores[varying] = cg(graph, ones, rtol=_TOLERANCE)[0] - 1
     return scores
-
-
-@kernel
-def _dot(left: np.ndarray, right: np.ndarray) -> float:
-    total = 0.0
-    for j in range(len(left)):
-        total += left[j] * right[j]
-    return total

@@ -68,7 +68,13 @@ class Logistic(Probabilities, Method):
         self.random_state = random_state
 
     def bind(self, data: Data) -> Solver:
-        """Return a solver for one outer fold, which it decomposes at its first batch."""
+        """Return a solver for one outer fold, which it decomposes at its first batch.
+
+        Parameters
+        ----------
+        data : Data
+            The (participants, edges) matrix.
+        """
         fold: _Fold | None = None
 
         def solve(batch: Batch) -> Outcome:

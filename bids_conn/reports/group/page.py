@@ -8,7 +8,8 @@ from typing import Any
 
 from bids_conn.errors import DataError, MissingInputError
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.io.files import atomic_path, read_json, write_json, write_text
+from bids_conn.io.files import read_json, write_json, write_text
+from bids_conn.io.store.results import SavedAnalysis
 from bids_conn.reports.group import listings
 from bids_conn.reports.group.brainnet import brainnet_files
 from bids_conn.reports.group.conclusions import conclude, imbalances
@@ -21,14 +22,16 @@ from bids_conn.reports.group.methods_text import write_methods
 from bids_conn.reports.group.scene import describe_scene
 from bids_conn.reports.templating import render
 from bids_conn.reports.wording import group_names
+from bids_conn.runtime.folders import write_bytes
 
 #: Each file in ``figures/`` with its caption. It also tells the report's files from the user's.
 CAPTIONS = "captions.json"
 _PIXELS_AN_INCH = 118
 
 
-def write_page(findings: Findings, folder: Path) -> None:
-    """Write the page and the files that go with it."""
+def write_report(saved: SavedAnalysis, folder: Path) -> None:
+    """Write ``report.html``, ``figures/``, the verdict, the methods text and its references."""
+    findings = Findings(saved)
     verdict, methods, sets = conclude(findings), write_methods(findings), significant_sets(findings)
     captions: dict[str, str] = {}
     pictures = _write_figures(findings, folder / "figures", captions)
@@ -70,8 +73,7 @@ def _write_figures(
         for plate in draw_plates(findings):
             files = plate.files()
             for suffix, content in files.items():
-                with atomic_path(folder / f"{plate.name}.{suffix}") as partial:
-                    partial.write_bytes(content)
+                write_bytes(folder / f"{plate.name}.{suffix}", content)
                 captions[f"{plate.name}.{suffix}"] = plate.caption
             pictures[plate.place].append(
                 {

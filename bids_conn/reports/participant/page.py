@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bids_conn.io.bids.names import format_entities
-from bids_conn.io.files import atomic_path, write_text
+from bids_conn.io.files import write_text
 from bids_conn.io.func.confounds import Nuisance
 from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_matrix, read_series
 from bids_conn.io.store.records import read_records
@@ -17,6 +17,7 @@ from bids_conn.io.tables.tsv import read_table
 from bids_conn.phrases import counted
 from bids_conn.reports.participant.figures import carpet_picture, matrix_picture, overlay_picture
 from bids_conn.reports.templating import render
+from bids_conn.runtime.folders import write_bytes
 
 _FIGURES = {"overlay": "overlay.png", "before": "before.png", "motion": "motion.svg"}
 _MEDIA_TYPES = {".png": "image/png", ".svg": "image/svg+xml"}
@@ -55,8 +56,7 @@ def write_run_figures(
             threshold=threshold,
         ).encode()
     for name, content in figures.items():
-        with atomic_path(_figure_path(output_dir, entities, name)) as partial:
-            partial.write_bytes(content)
+        write_bytes(_figure_path(output_dir, entities, name), content)
     return [_figure_path(output_dir, entities, name) for name in figures]
 
 

@@ -28,7 +28,7 @@ def apply_models(settings: GroupSettings, source: Path) -> None:
     """Predict everyone; with ``--target``, also score the predictions and test them."""
     models = _chosen(settings.method, settings.connectome, read_models(source))
     trained, analysis = models[0].description, analysis_of(source)
-    study = load_for_models(settings.only(StudySettings), models, analysis)
+    study, connectomes = load_for_models(settings.only(StudySettings), models, analysis)
     if settings.dry_run:
         logger.info(
             "%d model(s) would predict %d participant(s), in seconds.",
@@ -41,7 +41,7 @@ def apply_models(settings: GroupSettings, source: Path) -> None:
     provenance["AppliedModel"] = {"Folder": str(analysis), "Participants": trained["Participants"]}
     confounds = coded_confounds(trained, study.adjustment, study.roster)
     is_scored, scores = np.isin(study.roster, study.scored), {}
-    for model, connectome in zip(models, study.connectomes, strict=True):
+    for model, connectome in zip(models, connectomes, strict=True):
         name = "{Method} on {Connectome} ({Atlas})".format(**model.description)
         provenance["Inputs"][f"The model {name}"] = model.description["SHA256"]
         features = connectome.features(for_colouring=bool(model.description["Colouring"]))

@@ -31,8 +31,3 @@ class GroupResult:
     #: For each cross-validation scheme, how well the confounds predict with no connectome.
     confounds_alone: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     balance: pd.DataFrame = field(default_factory=pd.DataFrame)
-
-    @property
-    def connectomes(self) -> list[Connectome]:
-        """Those that were analysed, each once."""
-        return list(dict.fromkeys(self.study.connectomes))

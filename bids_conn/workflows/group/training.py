@@ -11,7 +11,7 @@ from bids_conn.inference.engine import Engine
 from bids_conn.inference.exchangeability import mobility
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.io.store.checkpoints import Checkpoints
+from bids_conn.io.store.checkpoints import Checkpoints, code_fingerprint
 from bids_conn.models.registry import METHODS, methods_with
 from bids_conn.runtime.progress import duration, logging_to, showing_progress
 from bids_conn.settings import GroupSettings, MethodSettings, Resources, StudySettings
@@ -46,7 +46,8 @@ def train(settings: GroupSettings) -> None:
     folder = analysis_folder(settings, str(settings.target))
     with logging_to(settings.output_dir / "logs" / f"group_{folder.name}.log"):
         _introduce(asked.permutations, study, planned, processes)
-        provenance, store = describe_run(settings, study), Checkpoints(settings.work_dir)
+        provenance = describe_run(settings, study)
+        store = Checkpoints(settings.work_dir / "permutations" / code_fingerprint())
         engine = Engine(study.design, asked.permutations, asked.seed, processes, store)
         _note_limits(study.ledger, engine, asked.cv)
         with executor_for(settings.scheduler, settings.scheduler_config, settings.work_dir) as pool:

@@ -13,7 +13,7 @@ from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
 from bids_conn.io.store.description import write_description
 from bids_conn.io.store.node_tables import can_coexist
 from bids_conn.io.store.records import read_record, record_path
-from bids_conn.reports.group import write_index
+from bids_conn.reports.group.index import write_index
 from bids_conn.runtime import limits
 from bids_conn.runtime.progress import duration
 from bids_conn.settings import Inputs, ParticipantSettings, Resources, Scope
@@ -71,11 +71,7 @@ def _make_plan(settings: ParticipantSettings) -> Plan:
     load_atlas.cache_clear()
     _check_atlas_labels(settings.atlas)
     plans = plan_sources(settings)
-    merged = Plan(
-        jobs=[job for plan in plans for job in plan.jobs],
-        omissions=[omission for plan in plans for omission in plan.omissions],
-        preparations=[step for plan in plans for step in plan.preparations],
-    )
+    merged = sum(plans, Plan())
     obstacles = [plan.obstacle for plan in plans if plan.obstacle]
     if not merged.jobs and not merged.omissions:
         raise obstacles[0] if obstacles else explain_absence(settings.only(Inputs))
@@ -100,8 +96,7 @@ def _check_atlas_labels(names: Sequence[str]) -> None:
 
 def _leaves_a_request_unmet(plan: Plan, settings: Inputs) -> bool:
     """A mistyped task or atlas must not pass because another modality has work to do."""
-    names = [job.name for job in plan.jobs] + [omission.name for omission in plan.omissions]
-    planned = [parse_entities(name) for name in names]
+    planned = [parse_entities(each.name) for each in (*plan.jobs, *plan.omissions)]
     filtered = settings.task_label or settings.space or settings.bids_filter_file
     if filtered and not any("task" in entities for entities in planned):
         return True
@@ -111,7 +106,7 @@ def _leaves_a_request_unmet(plan: Plan, settings: Inputs) -> bool:
 
 
 def _participants(plan: Plan) -> set[str]:
-    return {job.participant for job in plan.jobs} | {item.participant for item in plan.omissions}
+    return {each.participant for each in (*plan.jobs, *plan.omissions)}
 
 
 def _check_size(plan: Plan, settings: Resources) -> None:
@@ -178,8 +173,7 @@ def _absent(plan: Plan, settings: Scope) -> list[str]:
 
 
 def _conclude(plan: Plan, settings: Scope) -> None:
-    keys = [(job.participant, job.name) for job in plan.jobs]
-    keys += [(omission.participant, omission.name) for omission in plan.omissions]
+    keys = [(each.participant, each.name) for each in (*plan.jobs, *plan.omissions)]
     records = [read_record(record_path(settings.output_dir, *key)) for key in dict.fromkeys(keys)]
     for record in records:
         if record.status == "excluded":

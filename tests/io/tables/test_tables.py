@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_conn.errors import DataError, MissingInputError
-from bids_conn.io.tables.sheets import parse_number, read_rows
+from bids_conn.io.tables.cells import parse_number
+from bids_conn.io.tables.sheets import read_rows
 from bids_conn.io.tables.tsv import read_table, write_table
 from bids_conn.runtime import limits
 

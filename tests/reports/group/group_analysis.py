@@ -9,6 +9,10 @@ import pandas as pd
 
 from bids_conn.io.store.results import read_analysis, write_analysis
 from bids_conn.models.registry import METHODS
+from bids_conn.reports.group.conclusions import conclude
+from bids_conn.reports.group.figures import draw_plates
+from bids_conn.reports.group.figures.sheet import house_style
+from bids_conn.reports.group.findings import Findings
 from bids_conn.settings import GroupSettings
 from bids_conn.workflows.group.outputs.edge_tables import agreement, reproducible_ranking
 
@@ -229,3 +233,12 @@ def hostile(**choices):
         changes={"balance": lambda _: balance, "excluded": lambda _: excluded},
         **choices,
     )
+
+
+def verdict(saved):
+    return conclude(Findings(saved)).text()
+
+
+def draw_figures(saved):
+    with house_style():
+        return {plate.name: plate.figure for plate in draw_plates(Findings(saved))}

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from bids_conn.cli.main import main
-from bids_conn.reports.group import write_report
+from bids_conn.reports.group.page import write_report
 from tests.reports.group.group_analysis import HOSTILE, Made, hostile
 
 QUIET = [

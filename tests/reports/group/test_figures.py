@@ -13,11 +13,10 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from bids_conn.reports.group import draw_figures
 from bids_conn.reports.group.figures import draw_plates
 from bids_conn.reports.group.figures.sheet import house_style, wrap
 from bids_conn.reports.group.findings import Findings
-from tests.reports.group.group_analysis import HOSTILE, Made, hostile
+from tests.reports.group.group_analysis import HOSTILE, Made, draw_figures, hostile
 
 LONG = tuple(f"17Networks_LH_SalVentAttnA_ParOper_with_a_very_long_suffix_{i}" for i in range(400))
 VIEWS = tuple(

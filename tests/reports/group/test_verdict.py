@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_conn.reports.group import verdict
 from bids_conn.reports.wording import p_text
-from tests.reports.group.group_analysis import Made, applied, unscored
+from tests.reports.group.group_analysis import Made, applied, unscored, verdict
 
 CLAIM = "better than chance"
 

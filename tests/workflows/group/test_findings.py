@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bids_conn.reports.group import verdict
+from tests.reports.group.group_analysis import verdict
 from tests.workflows.group.group_study import SmallStudy, symmetric
 
 pytestmark = pytest.mark.usefixtures("without_figures")

@@ -127,7 +127,7 @@ def test_several_atlases_need_a_choice_unless_one_is_the_default(study, rng):
     assert [each.atlas for each in study.load().connectomes] == ["AAL116"]
 
 
-def test_func_and_dwi_are_joined_unasked_and_zero_counts_are_absent(study, rng):
+def test_func_and_dwi_are_joined_by_default_and_zero_counts_are_absent(study, rng):
     for name in study.ids:
         counts = np.round(np.abs(symmetric(rng)) * 100) + 1
         counts[0, 1] = counts[1, 0] = 0

@@ -49,10 +49,10 @@ def compare_saved_with_memory(old, new, options):
     assert main([*new, "--apply-model", str(folder), "--analysis-name", "applied", *options]) == 0
     applying = parse_settings(new)
     written = api.load_analysis(applying.output_dir / "group" / "applied")
-    others = load_for_models(applying, models, folder)
+    others, connectomes = load_for_models(applying, models, folder)
     confounds = coded_confounds(models[0].description, others.adjustment, others.roster)
     by_model = written.tables["predictions"].groupby(["connectome", "method"], sort=False)
-    for model, connectome, (_, rows) in zip(models, others.connectomes, by_model, strict=True):
+    for model, connectome, (_, rows) in zip(models, connectomes, by_model, strict=True):
         features = connectome.features(for_colouring=bool(model.description["Colouring"]))
         assert np.array_equal(rows["score"], model.score(features, confounds))
     return written

@@ -1,13 +1,21 @@
 import json
+from dataclasses import replace
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
 
-from bids_conn.io.store.results import COLUMNS
+from bids_conn.cli.main import run_level
+from bids_conn.errors import UsageError
+from bids_conn.io.store.results import COLUMNS, read_settings
+from bids_conn.models.registry import METHODS
+from bids_conn.workflows.group import training
 from bids_conn.workflows.group.outputs.edge_tables import reproducible_ranking
+from bids_conn.workflows.group.outputs.publishing import write_result
 from tests.workflows.group.group_study import SmallStudy, symmetric
+from tests.workflows.group.small_study import group_arguments, import_study
 
 QUICK = "--target group --method edgewise --permutations 19"
 
@@ -193,3 +201,28 @@ def test_constant_edges_and_no_effect_are_no_finding(tmp_path):
     last = study.saved().tables["edges"].iloc[-1]
     assert (last.node_b, last.score, last.cohens_d, last.p_fwer) == ("n1", 0, 0, 1)
     assert pd.isna(last.higher_in)
+
+
+def test_a_method_that_cannot_take_the_target_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS, "forest", replace(METHODS["forest"], targets=("a score",)))
+    arguments = [*group_arguments(import_study(tmp_path), "a"), "--method", "forest"]
+    with pytest.raises(
+        UsageError, match=r"forest cannot analyse two groups\. Choose from: elrc, bmcp"
+    ):
+        run_level(arguments)
+
+
+def test_writers_change_nothing_in_the_result(tmp_path, monkeypatch):
+    def write_twice(run, folder):
+        before = joblib.hash([run.study.ledger, *run.results.values(), *run.edge_values.values()])
+        for name in "ab":
+            write_result(run, folder.with_name(name))
+        after = joblib.hash([run.study.ledger, *run.results.values(), *run.edge_values.values()])
+        assert before == after
+
+    monkeypatch.setattr(training, "write_result", write_twice)
+    options = "--method bmcp logistic --colouring quantile --permutations 3 --nprocs 1"
+    run_level([*group_arguments(import_study(tmp_path), "a"), *options.split()])
+    first, second = (read_settings(tmp_path / "out" / "group" / name) for name in "ab")
+    tables = [name for name in first["Files"] if name.endswith(".tsv")]
+    assert tables and all(first["Files"][name] == second["Files"][name] for name in tables)

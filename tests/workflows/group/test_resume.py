@@ -180,6 +180,7 @@ def test_other_code_has_another_fingerprint(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(checkpoints, "PACKAGE", tmp_path / "copy")
     before = checkpoints.code_fingerprint.__wrapped__()
+    checkpoints.folders_digest.cache_clear()
     with (tmp_path / "copy/models/forest/tree.py").open("a") as source:
         source.write("#")
     assert checkpoints.code_fingerprint.__wrapped__() != before

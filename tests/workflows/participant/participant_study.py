@@ -6,7 +6,8 @@ import pandas as pd
 from bids_conn.io.store.matrices import find_matrices
 from bids_conn.settings import ParticipantSettings
 from bids_conn.simulate import bold
-from bids_conn.workflows.participant import run_participant_level
+from bids_conn.simulate.datasets import describe_as
+from bids_conn.workflows.participant.level import run_participant_level
 
 VOLUMES = 130
 
@@ -30,7 +31,7 @@ def paint(root, stem="sub-01_task-rest", seed=0, confounds=None, **options):
     simulated = bold.simulate_confounds(VOLUMES if confounds is None else len(confounds), 2.0, rng)
     means = bold.add_nuisance(rng.standard_normal((len(simulated), 116)), simulated, rng)
     confounds = simulated if confounds is None else confounds
-    bold.write_description(root / "in")
+    describe_as(root / "in", "fmriprep")
     image = bold.write_run(root / "in", stem, means, confounds, **options)
     return image, means.astype(np.float32).astype(float), confounds
 

@@ -87,10 +87,8 @@ def test_denoised_surface_series_are_no_fmriprep_runs(tmp_path):
 
 
 def test_a_current_omission_outlives_a_job_of_like_name(tmp_path):
-    omission = Omission("sub-01", "sub-01_task-rest", "No atlas fits.")
-    job = Job(
-        participant="sub-01", name="sub-01_task-rest_run-1", function=print, arguments={}, inputs=()
-    )
+    omission = Omission("sub-01_task-rest", "No atlas fits.")
+    job = Job(name="sub-01_task-rest_run-1", function=print, arguments={}, inputs=())
     bookkeeping.record_omissions(tmp_path, [omission])
     assert not bookkeeping.forget_superseded(tmp_path, [job], [omission])
     assert bookkeeping.forget_superseded(tmp_path, [job], [])

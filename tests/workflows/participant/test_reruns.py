@@ -109,8 +109,7 @@ def run_acts(root, names, pause, **options):
     settings = settings_for(root, output_dir=root, work_dir=root, nprocs=2, **options)
     jobs = [
         Job(
-            participant=f"sub-{name}",
-            name=name,
+            name=f"sub-{name}",
             function=act,
             arguments={"name": name, "pause": pause},
             inputs=(root / "input",),

@@ -12,19 +12,8 @@ from sklearn.metrics import roc_curve
 from bids_conn.io.phenotypes.participants import header_key
 from bids_conn.phrases import counted
 from bids_conn.reports.group.edge_sets import HEMISPHERES
-from bids_conn.reports.group.figures.sheet import (
-    FAINT,
-    INK,
-    LINE,
-    MUTED,
-    PALETTE,
-    Plate,
-    key_below,
-    last_row_start,
-    marker,
-    panels,
-    rows_panel,
-)
+from bids_conn.reports.group.figures import sheet
+from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
 from bids_conn.reports.wording import method_title, number, p_text
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
@@ -55,7 +44,7 @@ def plates(findings: Findings) -> Iterator[Plate]:
 
 def _side_by_side(findings: Findings) -> Plate:
     table, alone = findings.performance, findings.design["ConfoundsAlone"]
-    figure, axes = rows_panel([*table["label"], *(["confounds alone"] if alone else [])], 3.6)
+    figure, axes = sheet.rows_panel([*table["label"], *(["confounds alone"] if alone else [])], 3.6)
     rows = np.arange(len(table))
     axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
     _estimates(axes, table, rows, "o", INK)
@@ -71,13 +60,13 @@ def _side_by_side(findings: Findings) -> Plate:
             axes.text(1.04, row, p_text(p), transform=beside, va="center", weight=weight)
         axes.text(1.04, 1, "corrected p", transform=axes.transAxes, va="bottom", color=MUTED)
         key = {
-            "significant": marker(),
-            "not significant": marker(filled=False),
+            "significant": sheet.marker(),
+            "not significant": sheet.marker(filled=False),
             "permuted labels": _BAND,
         }
-        key_below(axes, key, 0.48)
+        sheet.key_below(axes, key, 0.48)
     if alone:
-        axes.plot(alone["balanced_accuracy"], len(table), **marker("x", MUTED))
+        axes.plot(alone["balanced_accuracy"], len(table), **sheet.marker("x", MUTED))
     lowest = min(0.3, axes.dataLim.x0 - 0.02)
     _accuracy_axis(axes, lowest)
     caption = "Balanced accuracy of each classifier, with its 95% interval. "
@@ -94,7 +83,9 @@ def _estimates(axes: Axes, table: pd.DataFrame, rows: np.ndarray, shape: str, co
     axes.hlines(rows, table["ci_low"], table["ci_high"], color=colour, linewidth=1)
     for filled in (True, False):
         chosen = (table["significant"] == filled).to_numpy()
-        axes.plot(table["balanced_accuracy"][chosen], rows[chosen], **marker(shape, colour, filled))
+        axes.plot(
+            table["balanced_accuracy"][chosen], rows[chosen], **sheet.marker(shape, colour, filled)
+        )
 
 
 def _accuracy_axis(axes: Axes, lowest: float) -> None:
@@ -113,10 +104,11 @@ def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
         + findings.connectome_label({"connectome": HEMISPHERES[side], "atlas": atlas})
         for (atlas, method, side), _ in parts
     ]
-    height = len(views) * (LINE + 0.1 * len(schemes))
-    figure, grid = panels(titles, (2.7, height), columns=2, gap=(1.0, 0.6))
+    height = len(views) * (sheet.LINE + 0.1 * len(schemes))
+    figure, grid = sheet.panels(titles, (2.7, height), columns=2, gap=(1.0, 0.6))
     styles = {
-        cv: (_SHAPES[i % len(_SHAPES)], PALETTE[i % len(PALETTE)]) for i, cv in enumerate(schemes)
+        cv: (_SHAPES[i % len(_SHAPES)], sheet.PALETTE[i % len(sheet.PALETTE)])
+        for i, cv in enumerate(schemes)
     }
     for axes, (_, rows) in zip(grid, parts, strict=True):
         axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
@@ -126,9 +118,9 @@ def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
         axes.set_yticks(range(len(views)), views)
         axes.set_ylim(len(views) - 0.5, -0.5)
         _accuracy_axis(axes, min(0.4, table["ci_low"].min() - 0.02))
-    key = {findings.scheme_label(cv): marker(*style) for cv, style in styles.items() if cv}
+    key = {findings.scheme_label(cv): sheet.marker(*style) for cv, style in styles.items() if cv}
     if key:
-        key_below(last_row_start(grid, 2), key, 0.48)
+        sheet.key_below(sheet.last_row_start(grid, 2), key, 0.48)
     caption = "Balanced accuracy by view, hemisphere and cross-validation scheme, with 95% "
     caption += "intervals. Only filled points are significant."
     return Plate("views", "accuracy", figure, caption)
@@ -138,7 +130,7 @@ def _null_distributions(findings: Findings) -> Plate:
     shown = findings.ranked.head(_MOST_NULLS).to_dict("records")
     titles = [f"{each['label']}\ncorrected p = {p_text(each['p_fwer'])}" for each in shown]
     size = (1.95, 0.9) if len(shown) > 2 else (3.0, 1.3)
-    figure, grid = panels(titles, size, columns=3, gap=(0.4, 0.6))
+    figure, grid = sheet.panels(titles, size, columns=3, gap=(0.4, 0.6))
     nulls = [findings.rows_of("null", each, ANALYSIS)["balanced_accuracy"] for each in shown]
     values = np.concatenate([*nulls, [each["balanced_accuracy"] for each in shown]])
     # Accuracy moves in steps. Bins that are no whole number of them would look like a comb.
@@ -164,24 +156,24 @@ def _roc_curves(findings: Findings) -> Plate:
     best = findings.ranked.drop_duplicates([*CONNECTOME, "method"])
     connectomes = best.drop_duplicates(CONNECTOME).to_dict("records")
     shown, methods = connectomes[:_MOST_ROC_PANELS], list(findings.performance["method"].unique())
-    below = 0.55 + LINE * 1.3 * best.groupby(CONNECTOME).size().max()
+    below = 0.55 + sheet.LINE * 1.3 * best.groupby(CONNECTOME).size().max()
     titles = [findings.connectome_label(each) for each in shown]
     side = 1.8 if len(shown) > 2 else 2.4
-    figure, grid = panels(titles, (side, side), columns=3, gap=(0.7, below))
+    figure, grid = sheet.panels(titles, (side, side), columns=3, gap=(0.7, below))
     for axes, connectome in zip(grid, shown, strict=True):
         axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
         key = {}
         for each in matching(best, connectome, CONNECTOME).sort_index().to_dict("records"):
             i = methods.index(each["method"])
             style: dict[str, Any] = {
-                "color": PALETTE[i % len(PALETTE)],
+                "color": sheet.PALETTE[i % len(sheet.PALETTE)],
                 "linestyle": _DASHES[i % len(_DASHES)],
             }
             axes.plot(*_roc(findings, each), linewidth=1.3, clip_on=False, **style)
             key[f"{method_title(each['method'])}, {number(each['auc'])}"] = style
         axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="1 − specificity", ylabel="sensitivity")
         axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        key_below(axes, key, 0.45, columns=1)
+        sheet.key_below(axes, key, 0.45, columns=1)
     caption = (
         f"ROC curves for telling {findings.groups[1]} from {findings.groups[0]}, with the area "
         "under each (AUC). The diagonal is chance."
@@ -218,19 +210,19 @@ def _by_site(findings: Findings) -> Plate:
     labels = [
         f"{row.site} ({row.n - row.n_positive},\xa0{row.n_positive})" for row in table.itertuples()
     ]
-    figure, axes = rows_panel(labels, 3.6)
+    figure, axes = sheet.rows_panel(labels, 3.6)
     rows, both = np.arange(len(table)), table["balanced_accuracy"].notna().to_numpy()
     axes.hlines(rows, 0, 1, color=FAINT, linewidth=0.4)
     axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
-    overall: dict[str, Any] = {"color": PALETTE[0], "linewidth": 1}
+    overall: dict[str, Any] = {"color": sheet.PALETTE[0], "linewidth": 1}
     axes.axvline(best["balanced_accuracy"], **overall)
-    axes.plot(table["balanced_accuracy"], rows, **marker())
-    key = {"one site": marker(), "all sites": overall}
+    axes.plot(table["balanced_accuracy"], rows, **sheet.marker())
+    key = {"one site": sheet.marker(), "all sites": overall}
     if not both.all():
-        axes.plot(table["accuracy"][~both], rows[~both], **marker("x", MUTED))
-        key["one group only: plain accuracy"] = marker("x", MUTED)
+        axes.plot(table["accuracy"][~both], rows[~both], **sheet.marker("x", MUTED))
+        key["one group only: plain accuracy"] = sheet.marker("x", MUTED)
     _accuracy_axis(axes, -0.02)
-    key_below(axes, key, 0.48)
+    sheet.key_below(axes, key, 0.48)
     caption = (
         f"Accuracy by site, for {findings.analysis_phrase(best)}. In brackets are the numbers of "
         f"{' and '.join(findings.groups)}; small sites vary widely by chance."

@@ -10,18 +10,8 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, stable_sets, top_fives
-from bids_conn.reports.group.figures import graphs
-from bids_conn.reports.group.figures.sheet import (
-    FAINT,
-    GROUP_COLOURS,
-    INK,
-    LINE,
-    Plate,
-    count_lines,
-    key_below,
-    panels,
-    wrap,
-)
+from bids_conn.reports.group.figures import graphs, sheet
+from bids_conn.reports.group.figures.sheet import FAINT, INK, Plate
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.wording import method_title
 
@@ -73,7 +63,7 @@ def _in_place(findings: Findings, edge_set: EdgeSet) -> Plate:
         caption += f" Nodes with the most edges: {joined(hubs)}."
     key = {
         f"higher in {group}": {"color": colour, "linewidth": 2}
-        for group, colour in zip(findings.groups, GROUP_COLOURS, strict=True)
+        for group, colour in zip(findings.groups, sheet.GROUP_COLOURS, strict=True)
     }
     return _graph(findings, edge_set, edge_set.name, key, caption, edge_set.is_placed)
 
@@ -90,7 +80,7 @@ def _graph(
     while not in_brain and np.count_nonzero(drawn.degrees) > graphs.MOST_ON_A_CIRCLE:
         drawn = drawn.first(len(drawn.edges) - 1)
     figure, axes = (graphs.glass_brain if in_brain else graphs.circle)(drawn, findings.groups)
-    key_below(axes, key, 0.15)
+    sheet.key_below(axes, key, 0.15)
     if len(drawn.edges) < len(edge_set.edges):
         caption += f" The {len(drawn.edges)} strongest are drawn."
     if in_brain:
@@ -112,13 +102,13 @@ def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
     side = (edge_set.edges["higher_in"] == findings.groups[1]).to_numpy(dtype=int)
     np.add.at(counts, (side, ends.max(axis=1), ends.min(axis=1)), 1)
     counts = counts[:, kept][:, :, kept]
-    labels = [wrap(name, 30) for name in names[kept]]
-    cell = max(0.1 + LINE * count_lines(labels), 0.08 + 0.06 * len(str(counts.max())))
+    labels = [sheet.wrap(name, 30) for name in names[kept]]
+    cell = max(0.1 + sheet.LINE * sheet.count_lines(labels), 0.08 + 0.06 * len(str(counts.max())))
     size = len(kept) * cell
     titles = [f"higher in {group}" for group in findings.groups]
-    figure, grid = panels(titles, (size, size), columns=2, gap=(max(0.3, 1.6 - size), 0))
+    figure, grid = sheet.panels(titles, (size, size), columns=2, gap=(max(0.3, 1.6 - size), 0))
     above = np.triu(np.ones_like(counts[0], dtype=bool), 1)
-    for axes, matrix, colour in zip(grid, counts, GROUP_COLOURS, strict=True):
+    for axes, matrix, colour in zip(grid, counts, sheet.GROUP_COLOURS, strict=True):
         shades = LinearSegmentedColormap.from_list("", ["#f6f7f9", colour])
         cells = np.ma.masked_array(matrix, above)
         # The shades stop short of the full colour, so that dark figures stay legible.

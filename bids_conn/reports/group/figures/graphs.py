@@ -10,16 +10,8 @@ from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
 from bids_conn.reports.group.edge_sets import EdgeSet
-from bids_conn.reports.group.figures.sheet import (
-    FAINT,
-    GROUP_COLOURS,
-    INK,
-    LINE,
-    MUTED,
-    count_lines,
-    panels,
-    wrap,
-)
+from bids_conn.reports.group.figures import sheet
+from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED
 
 #: More names than this do not fit around a circle.
 MOST_ON_A_CIRCLE = 80
@@ -33,7 +25,7 @@ _NAME_OFFSET = 84
 
 def glass_brain(edge_set: EdgeSet, groups: list[str]) -> tuple[Figure, Axes]:
     """Draw views from above, from the right and from behind. The first names the busiest nodes."""
-    figure, (axes,) = panels([""], (1, 1))
+    figure, (axes,) = sheet.panels([""], (1, 1))
     points, used = edge_set.coordinates, np.flatnonzero(edge_set.degrees)
     right = _name_nodes(axes, edge_set)
     small = 0.66
@@ -51,12 +43,8 @@ def glass_brain(edge_set: EdgeSet, groups: list[str]) -> tuple[Figure, Axes]:
         axes.scatter(
             flat[used, 0], flat[used, 1], sizes * scale, INK, edgecolors="white", lw=0.4, zorder=3
         )
-    for x, y, side in [
-        (-36, 86, "L"),
-        (36, 86, "R"),
-        (right + 24, -28, "L"),
-        (right + 112, -28, "R"),
-    ]:
+    places = [(-36, 86), (36, 86), (right + 24, -28), (right + 112, -28)]
+    for (x, y), side in zip(places, "LRLR", strict=True):
         axes.text(x, y, side, color=MUTED, ha="center", va="center")
     _frame(figure, axes, (-_NAME_OFFSET, right + 134), (-124, 92), _MM_AN_INCH)
     return figure, axes
@@ -67,12 +55,12 @@ def circle(edge_set: EdgeSet, groups: list[str]) -> tuple[Figure, Axes]:
     nodes, degrees = edge_set.nodes, edge_set.degrees
     shown = nodes if len(nodes) <= MOST_ON_A_CIRCLE else nodes[degrees > 0]
     shown = shown.sort_values(["hemisphere", "network"], kind="stable")
-    names = [wrap(name, 40) for name in shown["name"]]
-    radius = max(1.1, len(shown) * LINE * count_lines(names) / (2 * np.pi))
+    names = [sheet.wrap(name, 40) for name in shown["name"]]
+    radius = max(1.1, len(shown) * sheet.LINE * sheet.count_lines(names) / (2 * np.pi))
     angles = np.pi / 2 + 2 * np.pi * (np.arange(len(shown)) + 0.5) / len(shown)
     points = np.zeros((len(nodes), 2))
     points[shown.index] = radius * np.column_stack([np.cos(angles), np.sin(angles)])
-    figure, (axes,) = panels([""], (1, 1))
+    figure, (axes,) = sheet.panels([""], (1, 1))
     first, second = points[edge_set.pairs.T][:, :, None]
     t = np.linspace(0, 1, 21)[:, None]
     arcs = (1 - t) ** 2 * first + 2 * t * (1 - t) * (first + second) / 6 + t**2 * second
@@ -100,7 +88,7 @@ def _lines(
 ) -> LineCollection:
     """Return the edges as lines, the most important on top."""
     edges = edge_set.edges[::-1]
-    colours = dict(zip(groups, GROUP_COLOURS, strict=True))
+    colours = dict(zip(groups, sheet.GROUP_COLOURS, strict=True))
     widest = WIDEST * scale * (1 if len(edges) <= 30 else 0.5)
     solid = edges["is_finding"] | edge_set.is_components
     return LineCollection(
@@ -118,8 +106,8 @@ def _name_nodes(axes: Axes, edge_set: EdgeSet) -> float:
     # Of equally busy nodes, those of the most important edges are named first.
     in_order = list(dict.fromkeys(edge_set.pairs.ravel()))
     busiest = sorted(in_order, key=lambda node: -degrees[node])
-    names = {node: wrap(edge_set.nodes["name"][node], 26) for node in busiest}
-    pitch = (0.04 + LINE * count_lines(list(names.values()))) * _MM_AN_INCH
+    names = {node: sheet.wrap(edge_set.nodes["name"][node], 26) for node in busiest}
+    pitch = (0.04 + sheet.LINE * sheet.count_lines(list(names.values()))) * _MM_AN_INCH
     widest = 0.0
     for side in (-1, 1):
         chosen = [node for node in busiest if (points[node, 0] > 0) == (side > 0)]
@@ -141,7 +129,7 @@ def _spread(wanted: np.ndarray, pitch: float) -> np.ndarray:
     slack = wanted - steps
     level = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
     bottom = -16 - _NAME_COLUMN / 2 + pitch / 2
-    return np.asarray(steps + level.clip(bottom, bottom + _NAME_COLUMN - pitch * len(wanted)))
+    return steps + level.clip(bottom, bottom + _NAME_COLUMN - pitch * len(wanted))
 
 
 def _frame(

@@ -8,19 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import norm
 
-from bids_conn.reports.group.figures.sheet import (
-    FAINT,
-    INK,
-    MUTED,
-    PALETTE,
-    Plate,
-    dots,
-    jitter,
-    key_below,
-    marker,
-    panels,
-    rows_panel,
-)
+from bids_conn.reports.group.figures import sheet
+from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import CONNECTOME, Findings
 from bids_conn.reports.wording import number
 
@@ -48,7 +37,7 @@ def _motion(findings: Findings) -> Plate:
         if min(placed["distance"].nunique(), placed["correlation"].nunique()) > 1:
             trend = placed["distance"].corr(placed["correlation"], method="spearman")
             cells.append((f"{label}: with distance, Spearman's ρ = {number(trend)}", placed, True))
-    figure, grid = panels([cell[0] for cell in cells], (2.9, 1.4), columns=2, gap=(0.8, 0.6))
+    figure, grid = sheet.panels([cell[0] for cell in cells], (2.9, 1.4), columns=2, gap=(0.8, 0.6))
     for axes, (_, rows, by_distance) in zip(grid, cells, strict=True):
         if by_distance:
             _against_distance(axes, rows)
@@ -76,11 +65,11 @@ def _histogram(axes: Axes, correlations: pd.Series, spread: float) -> None:
 
 
 def _against_distance(axes: Axes, rows: pd.DataFrame) -> None:
-    axes.plot(rows["distance"], rows["correlation"], **dots(MUTED, len(rows)))
+    axes.plot(rows["distance"], rows["correlation"], **sheet.dots(MUTED, len(rows)))
     axes.axhline(0, color=INK, linewidth=0.5)
     bins = pd.qcut(rows["distance"], _DISTANCE_BINS, labels=False, duplicates="drop")
     medians = rows.groupby(bins)[["distance", "correlation"]].median()
-    axes.plot(medians["distance"], medians["correlation"], color=PALETTE[5], linewidth=1.6)
+    axes.plot(medians["distance"], medians["correlation"], color=sheet.PALETTE[5], linewidth=1.6)
     axes.set(xlabel="distance (mm)", ylabel="correlation with motion")
     axes.yaxis.set_major_locator(MaxNLocator(4))
 
@@ -88,16 +77,16 @@ def _against_distance(axes: Axes, rows: pd.DataFrame) -> None:
 def _typicality(findings: Findings) -> Plate:
     table = findings.tables["quality"]
     parts = [rows for _, rows in table.groupby(CONNECTOME, sort=False)]
-    figure, axes = rows_panel([findings.connectome_label(rows.iloc[0]) for rows in parts], 5)
-    outlying = marker("x", PALETTE[5])
+    figure, axes = sheet.rows_panel([findings.connectome_label(rows.iloc[0]) for rows in parts], 5)
+    outlying = sheet.marker("x", sheet.PALETTE[5])
     for row, rows in enumerate(parts):
         values, is_outlier = rows["typicality"].to_numpy(), rows["outlier"].to_numpy(dtype=bool)
-        y = row + 0.3 * jitter(len(values))
-        axes.plot(values[~is_outlier], y[~is_outlier], **dots(MUTED, len(rows)))
+        y = row + 0.3 * sheet.jitter(len(values))
+        axes.plot(values[~is_outlier], y[~is_outlier], **sheet.dots(MUTED, len(rows)))
         axes.plot(values[is_outlier], y[is_outlier], **outlying)
     axes.set_xlabel("correlation with the median connectome")
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
     if table["outlier"].any():
-        key_below(axes, {"outlier": outlying}, 0.48)
+        sheet.key_below(axes, {"outlier": outlying}, 0.48)
     caption = "How like the sample's median connectome each participant's is."
     return Plate("typicality", "outliers", figure, caption)

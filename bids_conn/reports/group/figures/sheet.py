@@ -164,7 +164,7 @@ def dots(colour: str, count: int, shape: str = "o") -> dict[str, Any]:
 
 def jitter(count: int) -> np.ndarray:
     """Return offsets in −1..1 that spread points evenly and are the same at every drawing."""
-    return np.asarray(2 * ((0.5 + np.arange(count) * (math.sqrt(5) - 1) / 2) % 1) - 1)
+    return 2 * ((0.5 + np.arange(count) * (math.sqrt(5) - 1) / 2) % 1) - 1
 
 
 def _crop(figure: Figure) -> None:

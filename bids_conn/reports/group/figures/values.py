@@ -10,24 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from bids_conn.phrases import joined
 from bids_conn.reports.group.edge_sets import file_stem, signature_edges
-from bids_conn.reports.group.figures.sheet import (
-    CROWD,
-    FAINT,
-    GROUP_COLOURS,
-    GROUP_MARKERS,
-    INK,
-    LINE,
-    MUTED,
-    Plate,
-    count_lines,
-    dots,
-    jitter,
-    key_below,
-    last_row_start,
-    marker,
-    panels,
-    wrap,
-)
+from bids_conn.reports.group.figures import sheet
+from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import CONNECTOME, EDGE, Findings, Key
 from bids_conn.reports.wording import number, p_text
 
@@ -35,15 +19,8 @@ _MOST_DISTRIBUTIONS = 12
 _MOST_SIGNATURES = 6
 #: The first few are unlike the groups' colours, which mean something else.
 _COMPONENT_COLOURS = (
-    "#009e73",
-    "#332288",
-    "#cc79a7",
-    "#999933",
-    "#56b4e9",
-    "#882255",
-    "#e69f00",
-    "#999999",
-    "#000000",
+    *("#009e73", "#332288", "#cc79a7", "#999933", "#56b4e9"),
+    *("#882255", "#e69f00", "#999999", "#000000"),
 )
 _FUNCTIONAL_UNITS = {"fisherz": "z", "partial": "partial z", "tangent": "tangent"}
 
@@ -77,22 +54,22 @@ def _distributions(findings: Findings, table: pd.DataFrame) -> Plate:
         f"d = {number(each['cohens_d'])}"
         for each in edges
     ]
-    names = [wrap(name, 12) for name in findings.groups]
-    gap = (0.85, 0.25 + LINE * count_lines(names))
-    figure, grid = panels(titles, (1.7, 1.15), columns=3, gap=gap)
+    names = [sheet.wrap(name, 12) for name in findings.groups]
+    gap = (0.85, 0.25 + sheet.LINE * sheet.count_lines(names))
+    figure, grid = sheet.panels(titles, (1.7, 1.15), columns=3, gap=gap)
     for axes, edge in zip(grid, edges, strict=True):
         rows = findings.rows_of("edge_values", edge, [*EDGE, "modality"])
         codes = _group_codes(findings, rows["participant_id"])
         for code in (0, 1):
             values = rows["value"].to_numpy()[codes == code]
-            style = dots(GROUP_COLOURS[code], len(rows), GROUP_MARKERS[code])
-            axes.plot(code + 0.22 * jitter(len(values)), values, **style)
+            style = sheet.dots(sheet.GROUP_COLOURS[code], len(rows), sheet.GROUP_MARKERS[code])
+            axes.plot(code + 0.22 * sheet.jitter(len(values)), values, **style)
             low, middle, high = np.percentile(values, [25, 50, 75])
             box = code + 0.3 * np.array([-1, 1, 1, -1, -1])
             axes.plot(box, [low, low, high, high, low], color=INK, linewidth=0.6)
             axes.plot(box[:2], [middle, middle], color=INK, linewidth=1.4)
         axes.set_xticks([0, 1], names)
-        axes.set(xlim=(-0.55, 1.55), ylabel=wrap(_unit(findings, edge, edge["modality"]), 20))
+        axes.set(xlim=(-0.55, 1.55), ylabel=sheet.wrap(_unit(findings, edge, edge["modality"]), 20))
         axes.yaxis.set_major_locator(MaxNLocator(4))
     caption = (
         "The strongest findings, with one point for each participant and a box for the median and "
@@ -115,14 +92,16 @@ def _signatures(findings: Findings, table: pd.DataFrame) -> Plate:
         f"(p = {p_text(edge['p_fwer'])})"
         for edge, _ in cells
     ]
-    figure, grid = panels(titles, (1.7, 1.6), columns=3, gap=(0.85, 0.75))
+    figure, grid = sheet.panels(titles, (1.7, 1.6), columns=3, gap=(0.85, 0.75))
     for axes, (edge, pair) in zip(grid, cells, strict=True):
         _signature(axes, findings, edge, *pair)
     key = {
-        group: marker(shape, MUTED, filled=bool(code))
-        for code, (group, shape) in enumerate(zip(findings.groups, GROUP_MARKERS, strict=True))
+        group: sheet.marker(shape, MUTED, filled=bool(code))
+        for code, (group, shape) in enumerate(
+            zip(findings.groups, sheet.GROUP_MARKERS, strict=True)
+        )
     }
-    key_below(last_row_start(grid, 3), key, 0.62)
+    sheet.key_below(sheet.last_row_start(grid, 3), key, 0.62)
     label = findings.connectome_label(edges[0])
     colouring = (
         "its component of that edge's mixture"
@@ -148,18 +127,18 @@ def _signature(axes: Axes, findings: Findings, edge: Key, across: str, up: str |
     colours = rows.groupby("participant_id")["colour"].first().to_numpy(dtype=int)
     codes = _group_codes(findings, values.index)
     x = _with_margin(axes, "x", values[across].to_numpy())
-    axes.set_xlabel(wrap(_unit(findings, edge, across, coloured=True), 28))
+    axes.set_xlabel(sheet.wrap(_unit(findings, edge, across, coloured=True), 28))
     if up is None:
-        y = codes + 0.3 * jitter(len(codes))
+        y = codes + 0.3 * sheet.jitter(len(codes))
         axes.set_yticks([])
     else:
         y = _with_margin(axes, "y", values[up].to_numpy())
-        axes.set_ylabel(wrap(_unit(findings, edge, up, coloured=True), 28))
+        axes.set_ylabel(sheet.wrap(_unit(findings, edge, up, coloured=True), 28))
     shades = np.take(_COMPONENT_COLOURS, colours, mode="wrap")
-    for code, shape in enumerate(GROUP_MARKERS):
+    for code, shape in enumerate(sheet.GROUP_MARKERS):
         own = codes == code
         style = {"facecolors": shades[own] if code else "none", "edgecolors": shades[own]}
-        style |= {"rasterized": len(codes) >= CROWD, "linewidths": 0.7, "alpha": 0.85}
+        style |= {"rasterized": len(codes) >= sheet.CROWD, "linewidths": 0.7, "alpha": 0.85}
         axes.scatter(x[own], y[own], 12, marker=shape, **style)
 
 
@@ -173,7 +152,9 @@ def _with_margin(axes: Axes, name: str, values: np.ndarray) -> np.ndarray:
     if len(known) < len(values):
         band = axes.axvspan if name == "x" else axes.axhspan
         band(low - 0.24 * span, low - 0.08 * span, color=FAINT, alpha=0.4, linewidth=0)
-    return np.where(np.isfinite(values), values, low - (0.16 + 0.05 * jitter(len(values))) * span)
+    return np.where(
+        np.isfinite(values), values, low - (0.16 + 0.05 * sheet.jitter(len(values))) * span
+    )
 
 
 def _group_codes(findings: Findings, participants: pd.Series | pd.Index) -> np.ndarray:

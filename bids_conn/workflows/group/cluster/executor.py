@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from bids_conn.errors import TemporaryError, UsageError
@@ -114,7 +115,8 @@ def _execute(
             parcel = client.submit(
                 _Parcel, code_fingerprint(), pickle.dumps(computations), pure=False
             )
-        numbered = [_Numbered(position, portion) for position, portion in enumerate(portions)]
+        # Dask would take a tuple apart, in search of futures.
+        numbered = [SimpleNamespace(position=k, portion=each) for k, each in enumerate(portions)]
         # With results: to fetch one here would block for ever if its worker were the last to die.
         pending = as_completed(
             client.map(_run, numbered, parcel=parcel, pure=False), client.loop, with_results=True
@@ -148,13 +150,6 @@ def _wait_for_a_result(client: Any, pending: Any, check_workers: Callable[[], No
                 told = True
 
 
-class _Numbered:
-    """A portion and its position. Dask would take a tuple apart, in search of futures."""
-
-    def __init__(self, position: int, portion: Portion) -> None:
-        self.position, self.portion = position, portion
-
-
 class _Parcel:
     """The computations, packed so that a worker's version is checked before it unpacks them."""
 
@@ -169,7 +164,7 @@ _unpacked: "weakref.WeakKeyDictionary[_Parcel, Sequence[Computation]]" = weakref
 _unpacking = threading.Lock()
 
 
-def _run(numbered: _Numbered, parcel: _Parcel) -> tuple[int, Arrays]:
+def _run(numbered: SimpleNamespace, parcel: _Parcel) -> tuple[int, Arrays]:
     if parcel.code != code_fingerprint():
         raise UsageError(
             "A Dask worker has another version of bids-conn or of its numerical libraries. "

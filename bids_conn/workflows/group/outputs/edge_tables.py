@@ -24,7 +24,7 @@ _RANKED = 5
 def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     """Return ``edges``, ``agreement``, ``ranking``, ``edge_values`` and ``signatures``."""
     design, effect = run.study.design, run.study.design.target.words.effect
-    edges, values, signatures = [], [], []
+    edges, values, signatures = list[pd.DataFrame](), [], []
     for connectome, plain in run.edge_values.items():
         tested = adjusted_values(plain, design.confounds.terms, design.target.values)
         effects = _effects(connectome, tested, design.target)
@@ -41,7 +41,7 @@ def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     if not edges:
         return {}
     table = stack(edges)
-    views = [each.name for each in run.connectomes if each.kinds == ["morphology"]]
+    views = [each.name for each in run.study.connectomes if each.kinds == ["morphology"]]
     return {
         "edges": table,
         "agreement": agreement(table, effect),

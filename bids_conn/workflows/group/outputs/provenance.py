@@ -35,7 +35,7 @@ def analysis_folder(settings: GroupSettings, target: str) -> Path:
 
 def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
     """Return what is known before any analysis runs."""
-    table, connectomes = study.table, list(dict.fromkeys(study.connectomes))
+    table, connectomes = study.table, study.connectomes
     options = dict.fromkeys(option.field for option in METHOD_OPTIONS) | vars(settings)
     options |= options.pop("method_options") or {}
     matrices = {each.path: each for connectome in connectomes for each in connectome.matrices()}

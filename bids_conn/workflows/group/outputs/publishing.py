@@ -6,7 +6,10 @@ from pathlib import Path
 from bids_conn.io.store.model_files import write_model
 from bids_conn.io.store.results import SavedAnalysis, read_analysis, write_analysis
 from bids_conn.io.store.staging import publish, staged
-from bids_conn.reports.group import verdict, write_index, write_report
+from bids_conn.reports.group.conclusions import conclude
+from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.index import write_index
+from bids_conn.reports.group.page import write_report
 from bids_conn.workflows.group.outputs.edge_tables import edge_tables
 from bids_conn.workflows.group.outputs.prediction_tables import prediction_tables
 from bids_conn.workflows.group.outputs.provenance import describe_result
@@ -39,4 +42,4 @@ def redraw(folder: Path) -> None:
 
 def _announce(saved: SavedAnalysis, folder: Path) -> None:
     write_index(folder.parents[1])
-    logger.info("\n%s\n\nReport: %s", verdict(saved), folder / "report.html")
+    logger.info("\n%s\n\nReport: %s", conclude(Findings(saved)).text(), folder / "report.html")

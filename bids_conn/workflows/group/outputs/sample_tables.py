@@ -18,7 +18,7 @@ def sample_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
         "sample": _sample(run.study),
         "balance": run.balance,
         "excluded": run.study.ledger.table(),
-        "nodes": stack([each.nodes.assign(**each.key) for each in run.connectomes]),
+        "nodes": stack([each.nodes.assign(**each.key) for each in run.study.connectomes]),
         **(_quality(run.study) if run.edge_values else {}),
     }
 

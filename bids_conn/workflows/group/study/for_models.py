@@ -1,4 +1,4 @@
-"""Read a new study in the terms of saved models: their nodes, edges and confounds."""
+"""Read a study in the terms of saved models: their nodes, edges and confounds."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -29,19 +29,21 @@ from bids_conn.workflows.group.study.selection import Modality
 from bids_conn.workflows.group.study.training_set import independent_of_training
 
 
-def load_for_models(settings: StudySettings, models: Sequence[Model], analysis: Path) -> Study:
-    """Apply the models' own rules of inclusion. The study has one connectome for each model.
+def load_for_models(
+    settings: StudySettings, models: Sequence[Model], analysis: Path
+) -> tuple[Study, list[Connectome]]:
+    """Apply the models' own rules of inclusion; return the study, and each model's connectome.
 
     ``analysis`` is the folder of the analysis that trained them.
     """
-    trained, ledger = models[0].description, Ledger()
+    trained = models[0].description
     if settings.session_contrast and not trained["SessionContrast"]:
         raise UsageError("The models were not trained on a change. Leave out --session-contrast.")
     contrast = settings.session_contrast or tuple(trained["SessionContrast"])
     settings = dataclasses.replace(settings, session_contrast=contrast)
-    listing = list_participants(settings, ledger, need_table=bool(settings.target))
-    table, stored = listing.table, listing.stored
-    roster = listing.with_connectomes(listing.roster, ledger)
+    listing = list_participants(settings, need_table=bool(settings.target))
+    table, stored, ledger = listing.table, listing.stored, listing.ledger
+    roster = listing.with_connectomes(listing.roster)
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
     modalities = list(dict.fromkeys(modality for each in parts for modality in each))
     if not settings.denoise:
@@ -66,16 +68,16 @@ def load_for_models(settings: StudySettings, models: Sequence[Model], analysis: 
         features = model.description["Features"] or "fisherz"
         connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
         built.setdefault(tuple(own), connectome)
-    connectomes = [built[tuple(own)] for own in parts]
     groups = _model_groups(settings, table, trained)
-    study = Study(roster, [], connectomes, groups, adjustment, measures, ledger)
+    study = Study(roster, [], list(built.values()), groups, adjustment, measures, ledger)
     scored = independent_of_training(settings, analysis, study)
     study = dataclasses.replace(
         study, scored=groups.members(scored, ledger) if settings.target else []
     )
     if study.is_testable and settings.adjusts_automatically:
         adjust_automatically(adjustment, measures, groups, study.scored, ledger)
-    return dataclasses.replace(study, scored=adjustment.complete(study.scored, ledger))
+    scored = adjustment.complete(study.scored, ledger)
+    return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
 
 
 def _model_groups(

@@ -11,7 +11,7 @@ from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.participants import ParticipantTable
-from bids_conn.io.tables.sheets import is_number, parse_number
+from bids_conn.io.tables.cells import is_number, parse_number
 from bids_conn.workflows.group.study.ledger import Ledger
 
 #: With fewer, a fold would lack a class, and no test could reach 0.05 with any power.

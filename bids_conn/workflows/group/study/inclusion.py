@@ -38,21 +38,20 @@ class Listing(NamedTuple):
     stored: list[StoredMatrix]
     #: ``participant kind id reason``: what the participant level left out.
     failures: pd.DataFrame
+    ledger: Ledger
 
-    def with_connectomes(self, roster: list[str], ledger: Ledger) -> list[str]:
+    def with_connectomes(self, roster: list[str]) -> list[str]:
         """Return those of the roster who have a matrix, and record why the others have none."""
-        failures = self.failures[self.failures["participant"].isin(roster)]
+        ledger, failures = self.ledger, self.failures[self.failures["participant"].isin(roster)]
         ledger.rows += list(failures[["kind", "id", "reason"]].itertuples(index=False, name=None))
         roster = sorted(set(roster) - set(failures["id"]))
         served = (matrix.participant for matrix in self.stored)
         return ledger.keep(roster, served, "The participant level has made no connectome.")
 
 
-def list_participants(
-    settings: StudySettings, ledger: Ledger, *, need_table: bool = True
-) -> Listing:
+def list_participants(settings: StudySettings, *, need_table: bool = True) -> Listing:
     """Read the table, and find the matrices of those whom it lists."""
-    stored = find_matrices(settings.output_dir)
+    stored, ledger = find_matrices(settings.output_dir), Ledger()
     if not stored:
         raise MissingInputError(
             f"{settings.output_dir} holds no connectome. Run the participant level first: "
@@ -80,7 +79,7 @@ def list_participants(
             f"{table.path} lists {count:,} participants with connectomes, and the limit is "
             f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
         )
-    return Listing(table, roster, of_participants(stored, roster), failures)
+    return Listing(table, roster, of_participants(stored, roster), failures, ledger)
 
 
 def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> list[StoredMatrix]:

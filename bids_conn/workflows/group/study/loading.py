@@ -9,7 +9,6 @@ import numpy as np
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.inference.design import Design
 from bids_conn.io.phenotypes.participants import ParticipantTable
-from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.settings import ConnectomeSettings, StudySettings
 from bids_conn.workflows.group.study import adjustment as adjusting
 from bids_conn.workflows.group.study.automatic import adjust_automatically
@@ -21,6 +20,7 @@ from bids_conn.workflows.group.study.connectome import (
 )
 from bids_conn.workflows.group.study.groups import Groups, read_groups
 from bids_conn.workflows.group.study.inclusion import (
+    Listing,
     drop_duplicates,
     list_participants,
     note_biased_exclusion,
@@ -66,9 +66,8 @@ class Study:
 
 def load_study(settings: StudySettings, wants_join: bool = True, needs_site: bool = False) -> Study:
     """Apply every rule of inclusion, and return what is left."""
-    ledger = Ledger()
-    listing = list_participants(settings, ledger)
-    table, stored = listing.table, listing.stored
+    listing = list_participants(settings)
+    table, stored, ledger = listing.table, listing.stored, listing.ledger
     if not settings.target:
         raise UsageError(
             f"Name the column to predict with --target. {table.path} has: "
@@ -76,9 +75,9 @@ def load_study(settings: StudySettings, wants_join: bool = True, needs_site: boo
         )
     groups = read_groups(table, settings.target, settings.groups)
     candidates = groups.members(listing.roster, ledger)
-    roster = listing.with_connectomes(candidates, ledger)
+    roster = listing.with_connectomes(candidates)
     groups.check_sizes(roster, ledger)
-    roster, choices, scans = _read_chosen(settings, stored, roster, table, ledger, wants_join)
+    roster, choices, scans = _read_chosen(settings, listing, roster, wants_join)
     groups.check_sizes(roster, ledger)
     roster = drop_duplicates(scans, roster, groups, ledger)
     measures = Measures(table, list(scans.values()), stored)
@@ -95,23 +94,17 @@ def load_study(settings: StudySettings, wants_join: bool = True, needs_site: boo
 
 def load_unlabelled(settings: StudySettings) -> tuple[Connectome, Ledger]:
     """Return the one connectome that the settings name, for everyone who has it."""
-    ledger = Ledger()
-    listing = list_participants(settings, ledger, need_table=False)
-    roster = listing.with_connectomes(listing.roster, ledger)
-    roster, choices, scans = _read_chosen(settings, listing.stored, roster, listing.table, ledger)
+    listing = list_participants(settings, need_table=False)
+    roster, ledger = listing.with_connectomes(listing.roster), listing.ledger
+    roster, choices, scans = _read_chosen(settings, listing, roster)
     return build_connectomes(settings, choices, scans, roster, ledger)[0], ledger
 
 
 def _read_chosen(
-    settings: ConnectomeSettings,
-    stored: Sequence[StoredMatrix],
-    roster: list[str],
-    table: ParticipantTable,
-    ledger: Ledger,
-    wants_join: bool = False,
+    settings: ConnectomeSettings, listing: Listing, roster: list[str], wants_join: bool = False
 ) -> tuple[list[str], list[Join], dict[Modality, Scans]]:
     """Read the chosen connectomes; drop nodes that many lack, then those who still lack one."""
-    stored = of_participants(stored, roster)
+    stored, table, ledger = of_participants(listing.stored, roster), listing.table, listing.ledger
     choices = choose_connectomes(settings, stored, ledger, wants_join)
     modalities = list(dict.fromkeys(modality for choice in choices for modality in choice))
     roster, scans = read_modalities(settings, modalities, stored, roster, table, ledger)

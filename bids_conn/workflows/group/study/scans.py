@@ -83,12 +83,7 @@ class Scans:
         return [participant for participant in roster if participant in self.runs]
 
     def values(
-        self,
-        roster: list[str],
-        nodes: Sequence[str],
-        pairs: np.ndarray,
-        features: str,
-        colour: bool,
+        self, roster: list[str], nodes: list[str], pairs: np.ndarray, features: str, colour: bool
     ) -> np.ndarray:
         """Return (participants, edges) for ``pairs`` of ``nodes``: runs pooled, or a change."""
         positions = self._positions(nodes)

@@ -1,14 +1,12 @@
 """Plan morphological networks, from FreeSurfer's subject folders or from its tables."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from bids_conn.connectomes.morphological import morphological_network, regional_means
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
 from bids_conn.io.bids.names import format_entities, to_label
 from bids_conn.io.freesurfer import recon_all
@@ -18,13 +16,16 @@ from bids_conn.io.freesurfer.cortical_atlases import (
     LICENCE,
     cortical_atlas,
     cortical_nodes,
-    region_names,
 )
 from bids_conn.io.freesurfer.identities import Identity, identify
 from bids_conn.io.freesurfer.stats_tables import SubjectValues, View, read_freesurfer_table
-from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.node_tables import write_nodes
 from bids_conn.settings import AnatSettings
+from bids_conn.workflows.participant.anat.networks import (
+    entities_of,
+    network_from_vertices,
+    store_network,
+)
 from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
 
 _LEFT_BEHIND = (
@@ -48,16 +49,14 @@ def plan_subjects(settings: AnatSettings) -> Plan:
     identities = identify(subjects)
     if not identities:
         return Plan(obstacle=_no_subjects(settings))
-    plan, views = Plan(), set[View]()
+    plan, planned = Plan(), []
     for names, identity in _selected(identities, settings, plan):
         scans = [subjects[name] for name in names if not recon_all.is_base(subjects[name])]
         for atlas in _atlases(settings) or [*map(recon_all.default_atlas, scans[:1])]:
             for hemisphere in HEMISPHERES if scans else ():
-                for measure in recon_all.VIEW_FILES:
-                    view = View(atlas, hemisphere, measure)
-                    _add(plan, views, view, _subject_job(scans, identity, view))
-    plan.preparations += [partial(_write_nodes, view) for view in sorted(views)]
-    return plan
+                views = (View(atlas, hemisphere, measure) for measure in recon_all.VIEW_FILES)
+                planned += [_subject_job(scans, identity, view) for view in views]
+    return plan + _plan_of(planned)
 
 
 def plan_tables(settings: AnatSettings) -> Plan:
@@ -74,7 +73,7 @@ def plan_tables(settings: AnatSettings) -> Plan:
             f"{listed(settings.freesurfer_tables)} names no region of the Desikan-Killiany, DKT or "
             "Destrieux atlas. Add a table that aparcstats2table wrote."
         )
-    size_of = {
+    sizes = {
         format_entities(who.entities): head_sizes[name]
         for name, who in identify(head_sizes).items()
     }
@@ -85,74 +84,15 @@ def plan_tables(settings: AnatSettings) -> Plan:
             f"--atlas asks for {listed(sorted(absent))}, but the tables are of "
             f"{listed(sorted(present))}."
         )
-    plan, views = Plan(), set[View]()
+    plan, planned = Plan(), []
     for names, identity in _selected(identify(found), settings, plan):
         by_view = defaultdict(list)
         for path, entry in (pair for name in names for pair in found[name]):
             if entry.view.atlas in atlases:
                 by_view[entry.view].append((path, entry))
-        for view, entries in by_view.items():
-            size = size_of.get(format_entities(identity.entities))
-            _add(plan, views, view, _table_job(entries, size, identity, view))
-    plan.preparations += [partial(_write_nodes, view) for view in sorted(views)]
-    return plan
-
-
-def network_from_vertices(
-    output_dir: Path,
-    *,
-    view_file: Path,
-    annotation: Path,
-    summaries: tuple[Path, ...],
-    identity: Identity,
-    view: View,
-) -> list[Path]:
-    """Average one per-vertex file over the regions, and store the network."""
-    values, regions = recon_all.read_vertices(view_file, annotation, view.atlas)
-    means = regional_means(values, regions, len(region_names(view.atlas)))
-    return store_network(
-        output_dir,
-        values=means,
-        sources=(view_file, annotation),
-        facts=recon_all.read_summaries(summaries),
-        identity=identity,
-        view=view,
-    )
-
-
-def store_network(
-    output_dir: Path,
-    *,
-    values: Sequence[float] | np.ndarray,
-    sources: tuple[Path, ...],
-    facts: Mapping[str, Any],
-    identity: Identity,
-    view: View,
-) -> list[Path]:
-    """Store the network of one value a region. The sidecar keeps the values and ``facts``."""
-    regional, names = np.asarray(values), region_names(view.atlas)
-    if len(np.unique(regional[np.isfinite(regional)])) < 2:
-        raise DataError(
-            f"{sources[0]} has no two different values of {_connectome(view)} for "
-            f"sub-{identity.entities['sub']}. Check that recon-all finished for this subject."
-        )
-    stated = [None if np.isnan(value) else float(f"{value:.10g}") for value in regional.tolist()]
-    return write_matrix(
-        output_dir,
-        "anat",
-        _entities(identity, view),
-        names,
-        morphological_network(regional),
-        connectome=_connectome(view),
-        kind="morphology",
-        sources=sources,
-        metadata={
-            "Upstream": None,  # a dataset around the files did not make them
-            **facts,
-            "Longitudinal": identity.longitudinal,
-            "RegionalValues": dict(zip(names, stated, strict=True)),
-        },
-    )
+        size = sizes.get(format_entities(identity.entities))
+        planned += [_table_job(rows, size, identity, view) for view, rows in by_view.items()]
+    return plan + _plan_of(planned)
 
 
 def _atlases(settings: AnatSettings) -> list[str]:
@@ -196,7 +136,8 @@ def _selected(
 
 
 def _subject_job(scans: list[Path], identity: Identity, view: View) -> Job | Omission:
-    subject, omit = scans[0], partial(_omission, scans[0], identity, view)
+    subject, name = scans[0], format_entities(entities_of(identity, view))
+    omit = partial(Omission, name, source=subject)
     if len(scans) > 1:
         return omit(f"{listed(scans)} would get the same labels. Rename or move all but one.")
     if identity.left_behind:
@@ -209,13 +150,12 @@ def _subject_job(scans: list[Path], identity: Identity, view: View) -> Job | Omi
         )
     view_file = recon_all.find_view(subject, view.hemisphere, view.measure)
     if view_file is None:
-        name = f"surf/{view.hemisphere}.{recon_all.VIEW_FILES[view.measure][0]}"
-        return omit(f"{_connectome(view)} is skipped: {subject} has no {name}.", is_fault=False)
+        file = f"surf/{view.hemisphere}.{recon_all.VIEW_FILES[view.measure][0]}"
+        return omit(f"{view.connectome} is skipped: {subject} has no {file}.", is_fault=False)
     summaries = recon_all.find_summaries(subject)
     arguments = {"view_file": view_file, "annotation": annotation, "summaries": summaries}
-    return _job(
-        network_from_vertices, arguments, (view_file, annotation, *summaries), identity, view
-    )
+    inputs, of = (view_file, annotation, *summaries), {"identity": identity, "view": view}
+    return Job(name, network_from_vertices, arguments | of, inputs, seconds=0.03)
 
 
 def _table_job(
@@ -224,7 +164,8 @@ def _table_job(
     identity: Identity,
     view: View,
 ) -> Job | Omission:
-    (path, entry), omit = entries[0], partial(_omission, entries[0][0], identity, view)
+    (path, entry), name = entries[0], format_entities(entities_of(identity, view))
+    omit = partial(Omission, name, source=path)
     if identity.left_behind:
         return omit(_LEFT_BEHIND.format(entry.subject), is_fault=False)
     for other_path, other in entries:
@@ -233,55 +174,22 @@ def _table_job(
         if other is not entry and not np.array_equal(other.values, entry.values, equal_nan=True):
             return omit(
                 f"{entry.subject} in {path} and {other.subject} in {other_path} are the same "
-                f"participant with different values of {_connectome(view)}. Remove one, or name "
+                f"participant with different values of {view.connectome}. Remove one, or name "
                 "sessions as in sub-01_ses-2."
             )
     facts = {"HeadSize": head_size} if head_size else {}
     arguments = {"values": entry.values.tolist(), "sources": (path,), "facts": facts}
-    return _job(store_network, arguments, (path,), identity, view)
+    of = {"identity": identity, "view": view}
+    return Job(name, store_network, arguments | of, (path,), seconds=0.003)
 
 
-def _job(
-    function: Callable[..., list[Path]],
-    arguments: dict[str, Any],
-    inputs: tuple[Path, ...],
-    identity: Identity,
-    view: View,
-) -> Job:
-    return Job(
-        participant=f"sub-{identity.entities['sub']}",
-        name=format_entities(_entities(identity, view)),
-        function=function,
-        arguments={**arguments, "identity": identity, "view": view},
-        inputs=inputs,
-        seconds=0.03 if function is network_from_vertices else 0.003,
-    )
-
-
-def _omission(
-    source: Path, identity: Identity, view: View, reason: str, *, is_fault: bool = True
-) -> Omission:
-    name = format_entities(_entities(identity, view))
-    return Omission(f"sub-{identity.entities['sub']}", name, reason, is_fault, source)
-
-
-def _add(plan: Plan, views: set[View], view: View, outcome: Job | Omission) -> None:
-    if isinstance(outcome, Job):
-        plan.jobs.append(outcome)
-        views.add(view)
-    else:
-        plan.omissions.append(outcome)
-
-
-def _connectome(view: View) -> str:
-    return f"{view.hemisphere}-{view.measure}"
-
-
-def _entities(identity: Identity, view: View) -> dict[str, str]:
-    own = {"hemi": HEMISPHERES[view.hemisphere], "atlas": view.atlas, "stat": view.measure}
-    return identity.entities | own
+def _plan_of(planned: Sequence[Job | Omission]) -> Plan:
+    jobs = [each for each in planned if isinstance(each, Job)]
+    views = sorted({job.arguments["view"] for job in jobs})
+    omissions = [each for each in planned if isinstance(each, Omission)]
+    return Plan(jobs, omissions, [partial(_write_nodes, view) for view in views])
 
 
 def _write_nodes(view: View, output_dir: Path) -> None:
     nodes = cortical_nodes(view.atlas, view.hemisphere)
-    write_nodes(output_dir, view.atlas, nodes, connectome=_connectome(view), licence=LICENCE)
+    write_nodes(output_dir, view.atlas, nodes, connectome=view.connectome, licence=LICENCE)

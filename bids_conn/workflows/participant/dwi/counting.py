@@ -1,6 +1,6 @@
 """Count streamlines between regions, and store the ``dwi`` connectome."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def count_and_store(
     counting: Counting,
     placed: list[Placed],
     batches: Iterable[tuple[Streamlines, np.ndarray | None]],
-    sources: list[Path | None],
+    sources: Sequence[Path | None],
     metadata: dict[str, Any],
 ) -> list[Path]:
     """Count batches of streamlines, with any weights, and store one matrix for each atlas."""

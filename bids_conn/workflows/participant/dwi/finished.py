@@ -12,7 +12,6 @@ from bids_conn.io.store.matrices import write_matrix
 
 def import_matrix(
     output_dir: Path,
-    *,
     path: Path,
     run: dict[str, str],
     workflow: str,

@@ -8,10 +8,18 @@ from pathlib import Path
 from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.atlases.loading import DEFAULT_ATLAS, atlas_label
 from bids_conn.io.bids.datasets import Dataset, find_datasets
-from bids_conn.io.bids.names import Entities, format_entities, parse_entities, space_of, unpadded
+from bids_conn.io.bids.names import (
+    Entities,
+    Match,
+    format_entities,
+    parse_entities,
+    space_of,
+    unpadded,
+)
 from bids_conn.io.bids.templates import match_template
 from bids_conn.io.dwi import dwi_files
 from bids_conn.io.dwi.placement import choose_placement
+from bids_conn.io.files import size_of
 from bids_conn.io.images import load_image, read_volume
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.settings import DwiSettings
@@ -58,7 +66,7 @@ def plan_named(settings: DwiSettings) -> Plan:
         space = space_of(parse_entities(path.name)) or settings.space or ""
         return _tractogram_job(path, own, _counting(settings, atlases, qsiprep, run, path, space))
 
-    return _plan(match_template(settings.tractogram, settings), atlases, make)
+    return plan_each(match_template(settings.tractogram, settings), atlases, make)
 
 
 def plan_tractograms(
@@ -78,8 +86,7 @@ def plan_tractograms(
         counting = _counting(settings, atlases, qsiprep, run, path, space)
         return _tractogram_job(path, weights, counting)
 
-    paths = dwi_files.select_dwi(recon, dwi_files.TRACTOGRAMS, settings)
-    return _plan([(dwi_files.run_of(path), path) for path in paths], atlases, make)
+    return plan_each(dwi_files.select_dwi(recon, dwi_files.TRACTOGRAMS, settings), atlases, make)
 
 
 def plan_tracking(settings: DwiSettings, atlases: Sequence[str], qsiprep: list[Dataset]) -> Plan:
@@ -91,7 +98,6 @@ def plan_tracking(settings: DwiSettings, atlases: Sequence[str], qsiprep: list[D
         counting = _counting(settings, atlases, own, run, path, dwi_files.NATIVE_SPACES[0])
         voxels, volumes = int((read_volume(mask)[0] > 0).sum()), load_image(path).shape[-1]
         return Job(
-            participant=f"sub-{run['sub']}",
             name=job_name(run, atlases),
             function=track_image,
             arguments={
@@ -105,17 +111,17 @@ def plan_tracking(settings: DwiSettings, atlases: Sequence[str], qsiprep: list[D
             seconds=5 + voxels * 3e-4 * (1 + settings.seeds_per_voxel),
         )
 
-    paths = [p for one in qsiprep for p in dwi_files.select_dwi(one, dwi_files.IMAGES, settings)]
-    return _plan([(dwi_files.run_of(path), path) for path in paths], atlases, make)
+    images = [m for one in qsiprep for m in dwi_files.select_dwi(one, dwi_files.IMAGES, settings)]
+    return plan_each(images, atlases, make)
 
 
 def plan_each(
-    sources: Sequence[tuple[Entities, Path]],
+    sources: Sequence[Match],
     atlases: Sequence[str],
     make: Callable[[Entities, Path], Job],
 ) -> Plan:
     """Make a job of each run's one source; a run that lacks something is an omission."""
-    by_name: dict[str, list[tuple[Entities, Path]]] = {}
+    by_name: dict[str, list[Match]] = {}
     for run, path in sources:
         by_name.setdefault(job_name(run, atlases), []).append((run, path))
     plan = Plan()
@@ -128,17 +134,9 @@ def plan_each(
                 )
             plan.jobs.append(make(run, path))
         except (DataError, MissingInputError) as error:
-            plan.omissions.append(Omission(f"sub-{run['sub']}", name, str(error), source=path))
-    return plan
-
-
-def _plan(
-    sources: Sequence[tuple[Entities, Path]],
-    atlases: Sequence[str],
-    make: Callable[[Entities, Path], Job],
-) -> Plan:
-    plan = plan_each(sources, atlases, make)
-    used = {one.atlas for job in plan.jobs for one in job.arguments["counting"].placements}
+            plan.omissions.append(Omission(name, str(error), path))
+    countings = [job.arguments["counting"] for job in plan.jobs if "counting" in job.arguments]
+    used = {placement.atlas for counting in countings for placement in counting.placements}
     plan.preparations += [partial(write_atlas, atlas) for atlas in used]
     return plan
 
@@ -176,14 +174,12 @@ def _files(counting: Counting) -> list[Path]:
 
 
 def _tractogram_job(path: Path, weights: Path | None, counting: Counting) -> Job:
-    size = path.stat().st_size if path.exists() else 0
     warped = any(placement.transform for placement in counting.placements)
     return Job(
-        participant=f"sub-{counting.run['sub']}",
         name=job_name(counting.run, [placement.name for placement in counting.placements]),
         function=count_tractogram,
         arguments={"path": path, "weights": weights, "counting": counting},
         inputs=(path, *filter(None, [weights]), *_files(counting)),
         memory=400 + _WARP_MEGABYTES * (warped or weights is not None),
-        seconds=2 + 3 * warped + size / 2e8,
+        seconds=2 + 3 * warped + size_of(path) / 2e8,
     )

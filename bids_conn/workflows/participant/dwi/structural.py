@@ -31,7 +31,7 @@ from bids_conn.io.atlases.loading import (
 from bids_conn.io.atlases.nodes import describe_nodes
 from bids_conn.io.bids.datasets import Dataset, find_datasets, generated_by
 from bids_conn.io.bids.discovery import list_files
-from bids_conn.io.bids.names import parse_entities, unpadded
+from bids_conn.io.bids.names import Entities, parse_entities, unpadded
 from bids_conn.io.dwi import dwi_files, qsirecon
 from bids_conn.io.store.node_tables import atlas_description, write_atlas, write_nodes
 from bids_conn.settings import DwiSettings
@@ -78,13 +78,10 @@ def plan(settings: DwiSettings) -> Plan:
 
     whole = Plan()
     sources = [(dataset, kind) for dataset in qsiprep + recons for kind in _KINDS]
-    paths = [path for source in sources for path in dwi_files.select_dwi(*source, settings)]
+    found = [run for source in sources for run, _ in dwi_files.select_dwi(*source, settings)]
     for names, part in parts:
-        whole.jobs += part.jobs
-        whole.omissions += part.omissions + ([] if part.obstacle else _unserved(paths, names, part))
-        whole.preparations += part.preparations
-        whole.obstacle = whole.obstacle or part.obstacle
-    if not paths:
+        whole += part if part.obstacle else part + Plan(omissions=_unserved(found, names, part))
+    if not found:
         present = [
             dwi_files.run_of(p) for one, kind in sources for p in list_files(one, "dwi", kind)
         ]
@@ -181,9 +178,8 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
     if is_atlas_file(name) or label in ("AAL116", "AAL90"):
         atlas = load_atlas(name)
 
-    def make(run: dict[str, str], path: Path) -> Job:
+    def make(run: Entities, path: Path) -> Job:
         return Job(
-            participant=f"sub-{run['sub']}",
             name=streamlines.job_name(run, [name]),
             function=finished.import_matrix,
             arguments={
@@ -195,8 +191,9 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
             seconds=0.02,
         )
 
-    paths = dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings)
-    part = streamlines.plan_each([(dwi_files.run_of(path), path) for path in paths], [name], make)
+    part = streamlines.plan_each(
+        dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [name], make
+    )
     if part.jobs:
         own_nodes = partial(_write_own_nodes, label, offer, measure)
         part.preparations.append(partial(write_atlas, atlas) if atlas else own_nodes)
@@ -212,7 +209,7 @@ def _plan_recount(settings: DwiSettings, atlas: str, offer: _Offer, qsiprep: lis
         if not part.obstacle:
             return part
 
-    def refuse(run: dict[str, str], path: Path) -> Job:
+    def refuse(run: Entities, path: Path) -> Job:
         raise DataError(
             f"{path} cannot be used: {generated_by(path)} counted MRtrix's streamlines on an atlas "
             "that it had not brought into the participant's space. Run a later QSIRecon. Or have "
@@ -220,9 +217,8 @@ def _plan_recount(settings: DwiSettings, atlas: str, offer: _Offer, qsiprep: lis
             "--derivatives and the label image to --atlas, and leave out --dwi-measure."
         )
 
-    paths = dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings)
     return streamlines.plan_each(
-        [(dwi_files.run_of(path), path) for path in paths], [atlas], refuse
+        dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [atlas], refuse
     )
 
 
@@ -276,23 +272,23 @@ def _plan_streamlines(
     )
 
 
-def _unserved(paths: Sequence[Path], atlases: list[str], part: Plan) -> list[Omission]:
+def _unserved(found: Sequence[Entities], atlases: list[str], part: Plan) -> list[Omission]:
     """List the runs that have diffusion data, but not of the kind that the study uses."""
-    planned = [job.name for job in part.jobs] + [omission.name for omission in part.omissions]
-    served = {streamlines.job_name(unpadded(parse_entities(name)), atlases) for name in planned}
+    planned = [parse_entities(each.name) for each in (*part.jobs, *part.omissions)]
+    served = {streamlines.job_name(unpadded(run), atlases) for run in planned}
     reason = (
         "QSIRecon's result is missing for this run. It is not made another way, as it could not "
         "be compared with the others': run QSIRecon for it."
     )
-    runs = {streamlines.job_name(run, atlases): run for run in map(dwi_files.run_of, paths)}
+    runs = {streamlines.job_name(run, atlases): run for run in found}
     return [
-        Omission(f"sub-{run['sub']}", name, reason, is_fault=False)
+        Omission(name, reason, is_fault=False)
         for name, run in runs.items()
         if streamlines.job_name(unpadded(run), atlases) not in served
     ]
 
 
-def _nothing_selected(present: Sequence[dict[str, str]]) -> NothingSelectedError:
+def _nothing_selected(present: Sequence[Entities]) -> NothingSelectedError:
     participants, sessions = ({run[key] for run in present if key in run} for key in ("sub", "ses"))
     return NothingSelectedError(
         "No diffusion run matches --participant-label, --session-label and --bids-filter-file "

@@ -6,7 +6,7 @@ DIPY is slow to import, so only the nodes that need it do.
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,91 +22,81 @@ if TYPE_CHECKING:
     from bids_conn.connectomes.orientations import Orientations
 
 
+class Tracking(NamedTuple):
+    """An image with its mask and gradients, and how it is tracked."""
+
+    path: Path
+    mask: Path
+    gradients: tuple[Path, ...]
+    counting: Counting
+    seeds_per_voxel: int
+    seed: int
+    threads: int
+
+
 def track_image(output_dir: Path, **arguments: Any) -> list[Path]:
-    """Run :func:`dwi_workflow`, and return the files that it stored."""
-    return list(run_in_turn(dwi_workflow(output_dir, **arguments), "count"))
+    """Run the workflow for the fields of a :class:`Tracking`, and return the files it stored."""
+    return list(run_in_turn(dwi_workflow(Tracking(**arguments), output_dir), "count"))
 
 
-def dwi_workflow(
-    output_dir: Path,
-    path: Path,
-    mask: Path,
-    gradients: tuple[Path, ...],
-    counting: Counting,
-    seeds_per_voxel: int,
-    seed: int,
-    threads: int,
-) -> "Workflow":
+def dwi_workflow(job: Tracking, output_dir: Path) -> "Workflow":
     """Return the nipype workflow that tracks once, and stores a connectome for each atlas."""
-    workflow, seeding = new_workflow("dwi"), (counting, seeds_per_voxel, seed)
-    placing = node("place", "atlases", partial(_place, path, mask, counting))
-    fitting = node("fit", "orientations", partial(_fit, path, mask, gradients))
-    tracking = node("track", "streamlines", partial(_track, *seeding, threads))
-    storing = node("count", "files", partial(_count, output_dir, [path, *gradients], *seeding))
+    workflow = new_workflow("dwi")
+    placing = node("place", "atlases", partial(_place, job))
+    fitting = node("fit", "fibres", partial(_fit, job))
+    tracking = node("track", "lines", partial(_track, job))
+    storing = node("count", "files", partial(_count, job, output_dir))
     for later in (tracking, storing):
         workflow.connect(placing, "atlases", later, "atlases")
-        workflow.connect(fitting, "orientations", later, "orientations")
-    workflow.connect(tracking, "streamlines", storing, "streamlines")
+        workflow.connect(fitting, "fibres", later, "fibres")
+    workflow.connect(tracking, "lines", storing, "lines")
     return workflow
 
 
-def _place(path: Path, mask: Path, counting: Counting) -> list[Placed]:
-    atlases = [place(placement, mask) for placement in counting.placements]
-    for placement, (_, coverage) in zip(counting.placements, atlases, strict=True):
+def _place(job: Tracking) -> list[Placed]:
+    atlases = [place(placement, job.mask) for placement in job.counting.placements]
+    for placement, (_, coverage) in zip(job.counting.placements, atlases, strict=True):
         if np.count_nonzero(coverage) < 2:
             raise DataError(
-                f"The atlas {placement.atlas.label} does not overlap the brain in {path}. Check "
-                "the atlas's space, and the registration in QSIPrep's report."
+                f"The atlas {placement.atlas.label} does not overlap the brain in {job.path}. "
+                "Check the atlas's space, and the registration in QSIPrep's report."
             )
     return atlases
 
 
-def _fit(path: Path, mask: Path, gradients: tuple[Path, ...]) -> "Orientations":
+def _fit(job: Tracking) -> "Orientations":
     from bids_conn.connectomes.orientations import fit_orientations
     from bids_conn.io.dwi.diffusion import read_diffusion
 
-    diffusion = read_diffusion(path, mask, gradients)
+    diffusion = read_diffusion(job.path, job.mask, job.gradients)
     try:
         return fit_orientations(diffusion)
     except DataError as error:
         raise DataError(
-            f"{path}, with {gradients[-1].name}: {error}. Check the gradients of the raw image, "
-            "and QSIPrep's report."
+            f"{job.path}, with {job.gradients[-1].name}: {error}. Check the gradients of the raw "
+            "image, and QSIPrep's report."
         ) from error
 
 
-def _track(
-    counting: Counting,
-    seeds_per_voxel: int,
-    seed: int,
-    threads: int,
-    atlases: list[Placed],
-    orientations: "Orientations",
-) -> Iterator[Streamlines]:
+def _track(job: Tracking, atlases: list[Placed], fibres: "Orientations") -> Iterator[Streamlines]:
     from bids_conn.connectomes.tractography import track
 
-    needs_course = counting.assignment == "pass"
+    needs_course = job.counting.assignment == "pass"
     regions = [atlas for atlas, _ in atlases] if needs_course else []
-    for batch in track(orientations, seeds_per_voxel, seed, seed_regions=regions, threads=threads):
+    lines = track(fibres, job.seeds_per_voxel, job.seed, seed_regions=regions, threads=job.threads)
+    for batch in lines:
         yield batch if needs_course else batch.ends()  # the rest would take gigabytes of disk
 
 
 def _count(
-    output_dir: Path,
-    sources: list[Path | None],
-    counting: Counting,
-    seeds_per_voxel: int,
-    seed: int,
-    atlases: list[Placed],
-    orientations: "Orientations",
-    streamlines: Iterator[Streamlines],
+    job: Tracking, output_dir: Path, atlases: list[Placed], fibres: "Orientations", lines: Any
 ) -> list[Path]:
     metadata = {
-        "Method": f"Probabilistic tractography (DIPY), {seeds_per_voxel} seeds a voxel",
-        "OrientationModel": orientations.model,
-        "FirstGradientAxisNegated": orientations.mirrored,
-        "SeedsPerVoxel": seeds_per_voxel,
-        "Seed": seed,
+        "Method": f"Probabilistic tractography (DIPY), {job.seeds_per_voxel} seeds a voxel",
+        "OrientationModel": fibres.model,
+        "FirstGradientAxisNegated": fibres.mirrored,
+        "SeedsPerVoxel": job.seeds_per_voxel,
+        "Seed": job.seed,
     }
-    batches = ((batch, None) for batch in streamlines)
-    return count_and_store(output_dir, counting, atlases, batches, sources, metadata)
+    batches, sources = ((batch, None) for batch in lines), (job.path, *job.gradients)
+    return count_and_store(output_dir, job.counting, atlases, batches, sources, metadata)

@@ -20,6 +20,7 @@ from bids_conn.io.atlases.loading import (
 from bids_conn.io.bids.datasets import find_datasets
 from bids_conn.io.bids.discovery import list_files, select_files
 from bids_conn.io.bids.names import format_entities, parse_entities, space_of
+from bids_conn.io.files import size_of
 from bids_conn.io.func import fmriprep
 from bids_conn.io.func.postprocessed import RESULT_NAME
 from bids_conn.io.images import same_grid
@@ -60,7 +61,9 @@ def plan(settings: BoldSettings) -> Plan:
                 _add_run(result, run, *match, images[match[0]], name, cleaning, settings.work_dir)
             else:
                 entities = {**_entities(run[0], matcher.label, cleaning), "space": "", "cohort": ""}
-                result.omissions.append(_omission(entities, run[0], str(matcher.refusal(run))))
+                result.omissions.append(
+                    Omission(format_entities(entities), str(matcher.refusal(run)), run[0])
+                )
         if cleaning.grey_matter == "auto" and any(atlas.into_white_matter for atlas in used):
             _warn_of_missing_grey_matter(result.jobs[first:])
     _share_reading(result.jobs)
@@ -160,45 +163,35 @@ def _add_run(
     work_dir: Path,
 ) -> None:
     entities = _entities(image, atlas.label, cleaning)
+    name = format_entities(entities)
     for other in images:
         twin = _entities(other, atlas.label, cleaning)
         if _space(other) == _space(image) and twin != entities:
             reason = f"It is the same acquisition as {image.name}, which is used."
-            result.omissions.append(_omission(twin, other, reason, is_fault=False))
+            result.omissions.append(Omission(format_entities(twin), reason, other, is_fault=False))
     try:
         needed = cleaning.strategy != "none" or bool(cleaning.fd_threshold)
         run = fmriprep.gather(image, sidecars, needs_confounds=needed)
     except BidsConnError as error:
-        result.omissions.append(_omission(entities, image, str(error)))
+        result.omissions.append(Omission(name, str(error), image))
         return
     if cleaning.grey_matter == "all" and run.mask and not run.grey_matter:
         reason = (
             f"{image} has no anat/*_label-GM_probseg.nii.gz in its space, which --grey-matter all "
             "needs. Restore it, or leave out that option."
         )
-        result.omissions.append(_omission(entities, image, reason))
+        result.omissions.append(Omission(name, reason, image))
         return
     tables = [run.confounds]
     if run.confounds and STRATEGIES[cleaning.strategy].components:
         tables.append(run.confounds.with_suffix(".json"))
     files = (image, run.mask, run.grey_matter, *tables, *run.sidecars, *atlas.files)
-    result.jobs.append(
-        Job(
-            participant=f"sub-{entities['sub']}",
-            name=format_entities(entities),
-            function=build_connectome,
-            arguments={
-                "run": run,
-                "entities": entities,
-                "atlas_name": atlas_name,
-                "cleaning": cleaning,
-            },
-            context={"cache": work_dir / "regional-means", "companions": []},
-            inputs=tuple(path for path in files if path),
-            memory=400 + len(atlas.nodes) ** 2 // 20_000,
-            seconds=0.15 + (image.stat().st_size if image.exists() else 0) / _BYTES_PER_SECOND,
-        )
-    )
+    arguments = {"run": run, "entities": entities, "atlas_name": atlas_name, "cleaning": cleaning}
+    context = {"cache": work_dir / "regional-means", "companions": []}
+    memory = 400 + len(atlas.nodes) ** 2 // 20_000
+    seconds = 0.15 + size_of(image) / _BYTES_PER_SECOND
+    inputs = tuple(path for path in files if path)
+    result.jobs.append(Job(name, build_connectome, arguments, inputs, context, memory, seconds))
 
 
 def _share_reading(jobs: Sequence[Job]) -> None:
@@ -229,9 +222,3 @@ def _space(image: Path) -> str:
 
 def _entities(image: Path, atlas: str, cleaning: Cleaning) -> dict[str, str]:
     return {**fmriprep.source_entities(image), "atlas": atlas, "desc": cleaning.strategy}
-
-
-def _omission(
-    entities: dict[str, str], image: Path, reason: str, is_fault: bool = True
-) -> Omission:
-    return Omission(f"sub-{entities['sub']}", format_entities(entities), reason, is_fault, image)

@@ -1,8 +1,6 @@
 """One run on one atlas: the workflow that parcellates, denoises and connects."""
 
-import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -12,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bids_conn.connectomes.denoising import STRATEGIES, denoise
-from bids_conn.connectomes.exclusion import UnusableRunError
 from bids_conn.connectomes.functional import correlate
+from bids_conn.errors import UnusableRunError
 from bids_conn.io.atlases.loading import Atlas, load_atlas
 from bids_conn.io.bids.names import Entities, space_of
-from bids_conn.io.files import atomic_path
 from bids_conn.io.func.confounds import Nuisance, read_confounds
 from bids_conn.io.func.fmriprep import BoldRun, repetition_time
 from bids_conn.io.func.parcellation import Parcellated, grey_matter_rule, parcellate
+from bids_conn.io.store.checkpoints import Checkpoints
 from bids_conn.reports.participant.page import write_run_figures
 from bids_conn.workflows.participant.func.series import mean_displacement, store_functional
 from bids_conn.workflows.participant.runner.fingerprints import fingerprint
@@ -55,71 +53,61 @@ class Denoised(NamedTuple):
     metadata: dict[str, Any]
 
 
-def build_connectome(output_dir: Path, **arguments: Any) -> list[Path]:
-    """Run :func:`bold_workflow`, and return the files that it stored."""
-    return list(run_in_turn(bold_workflow(output_dir, **arguments), "connect"))
-
-
-def bold_workflow(
-    output_dir: Path,
-    run: BoldRun,
-    entities: Entities,
-    atlas_name: str,
-    cleaning: Cleaning,
-    cache: Path,
-    companions: Sequence[str],
-) -> "Workflow":
-    """Return the nipype workflow that stores a run's connectome, series, coverage and figures.
-
-    ``cache`` keeps the regional means, so that another strategy does not read the image again.
-    Those of the atlases in ``companions`` are taken in the same pass.
-    """
-    workflow = new_workflow("bold")
-    given = _Given(run, entities, atlas_name, cleaning)
-    parcellating = node("parcellate", "regions", partial(_parcellate, given, companions, cache))
-    denoising = node("denoise", "series", partial(_denoise, given))
-    connecting = node("connect", "files", partial(_connect, given, output_dir))
-    workflow.connect(parcellating, "regions", denoising, "regions")
-    workflow.connect(parcellating, "regions", connecting, "regions")
-    workflow.connect(denoising, "series", connecting, "series")
-    return workflow
-
-
-class _Given(NamedTuple):
-    """What all the nodes work on."""
+class Processing(NamedTuple):
+    """A run, its atlas, and how its series are cleaned."""
 
     run: BoldRun
     entities: Entities
     atlas_name: str
     cleaning: Cleaning
+    #: Keeps the regional means, so that another strategy does not read the image again.
+    cache: Path
+    #: Further atlases, whose means are taken in the same pass.
+    companions: Sequence[str]
 
     @property
     def atlas(self) -> Atlas:
         return load_atlas(self.atlas_name, space_of(self.entities))
 
 
-def _parcellate(given: _Given, companions: Sequence[str], cache: Path) -> Parcellated:
-    run, atlas, grey_matter = given.run, given.atlas, given.cleaning.grey_matter
-    others = [load_atlas(name, space_of(given.entities)) for name in companions]
+def build_connectome(output_dir: Path, **arguments: Any) -> list[Path]:
+    """Run the workflow for the fields of a :class:`Processing`, and return the files it stored."""
+    return list(run_in_turn(bold_workflow(Processing(**arguments), output_dir), "connect"))
 
-    def path_for(parcels: Atlas) -> Path:
+
+def bold_workflow(job: Processing, output_dir: Path) -> "Workflow":
+    """Return the nipype workflow that stores a run's connectome, series, coverage and figures."""
+    workflow = new_workflow("bold")
+    parcellating = node("parcellate", "regions", partial(_parcellate, job))
+    denoising = node("denoise", "series", partial(_denoise, job))
+    connecting = node("connect", "files", partial(_connect, job, output_dir))
+    workflow.connect(parcellating, "regions", denoising, "regions")
+    workflow.connect(parcellating, "regions", connecting, "regions")
+    workflow.connect(denoising, "series", connecting, "series")
+    return workflow
+
+
+def _parcellate(job: Processing) -> Parcellated:
+    run, atlas, grey_matter = job.run, job.atlas, job.cleaning.grey_matter
+    others = [load_atlas(name, space_of(job.entities)) for name in job.companions]
+
+    def key_of(parcels: Atlas) -> str:
         files = [path for path in (run.image, run.mask, run.grey_matter, *parcels.files) if path]
         choices = parcels.label, grey_matter_rule(run, parcels, grey_matter)
-        return cache / f"{fingerprint(parcellate, choices, files)}.npz"
+        return fingerprint(parcellate, choices, files)
 
-    with suppress(OSError, EOFError, zipfile.BadZipFile), np.load(path_for(atlas)) as stored:
+    store = Checkpoints(job.cache)
+    if stored := store.get(key_of(atlas)):
         return Parcellated(**stored)
-    wanted = [atlas, *(other for other in others if not path_for(other).exists())]
-    paths = [path_for(parcels) for parcels in wanted]
-    results = parcellate(run, wanted, grey_matter)
-    for path, result in zip(paths, results, strict=True):
-        with atomic_path(path) as partial:
-            np.savez(partial, **result._asdict())
+    wanted = {key_of(each): each for each in (atlas, *others) if not store.get(key_of(each))}
+    results = parcellate(run, list(wanted.values()), grey_matter)
+    for key, result in zip(wanted, results, strict=True):
+        store[key] = result._asdict()
     return results[0]
 
 
-def _denoise(given: _Given, regions: Parcellated) -> Denoised:
-    run, atlas, cleaning = given.run, given.atlas, given.cleaning
+def _denoise(job: Processing, regions: Parcellated) -> Denoised:
+    run, atlas, cleaning = job.run, job.atlas, job.cleaning
     strategy = replace(STRATEGIES[cleaning.strategy], fd_threshold=cleaning.fd_threshold)
     nuisance = read_confounds(run.confounds, strategy, len(regions.means))
     seconds = repetition_time(run) if cleaning.band_pass else 1.0
@@ -160,8 +148,10 @@ def _denoise(given: _Given, regions: Parcellated) -> Denoised:
     return Denoised(means, cleaned, nuisance, metadata)
 
 
-def _connect(given: _Given, output_dir: Path, regions: Parcellated, series: Denoised) -> list[Path]:
-    run, entities, threshold = given.run, given.entities, given.cleaning.fd_threshold
+def _connect(
+    job: Processing, output_dir: Path, regions: Parcellated, series: Denoised
+) -> list[Path]:
+    run, entities, threshold = job.run, job.entities, job.cleaning.fd_threshold
     standardised, matrix = correlate(series.after)
     figures = write_run_figures(
         output_dir, entities, regions.slices, series.before, series.nuisance, threshold
@@ -170,10 +160,10 @@ def _connect(given: _Given, output_dir: Path, regions: Parcellated, series: Deno
     return figures + store_functional(
         output_dir,
         entities,
-        given.atlas.names,
+        job.atlas.names,
         matrix,
         series=standardised,
         coverage={"coverage": regions.coverage, "retained": regions.retained},
         sources=[path for path in (run.image, run.mask, tissue, run.confounds) if path],
-        metadata={"AtlasChecksum": given.atlas.checksum, **series.metadata},
+        metadata={"AtlasChecksum": job.atlas.checksum, **series.metadata},
     )

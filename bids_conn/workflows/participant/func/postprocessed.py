@@ -9,7 +9,7 @@ from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import DataError, NothingSelectedError, suggest
 from bids_conn.io.atlases.loading import atlas_label
 from bids_conn.io.bids.names import format_entities
-from bids_conn.io.files import read_json
+from bids_conn.io.files import read_json, size_of
 from bids_conn.io.func.postprocessed import (
     Postprocessed,
     find_postprocessed,
@@ -112,9 +112,8 @@ def _read_giga(
 
 
 def _job(found: Postprocessed) -> Job:
-    megabytes = sum(path.stat().st_size for path in found.files if path.exists()) / 1e6
+    megabytes = sum(map(size_of, found.files)) / 1e6
     return Job(
-        participant=f"sub-{found.entities['sub']}",
         name=format_entities(found.entities),
         function=adopt,
         arguments={"found": found},

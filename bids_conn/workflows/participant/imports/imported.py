@@ -13,8 +13,9 @@ from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import DataError, MissingInputError, UsageError, suggest
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.atlases.nodes import read_node_names
-from bids_conn.io.bids.names import format_entities, to_label
-from bids_conn.io.bids.templates import Match, match_template
+from bids_conn.io.bids.names import Match, format_entities, to_label
+from bids_conn.io.bids.templates import match_template
+from bids_conn.io.files import size_of
 from bids_conn.io.imports import importers
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.store.matrices import IMPORTED_ATLAS, write_matrix
@@ -204,10 +205,8 @@ def _job(
     files: tuple[Path, ...],
     **arguments: object,
 ) -> Job:
-    size = files[0].stat().st_size if files[0].exists() else 0
-    megabytes = size * _MEMORY_PER_BYTE[files[0].suffix == ".gz"] / 1e6
+    megabytes = size_of(files[0]) * _MEMORY_PER_BYTE[files[0].suffix == ".gz"] / 1e6
     return Job(
-        participant=f"sub-{entities['sub']}",
         name=format_entities(entities),
         function=function,
         arguments={"entities": entities, "files": files, **arguments},

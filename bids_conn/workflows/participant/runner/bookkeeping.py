@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bids_conn.connectomes.exclusion import UnusableRunError
-from bids_conn.errors import BidsConnError, DataError
+from bids_conn.errors import BidsConnError, DataError, UnusableRunError
 from bids_conn.io.bids.names import parse_entities
 from bids_conn.io.files import checksum
 from bids_conn.io.store.records import (

@@ -14,7 +14,17 @@ from bids_conn.workflows.participant.runner.fingerprints import file_state
 from bids_conn.workflows.participant.runner.jobs import Job
 
 #: Today's :func:`~bids_conn.runtime.source.code_digest` of each job, and its digest then.
-_SAME_CODE: dict[str, str] = {}
+_SAME_CODE = {
+    "f36b0d6d9ce1a7f7": "2d4444cf72efe3a5a306c1a343b3ace49e46e4f54b2170ae77d94ccc10547e6b",
+    "12e9317804abb6fe": "c76719183ab7706f0a56daec6385c7e4978c29ce43359f70834592ec5655d74a",
+    "0d43ef676480bca4": "f95bf630179973fe9ada28490e027e7171f06d41e1709d042e5d131533436292",
+    "b121cd1a596358b4": "f95bf630179973fe9ada28490e027e7171f06d41e1709d042e5d131533436292",
+    "3ef332d23f116634": "e830c7b02368fce866ce6621cfb59f8c7cb3758f22d6840bd0b058d8a39e9277",
+    "b054a62040b3d1ad": "e830c7b02368fce866ce6621cfb59f8c7cb3758f22d6840bd0b058d8a39e9277",
+    "660bed9a7b3f257e": "e830c7b02368fce866ce6621cfb59f8c7cb3758f22d6840bd0b058d8a39e9277",
+    "6cf6d9672c5032f7": "87d47f313150cdcd48d47d3f14c3f3e7f6cdd33cdcf10858ed2a162f601cce78",
+    "723768a4ddc723be": "87d47f313150cdcd48d47d3f14c3f3e7f6cdd33cdcf10858ed2a162f601cce78",
+}
 #: Where the classes of the arguments stood.
 _MODULES = {
     "BoldRun": "io.fmriprep",

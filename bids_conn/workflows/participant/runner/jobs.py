@@ -9,21 +9,27 @@ from bids_conn.errors import BidsConnError
 from bids_conn.workflows.participant.runner.fingerprints import fingerprint
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
+@dataclass(frozen=True)
+class _Named:
+    #: Unique, and valid as a file name: the outputs' entities, from ``sub-``. A later job of this
+    #: name replaces this one's outputs, so it holds what may coexist (run, atlas, strategy) and
+    #: nothing else.
+    name: str
+
+    @property
+    def participant(self) -> str:
+        return self.name.partition("_")[0]
+
+
+@dataclass(frozen=True)
+class Job(_Named):
     """A call of ``function(output_dir, **arguments)``, which returns the paths that it wrote.
 
-    The function raises a class of :mod:`bids_conn.errors` to fail, or
-    :class:`bids_conn.connectomes.exclusion.UnusableRunError` to leave out a sound but unusable
-    run. The job is repeated only if its code, arguments, inputs or outputs have changed.
+    The function raises a class of :mod:`bids_conn.errors` to fail, or ``UnusableRunError`` to leave
+    out a sound but unusable run. The job is repeated only if its code, arguments, inputs or outputs
+    have changed.
     """
 
-    #: ``sub-01``.
-    participant: str
-    #: Unique, and valid as a file name: as a rule the outputs' entities. A later job of this
-    #: name replaces this job's outputs, so it holds what may coexist (run, atlas, strategy)
-    #: and nothing else.
-    name: str
     #: Defined at the top of a module, and with picklable arguments whose ``repr`` shows them whole.
     function: Callable[..., list[Path]]
     arguments: Mapping[str, Any]
@@ -42,16 +48,14 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Omission:
+class Omission(_Named):
     """An input that cannot become a job. ``name`` is that of the job it would have been."""
 
-    participant: str
-    name: str
     reason: str
-    #: A fault makes the command exit with an error; a deliberate exclusion does not.
-    is_fault: bool = True
     #: Its main file. Once that is removed, the omission is forgotten.
     source: Path | None = None
+    #: A fault makes the command exit with an error; a deliberate exclusion does not.
+    is_fault: bool = True
 
 
 @dataclass
@@ -65,3 +69,9 @@ class Plan:
     #: Why inputs that exist gave no job, as when the filters match none. It is raised if no
     #: plan has a job, and otherwise shown as a warning.
     obstacle: BidsConnError | None = None
+
+    def __add__(self, other: "Plan") -> "Plan":
+        jobs, omissions = self.jobs + other.jobs, self.omissions + other.omissions
+        return Plan(
+            jobs, omissions, self.preparations + other.preparations, self.obstacle or other.obstacle
+        )

@@ -1,0 +1,1 @@
+"""Studies with a known truth, for the benchmarks and the tests."""
