@@ -67,7 +67,7 @@ class Connectome:
         }
 
     def matrices(self) -> Iterator[StoredMatrix]:
-        """Yield every matrix that enters a self."""
+        """Yield every matrix that enters it."""
         for part in self.parts:
             for participant in self.roster:
                 yield from (run.stored for run in part.runs[participant])

@@ -80,7 +80,7 @@ def plan_tractograms(
         if weighted and weights is None:
             raise MissingInputError(
                 f"{path} has no *_streamlineweights.csv beside it, though the study's other "
-                "tractograms do. Entities QSIRecon again for this participant."
+                "tractograms do. Run QSIRecon again for this participant."
             )
         space = space_of(parse_entities(path.name)) or dwi_files.NATIVE_SPACES[0]
         counting = _counting(settings, atlases, qsiprep, run, path, space)
