@@ -10,35 +10,16 @@ branches is not walked: see :mod:`.fisher_saddlepoint`.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
-from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
-from bids_conn.models.common.fisher_saddlepoint import approximate_p, log_choose
+from bids_conn.kernels.jit import inner_kernel, kernel
+from bids_conn.models.common.fisher_saddlepoint import approximate_p, log_choose, p_at_least
 
 #: p is exact if all colours but the two commonest can be filled in at most this many ways.
 EXACT_BRANCHES = 20_000
 _TIE = 1e-7  # log weights closer than this are equal
-
-
-class _Tree(NamedTuple):
-    """Scratch space for one table's enumeration, with one entry a level."""
-
-    #: The colours' totals in rising order, and a table's a_j.
-    totals: np.ndarray
-    table: np.ndarray
-    #: (colours, n + 1): the largest log weight of colours j onwards, by their sum of a.
-    heaviest: np.ndarray
-    #: The participants of colours j onwards, and how many of them are in the class.
-    people: np.ndarray
-    members: np.ndarray
-    #: The log weight of the colours before j.
-    weight: np.ndarray
-    #: The next and the last a_j whose branch must be opened.
-    next: np.ndarray
-    last: np.ndarray
 
 
 def fisher_p(colours: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -62,25 +43,19 @@ def fisher_passes(colours: np.ndarray, labels: np.ndarray, level: float) -> np.n
 
 
 def _p_up_to(colours: np.ndarray, labels: np.ndarray, enough: float) -> np.ndarray:
-    """Return p where it is below ``enough``, and elsewhere some value between the two."""
+    """Return p where it is below ``enough``, and elsewhere some value that is not."""
     colours = np.ascontiguousarray(colours, dtype=np.int8)
     in_class = np.asarray(labels) != 0
-    n = len(in_class)
-    if colours.shape[0] != n or colours.min(initial=0) < 0:
+    if len(colours) != len(in_class) or colours.min(initial=0) < 0:
         raise ValueError("Colours must be numbered from 0, with one row for each label.")
-    if 2 * in_class.sum() > n:
+    if 2 * in_class.sum() > len(in_class):
         in_class = ~in_class
-    k = int(colours.max(initial=0)) + 1
-    counts = np.zeros((2, k, colours.shape[1]), dtype=np.int32)
+    counts = np.zeros((2, int(colours.max(initial=0)) + 1, colours.shape[1]), dtype=np.int32)
     _count(colours, in_class.view(np.uint8), counts)
-    totals, table, people, members, following, last = np.zeros((6, k + 1), dtype=np.int64)
-    tree = _Tree(totals, table, np.empty((k, n + 1)), people, members, np.zeros(k), following, last)
-    p = np.ones(colours.shape[1])
-    _test_edges(counts, gammaln(np.arange(n + 1) + 1.0), float(enough), tree, p)
-    return p
+    return _test_edges(counts, gammaln(np.arange(len(in_class) + 1) + 1.0), float(enough))
 
 
-@borrowing_kernel
+@kernel
 def _count(colours: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> None:
     for row in range(len(colours)):
         for colour in range(counts.shape[1]):
@@ -88,49 +63,32 @@ def _count(colours: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> None
                 counts[classes[row], colour, edge] += colours[row, edge] == colour
 
 
-@borrowing_kernel
-def _test_edges(
-    counts: np.ndarray, log_factorial: np.ndarray, enough: float, tree: _Tree, p: np.ndarray
-) -> None:
-    totals = tree.totals
+@kernel
+def _test_edges(counts: np.ndarray, log_factorial: np.ndarray, enough: float) -> np.ndarray:
+    """Test (2, colours, edges) counts."""
+    p, members = np.ones(counts.shape[2]), counts[1, :, :1].sum()
+    rising, table = np.zeros(counts.shape[1], np.int64), np.zeros(counts.shape[1], np.int64)
     for edge in range(len(p)):
-        k, members, observed = 0, 0, 0.0
+        k, weight = 0, 0.0
         for colour in range(counts.shape[1]):
             total = counts[0, colour, edge] + counts[1, colour, edge]
             if total > 0:
-                members += counts[1, colour, edge]
-                observed += log_choose(log_factorial, total, np.int64(counts[1, colour, edge]))
+                weight += log_choose(log_factorial, total, np.int64(counts[1, colour, edge]))
                 place = k
-                while place > 0 and totals[place - 1] > total:
-                    totals[place] = totals[place - 1]
+                while place > 0 and rising[place - 1] > total:
+                    rising[place] = rising[place - 1]
                     place -= 1
-                totals[place] = total
+                rising[place] = total
                 k += 1
-        if k > 1 and members > 0:
-            p[edge] = min(
-                _test_table(totals[:k], members, observed, log_factorial, enough, tree), 1
-            )
-
-
-@inner_kernel
-def _test_table(
-    totals: np.ndarray,
-    members: int,
-    observed: float,
-    log_factorial: np.ndarray,
-    enough: float,
-    tree: _Tree,
-) -> float:
-    deviance = 2 * (_heaviest(totals, members, log_factorial, tree.table) - observed)
-    if deviance <= 2 * _TIE:
-        return 1.0
-    if _branches(totals, members) > EXACT_BRANCHES:
-        return approximate_p(totals, members, observed, deviance, log_factorial, enough)
-    floor = _one_tail(totals, members, observed, deviance, log_factorial, tree.table)
-    if floor >= enough:
-        return floor
-    _fill_heaviest(totals, members, log_factorial, tree)
-    return max(floor, _exact_p(totals, members, observed + _TIE, log_factorial, enough, tree))
+        totals = rising[:k]
+        deviance = 2 * (_heaviest(totals, members, log_factorial, table) - weight)
+        if deviance <= 2 * _TIE or p_at_least(totals, members, deviance) >= enough:
+            continue
+        if _branches(totals, members) > EXACT_BRANCHES:
+            p[edge] = approximate_p(totals, members, weight, deviance, log_factorial)
+        else:
+            p[edge] = _exact_p(totals, members, weight + _TIE, log_factorial, enough, table)
+    return np.minimum(p, 1)
 
 
 @inner_kernel
@@ -138,46 +96,26 @@ def _heaviest(
     totals: np.ndarray, members: int, log_factorial: np.ndarray, table: np.ndarray
 ) -> float:
     """Return the largest log weight: round shares down, then add members where they gain most."""
-    k, room, left = len(totals), 0, members
-    for total in totals:
-        room += total + 1
-    for colour in range(k):
-        table[colour] = (totals[colour] + 1) * members // room
+    room, left, weight = totals.sum() + len(totals), members, 0.0
+    for colour, total in enumerate(totals):
+        table[colour] = (total + 1) * members // room
         left -= table[colour]
+        weight += log_choose(log_factorial, total, table[colour])
     for _ in range(left):
-        best = 0
-        for colour in range(1, k):
-            if (totals[colour] + 1) * (table[best] + 1) > (totals[best] + 1) * (table[colour] + 1):
-                best = colour
-        table[best] += 1
-    weight = 0.0
-    for colour in range(k):
-        weight += log_choose(log_factorial, totals[colour], table[colour])
+        weight += _add_member(totals, log_factorial, table)
     return weight
 
 
 @inner_kernel
-def _one_tail(
-    totals: np.ndarray,
-    members: int,
-    observed: float,
-    deviance: float,
-    log_factorial: np.ndarray,
-    table: np.ndarray,
-) -> float:
-    """Bound p from below: past some a_j of the commonest colour, every table is light enough."""
-    n, own = len(log_factorial) - 1, totals[-1]
-    mean = own * members / n
-    first = int(mean + math.sqrt(deviance * mean * (1 - own / n) * (1 - members / n))) + 2
-    if first > min(own, members):
-        return 0.0
-    rest = _heaviest(totals[:-1], members - first, log_factorial, table)
-    before = _heaviest(totals[:-1], members - first + 1, log_factorial, table)
-    weight = log_choose(log_factorial, own, first) + rest
-    if weight > min(observed, log_choose(log_factorial, own, first - 1) + before):
-        return 0.0
-    offset = -log_choose(log_factorial, n, members)
-    return _tail(log_factorial, own, n - own, members, first, offset)
+def _add_member(totals: np.ndarray, log_factorial: np.ndarray, table: np.ndarray) -> float:
+    """Add a member to the colour where that gains most log weight, and return the gain."""
+    best = 0
+    for colour in range(1, len(totals)):
+        if (totals[colour] + 1) * (table[best] + 1) > (totals[best] + 1) * (table[colour] + 1):
+            best = colour
+    table[best] += 1
+    total, a = totals[best], table[best]
+    return log_choose(log_factorial, total, a) - log_choose(log_factorial, total, a - 1)
 
 
 @inner_kernel
@@ -191,32 +129,6 @@ def _branches(totals: np.ndarray, members: int) -> float:
 
 
 @inner_kernel
-def _fill_heaviest(
-    totals: np.ndarray, members: int, log_factorial: np.ndarray, tree: _Tree
-) -> None:
-    """Log weights are concave, so the heaviest table gives each member to whoever gains most."""
-    heaviest, people = tree.heaviest, tree.people
-    k = len(totals)
-    people[k - 1] = totals[k - 1]
-    for count in range(min(members, totals[k - 1]) + 1):
-        heaviest[k - 1, count] = log_choose(log_factorial, totals[k - 1], count)
-    for level in range(k - 2, -1, -1):
-        people[level] = people[level + 1] + totals[level]
-        heaviest[level, 0] = 0.0
-        here = 0
-        for count in range(1, min(members, people[level]) + 1):
-            stay, take = -np.inf, -np.inf
-            if count - here <= people[level + 1]:
-                stay = log_choose(log_factorial, totals[level], here)
-                stay += heaviest[level + 1, count - here]
-            if here < totals[level]:
-                take = log_choose(log_factorial, totals[level], here + 1)
-                take += heaviest[level + 1, count - here - 1]
-            here += take > stay
-            heaviest[level, count] = max(stay, take)
-
-
-@inner_kernel
 def _tail(
     log_factorial: np.ndarray, own: int, rest: int, members: int, first: int, offset: float
 ) -> float:
@@ -225,8 +137,7 @@ def _tail(
     if first > last:
         return 0.0
     offset += log_choose(log_factorial, own, first)
-    term = math.exp(offset + log_choose(log_factorial, rest, members - first))
-    total = term
+    total = term = math.exp(offset + log_choose(log_factorial, rest, members - first))
     for a in range(first, last):
         term *= ((own - a) * (members - a)) / ((a + 1) * (rest - members + a + 1))
         total += term
@@ -235,43 +146,37 @@ def _tail(
     return total
 
 
-@inner_kernel
+@kernel
 def _exact_p(
     totals: np.ndarray,
     members: int,
     limit: float,
     log_factorial: np.ndarray,
     enough: float,
-    tree: _Tree,
+    table: np.ndarray,
 ) -> float:
     """Sum the probability of tables with log weight ≤ ``limit``, stopping at ``enough``."""
-    _, _, heaviest, people, left, weight, following, last = tree
-    log_all = log_choose(log_factorial, people[0], members)
-    left[0] = members
-    p, level = 0.0, 0
-    while True:
-        own, rest, count = totals[level], people[level + 1], left[level]
-        room = limit - weight[level]
+    heaviest = np.zeros((len(totals), members + 1))  # of the colours after each, by their members
+    for level in range(len(totals) - 1):
+        later, table[:] = totals[level + 1 :], 0
+        for left in range(min(members, later.sum())):
+            gain = _add_member(later, log_factorial, table)
+            heaviest[level, left + 1] = heaviest[level, left] + gain
+    p, branches = 0.0, [(0, members, 0.0)]
+    log_all = log_choose(log_factorial, totals.sum(), members)
+    while branches and p < enough:
+        level, left, before = branches.pop()
+        own, rest, room = totals[level], totals[level + 1 :].sum(), limit - before
         # The branches that hold a heavier table form one run of a, from low to high.
-        low, high = max(0, count - rest), min(own, count)
-        while low < high and (
-            log_choose(log_factorial, own, low) + heaviest[level + 1, count - low] <= room
-        ):
+        low, high = max(0, left - rest), min(own, left)
+        later = heaviest[level]
+        while low < high and log_choose(log_factorial, own, low) + later[left - low] <= room:
             low += 1
-        while high > low and (
-            log_choose(log_factorial, own, high) + heaviest[level + 1, count - high] <= room
-        ):
+        while high > low and log_choose(log_factorial, own, high) + later[left - high] <= room:
             high -= 1
-        p += _tail(log_factorial, own, rest, count, high + 1, weight[level] - log_all)
-        p += _tail(log_factorial, rest, own, count, count - low + 1, weight[level] - log_all)
-        following[level], last[level] = low, high
-        level = min(level, len(totals) - 3)
-        while level >= 0 and following[level] > last[level]:
-            level -= 1
-        if level < 0 or p >= enough:
-            return p
-        a = following[level]
-        following[level] += 1
-        left[level + 1] = left[level] - a
-        weight[level + 1] = weight[level] + log_choose(log_factorial, totals[level], a)
-        level += 1
+        p += _tail(log_factorial, own, rest, left, high + 1, before - log_all)
+        p += _tail(log_factorial, rest, own, left, left - low + 1, before - log_all)
+        if level + 2 < len(totals):
+            for a in range(low, high + 1):
+                branches.append((level + 1, left - a, before + log_choose(log_factorial, own, a)))
+    return p

@@ -49,32 +49,32 @@ def _tilted(
 
 
 @inner_kernel
+def p_at_least(totals: np.ndarray, members: int, deviance: float) -> float:
+    """Return a quick floor under p.
+
+    The deviance, twice the log weight lost against the heaviest table, is roughly chi-square. The
+    floor is under that p by a wide margin, and leaves out rare colours, which add less freedom.
+    """
+    n, common = totals.sum(), 0
+    for total in totals:
+        common += total * members * (n - members) >= n * n
+    if common < 2:
+        return 0.0
+    spread = 2 / (9 * (common - 1))
+    normal = ((deviance / (common - 1)) ** (1 / 3) - 1 + spread) / math.sqrt(spread)
+    return (0.5 * math.erfc(normal / math.sqrt(2)) - 0.05) / 2
+
+
+@inner_kernel
 def approximate_p(
-    totals: np.ndarray,
-    members: int,
-    observed: float,
-    deviance: float,
-    log_factorial: np.ndarray,
-    enough: float,
+    totals: np.ndarray, members: int, observed: float, deviance: float, log_factorial: np.ndarray
 ) -> float:
     """Approximate p, in time linear in the number of participants.
 
     This is the double saddlepoint of the log weight given the class's size (Skovgaard 1987), which
-    holds for rare colours and far in the tail. The deviance, twice the log weight lost against
-    the heaviest table, is roughly chi-square: with a wide margin, that gives a quick floor.
+    holds for rare colours and far in the tail.
     """
-    n = len(log_factorial) - 1
-    common = 0  # a rare colour adds less than a degree of freedom, so the floor leaves it out
-    for total in totals:
-        common += total * members * (n - members) >= n * n
-    if common > 1:
-        spread = 2 / (9 * (common - 1))
-        normal = ((deviance / (common - 1)) ** (1 / 3) - 1 + spread) / math.sqrt(spread)
-        floor = (0.5 * math.erfc(normal / math.sqrt(2)) - 0.05) / 2
-    else:
-        floor = 0.0
-    if floor >= enough:
-        return floor
+    n, floor = len(log_factorial) - 1, p_at_least(totals, members, deviance)
     freedom = len(totals) - 1
     null_odds = math.log(members / (n - members))
     null_height = n * math.log(n / (n - members)) - null_odds * members - observed
