@@ -4,6 +4,7 @@ Each side runs in a fresh process, so that its peak memory is its own. Times are
 time without imports. Ours also covers the correlations, figures and written files.
 """
 
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -70,6 +71,7 @@ def ours(folder: Path) -> tuple[float, float, np.ndarray]:
 
     out = folder / "out"
     new_workflow("loaded")  # like nilearn, nipype is imported once for all runs
+    gc.freeze()  # as the scheduler does before it starts a worker
     start = time.process_time()
     load_atlas("AAL116", "MNI152NLin2009cAsym")
     seconds = time.process_time() - start
