@@ -75,7 +75,7 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, pointee: Any) 
     return builder.bitcast(pointer, pointee.as_pointer())
 
 
-def _operation(typer: Callable) -> Callable[[Callable], Any]:
+def operation(typer: Callable) -> Callable[[Callable], Any]:
     """Make an operation of a rule for its result's type and a function that emits its code."""
 
     def define(emit: Callable) -> Any:
@@ -93,14 +93,14 @@ def _operation(typer: Callable) -> Callable[[Callable], Any]:
     return define
 
 
-@_operation(lambda array, index: Vector(array.dtype))
+@operation(lambda array, index: Vector(array.dtype))
 def load(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``load(array, index)``: the vector that starts at an element. Bounds are not checked."""
     pointer = _address(context, builder, kinds, values, context.get_value_type(result))
     return builder.load(pointer, align=4)
 
 
-@_operation(lambda array, index, vector: types.none)
+@operation(lambda array, index, vector: types.none)
 def store(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``store(array, index, vector)``: write a vector, or a number 16 times, from an element on."""
     vector = _spread(context, builder, values[2], kinds[2], Vector(kinds[0].dtype))
@@ -108,7 +108,7 @@ def store(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> A
     return context.get_dummy_value()
 
 
-@_operation(lambda array, index: types.none)
+@operation(lambda array, index: types.none)
 def prefetch(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``prefetch(array, index)``: start to bring an element into the second-level cache."""
     pointer = _address(context, builder, kinds, values, ir.IntType(8))
@@ -118,7 +118,7 @@ def prefetch(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -
     return context.get_dummy_value()
 
 
-@_operation(lambda value: Vector(types.float32))
+@operation(lambda value: Vector(types.float32))
 def floats(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``floats(value)``: a number in every lane, or a vector of integers, as float32."""
     if isinstance(kinds[0], Vector):
@@ -126,26 +126,26 @@ def floats(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> 
     return _spread(context, builder, values[0], kinds[0], result)
 
 
-@_operation(lambda number: Vector(number))
+@operation(lambda number: Vector(number))
 def filled(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``filled(number)``: a number in every lane, in its own type."""
     return _spread(context, builder, values[0], kinds[0], result)
 
 
-@_operation(lambda mask, chosen, other: other)
+@operation(lambda mask, chosen, other: other)
 def where(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``where(mask, chosen, other)``: as in numpy; ``other`` must be a vector."""
     chosen = _spread(context, builder, values[1], kinds[1], result)
     return builder.select(values[0], chosen, values[2])
 
 
-@_operation(lambda mask: types.int64)
+@operation(lambda mask: types.int64)
 def bits(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``bits(mask)``: an integer whose bit i is lane i."""
     return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
 
 
-@_operation(lambda number: types.int64)
+@operation(lambda number: types.int64)
 def lowest_bit(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``lowest_bit(number)``: the position of the lowest set bit of an int64."""
     return builder.cttz(values[0], cgutils.false_bit)
@@ -166,13 +166,13 @@ def _fold(builder: Any, vectors: list[Any], combine: Callable) -> list[Any]:
     return [builder.extract_element(vectors[0], _INT32(lane)) for lane in range(count)]
 
 
-@_operation(lambda vector: types.float32)
+@operation(lambda vector: types.float32)
 def total(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``total(vector)``: the sum of the lanes."""
     return _fold(builder, values, builder.fadd)[0]
 
 
-@_operation(lambda array, index, *vectors: types.none)
+@operation(lambda array, index, *vectors: types.none)
 def store_totals(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``store_totals(array, index, *vectors)``: write the sums of 2, 4, 8 or 16 vectors."""
     sums = _fold(builder, values[2:], builder.fadd)
@@ -183,7 +183,7 @@ def store_totals(context: Any, builder: Any, result: Any, kinds: Any, values: An
     return context.get_dummy_value()
 
 
-@_operation(lambda vector: types.float32)
+@operation(lambda vector: types.float32)
 def greatest(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """``greatest(vector)``: the largest lane."""
     return _fold(builder, values, lambda a, b: _pick(">")(builder, a, b))[0]

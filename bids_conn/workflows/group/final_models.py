@@ -29,14 +29,12 @@ def fit_models(
         analysis, key = each.analysis, (each.connectome, each.method)  # schemes share the model
         if key not in fitted:
             with threadpool_limits(1):
-                fitted[key] = _fit_model(
-                    study, each, shareable(analysis.features, analysis.colouring)
-                )
+                shared = shareable(analysis.features, analysis.colouring)
+                fitted[key] = _fit_model(study, each, shared)
         completed[each] = results[each].adding(fitted[key][1])
         if analysis.colouring:
-            colouring = cast(
-                Colouring, engine.fit_on_everyone(analysis.features, analysis.steps)[0][-1]
-            )
+            steps, _ = engine.fit_on_everyone(analysis.features, analysis.steps)
+            colouring = cast(Colouring, steps[-1])
             figures = {
                 "single_component_share": float(np.mean(colouring.model.n_components_ <= 1)),
                 "binomial_p": _binomial_p(study.design.target.values, results[each].scores),

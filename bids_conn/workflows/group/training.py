@@ -57,11 +57,8 @@ def train(settings: GroupSettings) -> None:
 
 
 def _introduce(permutations: int, study: Study, planned: Sequence[Planned], processes: int) -> None:
-    counts, groups, adjustment = (
-        np.bincount(study.design.target.values),
-        study.groups,
-        study.adjustment,
-    )
+    counts = np.bincount(study.design.target.values)
+    groups, adjustment = study.groups, study.adjustment
     logger.info(
         "%s: %d %s and %d %s (the positive class), from %s. Left out: %s.",
         *(groups.column, counts[0], groups.names[0], counts[1], groups.names[1]),

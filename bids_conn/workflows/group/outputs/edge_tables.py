@@ -94,10 +94,8 @@ def _effects(connectome: Connectome, values: np.ndarray, target: Target) -> pd.D
 
 def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> pd.DataFrame:
     """Return one analysis's edges, best first, indexed by their position in the connectome."""
-    table, target = (
-        effects.assign(**planned.key, **run.results[planned].edges),
-        run.study.design.target,
-    )
+    table = effects.assign(**planned.key, **run.results[planned].edges)
+    target = run.study.design.target
     if "component" in table:
         table["component"] = table["component"].astype("Int64")
     if planned.analysis.colouring:
