@@ -10,7 +10,8 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from bids_conn.io.files import write_json, write_text
+from bids_conn.io.files import write_text
+from bids_conn.simulate.datasets import describe_as
 
 TEMPLATE = "MNI152NLin2009cAsym"
 #: Region centres in the template, in units of the phantom's radius.
@@ -118,16 +119,7 @@ def write_phantom(
     np.savetxt(f"{stem}-preproc_dwi.bvec", (gradients @ affine[:3, :3]).T / voxel_size, fmt="%.8f")
     name = f"sub-{participant}_from-{TEMPLATE}_to-ACPC_mode-image_xfm.h5"
     _write_transform(folder / "anat" / name, registration)
-    write_json(
-        root / "dataset_description.json",
-        {
-            "Name": "Simulated diffusion phantom",
-            "BIDSVersion": "1.11.0",
-            "DatasetType": "derivative",
-            "GeneratedBy": [{"Name": "qsiprep", "Description": "Simulated by bids-conn"}],
-            "Simulated": True,
-        },
-    )
+    describe_as(root, "qsiprep")
     return Phantom(Path(f"{stem}-preproc_dwi.nii.gz"), _write_atlas(root / "sourcedata", radius))
 
 

@@ -1,6 +1,6 @@
 """The methods that the command line offers. A new one is one module and one line here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 
 from bids_conn.models.description import Description
@@ -29,9 +29,9 @@ def description_of(name: str) -> Description:
     return METHODS.get(name, unknown)
 
 
-def methods_with(**fields: object) -> list[str]:
+def methods_with(among: Iterable[str] = METHODS, /, **fields: object) -> list[str]:
     """Return the names of the methods whose descriptions have these values."""
-    return [name for name, each in METHODS.items() if fields.items() <= vars(each).items()]
+    return [name for name in among if fields.items() <= vars(description_of(name)).items()]
 
 
 def _options() -> Iterator[Option]:

@@ -9,7 +9,7 @@ import pandas as pd
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.io.store.results import SavedAnalysis
-from bids_conn.models.registry import description_of
+from bids_conn.models.registry import methods_with
 from bids_conn.phrases import joined
 from bids_conn.reports.group.privacy import for_readers
 from bids_conn.reports.wording import method_title, scheme_title
@@ -172,7 +172,7 @@ class Findings:
     def methods(self, **fields: object) -> list[str]:
         """Return the methods that ran and whose descriptions have these values."""
         ran = dict.fromkeys(each["method"] for each in self.analyses)
-        return [name for name in ran if fields.items() <= vars(description_of(name)).items()]
+        return methods_with(ran, **fields)
 
     def title_of(self, **fields: object) -> str:
         """Return what prose calls those methods."""

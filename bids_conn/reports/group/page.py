@@ -12,7 +12,7 @@ from bids_conn.io.files import read_json, write_json, write_text
 from bids_conn.io.store.results import SavedAnalysis
 from bids_conn.reports.group import listings
 from bids_conn.reports.group.brainnet import brainnet_files
-from bids_conn.reports.group.conclusions import conclude, imbalances
+from bids_conn.reports.group.conclusions import Verdict, conclude, imbalances
 from bids_conn.reports.group.edge_sets import significant_sets, stable_sets, top_fives
 from bids_conn.reports.group.figures import draw_plates
 from bids_conn.reports.group.figures.sheet import GROUP_COLOURS, house_style
@@ -29,8 +29,8 @@ CAPTIONS = "captions.json"
 _PIXELS_AN_INCH = 118
 
 
-def write_report(saved: SavedAnalysis, folder: Path) -> None:
-    """Write ``report.html``, ``figures/``, the verdict, the methods text and its references."""
+def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
+    """Write ``report.html``, ``figures/``, the methods text and the verdict, and return that."""
     findings = Findings(saved)
     verdict, methods, sets = conclude(findings), write_methods(findings), significant_sets(findings)
     captions: dict[str, str] = {}
@@ -62,6 +62,7 @@ def write_report(saved: SavedAnalysis, folder: Path) -> None:
     write_text(folder / VERDICT, verdict.text() + "\n")
     write_text(folder / "methods.md", methods.markdown())
     write_text(folder / "references.bib", methods.bibliography.bibtex())
+    return verdict
 
 
 def _write_figures(

@@ -117,7 +117,7 @@ def _complete(
     plain = {c: engine.edge_values(c.features(), steps_for()) for c in study.connectomes}
     colourings = {}
     for each in results:
-        if each.analysis.colouring:
+        if each.analysis.colouring and each.connectome not in colourings:
             features, steps = each.analysis.features, each.analysis.steps
             before, after = (engine.fit_on_everyone(features, s)[1] for s in (steps[:-1], steps))
             colourings[each.connectome] = before.values, after.values

@@ -12,6 +12,7 @@ def prediction_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     """Return ``performance``, ``predictions``, ``null`` and ``sites``."""
     study, target = run.study, run.study.design.target
     true = study.groups.values[study.scored].reindex(study.roster).to_numpy()
+    is_scored = np.isin(study.roster, study.scored)
     site = study.adjustment.site
     sites = {} if site is None else site[study.scored].groupby(site).indices
     performance, predictions, null, by_site = [], [], [], []
@@ -21,7 +22,7 @@ def prediction_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
         predictions.append(pd.DataFrame(people | target.predictions(result.scores)))
         numbers = 1 + np.arange(len(result.null))
         null.append(pd.DataFrame({**key, "permutation": numbers, target.words.metric: result.null}))
-        scores = result.scores[np.isin(study.roster, study.scored)]
+        scores = result.scores[is_scored]
         by_site += [
             {**key, "site": name, "n": len(rows), **target.of(rows).of_site(scores[rows])}
             for name, rows in sites.items()

@@ -4,10 +4,9 @@ import logging
 from pathlib import Path
 
 from bids_conn.io.store.model_files import write_model
-from bids_conn.io.store.results import SavedAnalysis, read_analysis, write_analysis
+from bids_conn.io.store.results import read_analysis, write_analysis
 from bids_conn.io.store.staging import publish, staged
-from bids_conn.reports.group.conclusions import conclude
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.conclusions import Verdict
 from bids_conn.reports.group.index import write_index
 from bids_conn.reports.group.page import write_report
 from bids_conn.workflows.group.outputs.edge_tables import edge_tables
@@ -26,20 +25,17 @@ def write_result(run: GroupResult, folder: Path) -> None:
         record = {"Name": folder.name, **describe_result(run), "Models": models}
         tables = prediction_tables(run) | edge_tables(run) | sample_tables(run)
         write_analysis(staging, record, tables)
-        saved = read_analysis(staging)
-        write_report(saved, staging)
+        verdict = write_report(read_analysis(staging), staging)
         if aside := publish(staging, folder):
             logger.info("An earlier analysis with other settings or inputs is now in %s", aside)
-    _announce(saved, folder)
+    _announce(verdict, folder)
 
 
 def redraw(folder: Path) -> None:
     """Draw a finished analysis's report and figures again, from its tables."""
-    saved = read_analysis(folder)
-    write_report(saved, folder)
-    _announce(saved, folder)
+    _announce(write_report(read_analysis(folder), folder), folder)
 
 
-def _announce(saved: SavedAnalysis, folder: Path) -> None:
+def _announce(verdict: Verdict, folder: Path) -> None:
     write_index(folder.parents[1])
-    logger.info("\n%s\n\nReport: %s", conclude(Findings(saved)).text(), folder / "report.html")
+    logger.info("\n%s\n\nReport: %s", verdict.text(), folder / "report.html")
