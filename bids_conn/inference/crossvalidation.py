@@ -1,5 +1,7 @@
 """Cross-validate one method on one matrix, for real and permuted labels alike."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,10 +12,12 @@ from bids_conn.inference import folds
 from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Design
 from bids_conn.inference.features import Features
+from bids_conn.inference.solving import solve_classes, solve_score
 from bids_conn.inference.steps.base import Step
+from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import fit_steps
 from bids_conn.inference.targets.base import Target
-from bids_conn.models.base import Batch, Data, Method, Outcome, Solver, snap_to_zero
+from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Solver
 
 #: Memory that one process may spend on keeping its folds' solvers between batches.
 _SOLVER_BYTES = 1.5e9
@@ -29,24 +33,32 @@ class _Part(NamedTuple):
     rows: slice
     solver: Solver
     splits: list[folds.Splits]
+    #: The rounds that its training sets belong to, and the number of the first set in each.
+    rounds: slice
+    first_fold: int
 
 
 @dataclass
 class CrossValidation:
-    """Gives each label vector's metric and largest edge score."""
+    """Gives each label vector's metric and largest edge score.
 
-    method: Method
+    A round holds out everyone once. There is one for each member in each draw of the folds, and
+    their scores are averaged.
+    """
+
+    method: Predictor
     design: Design
     scheme: folds.Scheme
     seed: int
     n_edges: int
-    #: (n, columns), or (folds, n, columns) after costly steps were fitted in each fold.
+    #: (n, columns), or (sets, n, columns) after costly steps were fitted in each fold.
     values: np.ndarray
     #: Those that are still to be fitted in each fold, where folds are label-free.
     steps: Sequence[Step]
-    #: (folds, n) bool where folds are label-free; None where each label vector draws its own.
+    #: (sets, n) bool where folds are label-free; None where each label vector draws its own.
     fixed_train: np.ndarray | None
     fingerprint: str
+    draws: int = 1
     batch_size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -55,71 +67,113 @@ class CrossValidation:
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards; see :class:`~.batches.Computation`."""
-        members, n = self.method.members, labels.shape[1]
-        scores = np.zeros((len(labels), members, n))
-        sums: Arrays = {}
+        target, n = self.design.target, labels.shape[1]
+        # Only the real labels keep their rounds apart.
+        shape = (len(labels), self._rounds if first == 0 else 1, n, *target.output_shape)
+        totals: Arrays = defaultdict(lambda: np.zeros(shape))
+        sums: Arrays = defaultdict(lambda: np.zeros((len(labels), self.values.shape[-1])))
+        fold_of = np.zeros(shape[1:3], dtype=np.int64)
         divide = self._redrawn_parts if self.fixed_train is None else self._fixed_parts
-        for rows, solver, splits in divide(labels, first, scratch):
+        for rows, solver, splits, rounds, first_fold in divide(labels, first, scratch):
             train, inner, seeds = (np.stack(arrays) for arrays in zip(*splits, strict=True))
-            batch = Batch(labels[rows], train, inner, seeds, detailed=first == 0)
-            outcome = _solve(solver, batch, self.values.shape[-1])
-            held_out = np.where(train, 0.0, outcome.scores)
-            scores[rows] += held_out.reshape(len(train), members, -1, n).sum(axis=2)
+            outcome = self._solve(solver, Batch(labels[rows], train, inner, seeds, first == 0))
+            by_round = (len(train), rounds.stop - rounds.start if first == 0 else 1, -1, n)
+            for name, scores in {"": outcome.scores, **(outcome.variants or {})}.items():
+                held_out = np.where(train.T, 0.0, scores.T).T.reshape(by_round + shape[3:])
+                totals[name][rows, rounds if first == 0 else slice(1)] += held_out.sum(axis=2)
             for name, part in {"edge_scores": outcome.edge_scores, **outcome.details}.items():
-                if name not in sums:
-                    sums[name] = np.zeros((len(labels), part.shape[1]))
                 sums[name][rows] += part
-        if not np.isfinite(scores).all():
+            if first == 0:
+                in_fold = ~train.reshape(by_round)[0]
+                fold_of[rounds] += in_fold.any(axis=1) * (1 + first_fold + in_fold.argmax(axis=1))
+        if not np.isfinite(totals[""]).all():
             raise FloatingPointError(f"{self.method!r} gave a score that is not a finite number.")
-        return self._summarise(labels, first, scores, sums)
-
-    def _summarise(
-        self, labels: np.ndarray, first: int, scores: np.ndarray, sums: Arrays
-    ) -> Arrays:
-        fits = self.method.members * folds.count_folds(self.design, self.scheme)
-        mean_scores = snap_to_zero(scores.mean(axis=1))
+        means = {
+            name: target.settle(each.sum(axis=1) / self._rounds) for name, each in totals.items()
+        }
         arrays = {
-            "statistic": self.design.target.metric(labels, mean_scores),
-            "largest": sums["edge_scores"].max(axis=1) / fits,
+            "statistic": target.metric(labels, means[""]),
+            "largest": sums["edge_scores"].max(axis=1) / self._fits,
         }
         if first == 0:
-            # An edge of joined connectomes is represented by the modality that scores highest.
-            shape = (1, -1, self.n_edges)
-            best = sums["edge_scores"].reshape(shape).argmax(axis=1, keepdims=True)
-            for name, total in sums.items():
-                arrays[f"edge:{name}"] = np.take_along_axis(total.reshape(shape), best, 1)[0] / fits
-            arrays["scores"] = mean_scores
-            arrays["member_scores"] = snap_to_zero(scores)
+            arrays |= self._edge_columns(sums) | self._further_figures(totals[""][0], means)
+            is_one_draw = (fold_of == fold_of[0]).all()
+            arrays |= {"scores": means[""], "folds": np.where(is_one_draw, fold_of[:1], np.nan)}
         return arrays
+
+    @property
+    def _rounds(self) -> int:
+        return self.method.members * self.draws
+
+    @property
+    def _fits(self) -> int:
+        return self._rounds * folds.count_folds(self.design, self.scheme)
+
+    def _solve(self, solver: Solver, batch: Batch) -> Outcome:
+        if not isinstance(self.method, Method):
+            return solve_score(solver, batch, self.design.confounds)
+        classes, at_once = len(self.design.target.names), self.method.takes_several_groups
+        return solve_classes(solver, batch, classes, at_once, self.values.shape[-1])
+
+    def _edge_columns(self, sums: Arrays) -> Arrays:
+        # An edge of joined connectomes is represented by the modality that scores highest.
+        shape = (1, -1, self.n_edges)
+        best = sums["edge_scores"].reshape(shape).argmax(axis=1, keepdims=True)
+        return {
+            f"edge:{name}": np.take_along_axis(total.reshape(shape), best, 1)[0] / self._fits
+            for name, total in sums.items()
+        }
+
+    def _further_figures(self, rounds: np.ndarray, means: Arrays) -> Arrays:
+        """Return the metric of each part of the model, and the accuracy of single members."""
+        target = self.design.target
+        figures = {
+            f"figure:{target.words.metric}_{name}": target.metric(target.values[None], each)
+            for name, each in means.items()
+            if name
+        }
+        if self.method.members > 1 and isinstance(self.method, Method):
+            accuracies = [target.performance(each)["accuracy"] for each in target.settle(rounds)]
+            figures["figure:mean_member_accuracy"] = np.array([np.mean(accuracies)])
+        return figures
 
     def _redrawn_parts(
         self, labels: np.ndarray, first: int, scratch: dict[Any, Any]
     ) -> Iterator[_Part]:
+        design = self.design
         if not scratch:
-            confounds = self.design.confounds.terms if self.design.is_adjusted else None
-            scratch[None] = self.method.bind(Data(np.asarray(self.values), confounds))
-        members = self.method.members
-        each = members * folds.count_folds(self.design, self.scheme) * labels.shape[1]
+            confounds = design.confounds.terms if design.is_adjusted else None
+            data = Data(np.asarray(self.values), confounds, families=design.families)
+            scratch[None] = self.method.bind(data)
+        each = self._fits * labels.shape[1] * math.prod(design.target.output_shape)
         for rows in _slices(len(labels), max(1, _MOST_SCORES // each)):
             splits = [
                 folds.stratified_splits(
-                    self.design, self.scheme, labels[row], members, self.seed, first + row
+                    design, self.scheme, labels[row], self._rounds, self.seed, first + row
                 )
                 for row in range(rows.start, rows.stop)
             ]
-            yield _Part(rows, scratch[None], splits)
+            yield _Part(rows, scratch[None], splits, slice(0, self._rounds), 0)
 
     def _fixed_parts(
         self, labels: np.ndarray, first: int, scratch: dict[Any, Any]
     ) -> Iterator[_Part]:
         assert self.fixed_train is not None
-        for fold, train in enumerate(np.asarray(self.fixed_train)):
-            solver = scratch.get(fold) or self.method.bind(Data(self._fold_values(fold, train)))
-            if fold < self._solvers_kept:
-                scratch[fold] = solver
-            splits = self._splits_within(fold, train, labels, first)
+        members, n_folds = self.method.members, len(self.fixed_train) // self.draws
+        for number, train in enumerate(np.asarray(self.fixed_train)):
+            solver = scratch.get(number) or self.method.bind(self._fold_data(number, train))
+            if number < self._solvers_kept:
+                scratch[number] = solver
+            splits = self._splits_within(number, train, labels, first)
+            draw, fold = divmod(number, n_folds)
+            rounds = slice(draw * members, (draw + 1) * members)
             for rows in _slices(len(labels), self.method.batch_size):
-                yield _Part(rows, solver, splits[rows])
+                yield _Part(rows, solver, splits[rows], rounds, fold)
+
+    def _fold_data(self, fold: int, train: np.ndarray) -> Data:
+        is_regressed = any(isinstance(step, Regression) for step in self.steps)
+        removed = self.design.confounds.terms if is_regressed else None
+        return Data(self._fold_values(fold, train), removed=removed, families=self.design.families)
 
     def _splits_within(
         self, fold: int, train: np.ndarray, labels: np.ndarray, first: int
@@ -162,21 +216,3 @@ class FixedSplit:
 
 def _slices(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
-def _solve(solver: Solver, batch: Batch, n_columns: int) -> Outcome:
-    """Run a solver. A training set with a single class scores everyone, and every edge, zero."""
-    differs = batch.labels[:, None] != batch.labels[:, :1, None]
-    trainable = (batch.train & differs).any(axis=2) & (batch.train & ~differs).any(axis=2)
-    if trainable.all():
-        return solver(batch)
-    outcome = Outcome(np.zeros(batch.train.shape), np.zeros((len(batch.labels), n_columns)), {})
-    for row in np.flatnonzero(trainable.any(axis=1)):
-        usable = trainable[row]
-        splits = (each[row, usable][None] for each in (batch.train, batch.inner, batch.seeds))
-        train, inner, seeds = splits
-        part = solver(Batch(batch.labels[row][None], train, inner, seeds, batch.detailed))
-        outcome.scores[row, usable] = part.scores[0]
-        outcome.edge_scores[row] = part.edge_scores[0]
-        outcome.details.update(part.details)  # only the real labels have any, and they come alone
-    return outcome

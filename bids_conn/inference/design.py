@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bids_conn.inference.exchangeability import Exchangeability
+from bids_conn.inference.exchangeability import Exchangeability, ScanSwaps
 from bids_conn.inference.targets.base import Target
+from bids_conn.inference.targets.two_scans import within_people
 
 
 class Confounds(NamedTuple):
@@ -30,14 +31,14 @@ class Confounds(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """The participants' side of a study. Every array has one row a participant."""
+    """The participants' side of a study. Every array has the rows of the target."""
 
     target: Target
     #: (n, q) float64 confounds other than site, with categories coded as indicators.
     covariates: np.ndarray
     #: Site numbers from 0; all 0 when site plays no part.
     sites: np.ndarray
-    #: Family numbers from 0; unrelated participants are families of one.
+    #: Family numbers from 0; an unrelated participant is a family of one, with all their rows.
     families: np.ndarray
 
     @classmethod
@@ -54,7 +55,7 @@ class Design:
             target=target,
             covariates=numeric[:, None] if numeric.ndim == 1 else numeric,
             sites=_number(np.zeros(n) if sites is None else sites),
-            families=_number(np.arange(n) if families is None else families),
+            families=_number(np.arange(n) // target.rows_each if families is None else families),
         )
         pairs = np.unique(np.column_stack([design.families, design.sites]), axis=0)
         if len(pairs) > design.families.max(initial=0) + 1:
@@ -64,17 +65,20 @@ class Design:
     @property
     def exchangeability(self) -> Exchangeability:
         """Who may swap labels with whom."""
-        return Exchangeability(self.sites, self.families)
+        kind = Exchangeability if self.target.rows_each == 1 else ScanSwaps
+        return kind(self.sites, self.families)
 
     def draw_labels(self, permutations: int, seed: int) -> np.ndarray:
         """Return (1 + permutations, n): the target's real values, then the permuted ones."""
-        values = self.target.values
-        orders = self.exchangeability.draw(values, self.covariates, permutations, seed)
+        values, coding = self.target.values, self.target.coding
+        orders = self.exchangeability.draw(coding, self.covariates, permutations, seed)
         return np.array([values, *(values[order] for order in orders)])
 
     @property
     def confounds(self) -> Confounds:
-        """The covariates, and the sites as indicators."""
+        """The covariates, and the sites as indicators. What a person's scans share cancels."""
+        if self.target.rows_each > 1:
+            return Confounds(within_people(self.covariates), np.empty((len(self.sites), 0)))
         n_sites = self.sites.max(initial=0) + 1
         indicators = np.eye(n_sites)[self.sites] if n_sites > 1 else np.empty((len(self.sites), 0))
         return Confounds(self.covariates, indicators)
@@ -82,12 +86,12 @@ class Design:
     @property
     def has_relatives(self) -> bool:
         """Whether any family has two members."""
-        return len(np.unique(self.families)) < len(self.families)
+        return len(np.unique(self.families)) < len(self.families) // self.target.rows_each
 
     @property
     def is_adjusted(self) -> bool:
         """Whether there is anything to regress out."""
-        return bool(self.covariates.size or self.sites.any())
+        return bool(self.confounds.terms.size)
 
 
 def _number(names: Any) -> np.ndarray:

@@ -1,54 +1,136 @@
 """Each edge's own test statistic, for many label vectors at once, by matrix products."""
 
-from typing import NamedTuple, Self
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from bids_conn.models.common.linear import column_space, confound_basis, reciprocal
+
 #: An edge of which the confounds leave less than this share is explained by them.
 _ROUNDING = 1e-10
+#: Beyond this t, the variance is a difference of terms that single precision cannot tell apart.
+_COARSE_T = 20
 
 
-class RobustT(NamedTuple):
+class EdgeStatistic(Protocol):
+    """The edges' own test: from (vectors, n) values of the target to (vectors, columns)."""
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """Return the signed t or, where a difference has no direction, the z that stands for it."""
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return |t| or F, and the |z| that has the same two-sided p."""
+
+    def largest(self, labels: np.ndarray) -> np.ndarray:
+        """Return each vector's largest |z|."""
+
+
+def unit_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Project (n, columns) values off a basis, to unit norm; to zero where nothing is left."""
+    residuals = values - basis @ (basis.T @ values)
+    norms = np.linalg.norm(residuals, axis=0)
+    residuals /= np.where(norms > _ROUNDING * np.linalg.norm(values, axis=0), norms, np.inf)
+    return residuals
+
+
+class RobustT:
     """The t of the label in edge ~ label + confounds, with HC2 variance.
 
-    Without confounds it is exactly Welch's t. With g the label and r an edge, both projected off
-    the confounds: b = g·r / g·g, and var b = Σ g²(r − g b)² / (1 − leverage) / (g·g)². Expanding
-    the square leaves products of vectors with r and r², which labels do not change.
+    For two groups without confounds it is exactly Welch's t. With g the label and r an edge, both
+    projected off the confounds and to unit norm: b = g·r, and var b = Σ g²(r − g b)² / (1 − h) for
+    leverages h. Expanding the square leaves products with r and r², which labels do not change.
     """
 
-    #: (n, rank): an orthonormal basis of the intercept and the confounds.
-    basis: np.ndarray
-    #: (n, columns) with unit norm; zero where an edge is constant or the confounds explain it.
-    residuals: np.ndarray
-    squares: np.ndarray
+    def __init__(self, values: np.ndarray, basis: np.ndarray) -> None:
+        #: (n, rank): an orthonormal basis of all that the model holds but the label.
+        self.basis = basis
+        self.residuals = unit_residuals(values, basis)
+        self.squares = self.residuals**2
 
     @classmethod
     def prepare(cls, values: np.ndarray, confounds: np.ndarray) -> Self:
-        """Project (n, columns) values off (n, q) confounds."""
-        basis = _orthonormal_basis(confounds)
-        residuals = values - basis @ (basis.T @ values)
-        norms = np.linalg.norm(residuals, axis=0)
-        residuals /= np.where(norms > _ROUNDING * np.linalg.norm(values, axis=0), norms, np.inf)
-        return cls(basis, residuals, residuals**2)
+        """Project (n, columns) values off the intercept and (n, q) confounds."""
+        return cls(values, confound_basis(confounds))
 
     def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return t and its Welch-Satterthwaite degrees of freedom, each (vectors, columns)."""
-        g = labels - (labels @ self.basis) @ self.basis.T
-        norms = np.linalg.norm(g, axis=1, keepdims=True)
-        g /= np.where(norms > 1e-8, norms, np.inf)
+        """Return t and its Welch-Satterthwaite degrees of freedom.
+
+        Each class has a spread of its own. Real numbers have one, and so one freedom a vector.
+        """
+        g = unit_residuals(labels.T.astype(np.float64), self.basis).T
         leverage = np.sum(self.basis**2, axis=1) + g**2
         weights = g**2 / np.maximum(1 - leverage, 1e-8)
+        g, weights = (each.astype(self.residuals.dtype) for each in (g, weights))
         effect = g @ self.residuals
-        variance, uncertainty = np.zeros_like(effect), np.zeros_like(effect)
-        for group in np.unique(labels):
-            w = weights * (labels == group)
-            share = w @ self.squares
-            share -= effect * (2 * ((w * g) @ self.residuals) - effect * _row_sums(w * g**2))
-            np.maximum(share, 1e-15, out=share)  # groups without any spread get a large, finite t
-            effective_n = _row_sums(w) ** 2 / np.maximum(_row_sums(w**2), 1e-300)
-            variance += share
-            uncertainty += share**2 / np.maximum(effective_n - 1, 1)
-        return effect / np.sqrt(variance), variance**2 / uncertainty
+        if labels.dtype.kind == "f":
+            variance, freedom = self._variance(weights, g, effect)
+        else:
+            parts = [self._variance(weights * (labels == k), g, effect) for k in np.unique(labels)]
+            variance = np.add.reduce([share for share, _ in parts])
+            freedom = variance**2 / sum(share**2 / own for share, own in parts)
+        effect /= np.sqrt(variance, out=variance)
+        return effect, freedom
+
+    def _variance(
+        self, weights: np.ndarray, g: np.ndarray, effect: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the part of var b that these weights give, and its degrees of freedom."""
+        cross = (2 * weights * g) @ self.residuals
+        cross -= effect * _row_sums(weights * g**2)
+        cross *= effect
+        share = weights @ self.squares
+        share -= cross
+        effective_n = _row_sums(weights) ** 2 / np.maximum(_row_sums(weights**2), 1e-30)
+        # Groups without any spread get a large, finite t.
+        return np.maximum(share, 1e-15, out=share), np.maximum(effective_n - 1, 1)
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """See :class:`EdgeStatistic`."""
+        return self(labels)[0]
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`EdgeStatistic`."""
+        t, freedom = self(labels)
+        return np.abs(t, out=t), normal_score(t, freedom)
+
+    def largest(self, labels: np.ndarray) -> np.ndarray:
+        """Find the edge in single precision, and test it in double, so that ties stay exact."""
+        t, z = self._coarse.test(labels)
+        best = self._with(lambda matrix: matrix[:, z.argmax(axis=1)])
+        largest = best.test(labels)[1].diagonal().copy()
+        if (doubtful := t.max(axis=1) > _COARSE_T).any():
+            largest[doubtful] = self.test(labels[doubtful])[1].max(axis=1)
+        return largest
+
+    @cached_property
+    def _coarse(self) -> Self:
+        return self._with(lambda matrix: matrix.astype(np.float32))
+
+    def _with(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        changed = copy.copy(self)
+        changed.residuals, changed.squares = change(self.residuals), change(self.squares)
+        return changed
+
+
+class PairedT(RobustT):
+    """The t of the intercept in change ~ 1 + the confounds' changes, with HC2 variance.
+
+    Without confounds it is exactly the paired t. Rows come in pairs that sum to zero, so the second
+    of each is half the change. Swapping a pair changes the sign of its intercept.
+    """
+
+    @classmethod
+    def prepare(cls, values: np.ndarray, confounds: np.ndarray) -> Self:
+        changes = confounds[1::2]
+        return cls(
+            values[1::2], column_space(changes * reciprocal(np.linalg.norm(changes, axis=0)))
+        )
+
+    def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return super().__call__(labels[:, 1::2] - 0.5)
 
 
 def normal_score(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:
@@ -57,9 +139,10 @@ def normal_score(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     When the smaller group has the larger spread, the real labels give t fewer degrees of freedom
     than permuted ones do. Their largest |t| would then win too often; their largest |z| does not.
     """
-    return np.asarray(
-        np.sqrt(freedom * np.log1p(t**2 / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
-    )
+    z = np.asarray(np.square(t) / freedom)
+    np.log1p(z, out=z)
+    z *= freedom * ((8 * freedom + 1) / (8 * freedom + 3)) ** 2
+    return np.sqrt(z, out=z)
 
 
 class ChiSquare(NamedTuple):
@@ -72,14 +155,16 @@ class ChiSquare(NamedTuple):
     indicators: np.ndarray
     #: Where each edge's columns start.
     starts: np.ndarray
+    #: Two scans of one person mirror each other, which doubles the statistic.
+    rows_each: int
 
     @classmethod
-    def prepare(cls, colours: np.ndarray) -> Self:
+    def prepare(cls, colours: np.ndarray, rows_each: int = 1) -> Self:
         """Code (n, edges) colours."""
         used = np.array([(colours == colour).any(axis=0) for colour in range(colours.max() + 1)])
         edge, colour = np.nonzero(used.T)
         starts = np.flatnonzero(np.diff(edge, prepend=-1))
-        return cls((colours[:, edge] == colour).astype(np.float32), starts)
+        return cls((colours[:, edge] == colour).astype(np.float32), starts, rows_each)
 
     def __call__(self, labels: np.ndarray) -> np.ndarray:
         """Return (vectors, edges), never negative; zero for an edge of one colour."""
@@ -92,40 +177,30 @@ class ChiSquare(NamedTuple):
             cells += (member.astype(np.float32) @ self.indicators - expected) ** 2 / expected
         n_colours = np.diff(self.starts, append=len(totals))
         freedom = np.maximum(n_colours - 1, 1) * (len(groups) - 1)
-        root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / freedom)
+        root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / (freedom * self.rows_each))
         return np.maximum((root - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom), 0)
 
 
 def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Remove the confounds' part of edge ~ label + confounds from (n, columns) values.
 
-    The groups' means then differ by the label's coefficient, which is what is tested, and each
-    group's spread is that of its residuals. The mean of everyone stays as it was.
+    The labels are (n,) numbers, or (n, groups) indicators. The groups' means then differ by the
+    label's coefficient, which is what is tested, and each group's spread is that of its residuals.
+    The mean of everyone stays as it was.
     """
     if not confounds.size:
         return values
-    basis = _orthonormal_basis(confounds)
-    residuals, g = values - basis @ (basis.T @ values), labels - basis @ (basis.T @ labels)
-    residuals[
-        :, np.linalg.norm(residuals, axis=0) <= _ROUNDING * np.linalg.norm(values, axis=0)
-    ] = 0
-    if np.linalg.norm(g) > 1e-8:
-        residuals += np.outer(labels - labels.mean() - g, g @ residuals / (g @ g))
-    return residuals + values.mean(axis=0)
+    basis, terms = confound_basis(confounds), labels.reshape(len(labels), -1).astype(np.float64)
+    residuals = values - basis @ (basis.T @ values)
+    residuals[:, ~unit_residuals(values, basis).any(axis=0)] = 0
+    g = (terms - basis @ (basis.T @ terms)) * unit_residuals(terms, basis).any(axis=0)
+    slopes = np.linalg.pinv(g, rcond=1e-8) @ residuals
+    return residuals + (terms - terms.mean(axis=0) - g) @ slopes + values.mean(axis=0)
 
 
 def leverage(confounds: np.ndarray) -> np.ndarray:
     """Return each participant's weight in their own fitted value, for (n, q) confounds."""
-    return np.sum(_orthonormal_basis(confounds) ** 2, axis=1)
-
-
-def _orthonormal_basis(confounds: np.ndarray) -> np.ndarray:
-    """Return (n, rank) columns that span the intercept and the confounds."""
-    varying = confounds[:, np.ptp(confounds, axis=0) > 0]
-    standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
-    terms = np.column_stack([np.ones(len(confounds)), standard])
-    axes, sizes, _ = np.linalg.svd(terms, full_matrices=False)
-    return axes[:, sizes > 1e-8 * sizes[0]]
+    return np.sum(confound_basis(confounds) ** 2, axis=1)
 
 
 def _row_sums(rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bids_conn.inference.batches import Arrays
-from bids_conn.inference.edge_statistics import ChiSquare, normal_score
+from bids_conn.inference.edge_statistics import ChiSquare, EdgeStatistic
 from bids_conn.inference.targets.base import Target
 from bids_conn.models.base import ComponentTest
 
@@ -26,22 +26,23 @@ class LargestT:
     fingerprint: str
     batch_size: int = 50
 
-    def t_and_freedom(
-        self, labels: np.ndarray, scratch: dict[Any, Any]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return both as (vectors, modalities, edges)."""
+    def statistic(self, scratch: dict[Any, Any]) -> EdgeStatistic:
+        """Return the test, which is prepared once in each place."""
         if not scratch:
             scratch[None] = self.target.edge_statistic(np.asarray(self.values), self.confounds)
-        t, freedom = scratch[None](labels)
-        shape = (len(labels), self.modalities, -1)
-        return t.reshape(shape), freedom.reshape(shape)
+        return scratch[None]
+
+    def by_modality(self, columns: np.ndarray) -> np.ndarray:
+        """Return (vectors, modalities, edges)."""
+        return columns.reshape(len(columns), self.modalities, -1)
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
-        t, freedom = self.t_and_freedom(labels, scratch)
-        z = normal_score(t, freedom).max(axis=1)
-        extra = {"statistic": z, "score": np.abs(t).max(axis=1)} if first == 0 else {}
-        return {"largest": z.max(axis=1), **extra}
+        if first > 0:
+            return {"largest": self.statistic(scratch).largest(labels)}
+        score, z = map(self.by_modality, self.statistic(scratch).test(labels))
+        by_edge = {"statistic": z.max(axis=1), "score": score.max(axis=1)}
+        return {"largest": z.max(axis=(1, 2)), **by_edge}
 
 
 @dataclass
@@ -49,13 +50,14 @@ class LargestChiSquare:
     """The edges' own test for methods that work on colourings."""
 
     colours: np.ndarray
+    rows_each: int
     fingerprint: str
     batch_size: int = 50
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
         if not scratch:
-            scratch[None] = ChiSquare.prepare(np.asarray(self.colours))
+            scratch[None] = ChiSquare.prepare(np.asarray(self.colours), self.rows_each)
         z = scratch[None](labels)
         return {"largest": z.max(axis=1), **({"statistic": z} if first == 0 else {})}
 
@@ -72,14 +74,14 @@ class LargestComponent:
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
-        t, _ = self.t_test.t_and_freedom(labels, scratch)
+        t = self.t_test.by_modality(self.t_test.statistic(scratch).t(labels))
         names, sizes = self.method.components(t, np.ascontiguousarray(self.pairs, dtype=np.int64))
         arrays = {"largest": sizes.max(axis=(1, 2)).astype(float)}
         if first == 0:
             largest = 0, sizes[0].argmax(axis=0), np.arange(len(self.pairs))
             size, names = sizes[largest], names[largest]
             arrays["statistic"] = size[None].astype(float)
-            arrays["score"] = np.abs(t).max(axis=1)
+            arrays["score"] = self.t_test.run(labels, first, scratch)["score"]
             arrays["component"] = _number_by_size(names, size)[None]
         return arrays
 

@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bids_conn.inference import folds
+from bids_conn.inference.baseline import held_out_baselines
 from bids_conn.inference.batches import (
     Arrays,
     Computation,
@@ -34,15 +35,15 @@ from bids_conn.inference.results import (
     correct_for_trying,
     correct_over_run,
     edge_test_result,
-    edges_of_classifier,
+    edges_of_model,
     prediction_result,
 )
 from bids_conn.inference.steps.base import Step
 from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import Memory, fit_steps, steps_for
-from bids_conn.models.adapter import Adapter
-from bids_conn.models.base import ComponentTest, EdgeTest, Method, parameters_of
+from bids_conn.models.adapter import Wrapper
+from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +53,19 @@ class Analysis:
     """One method on one connectome."""
 
     features: Features
-    method: Method | EdgeTest
+    method: Predictor | EdgeTest
     scheme: folds.Scheme = 5
     steps: Sequence[Step] = steps_for()
-    #: (n,) the scores of a method that was fitted on other people. Then there is one fixed split,
+    #: The outputs of a method that was fitted on other people. Then there is one fixed split,
     #: in which everyone here is held out, and nothing is fitted.
     fixed_scores: np.ndarray | None = None
+    #: How many draws of the folds are averaged, where they can be drawn in more than one way.
+    repeats: int = 1
+
+    @property
+    def draws(self) -> int:
+        """How often the folds are drawn."""
+        return folds.count_draws(self.scheme, self.repeats)
 
     @property
     def colouring(self) -> str | None:
@@ -83,7 +91,8 @@ class Engine:
         with threadpool_limits(1):
             self.labels = self.design.draw_labels(self.permutations, self.seed)
         design = self.design
-        self._setting = digest(design.covariates, design.sites, design.families, self.seed)
+        blocks = design.sites, design.families
+        self._setting = digest(design.target.kind, design.covariates, *blocks, self.seed)
         self._fold_stacks: dict[str, np.ndarray] = {}
 
     def evaluate(
@@ -94,7 +103,7 @@ class Engine:
     ) -> list[Result]:
         """Test every analysis.
 
-        ``p_fwer`` of a prediction corrects for all the classifiers, and that of an edge or a
+        ``p_fwer`` of a prediction corrects for all the models, and that of an edge or a
         component for every edge, connectome and method. ``progress`` is told how many label
         vectors each analysis has finished.
         """
@@ -119,25 +128,35 @@ class Engine:
             own = found[need[0].fingerprint]
             if analysis.fixed_scores is not None:
                 results.append(prediction_result(self.design, None, own))
-            elif isinstance(analysis.method, Method):
+            elif isinstance(analysis.method, Predictor):
                 n_folds = folds.count_folds(self.design, analysis.scheme)
-                edges = edges_of_classifier(own, edge_p[need[1].fingerprint])
+                edges = edges_of_model(own, edge_p[need[1].fingerprint])
                 results.append(replace(prediction_result(self.design, n_folds, own), edges=edges))
             else:
                 results.append(edge_test_result(own, edge_p[need[0].fingerprint]))
         return correct_for_trying(results, self.design.target.words.metric)
 
-    def confounds_alone(self, method: Method, scheme: folds.Scheme) -> dict[str, float]:
-        """Return how well a method predicts from the confounds, in the run's own folds."""
-        design, scores = self.design, np.zeros(self.labels.shape[1])
+    def confounds_alone(
+        self, method: Predictor | None, scheme: folds.Scheme, draws: int = 1
+    ) -> dict[str, float]:
+        """Return how well the confounds predict, in the run's own folds.
+
+        A classifier is given them. A score needs none: its baseline is set against its mean.
+        """
+        design, target = self.design, self.design.target
+        train = folds.fixed_training_sets(design, scheme, self.seed, draws)
+        if method is None:
+            return target.performance(held_out_baselines(target.values, design.confounds, train))
+        scores = np.zeros((len(target.values), *target.output_shape))
         # A site's indicator says nothing of a site that training never saw.
-        terms = design.covariates if scheme == "site" else design.confounds.terms
+        terms = design.confounds.covariates if scheme == "site" else design.confounds.terms
         if terms.size:
-            train = folds.fixed_training_sets(design, scheme, self.seed)
-            unadjusted = CrossValidation(method, design, scheme, self.seed, 1, terms, (), train, "")
+            unadjusted = CrossValidation(
+                method, design, scheme, self.seed, 1, terms, (), train, "", draws
+            )
             with threadpool_limits(1):
                 scores = unadjusted.run(self.labels[:1], 0, {})["scores"][0]
-        return design.target.performance(scores)
+        return target.performance(scores)
 
     def fit_on_everyone(
         self, features: Features, steps: Sequence[Step]
@@ -152,7 +171,7 @@ class Engine:
         return self.fit_on_everyone(features, [s for s in steps if s.defines_edges])[1].values
 
     def _computations(self, analysis: Analysis) -> list[Computation]:
-        """Return what must run: for a classifier, its cross-validation and the edges' own test."""
+        """Return what must run: for a model, its cross-validation and the edges' own test."""
         method, features = analysis.method, analysis.features
         if (scores := analysis.fixed_scores) is not None:
             return [FixedSplit(self.design.target, scores, digest(scores))]
@@ -161,22 +180,23 @@ class Engine:
                 raise ValueError("A test of components needs each edge's pair of nodes.")
             name = self._name(analysis, _identity(method))
             return [LargestComponent(self._t_test(analysis), features.pairs, method, name)]
-        if not isinstance(method, Method):
+        if not isinstance(method, Predictor):
             return [self._t_test(analysis)]
         validation = self._cross_validation(analysis, method)
         if analysis.colouring is None:
             return [validation, self._t_test(analysis)]
         colours = self.fit_on_everyone(features, analysis.steps)[1].values
-        return [validation, LargestChiSquare(colours, self._name(analysis, "chi-square"))]
+        name = self._name(analysis, "chi-square")
+        return [validation, LargestChiSquare(colours, self.design.target.rows_each, name)]
 
     def _t_test(self, analysis: Analysis) -> LargestT:
         design, features = self.design, analysis.features
         values, name = self.edge_values(features, analysis.steps), self._name(analysis, "t")
         return LargestT(design.target, values, design.confounds.terms, features.modalities, name)
 
-    def _cross_validation(self, analysis: Analysis, method: Method) -> CrossValidation:
+    def _cross_validation(self, analysis: Analysis, method: Predictor) -> CrossValidation:
         design, features, scheme = self.design, analysis.features, analysis.scheme
-        train = folds.fixed_training_sets(design, scheme, self.seed)
+        train = folds.fixed_training_sets(design, scheme, self.seed, analysis.draws)
         steps = [step for step in analysis.steps if step.is_needed(features, design.confounds)]
         costly = [step.costly for step in steps if step.costly]
         absorbs = method.absorbs_confounds and isinstance(scheme, int)
@@ -190,12 +210,13 @@ class Engine:
             values=self._fold_stack(analysis, train, costly[-1]) if costly else features.values,
             steps=steps,
             fixed_train=None if is_absorbed and not method.needs_fixed_folds else train,
-            fingerprint=self._name(analysis, _identity(method), scheme),
+            fingerprint=self._name(analysis, _identity(method), scheme, analysis.draws),
+            draws=analysis.draws,
         )
 
     def _fold_stack(self, analysis: Analysis, training_sets: np.ndarray, what: str) -> np.ndarray:
-        """Return (folds, n, columns): everyone's rows after each fold's steps."""
-        name = self._name(analysis, "folds", analysis.scheme)
+        """Return (sets, n, columns): everyone's rows after each fold's steps."""
+        name = self._name(analysis, "folds", analysis.scheme, analysis.draws)
 
         def transform(fold: int, train: np.ndarray) -> np.ndarray:
             if (saved := self.store.get(f"{name}-{fold}")) is None:
@@ -222,9 +243,9 @@ class Engine:
 
 def _is_foreign(method: object) -> bool:
     """Tell whether it runs the user's code, which may have changed since the last call."""
-    return isinstance(method, Adapter) or not type(method).__module__.startswith("bids_conn.")
+    return isinstance(method, Wrapper) or not type(method).__module__.startswith("bids_conn.")
 
 
-def _identity(method: Method | EdgeTest) -> object:
+def _identity(method: Predictor | EdgeTest) -> object:
     """Return what decides a method's results. For the user's code that cannot be known."""
     return uuid.uuid4() if _is_foreign(method) else (type(method).__name__, parameters_of(method))

@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 
@@ -27,6 +28,7 @@ _INVERSE_PENALTY = 100.0
 #: The odds are fitted on every possible swap, or on about this many in a large study.
 _SWAPS_FITTED = 200_000
 _ASSOCIATION_DRAWS = 999
+_DRAWS_RANKED = 100
 
 
 class _Families(NamedTuple):
@@ -58,14 +60,20 @@ class Exchangeability:
 
         Parameters
         ----------
-        target : (n,) array of numbers
+        target : (n,) or (n, d) array of numbers
         covariates : (n, q) array
         permutations, seed : int
         """
         if not permutations:
             return
-        target = target.astype(np.float64)
-        chain = (target, self.log_odds(target, covariates), self._arranged)
+        target = target.reshape(len(target), -1).astype(np.float64)
+        slopes = self.log_odds(target, covariates)
+        # Even odds need no chain. Two groups keep it, so that a published seed gives the same p.
+        if not slopes.any() and len(np.unique(target, axis=0)) > 2:
+            rng = stream(seed, Purpose.LABELS)
+            yield from (self._shuffled(rng) for _ in range(permutations))
+            return
+        chain = (target, slopes, self._arranged)
         hub = np.arange(len(target))
         _run_chain(hub, *chain, stream(seed, Purpose.HUB))
         for k in range(1, 1 + permutations):
@@ -74,35 +82,38 @@ class Exchangeability:
             yield order
 
     def log_odds(self, target: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-        """Return (n,) slopes h: an order is as likely as exp(h · target[order]).
+        """Return slopes h, shaped like the target: an order is as likely as exp(Σ h target[order]).
 
         This is conditional logistic regression, fitted by asking that the real order be likelier
         than each that one allowed swap gives. Whatever a site or a family shares
         cancels from a swap inside it, so blocks need no parameters and may be as small as pairs.
+        For the indicators of several groups it is the multinomial model, and for a score it has the
+        form that a Gaussian model gives.
 
         Parameters
         ----------
-        target : (n,) array of numbers
+        target : (n,) or (n, d) array of numbers
         covariates : (n, q) array
         """
-        terms = self._terms(covariates)
+        terms, codes = self._terms(covariates), target.reshape(len(target), -1)
         if not terms.size:
-            return np.zeros(len(target))
-        gains, weights = [np.empty((0, terms.shape[1]))], [np.empty(0)]
-        for one, other, weight in self._swaps():
-            gain = np.einsum("sm,smq->sq", target[one] - target[other], terms[one] - terms[other])
-            gains.append(gain[gain.any(axis=1)])
+            return np.zeros(target.shape)
+        width = terms.shape[1] * codes.shape[1]
+        gains, weights = [np.empty((0, width))], [np.empty(0)]
+        for one, other, weight in self._swaps(_SWAPS_FITTED // codes.shape[1]):
+            gain = np.einsum("smd,smq->sqd", codes[one] - codes[other], terms[one] - terms[other])
+            gains.append(gain.reshape(-1, width)[gain.any(axis=(1, 2))])
             weights.append(np.full(len(gains[-1]), weight))
         gain, weight_of = np.concatenate(gains), np.concatenate(weights)
         if not len(gain):
-            return np.zeros(len(target))
+            return np.zeros(target.shape)
         model = LogisticRegression(
             C=_INVERSE_PENALTY, fit_intercept=False, solver="newton-cholesky", tol=1e-8
         )
         # The real order always wins, and a classifier needs to see a loss too: the mirror image.
         is_real = np.repeat([True, False], len(gain))
         model.fit(np.vstack([gain, -gain]), is_real, sample_weight=np.tile(weight_of / 2, 2))
-        return terms @ model.coef_[0]
+        return (terms @ model.coef_.reshape(terms.shape[1], -1)).reshape(target.shape)
 
     def association(self, confound: np.ndarray, target: np.ndarray) -> float:
         """Return the p with which (n, q) columns go with the target, under free swaps.
@@ -112,14 +123,14 @@ class Exchangeability:
         Parameters
         ----------
         confound : (n, q) array
-        target : (n,) array of numbers
+        target : (n,) or (n, d) array of numbers
         """
         terms = self._terms(confound)
         if not terms.size:
             return 1.0
         rng = np.random.default_rng(0)
         orders = [np.arange(len(target)), *(self._shuffled(rng) for _ in range(_ASSOCIATION_DRAWS))]
-        sums = np.array([target[order] @ terms for order in orders])
+        sums = np.array([np.ravel(target[order].T @ terms) for order in orders])
         spread = sums.std(axis=0)
         scores = (sums - sums.mean(axis=0)) / np.where(spread > 1e-9, spread, np.inf)
         largest = np.abs(scores).max(axis=1)
@@ -149,10 +160,10 @@ class Exchangeability:
         between = totals[self.families] / sizes[self.families, None]
         return np.hstack([between, terms - between])
 
-    def _swaps(self) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    def _swaps(self, most: int) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
         """Yield both sides of allowed swaps, each (swaps, people moved), and their weight."""
         members, starts, blocks = self._arranged
-        most_partners = max(10, _SWAPS_FITTED // len(members))
+        most_partners = max(10, most // len(members))
         rng = np.random.default_rng(0)
         for first, last in pairwise(blocks):
             families = members[starts[first] : starts[last]].reshape(last - first, -1)
@@ -170,17 +181,50 @@ class Exchangeability:
     def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
         """Return one of the allowed orders, all being equally likely."""
         members, starts, blocks = self._arranged
-        block_of = np.repeat(np.arange(len(blocks) - 1), np.diff(starts[blocks]))
         n_families = len(starts) - 1
+        block_of = (n_families * np.arange(len(blocks) - 1)).repeat(blocks[1:] - blocks[:-1])
         # Whole numbers place the families within their blocks, and fractions their members.
-        places = n_families * block_of + np.repeat(rng.permutation(n_families), np.diff(starts))
+        places = (block_of + rng.permutation(n_families)).repeat(starts[1:] - starts[:-1])
         order = np.empty_like(members)
         order[members] = members[np.argsort(places + rng.random(len(members)))]
         return order
 
 
+class ScanSwaps(Exchangeability):
+    """Rows come in pairs, a person's two scans, and a permutation swaps them or not.
+
+    Relatives swap together, since their changes may be alike. Families are independent, so each
+    order is drawn exactly, without a chain.
+    """
+
+    def draw(
+        self, target: np.ndarray, covariates: np.ndarray, permutations: int, seed: int
+    ) -> Iterator[np.ndarray]:
+        rows = np.arange(len(target))
+        gains = self.log_odds(target, covariates) * (target[rows ^ 1] - target)
+        chances = expit(np.bincount(self.families, gains))
+        for k in range(1, 1 + permutations):
+            yield (
+                rows
+                ^ (stream(seed, Purpose.LABELS, k).random(len(chances)) < chances)[self.families]
+            )
+
+    def _swaps(self, most: int) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+        members, starts, blocks = self._arranged
+        for first, last in pairwise(blocks):
+            families = members[starts[first] : starts[last]].reshape(last - first, -1)
+            yield families[:, ::2], families[:, 1::2], 1.0
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        swapped = rng.integers(2, size=self.families.max() + 1)[self.families]
+        return np.arange(len(swapped)) ^ swapped
+
+
 def mobility(labels: np.ndarray) -> float:
-    """Return how many labels the draws changed, as a share of what free shuffling changes."""
+    """Return how far the draws changed the labels, as a share of what free shuffling changes."""
+    if labels.dtype.kind == "f":  # nearly every score moves, but perhaps only to a neighbour
+        ranks = rankdata(labels[:_DRAWS_RANKED], axis=1)
+        return float(np.mean((ranks[1:] - ranks[0]) ** 2) / (2 * ranks[0].var()))
     shares = np.unique(labels[0], return_counts=True)[1] / labels.shape[1]
     return float(np.mean(labels[1:] != labels[0]) / (1 - np.sum(shares**2)))
 
@@ -235,7 +279,8 @@ def _offer_swap(
     log_odds = 0.0
     for offset in range(size):
         a, b = members[one + offset], members[other + offset]
-        log_odds += (slopes[a] - slopes[b]) * (target[order[b]] - target[order[a]])
+        for k in range(target.shape[1]):
+            log_odds += (slopes[a, k] - slopes[b, k]) * (target[order[b], k] - target[order[a], k])
     if rng.random() * (2.0 if log_odds == 0 else 1 + np.exp(-log_odds)) < 1:
         for offset in range(size):
             a, b = members[one + offset], members[other + offset]

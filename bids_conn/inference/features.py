@@ -21,6 +21,8 @@ class Features:
     #: For modalities in tangent space, by position: (n, scans, nodes, nodes). There is one scan,
     #: or two whose change is analysed. Their part of ``values`` is replaced in each fold.
     covariances: tuple[np.ndarray | None, ...] = ()
+    #: Rows come in pairs, each a scan less the mean of that person's two.
+    paired: bool = False
 
     @property
     def n_edges(self) -> int:
@@ -35,4 +37,4 @@ class Features:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the content."""
-        return digest(self.values, self.modalities, self.pairs, self.covariances)
+        return digest(self.values, self.modalities, self.pairs, self.covariances, self.paired)

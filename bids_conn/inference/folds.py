@@ -15,9 +15,10 @@ class GivenFolds(NamedTuple):
     """The user's own way to split."""
 
     n_folds: int
-    #: From (n,) labels to each participant's fold.
+    #: From (n,) strata to (draws, n): each participant's fold.
     deal: Callable[[np.ndarray], np.ndarray]
     uses_labels: bool
+    draws: int
 
 
 #: A number of folds, leave one family out, leave one site out, or the user's own.
@@ -53,6 +54,13 @@ def count_folds(design: Design, scheme: Scheme) -> int:
     return scheme
 
 
+def count_draws(scheme: Scheme, repeats: int) -> int:
+    """Return how often the folds are drawn. One family or site can be left out in one way only."""
+    if isinstance(scheme, GivenFolds):
+        return scheme.draws
+    return repeats if isinstance(scheme, int) else 1
+
+
 def training_sets(
     design: Design, scheme: Scheme, strata: np.ndarray, repeats: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -62,17 +70,17 @@ def training_sets(
         everyone = np.ones((repeats, n), dtype=bool)
         folds = deal_folds(everyone, n_folds, strata, design.families, rng)
     elif isinstance(scheme, GivenFolds):
-        folds = np.tile(scheme.deal(strata), (repeats, 1))
+        folds = np.resize(scheme.deal(strata), (repeats, n))
     else:
         folds = np.tile(design.families if scheme == "loo" else design.sites, (repeats, 1))
     return (folds[:, None, :] != np.arange(n_folds)[:, None]).reshape(-1, n)
 
 
-def fixed_training_sets(design: Design, scheme: Scheme, seed: int) -> np.ndarray:
-    """Return (folds, n) bool, drawn without labels and so valid for every permutation."""
+def fixed_training_sets(design: Design, scheme: Scheme, seed: int, draws: int = 1) -> np.ndarray:
+    """Return (draws × folds, n) bool, drawn without labels and so valid for every permutation."""
     if isinstance(scheme, GivenFolds) and scheme.uses_labels:
         scheme = scheme.n_folds
-    return training_sets(design, scheme, design.sites, 1, stream(seed, Purpose.OUTER_FOLDS))
+    return training_sets(design, scheme, design.sites, draws, stream(seed, Purpose.OUTER_FOLDS))
 
 
 def stratified_splits(

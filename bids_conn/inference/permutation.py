@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.utils import assert_all_finite, check_consistent_length, check_scalar, check_X_y
 
+from bids_conn.inference.arguments import in_pairs, is_a_score, target_of, terms_of
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
@@ -15,12 +17,13 @@ from bids_conn.inference.folds import Scheme
 from bids_conn.inference.results import Result
 from bids_conn.inference.splitters import given_folds
 from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.models.adapter import Adapter
-from bids_conn.models.base import EdgeTest, Method
+from bids_conn.inference.targets.two_scans import within_people
+from bids_conn.models.adapter import Adapter, RegressorAdapter
+from bids_conn.models.base import EdgeTest, Predictor
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.common.alignment import in_order_of
+from bids_conn.runtime.limits import MAX_REPEATS
 
 
 def permutation_test(
@@ -36,33 +39,44 @@ def permutation_test(
     seed: int = 0,
     n_jobs: int = 1,
     pairs: Any = None,
+    within: Any = None,
+    repeats: int = 1,
+    target_kind: str | None = None,
 ) -> Result:
-    """Cross-validate a classifier, and test its accuracy and its edges against permuted labels.
+    """Cross-validate a model, and test its predictions and its edges against permuted labels.
 
     Parameters
     ----------
-    estimator : classifier
-        One of this package's, any scikit-learn classifier or pipeline, ``Edgewise()`` or
+    estimator : classifier or regressor
+        One of this package's, any of scikit-learn's or a pipeline, ``Edgewise()`` or
         ``NetworkBasedStatistic()``.
     X : (participants, edges) array or DataFrame
         Where it has an index of ids, the other arguments that have one are matched to it.
-    y : (participants,) array with two distinct values
-        The later in sorted order is the positive class.
+    y : (participants,) array
+        Two or more groups, or a score. Of two, the later in sorted order is the positive class.
     confounds : (participants, q) array or DataFrame, optional
         Numbers, or text for categories. They are regressed out within each fold, and labels are
         permuted conditionally on them.
     sites, families : (participants,) arrays of names, optional
         Labels are permuted within sites, and families move whole and share a fold.
     cv : int, "loo", "site", scikit-learn splitter or list of splits, optional
-        The default is the method's own. Splits must hold out everyone once. A stratifying splitter
-        draws anew for each permutation; where folds must be free of labels (with confounds, sites,
-        ``Logistic`` or ``BMCP``), as many random folds take its place.
+        The default is the method's own. Splits must hold out everyone equally often. A stratifying
+        splitter draws anew for each permutation; where folds must be free of labels (with
+        confounds, sites, ``Logistic`` or ``BMCP``), as many random folds take its place.
     permutations : int, default=1000
     seed : int, default=0
     n_jobs : int, default=1
         Processes to use. The result does not depend on it.
     pairs : (edges, 2) int array, optional
         Each column's two nodes. Only the network-based statistic needs them.
+    within : (scans,) array of names, optional
+        Whose scan each row is. Everyone then has two rows, one for each value of ``y``, and is
+        compared with themselves.
+    repeats : int, default=1
+        Draws of the folds to average, in the permutations too, where ``cv`` is a number.
+    target_kind : {"groups", "score"}, optional
+        Unless given, a regressor means a score and a classifier groups. For a test of edges, text
+        or two values mean groups, and ten or more distinct numbers a score.
 
     Returns
     -------
@@ -73,53 +87,37 @@ def permutation_test(
     confounds = in_order_of(reference, confounds, "confounds")
     sites = in_order_of(reference, sites, "sites")
     families = in_order_of(reference, families, "families")
-    _check_two_classes(y)
+    within = in_order_of(reference, within, "within")
+    is_score = is_a_score(y, estimator, target_kind)
     values, y = check_X_y(
         X, y, dtype=np.float64, order="C", force_writeable=True, ensure_all_finite="allow-nan"
     )
-    check_consistent_length(y, confounds, sites, families)
-    covariates = None if confounds is None else _terms(confounds)
-    design = Design.create(TwoGroups.from_labels(y), covariates, sites, families)
+    check_consistent_length(y, confounds, sites, families, within)
+    covariates = None if confounds is None else terms_of(confounds)
+    target = target_of(y, is_score)
+    rows: Any = slice(None)
+    if within is not None:
+        rows, target = in_pairs(np.asarray(within), target)
+        values, families = within_people(values[rows]), within if families is None else families
+    blocks = (
+        None if each is None else np.asarray(each)[rows] for each in (covariates, sites, families)
+    )
+    design = Design.create(target, *blocks)
+    if within is not None and (design.families[::2] != design.families[1::2]).any():
+        raise ValueError("Someone's two scans are in different families. Give both the same.")
     permutations = int(check_scalar(permutations, "permutations", Integral, min_val=0))
     seed = int(check_scalar(seed, "seed", Integral, min_val=0))
     analysis = _analysis(estimator, values, None if pairs is None else np.asarray(pairs))
-    if cv is not None:
-        analysis = dataclasses.replace(analysis, scheme=_scheme(cv, design, seed))
-    return Engine(design, permutations, seed, int(n_jobs)).evaluate([analysis])[0]
-
-
-def _check_two_classes(y: Any) -> None:
-    labels = pd.Series(np.ravel(np.asarray(y, dtype=object)))
-    if labels.isna().any():
-        raise ValueError(f"y is missing for {labels.isna().sum()} participant(s). Leave them out.")
-    if (count := labels.nunique()) != 2:
-        is_score = count >= 10 and pd.api.types.is_numeric_dtype(labels.infer_objects())
-        raise ValueError(
-            f"y must have two classes, and it has {count}"
-            + (" distinct numbers, as a continuous score does." if is_score else ".")
-        )
-
-
-def _terms(confounds: Any) -> np.ndarray:
-    """Return numbers as they are, and one indicator for each category."""
-    table = pd.DataFrame(confounds)
-    terms = [np.empty((len(table), 0))]
-    for name, column in table.items():
-        if column.isna().any():
-            raise ValueError(f"confounds has missing values (NaN) in the column {name}.")
-        numbers = pd.to_numeric(column.astype(object), errors="coerce")
-        if numbers.notna().all() and not isinstance(column.dtype, pd.CategoricalDtype):
-            terms.append(numbers.to_numpy(dtype=float)[:, None])
-        elif column.nunique() > len(table) / 3:
-            raise ValueError(
-                f"The column {name} of confounds has {column.nunique()} categories, such as "
-                f"'{column.iloc[numbers.isna().argmax()]}', too many for {len(table)} "
-                "participants. Make it numbers, or merge rare categories."
-            )
-        else:
-            terms.append(pd.get_dummies(column.astype(str)).to_numpy(dtype=float))
-    assert_all_finite(np.hstack(terms), input_name="confounds")
-    return np.hstack(terms)
+    repeats = int(check_scalar(repeats, "repeats", Integral, min_val=1, max_val=MAX_REPEATS))
+    scheme = analysis.scheme if cv is None else _scheme(cv, design, seed)
+    if repeats > 1 and not isinstance(scheme, int):
+        raise ValueError("repeats needs cv to be a number of folds. Or give a repeated splitter.")
+    analysis = dataclasses.replace(analysis, scheme=scheme, repeats=repeats)
+    (result,) = Engine(design, permutations, seed, int(n_jobs)).evaluate([analysis])
+    if within is None or result.folds is None:
+        return result
+    back = np.argsort(rows)
+    return dataclasses.replace(result, scores=result.scores[back], folds=result.folds[back])
 
 
 def _scheme(cv: Any, design: Design, seed: int) -> Scheme:
@@ -143,5 +141,6 @@ def _analysis(estimator: Any, values: np.ndarray, pairs: np.ndarray | None) -> A
     assert_all_finite(values, input_name="X")
     if isinstance(estimator, EdgeTest):
         return Analysis(Features(values, pairs=pairs), estimator)
-    method = estimator if isinstance(estimator, Method) else Adapter(estimator)
+    adapter = RegressorAdapter if is_regressor(estimator) else Adapter
+    method = estimator if isinstance(estimator, Predictor) else adapter(estimator)
     return Analysis(Features(values), method, method.default_folds)

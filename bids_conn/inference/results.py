@@ -25,15 +25,29 @@ class Result:
     performance : dict
         One row of ``performance.tsv``. Empty for a test of edges alone.
     scores : (participants,) array
-        Held-out scores; a positive one predicts the positive class.
+        Held-out scores; a positive one predicts the positive class. For several groups it is
+        (participants, groups), and the largest wins. For a score it is the predicted score.
     null : (permutations,) array
-        The tested metric of each permutation: for two groups, the balanced accuracy.
+        The tested metric of each permutation: balanced accuracy or, for a score, r.
+    folds : (participants,) array or None
+        The fold that held out each participant, from 1; NaN where several draws are averaged.
+    baseline : (participants,) array or None
+        For a score: what the confounds alone predict, or the training mean if there are none.
     """
 
     edges: pd.DataFrame
     performance: dict[str, float]
     scores: np.ndarray
     null: np.ndarray
+    folds: np.ndarray | None = None
+    baseline: np.ndarray | None = None
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """All that was predicted of each participant, as the target takes it."""
+        return (
+            self.scores if self.baseline is None else np.column_stack([self.scores, self.baseline])
+        )
 
     def adding(self, figures: Mapping[str, float]) -> "Result":
         """Return a copy whose performance has these figures too.
@@ -86,17 +100,20 @@ def prediction_result(design: Design, n_folds: int | None, found: Statistics) ->
     low, high = target.interval(scores, null, n_folds, design.has_relatives)
     p = float(permutation_p(found.observed["statistic"], null))
     tests = {"ci_low": low, "ci_high": high, "p_value": p, "p_fwer": p, "permutations": len(null)}
-    performance = {"n": len(scores), **target.performance(scores), **tests}
-    if len(members := found.observed.get("member_scores", ())) > 1:
-        accuracies = [target.performance(each)["accuracy"] for each in members]
-        performance["mean_member_accuracy"] = float(np.mean(accuracies))
-    return Result(pd.DataFrame(), performance, scores, null)
+    further = {name: float(each) for name, each in _named("figure:", found.observed).items()}
+    performance = {"n": len(scores) // target.rows_each, **target.performance(scores), **tests}
+    predicted, baseline = target.scores_and_baseline(scores)
+    folds = found.observed.get("folds")
+    return Result(pd.DataFrame(), performance | further, predicted, null, folds, baseline)
 
 
-def edges_of_classifier(validation: Statistics, own_p: np.ndarray) -> pd.DataFrame:
-    """Return a classifier's edges, given the p of each one's own test over the whole run."""
-    observed = validation.observed.items()
-    details = {name.removeprefix("edge:"): each for name, each in observed if "edge:" in name}
+def _named(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def edges_of_model(validation: Statistics, own_p: np.ndarray) -> pd.DataFrame:
+    """Return a model's edges, given the p of each one's own test over the whole run."""
+    details = _named("edge:", validation.observed)
     score = details.pop("edge_scores")
     p_selected = _edge_p(score, validation)
     # A model also leans on edges that merely correlate with a true one, so both tests must pass.
@@ -109,7 +126,7 @@ def edges_of_classifier(validation: Statistics, own_p: np.ndarray) -> pd.DataFra
 
 
 def correct_for_trying(results: Sequence[Result], metric: str) -> list[Result]:
-    """Give each classifier the ``p_fwer`` that allows for all of them having been tried."""
+    """Give each model the ``p_fwer`` that allows for all of them having been tried."""
     rows = [[each.performance[metric], *each.null] for each in results if each.performance]
     p = iter(family_wise_p(np.array(rows)) if rows else ())
     return [r.adding({"p_fwer": float(next(p))}) if r.performance else r for r in results]

@@ -22,10 +22,10 @@ def given_folds(cv: Any, design: Design, seed: int) -> GivenFolds:
         splitter.random_state = seed
     groups = design.sites if design.sites.any() and not design.has_relatives else design.families
     deal = partial(_deal, splitter, groups, design.families)
-    labels, rng = design.target.values, np.random.default_rng(0)
+    labels, rng = design.target.strata(design.target.values), np.random.default_rng(0)
     real = deal(labels)
     uses_labels = any((deal(rng.permutation(labels)) != real).any() for _ in range(3))
-    return GivenFolds(int(real.max()) + 1, deal, uses_labels)
+    return GivenFolds(int(real.max()) + 1, deal, uses_labels, len(real))
 
 
 def _deal(
@@ -38,6 +38,15 @@ def _deal(
             (np.arange(n)[train], np.arange(n)[test])
             for train, test in splitter.split(np.zeros((n, 1)), labels, groups)
         ]
+    # A repeated splitter holds out everyone once, and then begins again.
+    size = max(1, len(splits) * n // max(sum(len(test) for _, test in splits), n))
+    starts = range(0, max(len(splits), 1), size)
+    return np.array([_folds(splits[start : start + size], families) for start in starts])
+
+
+def _folds(splits: list[tuple[np.ndarray, np.ndarray]], families: np.ndarray) -> np.ndarray:
+    """Return each participant's fold in one round of splits."""
+    n = len(families)
     folds = np.zeros(n, dtype=np.int64)
     for fold, (_, test) in enumerate(splits):
         folds[test] = fold
@@ -52,7 +61,7 @@ def _deal(
         )
     if len(set(zip(families, folds, strict=True))) > families.max() + 1:
         raise ValueError(
-            "cv puts relatives in different folds, which would inflate the accuracy. Give "
-            "GroupKFold, StratifiedGroupKFold or a number of folds."
+            "cv puts relatives, or one person's scans, in different folds, which would inflate the "
+            "accuracy. Give GroupKFold, StratifiedGroupKFold or a number of folds."
         )
     return folds

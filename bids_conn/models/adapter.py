@@ -1,28 +1,28 @@
-"""Any scikit-learn classifier as a method."""
+"""Any scikit-learn classifier or regressor as a method."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
-from bids_conn.models.base import Batch, Data, Method, Outcome, Solver
-from bids_conn.models.common.linear import balanced_weights, training_spread
+from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Solver
+from bids_conn.models.common.linear import training_spread
+from bids_conn.models.regressor import Regressor
 
 
-class Adapter(Method):
-    """Fit a fresh, seeded copy of a classifier to each training set.
-
-    Classes are made to weigh equally by sample weights or, if ``fit`` takes none, by a balanced
-    subsample. A classifier whose ``class_weight`` is set is left to do that itself.
+class Wrapper(Predictor):
+    """Fit a fresh, seeded copy of a scikit-learn estimator to each training set.
 
     An edge's score is its absolute ``coef_`` or its ``feature_importances_``. It is 0 if the
-    classifier has neither, or if its features are not edges.
+    estimator has neither, or if its features are not edges.
 
     Parameters
     ----------
-    estimator : classifier or Pipeline
+    estimator : estimator or Pipeline
         Put any scaling in the pipeline. Every ``random_state`` in it is replaced.
     random_state : int, RandomState or None
 
@@ -39,51 +39,103 @@ class Adapter(Method):
         self.estimator = estimator
         self.random_state = random_state
 
+    @abstractmethod
+    def _fit_copy(self, values: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Any:
+        """Return a fitted copy of the estimator."""
+
+    @abstractmethod
+    def _outputs(self, fitted: Any, values: np.ndarray) -> np.ndarray:
+        """Return a fitted copy's scores."""
+
     def bind(self, data: Data) -> Solver:
         """Return a solver that fits the training sets of a batch in turn."""
         values = data.values
 
         def solve(batch: Batch) -> Outcome:
-            scores = np.zeros(batch.train.shape)
-            edge_scores = np.zeros((len(scores), values.shape[1]))
+            scores, edge_scores = [], np.zeros((len(batch.labels), values.shape[1]))
             for row, fold in np.ndindex(batch.seeds.shape):
                 train, rng = batch.train[row, fold], np.random.default_rng(batch.seeds[row, fold])
-                fitted = _fit_copy(self.estimator, values[train], batch.labels[row, train], rng)
-                if not train.all():
-                    scores[row, fold, ~train] = _scores(fitted, values[~train])
+                labels = batch.labels[row, fold] if batch.labels.ndim == 3 else batch.labels[row]
+                fitted = self._fit_copy(values[train], labels[train], rng)
+                scored = train if train.all() else ~train
+                found = self._outputs(fitted, values[scored])
+                scores.append(np.zeros((len(train), *found.shape[1:])))
+                scores[-1][scored] = found
                 varies = training_spread(values[train]) > 0
                 edge_scores[row] += varies * _importances(fitted, values.shape[1])
-            return Outcome(scores, edge_scores, {})
+            return Outcome(np.reshape(scores, batch.seeds.shape + scores[0].shape), edge_scores, {})
 
         return solve
+
+    def _seeded_copy(self, rng: np.random.Generator) -> Any:
+        copy = clone(self.estimator)
+        seeded = _named(copy, "random_state")
+        return copy.set_params(**{name: int(rng.integers(2**31)) for name in seeded})
+
+
+class Adapter(Wrapper, Method):
+    """A classifier, to which all classes are made to weigh equally.
+
+    That is done by sample weights or, if ``fit`` takes none, by a balanced subsample. A classifier
+    whose ``class_weight`` is set is left to do it itself.
+    """
+
+    takes_several_groups = True
+
+    def _fit_copy(self, values: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Any:
+        copy = self._seeded_copy(rng)
+        # An SVM can also give a column for each pair of classes.
+        copy.set_params(**dict.fromkeys(_named(copy, "decision_function_shape"), "ovr"))
+        prefix, classifier = _last_step(copy)
+        if isinstance(classifier, Method) or any(_named(copy, "class_weight").values()):
+            return copy.fit(values, labels)
+        if has_fit_parameter(classifier, "sample_weight"):
+            weights = compute_sample_weight("balanced", labels)
+            return copy.fit(values, labels, **{f"{prefix}sample_weight": weights})
+        classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        drawn = [rng.choice(each, min(map(len, classes)), replace=False) for each in classes]
+        rows = np.sort(np.concatenate(drawn))
+        return copy.fit(values[rows], labels[rows])
+
+    def _outputs(self, fitted: Any, values: np.ndarray) -> np.ndarray:
+        if hasattr(fitted, "decision_function"):
+            return fitted.decision_function(values)
+        if hasattr(fitted, "predict_proba"):
+            chances = fitted.predict_proba(values)
+        else:
+            chances = np.eye(len(fitted.classes_))[fitted.predict(values)]
+        return chances[:, 1] - 0.5 if chances.shape[1] == 2 else chances
 
     def _fit(
         self, values: np.ndarray, labels: np.ndarray, families: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self.estimator_ = _fit_copy(self.estimator, values, labels, rng)
+        self.estimator_ = self._fit_copy(values, labels, rng)
 
     def _score(self, values: np.ndarray) -> np.ndarray:
-        return _scores(self.estimator_, values)
+        return self._outputs(self.estimator_, values)
 
 
-def _fit_copy(
-    estimator: Any, values: np.ndarray, labels: np.ndarray, rng: np.random.Generator
-) -> Any:
-    copy = clone(estimator)
-    parameters = copy.get_params()
-    seeded = [name for name in parameters if name.split("__")[-1] == "random_state"]
-    copy.set_params(**{name: int(rng.integers(2**31)) for name in seeded})
-    if isinstance(_last_step(copy)[1], Method) or any(
-        name.split("__")[-1] == "class_weight" and value for name, value in parameters.items()
-    ):
-        return copy.fit(values, labels)
-    prefix, classifier = _last_step(copy)
-    if has_fit_parameter(classifier, "sample_weight"):
-        return copy.fit(values, labels, **{f"{prefix}sample_weight": balanced_weights(labels)})
-    size = np.bincount(labels).min()
-    drawn = [rng.choice(np.flatnonzero(labels == label), size, replace=False) for label in (0, 1)]
-    rows = np.sort(np.concatenate(drawn))
-    return copy.fit(values[rows], labels[rows])
+class RegressorAdapter(Wrapper, Regressor):
+    """A regressor, which learns what the mean and the confounds leave of the score."""
+
+    def _fit_copy(self, values: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Any:
+        return self._seeded_copy(rng).fit(values, labels)
+
+    def _outputs(self, fitted: Any, values: np.ndarray) -> np.ndarray:
+        return np.ravel(fitted.predict(values))
+
+    def _fit(self, data: Data, score: np.ndarray, rng: np.random.Generator) -> None:
+        self.estimator_ = self._fit_copy(data.values, score, rng)
+
+    def _predict(self, values: np.ndarray) -> np.ndarray:
+        return self._outputs(self.estimator_, values)
+
+
+def _named(estimator: Any, name: str) -> dict[str, Any]:
+    """Return the parameters of this name, in the estimator and in all its parts."""
+    return {
+        key: each for key, each in estimator.get_params().items() if key.split("__")[-1] == name
+    }
 
 
 def _last_step(estimator: Any) -> tuple[str, Any]:
@@ -95,20 +147,13 @@ def _last_step(estimator: Any) -> tuple[str, Any]:
     return f"{name}__{prefix}", classifier
 
 
-def _scores(fitted: Any, values: np.ndarray) -> np.ndarray:
-    if hasattr(fitted, "decision_function"):
-        return fitted.decision_function(values)
-    if hasattr(fitted, "predict_proba"):
-        return fitted.predict_proba(values)[:, 1] - 0.5
-    return fitted.predict(values) - 0.5
-
-
 def _importances(fitted: Any, columns: int) -> np.ndarray:
     """Return each column's weight, followed back by name through a pipeline's steps."""
     fitted = getattr(fitted, "best_estimator_", fitted)
     if not isinstance(fitted, Pipeline):
-        found = np.ravel(getattr(fitted, "coef_", getattr(fitted, "feature_importances_", [])))
-        return np.abs(found) if len(found) == columns else np.zeros(columns)
+        found = getattr(fitted, "coef_", getattr(fitted, "feature_importances_", []))
+        sizes = np.abs(np.atleast_2d(found)).mean(axis=0)  # several classes have a row each
+        return sizes if len(sizes) == columns else np.zeros(columns)
     given = [f"x{column}" for column in range(columns)]
     names = given
     for _, step in fitted.steps[:-1]:

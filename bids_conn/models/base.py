@@ -10,14 +10,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.models.common.alignment import in_order_of
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
+from bids_conn.runtime.limits import MAX_GROUPS
 
 #: A score closer to zero than this is rounding, and counts as zero: the negative class.
 ZERO_SCORE = 1e-7
@@ -33,10 +34,17 @@ class Data(NamedTuple):
     confounds : (n, q) float64 array
         Without an intercept, only for a method that absorbs confounds. Within a training set
         columns may be constant or collinear (every site has its own).
+    removed : (n, q) float64 array
+        Likewise, the confounds that were regressed out of the values already, in the training set
+        that the solver will see. They cost degrees of freedom.
+    families : (n,) int array
+        Relatives share a number.
     """
 
     values: np.ndarray
     confounds: np.ndarray | None = None
+    removed: np.ndarray | None = None
+    families: np.ndarray | None = None
 
 
 class Batch(NamedTuple):
@@ -45,7 +53,9 @@ class Batch(NamedTuple):
     Attributes
     ----------
     labels : (L, n) int8 array
-        0 or 1, the positive class. Every training set holds both.
+        0 or 1, the positive class; for a method that takes several groups, 0 to K − 1. Every
+        training set holds them all. A regressor gets (L, S, n) float64 instead: what the mean and
+        the confounds leave of the score in each training set, and 0 for the held-out.
     train : (L, S, n) bool array
     inner : (L, S, n) int16 array
         The fold for tuning, below ``INNER_FOLDS``; -1 for the held-out. In a small study an inner
@@ -69,25 +79,29 @@ class Outcome(NamedTuple):
     Attributes
     ----------
     scores : (L, S, n) float64 array
-        Positive for class 1. Only held-out participants' entries are read.
+        Positive for class 1, or a regressor's predictions. For more than two groups it is
+        (L, S, n, K), and the largest wins. Only held-out participants' entries are read.
     edge_scores : (L, columns) float64 array
         Larger is better (it may be negative), summed over the S fits. A constant column has 0.
     details : dict[str, array]
         Further (L, columns) sums over the S fits. Their means become columns of ``edges.tsv``. One
         named ``ranking_score`` is reported as the score, for a method that ranks edges by something
         that cannot be compared across permutations; ``edge_scores`` is still tested.
+    variants : dict[str, array], optional
+        A regressor's (L, S, n) predictions by parts of its model. Each part's r is reported.
     """
 
     scores: np.ndarray
     edge_scores: np.ndarray
     details: dict[str, np.ndarray]
+    variants: dict[str, np.ndarray] | None = None
 
 
 Solver = Callable[[Batch], Outcome]
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):
-    """A scikit-learn classifier of two classes, which weigh equally."""
+    """A scikit-learn classifier, to which all classes weigh equally."""
 
     classes_: np.ndarray
 
@@ -98,7 +112,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : (participants, edges) array or DataFrame
-        y : (participants,) array or Series with two distinct values
+        y : (participants,) array or Series of classes
             A Series is matched to a DataFrame by their index.
         groups : (participants,) array or Series, optional
             Family names. Relatives stay together in the folds that tune the model.
@@ -115,7 +129,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         (participants,) array
-            A positive score means ``classes_[1]``.
+            A positive score means ``classes_[1]``. With more than two classes each has a column,
+            and the largest wins.
         """
 
     def predict(self, X: Any) -> np.ndarray:
@@ -129,20 +144,15 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         -------
         (participants,) array of ``classes_``
         """
-        positive = self.decision_function(X) > 0
-        return self.classes_[positive.astype(int)]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        codes = predicted_codes(self.decision_function(X))
+        return self.classes_[codes]
 
 
 class Probabilities(Classifier):
     """Mix this into a classifier whose score gives a probability: by default, as a log-odds."""
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class, supposing that both are equally common.
+        """Return the probability of each class, supposing that all are equally common.
 
         Parameters
         ----------
@@ -150,17 +160,17 @@ class Probabilities(Classifier):
 
         Returns
         -------
-        (participants, 2) array, in the order of ``classes_``
+        (participants, classes) array, in the order of ``classes_``
         """
-        positive = self._probability(self.decision_function(X))
-        return np.column_stack([1 - positive, positive])
+        chances = self._probability(self.decision_function(X))
+        return np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
 
     def _probability(self, scores: np.ndarray) -> np.ndarray:
-        return expit(scores)
+        return expit(scores) if scores.ndim == 1 else softmax(scores, axis=1)
 
 
-class Method(Classifier):
-    """A classifier that the engine can test. A subclass has ``bind``, ``_fit`` and ``_score``.
+class Predictor(BaseEstimator, ABC):
+    """An estimator that the engine can test: a :class:`Method`, or a regressor.
 
     Fitted attributes end in an underscore and are plain numeric arrays or numbers, so that a
     model can be saved without pickle. Every subclass takes ``random_state``.
@@ -209,7 +219,8 @@ class Method(Classifier):
         Parameters
         ----------
         values : (participants, edges) array
-        labels : (participants,) int8 array of 0 and 1
+        labels : (participants,) array
+            Class codes from 0, or what the confounds leave of a score.
         """
         return {}
 
@@ -228,9 +239,31 @@ class Method(Classifier):
         Parameters
         ----------
         edge_names : (edges,) sequence of str
-        class_names : (2,) sequence of str
+        class_names : (classes,) sequence of str
         """
         return {}
+
+    def _draws(self, groups: Any, n: int) -> tuple[np.ndarray, np.random.Generator]:
+        """Return everyone's family number, and the generator of one fit."""
+        families = np.unique(np.arange(n) if groups is None else groups, return_inverse=True)[1]
+        return families, np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(
+            self, X, dtype=np.float64, order="C", force_writeable=True, reset=False
+        )
+
+
+class Method(Classifier, Predictor):
+    """A classifier that the engine can test. A subclass has ``bind``, ``_fit`` and ``_score``.
+
+    It need only tell two classes apart. Given more, it is fitted to each against the rest, and
+    those models are its ``estimators_``.
+    """
+
+    #: It is given all the groups at once, in place of each against the rest.
+    takes_several_groups: ClassVar[bool] = False
 
     @abstractmethod
     def _fit(
@@ -241,7 +274,7 @@ class Method(Classifier):
         Parameters
         ----------
         values : (participants, edges) float64 array
-        labels : (participants,) int8 array of 0 and 1
+        labels : (participants,) int8 array, as in a :class:`Batch`
         families : (participants,) int array, numbered from 0
         rng : numpy.random.Generator
         """
@@ -258,19 +291,20 @@ class Method(Classifier):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         y, groups = in_order_of(X, y, "y"), in_order_of(X, groups, "groups")
         values, y = validate_data(self, X, y, dtype=np.float64, order="C", force_writeable=True)
-        self.classes_, labels = two_classes(y)
-        names = np.arange(len(labels)) if groups is None else groups
-        families = np.unique(names, return_inverse=True)[1]
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        self._fit(values, labels.astype(np.int8), families, rng)
+        self.classes_, labels = class_codes(y)
+        families, rng = self._draws(groups, len(labels))
+        self.__dict__.pop("estimators_", None)
+        if len(self.classes_) == 2 or self.takes_several_groups:
+            self._fit(values, labels, families, rng)
+        else:
+            codes = range(len(self.classes_))
+            self.estimators_ = [clone(self).fit(values, labels == k, families) for k in codes]
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        values = validate_data(
-            self, X, dtype=np.float64, order="C", force_writeable=True, reset=False
-        )
-        return snap_to_zero(self._score(values))
+        values = self._checked(X)
+        scores = [each._score(values) for each in fitted_parts(self)]
+        return snap_to_zero(np.column_stack(scores) if len(scores) > 1 else scores[0])
 
 
 class EdgeTest:
@@ -298,31 +332,49 @@ class ComponentTest(EdgeTest, ABC):
         """
 
 
-def two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two classes in sorted order, and everyone's code."""
+def class_codes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes in sorted order, and everyone's int8 code."""
     check_classification_targets(y)
     classes, labels = np.unique(y, return_inverse=True)
-    if len(classes) != 2:
-        raise ValueError(
-            f"Only binary classification is supported. y has {len(classes)} class(es)."
-        )
-    return classes, labels
+    if not 2 <= len(classes) <= MAX_GROUPS:
+        raise ValueError(f"y has {len(classes)} class(es), and needs from 2 to {MAX_GROUPS}.")
+    return classes, labels.astype(np.int8)
 
 
-def parameters_of(method: Method | EdgeTest) -> dict[str, Any]:
+def predicted_codes(scores: np.ndarray) -> np.ndarray:
+    """Return the classes that (n,) or (n, classes) scores predict. A tie goes to the first."""
+    return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+
+
+def parameters_of(method: Predictor | EdgeTest) -> dict[str, Any]:
     """Return the arguments that a method was made with."""
-    return dict(method.get_params() if isinstance(method, Method) else vars(method))
+    return dict(method.get_params() if isinstance(method, Predictor) else vars(method))
+
+
+def fitted_parts(estimator: Any) -> list[Any]:
+    """Return its models of each class against the rest, or else the estimator alone."""
+    return list(getattr(estimator, "estimators_", [estimator]))
 
 
 def fitted_arrays(estimator: BaseEstimator) -> dict[str, np.ndarray]:
-    """Return an estimator's fitted attributes, by name."""
-    state = vars(estimator).items()
-    return {name: np.asarray(value) for name, value in state if re.fullmatch(r"[a-z]\w*_", name)}
+    """Return an estimator's fitted attributes by name, and those of its parts as ``0.name``."""
+    state = {
+        name: each for name, each in vars(estimator).items() if re.fullmatch(r"[a-z]\w*_", name)
+    }
+    for number, part in enumerate(state.pop("estimators_", ())):
+        state |= {f"{number}.{name}": each for name, each in fitted_arrays(part).items()}
+    return {name: np.asarray(each) for name, each in state.items()}
 
 
 def restore_fitted(estimator: BaseEstimator, arrays: Mapping[str, np.ndarray]) -> None:
     """Undo :func:`fitted_arrays`."""
-    vars(estimator).update({name: a if a.ndim else a.item() for name, a in arrays.items()})
+    numbers = sorted({int(key.partition(".")[0]) for key in arrays if "." in key})
+    owners = {str(number): clone(estimator) for number in numbers}
+    if owners:
+        estimator.estimators_ = list(owners.values())
+    for key, array in arrays.items():
+        number, _, name = key.rpartition(".")
+        vars(owners.get(number, estimator))[name] = array if array.ndim else array.item()
 
 
 def snap_to_zero(scores: np.ndarray) -> np.ndarray:

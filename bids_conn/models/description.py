@@ -2,11 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, Literal
 
 from bids_conn.option_types import Option
+
+#: The kinds of target, as messages name them.
+TWO_GROUPS, SEVERAL_GROUPS, SCORE = "two groups", "several groups", "a score"
+TWO_SCANS = "two scans of each person"
+CLASSES = (TWO_GROUPS, SEVERAL_GROUPS, TWO_SCANS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,16 +21,20 @@ class Description:
     Parameters
     ----------
     estimator : str
-        Its class as ``module:Class``: a :class:`~.base.Method` or an :class:`~.base.EdgeTest`.
+        Its class as ``module:Class``: a :class:`~.base.Method`, a
+        :class:`~.regressor.Regressor` or an :class:`~.base.EdgeTest`.
     title : str
         What reports call it.
     sentence : str or callable
         Its part of the methods text: a template, or a function of one mapping. Both get the
-        estimator's parameters, ``on`` ("on func and dwi") and ``edge_test`` ("Welch's t").
+        estimator's parameters, ``on`` ("on func and dwi"), ``compared`` ("The groups were
+        compared") and ``edge_test`` ("Welch's t").
         ``[@one; @other]`` cites works of a ``references.json``: that of the method's package, or
         the report's own.
     targets : tuple of str
         The kinds of target that it takes.
+    by_target : dict of dict
+        For a kind of target, the fields that are different then.
     options : tuple of Option
         Each sets the estimator's parameter of the same name. Methods may share one.
     tests : {"predictions", "edges", "components"}
@@ -37,7 +46,8 @@ class Description:
     colours : {"never", "joined", "always"}
         When it gets colourings in place of values. The parameter ``categorical`` then is true.
     columns : dict
-        What the report calls each of its own columns of ``performance.tsv``, which are shares.
+        What the report calls each of its own columns of ``performance.tsv``, which are shares
+        or, for a score, correlations.
     shows : {"signatures", "ranking", None}
         A further part of the report: its edges' colours, or each hemisphere's top edges.
     cost : (float, float, float)
@@ -48,7 +58,8 @@ class Description:
     estimator: str
     title: str
     sentence: str | Callable[[Mapping[str, Any]], str]
-    targets: tuple[str, ...] = ("two groups",)
+    targets: tuple[str, ...] = CLASSES
+    by_target: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     options: tuple[Option, ...] = ()
     tests: Literal["predictions", "edges", "components"] = "predictions"
     default_for: tuple[str, ...] = ()
@@ -57,6 +68,15 @@ class Description:
     columns: Mapping[str, str] = field(default_factory=dict)
     shows: Literal["signatures", "ranking"] | None = None
     cost: tuple[float, float, float] = (0.005, 1, 1)
+
+    def given(self, kind: str) -> "Description":
+        """Return the description for one kind of target.
+
+        Parameters
+        ----------
+        kind : str
+        """
+        return replace(self, **self.by_target.get(kind, {}))
 
     def create(self, options: Mapping[str, Any]) -> Any:
         """Return the estimator.

@@ -15,6 +15,8 @@ _MODULES = {
     "svm": "svm",
     "naive-bayes": "naive_bayes",
     "gp": "gaussian_process",
+    "ridge": "ridge",
+    "cpm": "cpm",
     "edgewise": "edgewise",
     "nbs": "nbs",
 }
@@ -27,6 +29,11 @@ def description_of(name: str) -> Description:
     """Return a method's description, also for one in results from another installation."""
     unknown = Description(estimator="", title=name, sentence=lambda _: f"{name} was run {{on}}.")
     return METHODS.get(name, unknown)
+
+
+def methods_for(kind: str) -> dict[str, Description]:
+    """Return the methods that take a kind of target, as they are described for it."""
+    return {name: each.given(kind) for name, each in METHODS.items() if kind in each.targets}
 
 
 def methods_with(among: Iterable[str] = METHODS, /, **fields: object) -> list[str]:

@@ -7,6 +7,8 @@ from bids_conn.errors import DataError
 MAX_PARTICIPANTS = 20_000
 MAX_NODES = 2_000
 MAX_PERMUTATIONS = 100_000
+MAX_GROUPS = 50
+MAX_REPEATS = 100
 #: For files that are read whole: tables, matrices and regional series, after decompression.
 #: Images and tractograms are streamed and have no limit.
 MAX_TABLE_BYTES = 512 * 2**20

@@ -15,7 +15,7 @@ from benchmarks.simulations.scenarios import Cohort
 
 #: Edge tests are cheap, and share their permutations and adjustment with every classifier.
 STUDIES = 400
-PROTECTED = [*calibration.CONFOUNDED, "eight connectomes"]
+PROTECTED = [name for name, each in calibration.TWO.items() if calibration.is_confounded(each)]
 
 
 def limit(tests, certainty=0.995):
@@ -67,3 +67,23 @@ def test_a_true_effect_survives_adjustment(cohort):
 def test_the_interval_covers_the_accuracy_on_new_people(cohort):
     found = run(calibration.coverage, cohort, ["random", "planted"], 80, ["svm"])
     assert (1 - found["covered"]).sum() <= limit(160)
+
+
+@pytest.mark.parametrize("design", ["score", "several", "within"])
+def test_the_other_designs_keep_false_edges_at_their_level(cohort, design):
+    scenarios = [
+        n for n, each in calibration.DESIGNS[design].items() if calibration.is_confounded(each)
+    ]
+    count = 240 // len(scenarios)
+    studies = partial(
+        run, cohort=cohort, scenarios=scenarios, methods=["edgewise"], nodes=8, design=design
+    )
+    assert studies(calibration.claims, studies=count)["false_edge"].sum() <= limit(240)
+    unprotected = studies(partial(calibration.claims, adjust=False), studies=count)
+    assert unprotected["false_edge"].sum() > limit(240)
+
+
+def test_the_interval_covers_the_r_on_new_people(cohort):
+    scenarios = ["random", "planted", "planted, skewed"]
+    found = run(calibration.coverage, cohort, scenarios, 80, ["ridge"], design="score")
+    assert (1 - found["covered"]).sum() <= limit(240)

@@ -102,4 +102,6 @@ def test_nbs_without_any_edge_over_the_threshold_finds_nothing():
 
 def test_cohens_d_divides_by_the_mean_standard_deviation():
     values = np.array([[1, 2, 3, 5, 8, 11], [4] * 6], dtype=float).T
-    assert list(TwoGroups(np.array([0, 0, 0, 1, 1, 1])).effects(values)["cohens_d"]) == [3, 0]
+    assert list(
+        TwoGroups.from_labels([0, 0, 0, 1, 1, 1]).effects(values, np.empty((6, 0)))["cohens_d"]
+    ) == [3, 0]

@@ -13,11 +13,12 @@ from bids_conn.inference.permutation import permutation_test
 from bids_conn.inference.steps.sequence import steps_for
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.bmcp.classifier import BMCP
+from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.edgewise.estimator import Edgewise
 from bids_conn.models.logistic.estimator import Logistic
-from bids_conn.models.registry import METHODS
+from bids_conn.models.registry import METHODS, methods_for, methods_with
 
-CLASSIFIERS = [name for name in METHODS if name not in ("edgewise", "nbs")]
+CLASSIFIERS = methods_with(methods_for(TWO_GROUPS), tests="predictions")
 LABELS = np.arange(48) % 2
 
 
@@ -147,7 +148,7 @@ def test_the_public_bmcp_is_coloured_by_the_engine_and_scores_edges_not_columns(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"y": np.arange(48) % 3}, "two classes"),
+        ({"y": np.zeros(48)}, "from 2 to 50 classes"),
         ({"confounds": np.r_[np.nan, np.ones(47)]}, "NaN"),
         ({"sites": [None] + ["a"] * 47}, "sites are missing"),
         ({"sites": LABELS, "families": np.arange(48) // 2}, "spans several sites"),

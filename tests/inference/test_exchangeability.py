@@ -23,7 +23,7 @@ def test_free_draws_are_uniform_over_arrangements():
 
 def test_conditional_draws_follow_the_exact_distribution(monkeypatch):
     log_odds = np.array([-1.0, -0.5, 0.0, 0.3, 0.8, 1.2])
-    monkeypatch.setattr(Exchangeability, "log_odds", lambda *_: log_odds)
+    monkeypatch.setattr(Exchangeability, "log_odds", lambda *_: log_odds[:, None])
     draws = draw_labels(Design.create(TwoGroups.from_labels([0, 0, 0, 1, 1, 1])), 6000, seed=0)[1:]
     counts = Counter(tuple(np.flatnonzero(row)) for row in draws)
     subsets = list(combinations(range(6), 3))

@@ -7,8 +7,7 @@ from sklearn import metrics as peer
 
 from bids_conn.inference.pvalues import family_wise_p, permutation_p
 from bids_conn.inference.targets.intervals import (
-    cross_validated_interval,
-    widening,
+    accuracy_interval,
     wilson_interval,
 )
 from bids_conn.inference.targets.two_groups import TwoGroups
@@ -48,7 +47,7 @@ def test_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     labels, scores = (rng.permutation(40) < 12).astype(int), rng.integers(-2, 3, 40) / 2
     called = scores > 0
-    assert TwoGroups(labels).performance(scores) == pytest.approx(
+    assert TwoGroups(labels, (0, 1)).performance(scores) == pytest.approx(
         {
             "accuracy": peer.accuracy_score(labels, called),
             "balanced_accuracy": peer.balanced_accuracy_score(labels, called),
@@ -66,30 +65,28 @@ def test_the_interval_covers_independent_trials(rates):
     rng = np.random.default_rng(0)
     labels = (np.arange(100) < 20).astype(int)
     hits = rng.random((1500, 100)) < np.array(rates)[labels]
-    low, high = np.array([wilson_interval(labels, row == labels, 1.0) for row in hits]).T
+    counts = np.bincount(labels)
+    found = [wilson_interval(np.bincount(labels, row) / counts, counts, 1.0) for row in hits]
+    low, high = np.array(found).T
     assert np.mean((low <= np.mean(rates)) & (np.mean(rates) <= high)) > 0.935
 
 
 def test_the_interval_widens_with_the_spread_of_the_permutations():
-    labels = np.arange(100) % 2
-    null = 0.5 + 0.1 * np.resize([-1, 1], 1000)
-    assert widening(labels, null, 1.5) == pytest.approx(2, rel=1e-3)
-    assert widening(labels, np.full(100, 0.5), 1.5) == 1.5
-    assert (
-        wilson_interval(labels, labels - 0.5, 2)[0]
-        < wilson_interval(labels, labels - 0.5, 1)[0]
-        < 1
-    )
+    rates, counts = np.array([0.8, 0.8]), np.array([50, 50])
+    for spread, widen in [(0.1, 2), (0, 1.5)]:
+        null = 0.5 + spread * np.resize([-1, 1], 1000)
+        low = accuracy_interval(rates, counts, 0.5, null, 5, False)[0]
+        assert low == pytest.approx(wilson_interval(rates, counts, widen)[0], abs=1e-3)
+    assert wilson_interval(np.ones(2), counts, 2)[0] < wilson_interval(np.ones(2), counts, 1)[0] < 1
 
 
 def test_a_cross_validated_interval_allows_for_shared_and_smaller_training_sets():
-    labels, none = np.arange(100) % 2, np.empty(0)
-    scores = np.where(np.arange(100) < 80, labels, 1 - labels) - 0.5
-    low, high = wilson_interval(labels, scores, 1.5)
-    five_folds = cross_validated_interval(labels, scores, none, 5)
+    rates, counts, none = np.array([0.8, 0.8]), np.array([50, 50]), np.empty(0)
+    low, high = wilson_interval(rates, counts, 1.5)
+    five_folds = accuracy_interval(rates, counts, 0.5, none, 5, False)
     assert five_folds == pytest.approx((low, norm.cdf(norm.ppf(high) * 1.25**0.5)))
-    one_out = cross_validated_interval(labels, scores, none, 100)
-    assert one_out == pytest.approx(wilson_interval(labels, scores, 2**0.5), abs=0.002)
+    one_out = accuracy_interval(rates, counts, 0.5, none, 100, False)
+    assert one_out == pytest.approx(wilson_interval(rates, counts, 2**0.5), abs=0.002)
 
 
 def test_the_p_of_every_statistic_is_min_p_as_in_the_textbook():

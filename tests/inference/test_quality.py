@@ -38,8 +38,8 @@ def test_associations_agree_with_scipy():
     rng = np.random.default_rng(0)
     labels, values = np.arange(300) % 2, rng.normal(size=300)
     welch = stats.ttest_ind(values[labels == 0], values[labels == 1], equal_var=False).pvalue
-    assert TwoGroups(labels).association(pd.Series(values)) == pytest.approx(welch)
+    assert TwoGroups(labels, (0, 1)).association(pd.Series(values)) == pytest.approx(welch)
     sites = rng.integers(5, size=300)
     chi = stats.chi2_contingency(stats.contingency.crosstab(sites, labels).count).pvalue
-    assert TwoGroups(labels).association(pd.Series(sites)) == pytest.approx(chi, abs=0.03)
-    assert np.isnan(TwoGroups(labels).association(pd.Series(np.zeros(300, int))))
+    assert TwoGroups(labels, (0, 1)).association(pd.Series(sites)) == pytest.approx(chi, abs=0.03)
+    assert np.isnan(TwoGroups(labels, (0, 1)).association(pd.Series(np.zeros(300, int))))

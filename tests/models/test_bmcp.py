@@ -26,10 +26,10 @@ from bids_conn.models.bmcp.search import MOST_PARENTS, find_parents
 from bids_conn.models.logistic.estimator import Logistic
 
 
-def colourings(n=80, edges=40, telling=3, seed=0):
+def colourings(n=80, edges=40, telling=3, seed=0, classes=2):
     """Return colours whose first edges often show the class, and the classes."""
     rng = np.random.default_rng(seed)
-    labels = (np.arange(n) % 2).astype(np.int8)
+    labels = (np.arange(n) % classes).astype(np.int8)
     colours = rng.integers(rng.integers(2, 6, size=edges), size=(n, edges)).astype(np.int8)
     shown = rng.random((n, telling)) < 0.6
     colours[:, :telling] = np.where(shown, labels[:, None], colours[:, :telling])
@@ -38,7 +38,7 @@ def colourings(n=80, edges=40, telling=3, seed=0):
 
 def search(colours, labels, draws):
     """Return each sample's parents, and each edge's score as the only parent."""
-    design, tables = lay_out(colours), empty_tables(len(labels))
+    design, tables = lay_out(colours), empty_tables(len(labels), int(labels.max()) + 1)
     queue, parents = empty_queue(design), np.full((len(draws), MOST_PARENTS), -1)
     lots = np.zeros((len(draws), 1))
     find_parents(empty_bootstrap(labels), design, tables, queue, draws, lots, parents)
@@ -48,10 +48,10 @@ def search(colours, labels, draws):
 
 def bdeu(colours, labels, rows, parents):
     q = np.prod([len(set(colours[:, edge])) for edge in parents])
-    counts = np.zeros((len(rows), 2))
+    counts = np.zeros((len(rows), labels.max() + 1))
     keys = colours[rows][:, parents] @ 8 ** np.arange(len(parents))
     np.add.at(counts, (np.unique(keys, return_inverse=True)[1], labels[rows]), 1)
-    by_class = gammaln(counts + 0.5 / q) - gammaln(0.5 / q)
+    by_class = gammaln(counts + 1 / q / counts.shape[1]) - gammaln(1 / q / counts.shape[1])
     return by_class.sum() - (gammaln(counts.sum(axis=1) + 1 / q) - gammaln(1 / q)).sum()
 
 
@@ -87,11 +87,11 @@ def batch(labels, train, detailed=False):
     return Batch(labels, np.tile(train, shape), np.tile(inner, shape), seeds, detailed)
 
 
-@pytest.mark.parametrize("n", [60, 2000])
-def test_bdeu_agrees_with_pgmpy(n):
+@pytest.mark.parametrize(("n", "classes"), [(60, 2), (2000, 2), (60, 3)])
+def test_bdeu_agrees_with_pgmpy(n, classes):
     from pgmpy.structure_score import BDeu
 
-    colours, labels = colourings(n, 8)
+    colours, labels = colourings(n, 8, classes=classes)
     frame = pd.DataFrame(np.c_[colours, labels], columns=[*"01234567", "group"])
     peer = BDeu(frame, equivalent_sample_size=1)
     _, alone = search(colours, labels, np.arange(n)[None])
@@ -101,9 +101,12 @@ def test_bdeu_agrees_with_pgmpy(n):
     assert bdeu(colours, labels, np.arange(n), [0, 3, 5]) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("n", "edges", "telling"), [(60, 70, 0), (70, 40, 3), (500, 12, 0)])
-def test_the_search_equals_a_plain_one(n, edges, telling):
-    colours, labels = colourings(n, edges, telling)
+@pytest.mark.parametrize(
+    ("n", "edges", "telling", "classes"),
+    [(60, 70, 0, 2), (70, 40, 3, 2), (500, 12, 0, 2), (90, 40, 3, 4)],
+)
+def test_the_search_equals_a_plain_one(n, edges, telling, classes):
+    colours, labels = colourings(n, edges, telling, classes=classes)
     draws = np.random.default_rng(1).integers(n, size=(25, n))
     plain = [plain_search(colours, labels, rows) for rows in draws]
     compared = [

@@ -15,9 +15,10 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.forest import agreement, has_ranger
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.forest.estimator import RandomForest, rank_columns
+from bids_conn.models.forest.estimator import RandomForest
+from bids_conn.models.forest.growing import empty_outputs, rank_columns
 from bids_conn.models.forest.networks import merge_exchange, networks_up_to
-from bids_conn.models.forest.split import Search, find_split
+from bids_conn.models.forest.split import COUNT_BITS, Search, find_split
 from tests.models.fold_batches import fold_batch, planted
 
 
@@ -58,7 +59,9 @@ def test_the_split_is_the_best_of_an_exhaustive_search(split, n, p, levels, seed
     keys, cuts = np.zeros((networks.length[-1], 16), np.int32), np.zeros(16, np.int32)
     search = Search(ranks, p, networks, np.arange(p, dtype=np.uint32), keys, cuts)
     state = np.array([seed], dtype=np.uint64)
-    column, below, above = split(search, members, counts, abs(own).sum(), own.sum(), state)
+    column, below, above = split(
+        search, members, counts, abs(own).sum(), own.sum(), empty_outputs(0, n), state
+    )
 
     options = [impurity(own, x <= cut) for x in values[members].T for cut in np.unique(x)[:-1]]
     assert (column >= 0) == bool(options)
@@ -66,6 +69,38 @@ def test_the_split_is_the_best_of_an_exhaustive_search(split, n, p, levels, seed
         inside = ranks[column, members]
         assert above == inside[inside > below].min()
         assert impurity(own, inside <= below) == pytest.approx(min(options), rel=1e-5)
+
+
+@given(
+    n=st.sampled_from([2, 9, 40, 300]),
+    p=st.sampled_from([1, 5, 17]),
+    count=st.sampled_from([1, 3, 4]),
+    seed=st.integers(0, 2**32),
+)
+def test_the_split_of_a_score_or_of_several_classes_is_the_best_too(split, n, p, count, seed):
+    rng = np.random.default_rng(seed)
+    values, counts = rng.integers(6, size=(n, p)).astype(float), rng.integers(1, 5, n, np.int32)
+    truth = np.eye(count, dtype=int)[rng.integers(count, size=n)].T
+    truth = rng.integers(-(2**23) + 1, 2**23, (1, n)) if count == 1 else truth
+    outputs, networks = empty_outputs(count, n), networks_up_to(n)
+    outputs.entries[:], outputs.means[:] = (
+        truth << COUNT_BITS | counts,
+        np.average(truth, 1, counts),
+    )
+    keys, cuts = np.zeros((networks.length[-1], 16), np.int32), np.zeros(16, np.int32)
+    ranks, members = rank_columns(values).ranks, np.arange(n, dtype=np.uint32)
+    search = Search(ranks, p, networks, np.arange(p, dtype=np.uint32), keys, cuts)
+    state = np.array([seed], dtype=np.uint64)
+    column, below, _ = split(search, members, counts, counts.sum(), counts.sum(), outputs, state)
+
+    def squared_error(goes_left):
+        sides = [truth[:, side].repeat(counts[side], axis=1) for side in (goes_left, ~goes_left)]
+        return sum(side.var(axis=1).sum() * side.shape[1] for side in sides)
+
+    options = [squared_error(x <= cut) for x in values.T for cut in np.unique(x)[:-1]]
+    assert (column >= 0) == bool(options)
+    if options:
+        assert squared_error(ranks[column] <= below) == pytest.approx(min(options), rel=1e-5)
 
 
 def test_thresholds_lie_halfway_between_training_values():

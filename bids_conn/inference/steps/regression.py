@@ -48,11 +48,15 @@ class Regression(Step):
             slopes[:, part], self.explained[part] = _regress(values[:, part], terms)
         self.slopes, self.n_covariates = slopes / scale[:, None], np.array(len(spread))
 
-    def apply(self, features: Features, confounds: Confounds) -> Features:
+    def fitted(self, confounds: Confounds) -> np.ndarray:
+        """Return anyone's (n, columns) departures from the training means that the fit expects."""
         terms, first_site = confounds.terms - self.centre, int(self.n_covariates)
         unseen = ~confounds.sites[:, self.centre[first_site:] > 0].any(axis=1)
         terms[unseen, first_site:] = 0
-        adjusted = features.values - terms @ self.slopes
+        return terms @ self.slopes
+
+    def apply(self, features: Features, confounds: Confounds) -> Features:
+        adjusted = features.values - self.fitted(confounds)
         adjusted[:, self.explained] *= 0  # keeps NaN
         return replace(features, values=adjusted)
 

@@ -10,6 +10,7 @@ from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Confounds
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step
+from bids_conn.inference.targets.two_scans import within_people
 
 _TOLERANCE = 1e-5
 _MOST_STEPS = 50
@@ -35,7 +36,8 @@ class TangentSpace(Step):
         stacks = [(i, each) for i, each in enumerate(features.covariances) if each is not None]
         for (position, stack), reference in zip(stacks, self.references, strict=True):
             scans = [tangent_edges(each, reference, pairs) for each in stack.swapaxes(0, 1)]
-            values[:, position] = scans[0] if len(scans) == 1 else scans[1] - scans[0]
+            edges = scans[0] if len(scans) == 1 else scans[1] - scans[0]
+            values[:, position] = within_people(edges) if features.paired else edges
         return replace(features, values=values.reshape(shape), covariances=())
 
     def arrays(self) -> Arrays:

@@ -1,56 +1,99 @@
 """What the engine, the tables and the report ask of a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-#: From (L, n) values of the target to each edge's signed t and its degrees of freedom.
-EdgeStatistic = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-
-
-class Words(NamedTuple):
-    """A kind of target in the tables and the report. ``{0}`` and ``{1}`` are its groups."""
-
-    #: The tested column of ``performance.tsv``, its name, and what a guess scores.
-    metric: str
-    metric_name: str
-    chance: float
-    #: The column of ``edges.tsv`` that holds the effect size.
-    effect: str
-    #: What connectomes do if they predict, and if their edges differ; and what is predicted.
-    predict: str
-    differ: str
-    prediction: str
-    #: The edges' own statistic, without confounds and with them.
-    edge_test: tuple[str, str]
-    #: For the methods text: what is permuted, then sentences on fitting, the interval and the
-    #: adjusted effect size.
-    permuted: str
-    fitting: str
-    interval: str
-    adjusted_effect: str
+from bids_conn.inference.edge_statistics import EdgeStatistic, adjusted_values
+from bids_conn.inference.targets.words import Words
 
 
 @dataclass(frozen=True, eq=False)
 class Target(ABC):
-    """One value for each of n participants, and all that depends on what kind of value it is.
+    """One value for each of n rows, and all that depends on what kind of value it is.
 
-    Methods that take ``drawn`` serve the real values and their permutations alike.
+    Methods that take ``drawn`` serve the real values and their permutations alike. Those that take
+    ``scores`` get all that is predicted of a row, which may add an axis of :attr:`output_shape`.
 
     Parameters
     ----------
     values : (n,) array of numbers
+    names : sequence
+        What ``higher_in`` may say: the groups by their codes, or the ends of a score.
     """
 
     values: np.ndarray
+    names: Sequence[Any]
 
     #: What a method's description calls it.
     kind: ClassVar[str]
     words: ClassVar[Words]
+    #: By the name of a table, the columns that it has for this kind of target.
+    columns: ClassVar[Mapping[str, str]]
+    #: The rows of one person, which follow one another.
+    rows_each: ClassVar[int] = 1
+
+    @property
+    @abstractmethod
+    def chance(self) -> float:
+        """The metric of a guess."""
+
+    @property
+    @abstractmethod
+    def is_complete(self) -> bool:
+        """Whether the metric is defined, as it need not be where a saved model is applied."""
+
+    @property
+    @abstractmethod
+    def sets(self) -> np.ndarray:
+        """(n,) positions in ``names``: the sets of people that a table of the sample describes."""
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of all that is predicted of one row."""
+        return ()
+
+    @property
+    def terms(self) -> np.ndarray:
+        """(n,) or (n, d): the target in a linear model of an edge."""
+        return self.values
+
+    @property
+    def coding(self) -> np.ndarray:
+        """(n,) or (n, d): the target in the model that gives the permutations their odds."""
+        return self.terms
+
+    def settle(self, scores: np.ndarray) -> np.ndarray:
+        """Return the scores that count, given a method's.
+
+        Parameters
+        ----------
+        scores : (L, n) array
+        """
+        return scores
+
+    def scores_and_baseline(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return them as a result shows them.
+
+        Parameters
+        ----------
+        scores : (n,) array
+        """
+        return scores, None
+
+    def adjusted(self, values: np.ndarray, confounds: np.ndarray) -> np.ndarray:
+        """Return edges without the confounds' part of edge ~ target + confounds.
+
+        Parameters
+        ----------
+        values : (n, columns) array
+        confounds : (n, q) array
+        """
+        return adjusted_values(values, confounds, self.terms)
 
     @abstractmethod
     def strata(self, drawn: np.ndarray) -> np.ndarray:
@@ -127,13 +170,14 @@ class Target(ABC):
         """
 
     @abstractmethod
-    def effects(self, values: np.ndarray) -> pd.DataFrame:
+    def effects(self, values: np.ndarray, confounds: np.ndarray) -> pd.DataFrame:
         """Return ``higher_in`` and the effect size, with one row for each column of the values.
 
         Parameters
         ----------
         values : (n, columns) array
             Edges, with the confounds' part removed.
+        confounds : (n, q) array
         """
 
     @abstractmethod

@@ -1,4 +1,11 @@
-"""How sure a balanced accuracy is."""
+"""How sure a balanced accuracy or a correlation is.
+
+Folds share training sets, which multiplies the variance by about 1 + k / (k - 1) (Nadeau and Bengio
+2003). Permutations show only part of that, since they have no signal to learn.
+
+The folds' models also had fewer participants than the saved one. A linear model's ratio of signal
+to noise grows at most as the square root of their number, so the upper limit is raised as much.
+"""
 
 import numpy as np
 from scipy.stats import norm
@@ -6,40 +13,65 @@ from scipy.stats import norm
 _ENOUGH_PERMUTATIONS = 19
 
 
-def widening(labels: np.ndarray, null: np.ndarray, least: float) -> float:
-    """Return how much more the permutations vary than a binomial would, or ``least`` if more."""
-    if len(null) < _ENOUGH_PERMUTATIONS:
-        return least
-    binomial_sd = np.sqrt(np.sum(0.25 / np.bincount(labels))) / 2
-    return max(least, float(null.std(ddof=1) / binomial_sd))
-
-
-def cross_validated_interval(
-    labels: np.ndarray, scores: np.ndarray, null: np.ndarray, n_folds: int
+def accuracy_interval(
+    rates: np.ndarray,
+    counts: np.ndarray,
+    chance: float,
+    null: np.ndarray,
+    n_folds: int | None,
+    related: bool,
 ) -> tuple[float, float]:
-    """Return the 95% interval for the balanced accuracy of a model trained on everyone.
+    """Return the 95% interval of the mean of the hit rates in sets of so many people."""
+    binomial_sd = np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)
+    low, high = wilson_interval(rates, counts, _widening(null, binomial_sd, n_folds, related))
+    guess = norm.ppf(chance)
+    return low, max(high, float(norm.cdf(guess + (norm.ppf(high) - guess) * _growth(n_folds))))
 
-    Folds share training sets, which multiplies the variance by about 1 + k / (k - 1) (Nadeau and
-    Bengio 2003). Permutations show only part of that, since they have no signal to learn.
 
-    The folds' models also had fewer participants to learn from. A linear classifier's d' grows at
-    most as the square root of their number, so the upper limit is raised by that much.
+def wilson_interval(rates: np.ndarray, counts: np.ndarray, widen: float) -> tuple[float, float]:
+    """Return the 95% interval of the mean of independent rates.
+
+    Each has Wilson's interval, with its sample size divided by ``widen`` squared. They are combined
+    by recovering their variances (Newcombe 1998), so perfect scores keep a width.
     """
-    growth = n_folds / (n_folds - 1)
-    low, high = wilson_interval(labels, scores, widening(labels, null, np.sqrt(1 + growth)))
-    return low, max(high, float(norm.cdf(norm.ppf(high) * np.sqrt(growth))))
-
-
-def wilson_interval(labels: np.ndarray, scores: np.ndarray, widen: float) -> tuple[float, float]:
-    """Return the 95% interval of balanced accuracy.
-
-    Each class's Wilson interval, with its sample size divided by ``widen`` squared; the two are
-    combined by recovering their variances (Newcombe 1998), so perfect scores keep a width.
-    """
-    counts = np.bincount(labels)
-    rates = np.bincount(labels, weights=(scores > 0) == (labels == 1)) / counts
     pull = (norm.ppf(0.975) * widen) ** 2 / counts
     centre = (rates + pull / 2) / (1 + pull)
     half = np.sqrt(pull * rates * (1 - rates) + pull**2 / 4) / (1 + pull)
-    below, above = np.linalg.norm(rates - centre + half), np.linalg.norm(centre + half - rates)
-    return max(0.0, float(rates.mean() - below / 2)), min(1.0, float(rates.mean() + above / 2))
+    below, above = (np.linalg.norm(half + sign * (rates - centre)) / len(rates) for sign in (1, -1))
+    return max(0.0, float(rates.mean() - below)), min(1.0, float(rates.mean() + above))
+
+
+def correlation_interval(
+    true: np.ndarray, predicted: np.ndarray, null: np.ndarray, n_folds: int | None, related: bool
+) -> tuple[float, float]:
+    """Return the 95% interval of the correlation of two (n,) centred vectors of unit norm, or zero.
+
+    It is Fisher's, with the larger of the normal standard error and the one that the participants'
+    own influence gives, which allows for a skewed score.
+
+    Someone with a share w of the score's variance takes that much from the model that predicts
+    them, which is then both noisier and more shrunk. So the upper limit grows by Σ w / (1 − w) too.
+    """
+    r, normal_sd = float(np.clip(true @ predicted, -0.9999, 0.9999)), 1 / np.sqrt(len(true) - 3)
+    influence = true * predicted - r * (true**2 + predicted**2) / 2
+    sd = max(normal_sd, float(np.linalg.norm(influence)) / (1 - r**2))
+    half = norm.ppf(0.975) * sd * _widening(null, sd, n_folds, related)
+    low, high = np.arctanh(r) - half, np.arctanh(r) + half
+    # The sinh of Fisher's z is r / √(1 − r²): the ratio of signal to noise.
+    growth = _growth(n_folds) * max(1, np.sum(true**2 / (1 - true**2))) if n_folds else 1
+    high = max(high, np.arcsinh(np.sinh(high) * growth))
+    return float(np.tanh(low)), float(np.tanh(high))
+
+
+def _growth(n_folds: int | None) -> float:
+    return float(np.sqrt(n_folds / (n_folds - 1))) if n_folds else 1.0
+
+
+def _widening(null: np.ndarray, usual_sd: float, n_folds: int | None, related: bool) -> float:
+    """Return the factor for shared training sets or relatives; the permutations' own if more."""
+    if not n_folds and not related:
+        return 1.0
+    # New participants are independent trials, unless related: a pair can count as one.
+    least = float(np.sqrt(1 + _growth(n_folds) ** 2))
+    enough = len(null) >= _ENOUGH_PERMUTATIONS
+    return max(least, float(null.std(ddof=1) / usual_sd)) if enough else least

@@ -8,8 +8,6 @@ from bids_conn.kernels.jit import inner_kernel
 from bids_conn.kernels.vectors import LANES
 from bids_conn.models.bmcp.bdeu import Tables, slot_for
 
-_KEY = 2
-
 
 class Layout(NamedTuple):
     """A training set's edges of two or more colours, as columns grouped by that number."""
@@ -31,15 +29,16 @@ class Bootstrap(NamedTuple):
     #: (n,) by participant: the class, and the number of times drawn.
     labels: np.ndarray
     weights: np.ndarray
-    #: (n,) the participants in cell order, and room to reorder them.
+    #: (n,) the participants by cell and then by class, and room to reorder them.
     rows: np.ndarray
     spare: np.ndarray
     #: (n + 1,) where each cell starts in ``rows``, and room to refine that.
     starts: np.ndarray
     spare_starts: np.ndarray
-    #: (n, 2) each cell's draws from the two classes.
+    #: (n, classes) each cell's draws from each class.
     totals: np.ndarray
-    #: (2n + 1, 3): room for the totals of merged cells, and their keys.
+    #: (2n + 1,) and (2n + 1, classes): room for the keys of merged cells, and for their totals.
+    keys: np.ndarray
     merged: np.ndarray
 
 
@@ -70,19 +69,23 @@ def empty_bootstrap(labels: np.ndarray) -> Bootstrap:
     """Allocate room for samples from participants of these classes."""
     n = len(labels)
     vectors = np.zeros((5, n + 1), dtype=np.int64)
-    totals, merged = np.zeros((n, 2), dtype=np.int64), np.zeros((2 * n + 1, 3), dtype=np.int64)
-    return Bootstrap._make([labels.astype(np.int64), *vectors, totals, merged])
+    totals, merged = np.zeros((2, 2 * n + 1, max(2, int(labels.max()) + 1)), dtype=np.int64)
+    keys = np.zeros(2 * n + 1, dtype=np.int64)
+    return Bootstrap._make([labels.astype(np.int64), *vectors, totals, keys, merged])
 
 
 @inner_kernel
 def one_cell(sample: Bootstrap) -> int:
     """Put all who were drawn in one cell, and return the number of cells."""
-    labels, weights, rows, _, starts, _, totals, _ = sample
-    size = totals[0, 0] = totals[0, 1] = 0
-    for row in range(len(labels)):
-        rows[size] = row
-        size += weights[row] > 0
-        totals[0, labels[row]] += weights[row]
+    labels, weights, rows, _, starts, _, totals, _, _ = sample
+    size = 0
+    for label in range(totals.shape[1]):
+        totals[0, label] = 0
+        for row in range(len(labels)):
+            drawn = weights[row] * (labels[row] == label)
+            rows[size] = row
+            size += drawn > 0
+            totals[0, label] += drawn
     starts[1] = size
     return 1
 
@@ -90,20 +93,20 @@ def one_cell(sample: Bootstrap) -> int:
 @inner_kernel
 def split_cells(sample: Bootstrap, cells: int, layout: Layout, column: int) -> int:
     """Divide each cell by a column's colours, and return the new number of cells."""
-    labels, weights, rows, spare, starts, spare_starts, totals, _ = sample
+    labels, weights, rows, spare, starts, spare_starts, totals, _, _ = sample
     codes = layout.codes
     made = size = 0
     for cell in range(cells):
         for colour in range(layout.colours[column]):
-            drawn = positive = 0
+            first = size
             for place in range(starts[cell], starts[cell + 1]):
                 row = spare[size] = rows[place]
-                matches = codes[column, row] == colour
-                size += matches
-                drawn += matches * weights[row]
-                positive += matches * weights[row] * labels[row]
-            if drawn > 0:
-                totals[made, 0], totals[made, 1] = drawn - positive, positive
+                size += codes[column, row] == colour
+            if size > first:
+                for label in range(totals.shape[1]):
+                    totals[made, label] = 0
+                for place in range(first, size):
+                    totals[made, labels[spare[place]]] += weights[spare[place]]
                 made += 1
                 spare_starts[made] = size
     for place in range(size):
@@ -119,9 +122,19 @@ def score_cells(totals: np.ndarray, cells: int, tables: Tables, possible: int) -
     slot = slot_for(tables, possible)
     score = 0
     for cell in range(cells):
-        a, b = totals[cell, 0], totals[cell, 1]
-        score += tables.by_class[slot, a] + tables.by_class[slot, b] - tables.by_cell[slot, a + b]
+        for label in range(totals.shape[1]):
+            score += tables.by_class[slot, totals[cell, label]]
+        score -= tables.by_cell[slot, draws_in(totals, cell)[0]]
     return score
+
+
+@inner_kernel
+def draws_in(totals: np.ndarray, cell: int) -> tuple[int, int]:
+    """Return a cell's draws, and how many of them are outside its commonest class."""
+    drawn = most = 0
+    for label in range(totals.shape[1]):
+        drawn, most = drawn + totals[cell, label], max(most, totals[cell, label])
+    return drawn, drawn - most
 
 
 @inner_kernel
@@ -132,9 +145,11 @@ def score_subset(
 
     Cells that only the other columns tell apart meet in a hash table.
     """
-    merged, size, possible = sample.merged, 2 * cells + 1, 1
+    keys, merged, size, possible = sample.keys, sample.merged, 2 * cells + 1, 1
     for place in range(size):
-        merged[place, 0], merged[place, 1], merged[place, _KEY] = 0, 0, -1
+        keys[place] = -1
+        for label in range(merged.shape[1]):
+            merged[place, label] = 0
     for cell in range(cells):
         row, key, possible = sample.rows[sample.starts[cell]], 0, 1
         for column in parents:
@@ -142,9 +157,9 @@ def score_subset(
                 key += possible * layout.codes[column, row]
                 possible *= layout.colours[column]
         place = (((key * 0x9E3779B1) & 0xFFFFFFFF) * size) >> 32
-        while merged[place, _KEY] != key and merged[place, _KEY] >= 0:
+        while keys[place] != key and keys[place] >= 0:
             place = place + 1 if place + 1 < size else 0
-        merged[place, _KEY] = key
-        merged[place, 0] += sample.totals[cell, 0]
-        merged[place, 1] += sample.totals[cell, 1]
+        keys[place] = key
+        for label in range(merged.shape[1]):
+            merged[place, label] += sample.totals[cell, label]
     return score_cells(merged, size, tables, possible)

@@ -18,6 +18,7 @@ from bids_conn.models.base import (
     Probabilities,
     Solver,
     batch_of_everyone,
+    predicted_codes,
     snap_to_zero,
 )
 from bids_conn.models.bmcp import network
@@ -35,21 +36,26 @@ _LAST_COLOUR = np.iinfo(np.int8).max
 
 
 def colour_probabilities(colours: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return P(colour | class) as (edges, colours, 2), with a last colour for any unseen one.
+    """Return P(colour | class) as (edges, colours, classes), with a last colour for any unseen one.
 
-    Both classes' counts are scaled to the size of the smaller class before 1 is added to each.
+    All classes' counts are scaled to the size of the smallest class before 1 is added to each.
     Adding 1 to the raw counts would make every rare colour evidence for the smaller class.
     """
     edges, states = colours.shape[1], int(colours.max(initial=0)) + 2
-    places = (np.arange(edges) * states + colours) * 2 + labels[:, None]
-    counts = np.bincount(places.ravel(), minlength=edges * states * 2).reshape(edges, states, 2)
     sizes = np.bincount(labels)
+    places = (np.arange(edges) * states + colours) * len(sizes) + labels[:, None]
+    counts = np.bincount(places.ravel(), minlength=edges * states * len(sizes))
+    counts = counts.reshape(edges, states, len(sizes))
     return (counts * (sizes.min() / sizes) + 1) / (sizes.min() + states)
 
 
 def evidence(probabilities: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """Return (participants, edges): the log likelihood ratio of each colour, for class 1."""
-    ratios = np.log(probabilities[..., 1] / probabilities[..., 0])
+    """Return (participants, edges): the log likelihood ratio of each colour, for class 1.
+
+    Several classes get a last axis, with each one's log likelihood less the mean of them all.
+    """
+    logs = np.log(probabilities)
+    ratios = logs[..., 1] - logs[..., 0] if logs.shape[2] == 2 else logs - logs.mean(2)[..., None]
     last = ratios.shape[1] - 1
     return ratios[np.arange(len(ratios)), np.minimum(colours, last, dtype=np.intp)]
 
@@ -84,17 +90,17 @@ class _Selector:
     def tune(self, labels: np.ndarray, inner: np.ndarray, rng: np.random.Generator) -> int:
         """Return the number of edges with the best balanced accuracy over the inner folds."""
         sizes = np.bincount(labels[inner >= 0])
-        merits = np.zeros(len(TOP_EDGE_CHOICES), dtype=np.int64)
+        merits = np.zeros(len(TOP_EDGE_CHOICES))
         for fold in range(INNER_FOLDS):
             train, test = (inner >= 0) & (inner != fold), inner == fold
-            if not test.any() or len(np.unique(labels[train])) < 2:
+            if not test.any() or len(np.unique(labels[train])) < len(sizes):
                 continue
             colours = self.colours[:, self.rank(labels, train, rng).order[: max(TOP_EDGE_CHOICES)]]
             terms = evidence(colour_probabilities(colours[train], labels[train]), colours[test])
             for choice, count in enumerate(TOP_EDGE_CHOICES):
-                right = (snap_to_zero(terms[:, :count].sum(axis=1)) > 0) == labels[test]
-                merits[choice] += right @ sizes[1 - labels[test]]
-        return TOP_EDGE_CHOICES[merits.argmax()]
+                right = predicted_codes(snap_to_zero(terms[:, :count].sum(axis=1))) == labels[test]
+                merits[choice] += right @ (1 / sizes[labels[test]])
+        return TOP_EDGE_CHOICES[merits.round(10).argmax()]
 
 
 class ColourBayes(Probabilities, Method):
@@ -119,13 +125,14 @@ class ColourBayes(Probabilities, Method):
         The share of bootstrap samples in which each edge was a parent of the class.
     selected_ : (top edges,) int
         The classifier's edges, best first. An edge of one colour is never among them.
-    probabilities_ : (top edges, colours, 2) float
+    probabilities_ : (top edges, colours, classes) float
         P(colour | class). The last colour stands for all higher ones.
     """
 
     default_folds: ClassVar[int] = 10
     batch_size: ClassVar[int] = 5
     needs_fixed_folds: ClassVar[bool] = True
+    takes_several_groups: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -149,16 +156,17 @@ class ColourBayes(Probabilities, Method):
         selector = _Selector(colours, self.top_edges, self.bootstraps)
 
         def solve(batch: Batch) -> Outcome:
-            scores = np.empty(batch.train.shape)
+            scores = []
             frequencies, used = np.zeros((2, len(batch.labels), colours.shape[1]))
             for row, split in np.ndindex(batch.seeds.shape):
                 found, train = selector.select(batch, row, split), batch.train[row, split]
                 chosen = colours[:, found.order]
                 probabilities = colour_probabilities(chosen[train], batch.labels[row, train])
-                scores[row, split] = evidence(probabilities, chosen).sum(axis=1)
+                scores.append(evidence(probabilities, chosen).sum(axis=1))
                 frequencies[row] += found.frequencies
                 used[row, found.order] += 1
-            return Outcome(scores, frequencies, {"selected_share": used} if batch.detailed else {})
+            stacked = np.reshape(scores, batch.seeds.shape + scores[0].shape)
+            return Outcome(stacked, frequencies, {"selected_share": used} if batch.detailed else {})
 
         return solve
 
@@ -195,7 +203,7 @@ class ColourBayes(Probabilities, Method):
         ----------
         edge_names : (edges,) sequence of str
             One name for each column of the input.
-        class_names : (2,) sequence of str
+        class_names : (classes,) sequence of str
             The names of ``classes_``, in that order.
 
         Notes
@@ -204,8 +212,9 @@ class ColourBayes(Probabilities, Method):
         Names are reduced to ASCII letters, digits and underscores, and kept distinct.
         """
         check_is_fitted(self)
-        if len(edge_names) != len(self.frequencies_) or len(class_names) != 2:
-            raise ValueError(f"Give {len(self.frequencies_)} edge names and 2 class names.")
+        edges, classes = len(self.frequencies_), len(self.classes_)
+        if (len(edge_names), len(class_names)) != (edges, classes):
+            raise ValueError(f"Give {edges} edge names and {classes} class names.")
         names = np.asarray(edge_names)[self.selected_]
         return network.to_bif(list(names), class_names, self.probabilities_)
 

@@ -33,7 +33,8 @@ def to_bif(edge_names: Sequence[str], class_names: Sequence[str], tables: np.nda
         states = classes if name == CLASS_VARIABLE else colours
         declaration = f"    type discrete [ {len(states)} ] {{ {', '.join(states)} }};"
         lines += [f"variable {name} {{", declaration, "}"]
-    lines += [f"probability ( {CLASS_VARIABLE} ) {{", "    table 0.5, 0.5;", "}"]
+    priors = ", ".join([repr(1 / len(classes))] * len(classes))
+    lines += [f"probability ( {CLASS_VARIABLE} ) {{", f"    table {priors};", "}"]
     for name, table in zip(edges, tables, strict=True):
         lines.append(f"probability ( {name} | {CLASS_VARIABLE} ) {{")
         for state, row in zip(classes, table.T.tolist(), strict=True):

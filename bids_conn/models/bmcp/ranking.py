@@ -28,7 +28,7 @@ def rank_edges(
     bootstraps: int,
     rng: np.random.Generator,
 ) -> Ranking:
-    """Search in samples that draw half their members from each class.
+    """Search in samples that draw equally many from each class.
 
     Edges of equal frequency are ranked by their BDeu score as the only parent on the whole
     training set, and then by lot.
@@ -36,12 +36,12 @@ def rank_edges(
     columns = np.flatnonzero(layout.edges >= 0)
     if not len(columns):
         return Ranking(np.zeros(edges), columns)
-    classes = (np.flatnonzero(labels == label) for label in (0, 1))
-    shape = (bootstraps, len(labels) // 2)
+    classes = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    shape = (bootstraps, len(labels) // len(classes))
     draws = np.hstack([rows[rng.integers(len(rows), size=shape)] for rows in classes])
     lots = rng.random((bootstraps, _LOTS))
     queue, parents = empty_queue(layout), np.full((bootstraps, MOST_PARENTS), -1)
-    sample, tables = empty_bootstrap(labels), empty_tables(len(labels))
+    sample, tables = empty_bootstrap(labels), empty_tables(len(labels), len(classes))
     find_parents(sample, layout, tables, queue, draws, lots, parents)
     selections = np.bincount(layout.edges[parents[parents >= 0]], minlength=edges)
     columns = rng.permutation(columns)

@@ -9,6 +9,7 @@ from bids_conn.models.bmcp.bdeu import MAX_CELLS, Tables
 from bids_conn.models.bmcp.cells import (
     Bootstrap,
     Layout,
+    draws_in,
     one_cell,
     score_cells,
     score_subset,
@@ -41,7 +42,7 @@ def _best_column(scores: np.ndarray, lot: float) -> int:
 def _any_mixed(sample: Bootstrap, cells: int) -> bool:
     mixed = False
     for cell in range(cells):
-        mixed |= sample.totals[cell, 0] > 0 and sample.totals[cell, 1] > 0
+        mixed |= draws_in(sample.totals, cell)[1] > 0
     return mixed
 
 

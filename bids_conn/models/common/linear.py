@@ -50,6 +50,19 @@ def column_weights(train: np.ndarray, components: Components, slopes: np.ndarray
     return (slopes / components.energy) @ components.train.T @ (train - train.mean(axis=0))
 
 
+def confound_basis(confounds: np.ndarray) -> np.ndarray:
+    """Return (n, rank) orthonormal columns that span the intercept and (n, q) confounds."""
+    varying = confounds[:, np.ptp(confounds, axis=0) > 0]
+    standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
+    return column_space(np.column_stack([np.ones(len(confounds)), standard]))
+
+
+def column_space(terms: np.ndarray) -> np.ndarray:
+    """Return (n, rank) orthonormal columns that span (n, q) columns of like size."""
+    axes, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+    return axes[:, sizes > 1e-8 * sizes.max(initial=0)]
+
+
 def training_spread(train: np.ndarray) -> np.ndarray:
     """Return each column's 1/n standard deviation, exactly 0 if the column is constant."""
     spread = train.std(axis=0)
@@ -85,7 +98,7 @@ def haufe_contrast(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     (..., m) array that sums to zero
     """
     scores = scores - scores.mean(axis=-1, keepdims=True)
-    agreement = (scores * labels).mean(axis=-1) / labels.std(axis=-1)
+    agreement = (scores * labels).mean(axis=-1) * reciprocal(labels.std(axis=-1))
     return scores * (agreement * reciprocal((scores**2).sum(axis=-1)))[..., None]
 
 

@@ -3,6 +3,12 @@
 import numpy as np
 
 INNER_FOLDS = 5
+_SCORE_STRATA = 5
+
+
+def score_strata(score: np.ndarray) -> np.ndarray:
+    """Return (n,) numbers from 0: each participant's fifth of a score. Ties stay together."""
+    return np.searchsorted(np.sort(score), score) * _SCORE_STRATA // len(score)
 
 
 def deal_folds(

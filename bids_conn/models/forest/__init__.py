@@ -1,6 +1,6 @@
 """A random forest with out-of-bag permutation importance."""
 
-from bids_conn.models.description import Description
+from bids_conn.models.description import CLASSES, SCORE, Description
 from bids_conn.option_types import Number, Option
 
 METHOD = Description(
@@ -9,6 +9,17 @@ METHOD = Description(
     sentence="A random forest of {trees:,} trees with class-balanced bootstrap samples "
     "[@breiman2001; @casanova2012] was trained {on}; an edge's score was its out-of-bag "
     "permutation importance.",
+    targets=(*CLASSES, SCORE),
+    by_target={
+        SCORE: {
+            "estimator": f"{__name__}.estimator:RandomForestRegressor",
+            "sentence": "A random forest of {trees:,} regression trees [@breiman2001], in which a "
+            "node of five participants or fewer was a leaf, was trained {on}; an edge's score was "
+            "its out-of-bag permutation importance.",
+            "default_for": (),
+            "cost": (0.035, 1.75, 0.4),
+        }
+    },
     options=(Option("--trees", "N", "trees; 500 unless given.", Number(int, 1, 100_000)),),
     default_for=("single",),
     columns={"oob_accuracy": "out-of-bag accuracy"},

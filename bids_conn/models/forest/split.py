@@ -1,10 +1,15 @@
-"""Find a node's best Gini split, for 16 candidate columns at a time.
+"""Find a node's best split, for 16 candidate columns at a time.
 
 Each candidate has a SIMD lane. A participant's key holds their rank in the high half, and their
 bootstrap count, negative for class 0, in the low half. Sorting the keys puts the counts in order.
 
 With W the sum of counts, D their signed sum, and w and d the same on the left of a cut, the Gini
 impurity falls in proportion to (dW − Dw)² / (w(W − w)). That is W² − D² if both sides are pure.
+
+For a score, or for the indicators of three or more classes, the low half holds the participant, by
+whom their count and their value in each of these outputs are looked up. With d the left sum of an
+output about the node's mean, its squared error falls in proportion to d² / (w(W − w)). Summed over
+the indicators, that is Gini's gain again.
 """
 
 from typing import NamedTuple
@@ -12,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import inner_kernel
+from bids_conn.kernels.vector_maths import look_up
 from bids_conn.kernels.vectors import (
     LANES,
     bits,
@@ -31,6 +37,8 @@ from bids_conn.models.forest.networks import Networks, sort_lanes
 MOST_PARTICIPANTS = 2**15 - 1
 #: How many entries of a column are fetched ahead. The processor foresees longer runs itself.
 PREFETCHED = 256
+#: The low bits of an entry that hold a bootstrap count. The rest hold an output's whole number.
+COUNT_BITS = 8
 
 
 class Search(NamedTuple):
@@ -42,6 +50,15 @@ class Search(NamedTuple):
     pool: np.ndarray  #: (p,) uint32 all columns, in any order
     keys: np.ndarray  #: (longest network, LANES) int32
     cuts: np.ndarray  #: (LANES,) int32
+
+
+class Outputs(NamedTuple):
+    """The d outputs of one tree. Two classes have none."""
+
+    entries: np.ndarray  #: (d, n) int32: each participant's value and count
+    means: np.ndarray  #: (d,) float32, in the node that is being split
+    people: np.ndarray  #: (n,) int32: 0, 1, 2, ...
+    squares: np.ndarray  #: (n, LANES) float32: room for the sum of d² at each cut
 
 
 @inner_kernel
@@ -90,30 +107,67 @@ def _best_cut(
 
 
 @inner_kernel
+def _best_cut_of_outputs(
+    keys: np.ndarray, size: int, weight: int, outputs: Outputs, cuts: np.ndarray
+) -> tuple[float, int]:
+    """As :func:`_best_cut`. The last output's pass adds the others' squares, and chooses."""
+    last = len(outputs.entries) - 1
+    best, cut = floats(-1), load(cuts, 0)
+    for output in range(last + 1):
+        entries, mean = outputs.entries[output], outputs.means[output]
+        left_weight = left_sum = floats(0)
+        key = load(keys, (0, 0))
+        for i in range(size - 1):
+            entry, following = look_up(entries, key & 0xFFFF), load(keys, (i + 1, 0))
+            count = floats(entry & ((1 << COUNT_BITS) - 1))
+            left_weight += count
+            left_sum += (floats(entry >> COUNT_BITS) - mean) * count
+            square = left_sum * left_sum
+            if output > 0:
+                square += load(outputs.squares, (i, 0))
+            if output < last:
+                store(outputs.squares, (i, 0), square)
+            else:
+                gain = square / (left_weight * (floats(weight) - left_weight))
+                better = (gain > best) & (following > key | 0xFFFF)
+                best, cut = where(better, gain, best), where(better, i, cut)
+            key = following
+    store(cuts, 0, cut)
+    top = greatest(best)
+    return top, lowest_bit(bits(best >= top))
+
+
+@inner_kernel
 def find_split(
     search: Search,
     members: np.ndarray,
     counts: np.ndarray,
     weight: int,
     balance: int,
+    outputs: Outputs,
     state: np.ndarray,
 ) -> tuple[int, int, int]:
     """Return the best column and the ranks on either side of its cut; -1 if none can be cut.
 
-    Of equally good columns the first drawn wins, so the search ends at a perfect one.
+    Of equally good columns the first drawn wins, so for two classes a perfect one ends the search.
     """
     keys, pool, size = search.keys, search.pool, len(members)
     best, column, below, above = np.float32(-1), -1, 0, 0
-    perfect = (weight * weight - balance * balance) * (1 - 1e-6)
+    is_binary = len(outputs.entries) == 0
+    perfect = (weight * weight - balance * balance) * (1 - 1e-6) if is_binary else np.inf
+    low_halves = counts if is_binary else outputs.people
     for start in range(0, search.candidates, LANES):
         stop = min(start + LANES, search.candidates)
         for used in range(start, stop):
             drawn = draw_unused(state, pool, used, len(pool))
             for at in range(0, min(search.ranks.shape[1], PREFETCHED), 64):
                 prefetch(search.ranks, (drawn, at))
-        _gather_keys(search.ranks, pool[start:stop], members, counts, keys)
+        _gather_keys(search.ranks, pool[start:stop], members, low_halves, keys)
         sort_lanes(keys, size, search.networks)
-        gain, lane = _best_cut(keys, size, weight, balance, search.cuts)
+        if is_binary:
+            gain, lane = _best_cut(keys, size, weight, balance, search.cuts)
+        else:
+            gain, lane = _best_cut_of_outputs(keys, size, weight, outputs, search.cuts)
         if gain > best:
             cut = search.cuts[lane]
             best, column = gain, pool[start + lane]

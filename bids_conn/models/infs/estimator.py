@@ -12,7 +12,7 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError, suggest
-from bids_conn.models.base import two_classes
+from bids_conn.models.base import class_codes
 from bids_conn.models.common.alignment import in_order_of
 from bids_conn.models.common.linear import training_spread
 from bids_conn.models.common.moments import class_moments, fisher_ratio
@@ -75,7 +75,10 @@ class InfiniteFeatureSelection(SelectorMixin, BaseEstimator):
         _check([self.top_edges], self.infs_mode, self.alpha, values.shape[1])
         if self.infs_mode == "supervised":
             everyone = np.zeros(len(values), dtype=int), np.ones((1, INNER_FOLDS), dtype=bool)
-            moments = class_moments(values, two_classes(y)[1], *everyone)
+            classes, labels = class_codes(y)
+            if len(classes) > 2:
+                raise ValueError(f"Only binary classification is supported, not {len(classes)}.")
+            moments = class_moments(values, labels, *everyone)
             spread = moments.spread[0]
             self.scores_ = supervised_scores(fisher_ratio(moments)[0], spread, self.alpha)
         else:

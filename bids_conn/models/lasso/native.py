@@ -44,8 +44,8 @@ class NativeSolver:
         self.buffers = _make_buffers(p, n, slots)
 
     def __call__(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
-        """Solve paths for targets of ±1."""
-        parts = []
+        """Solve paths for targets of unit variance: (n,), or (S, n) for each training set."""
+        parts, targets = [], np.broadcast_to(targets, (len(sets.sizes), targets.shape[-1]))
         for start in range(0, len(problems.stop), self.width):
             some = Problems(*(field[start : start + self.width] for field in problems))
             fits = self._solve_together(sets, targets, some)
@@ -72,8 +72,8 @@ class NativeSolver:
         paths.residuals[:, :n] = null_residuals(
             sets, targets, problems.training_set, problems.members
         )
-        padded_targets = aligned_zeros(length)
-        padded_targets[:n] = targets
+        padded_targets = aligned_zeros(len(targets), length)
+        padded_targets[:, :n] = targets
         solutions.sizes[:] = 0
         while len(unfinished := np.flatnonzero(paths.step < paths.stop)):
             products = self.products[: len(unfinished)]

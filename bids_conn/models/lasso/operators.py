@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     extension: np.ndarray  #: (q, n) the same for everyone: A = I − extension'·basis
     rank: int  #: how many of those rows are in use
     shares: np.ndarray  #: (n,) 1/m for members, else 0
-    targets: np.ndarray  #: (n,) ±1
+    targets: np.ndarray  #: (n,) ±1, or a score of unit variance
 
 
 class Workspace(NamedTuple):

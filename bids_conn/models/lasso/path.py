@@ -23,7 +23,7 @@ from bids_conn.models.lasso.problems import TrainingSets
 from bids_conn.models.lasso.rows import copy, distance
 from bids_conn.models.lasso.working_set import WorkingSet, choose_working_set, find_entrants
 
-#: How far a gradient may be from its optimal value, for y = ±1 and columns of unit variance.
+#: How far a gradient may be from its optimal value, for y and columns of unit variance.
 TOLERANCE = 2e-6
 #: The floor as a share of λ. A lower one costs memory traffic, a higher one more gradients.
 _FLOOR = 0.8
@@ -127,7 +127,8 @@ def advance(
 ) -> None:
     """Take each unfinished path on, given ``products = paths.residuals[unfinished] @ columns.T``.
 
-    Every field of ``solutions`` has one more axis in front, for the paths.
+    ``targets`` has a row for each training set. Every field of ``solutions`` has one more axis
+    in front, for the paths.
     """
     for row in range(len(unfinished)):
         path = unfinished[row]
@@ -140,7 +141,7 @@ def advance(
             sets.extension[own],
             sets.ranks[own],
             paths.shares[path],
-            targets,
+            targets[own],
         )
         active = ActiveSet(
             solutions.columns[path],

@@ -100,8 +100,9 @@ def null_residuals(
 ) -> np.ndarray:
     """Return (P, n) vectors whose products with scaled raw columns are the gradients at β = 0."""
     shares = members / members.sum(axis=1, keepdims=True)
-    residuals = ((targets - (shares @ targets)[:, None]) * shares).astype(np.float32)
-    basis = sets.basis[training_set, :, : len(targets)]
+    own = targets[training_set] if targets.ndim == 2 else targets
+    residuals = ((own - np.vecdot(shares, own)[:, None]) * shares).astype(np.float32)
+    basis = sets.basis[training_set, :, : members.shape[1]]
     return residuals - (residuals[:, None] @ basis.mT @ basis)[:, 0]
 
 

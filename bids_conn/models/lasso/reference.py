@@ -26,18 +26,19 @@ class GlmnetSolver:
         self.control = FastNetControl(thresh=_CONVERGED, maxit=10**7, fdev=0.0, devmax=1.0)
 
     def __call__(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
-        """Solve paths for targets of ±1."""
-        scores = np.zeros((*problems.penalties.shape, len(targets)))
+        """Solve paths for targets of unit variance: (n,), or (S, n) for each training set."""
+        scores = np.zeros((*problems.penalties.shape, targets.shape[-1]))
         found = []
         for own in np.unique(problems.training_set):
-            values = self._standardised(sets, own)
+            values, y = (
+                self._standardised(sets, own),
+                targets[own] if targets.ndim == 2 else targets,
+            )
             for path in np.flatnonzero(problems.training_set == own):
                 members, stop = problems.members[path], problems.stop[path]
                 centred = values - values[members].mean(axis=0)
-                betas = self._path(
-                    values[members], targets[members], problems.penalties[path, :stop]
-                )
-                scores[path, :stop] = betas @ centred.T + targets[members].mean()
+                betas = self._path(values[members], y[members], problems.penalties[path, :stop])
+                scores[path, :stop] = betas @ centred.T + y[members].mean()
                 columns = np.flatnonzero(betas[-1])
                 found.append((np.full(len(columns), path), columns, betas[-1, columns]))
         return Fits(scores, *map(np.concatenate, zip(*found, strict=True)))

@@ -1,4 +1,4 @@
-"""Draw a class-balanced subsample inside each training set."""
+"""Draw a subsample inside each training set."""
 
 import numpy as np
 
@@ -39,6 +39,14 @@ def balanced_subsamples(
     for label in (0, 1):
         taken |= _ranks(np.where((labels == label) & (inner >= 0), turn, np.inf)) < quota
     return taken
+
+
+def plain_subsamples(inner: np.ndarray, seeds: np.ndarray, share: float) -> np.ndarray:
+    """Return (S, n) bool: a share of each training set, and at least one participant."""
+    train = inner >= 0
+    noise = np.array([np.random.default_rng(seed).random(inner.shape[1]) for seed in seeds])
+    quota = np.maximum(np.rint(share * train.sum(axis=1, keepdims=True)), 1)
+    return _ranks(np.where(train, noise, np.inf)) < quota
 
 
 def _ranks(keys: np.ndarray) -> np.ndarray:

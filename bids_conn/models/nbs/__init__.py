@@ -1,6 +1,6 @@
 """The network-based statistic (Zalesky et al. 2010)."""
 
-from bids_conn.models.description import Description
+from bids_conn.models.description import CLASSES, SCORE, SEVERAL_GROUPS, Description
 from bids_conn.option_types import POSITIVE, Option
 
 METHOD = Description(
@@ -8,6 +8,14 @@ METHOD = Description(
     title="NBS",
     sentence="The network-based statistic [@zalesky2010] was computed {on}, as the number of edges "
     "in a connected component with {edge_test} beyond {nbs_threshold:g}, each sign apart.",
+    targets=(*CLASSES, SCORE),
+    by_target={
+        SEVERAL_GROUPS: {
+            "sentence": "The network-based statistic [@zalesky2010] was computed {on}, as the "
+            "number of edges in a connected component with {edge_test} as improbable as a z "
+            "beyond ±{nbs_threshold:g}."
+        }
+    },
     options=(
         Option("--nbs-threshold", "T", "the t that an edge must pass; 3.1 unless given.", POSITIVE),
     ),

@@ -17,7 +17,8 @@ class NetworkBasedStatistic(ComponentTest):
     Parameters
     ----------
     nbs_threshold : float, default=3.1
-        The size of t that an edge must exceed.
+        The size of t that an edge must exceed. For several groups it is the z that is as improbable
+        as their F.
     """
 
     nbs_threshold: float = 3.1

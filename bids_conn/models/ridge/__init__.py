@@ -1,0 +1,14 @@
+"""Ridge regression: the baseline for every method that predicts a score."""
+
+from bids_conn.models.description import SCORE, Description
+
+METHOD = Description(
+    estimator=f"{__name__}.estimator:Ridge",
+    title="ridge regression",
+    sentence="Ridge regression was trained {on}, on standardised edges, with its penalty tuned by "
+    "leaving out one participant or family at a time; an edge's score was the size of its pattern "
+    "[@haufe2014].",
+    targets=(SCORE,),
+    default_for=("single", "morphology", "joined"),
+    cost=(0.0001, 1, 1),
+)
