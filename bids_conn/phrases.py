@@ -14,3 +14,8 @@ def joined(items: Iterable[str], most: int | None = None) -> str:
     if most is not None and len(names) > most:
         names = [*names[:most], f"{len(names) - most:,} more"]
     return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
+
+
+def with_article(noun: str) -> str:
+    """Write "a change" or "an association"."""
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"

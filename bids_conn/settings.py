@@ -7,7 +7,7 @@ Each level's settings are made of parts. A function asks for the part that it ne
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Part = TypeVar("Part", bound="Scope")
 
@@ -101,17 +101,41 @@ class ParticipantSettings(BoldSettings, DwiSettings, AnatSettings, ImportSetting
     """Options of the participant level."""
 
 
+class Pairing(NamedTuple):
+    """The two scans of each person that are analysed, if any."""
+
+    #: ``session`` or ``task``.
+    entity: str = "session"
+    labels: tuple[str, ...] = ()
+    #: They are told apart, with a row each. Otherwise a person's row is their change.
+    is_within: bool = False
+
+    @property
+    def key(self) -> str:
+        """The entity in a file's name."""
+        return "ses" if self.entity == "session" else self.entity
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConnectomeSettings(Scope):
     """Which stored matrices are analysed, and what becomes an edge."""
 
     connectome: tuple[str, ...] = ()
     session_contrast: tuple[str, ...] = ()
+    #: ``session`` or ``task``, then its two labels.
+    within: tuple[str, ...] = ()
     edges_of: tuple[str, ...] = ()
     features: str = "fisherz"
     max_missing: float = 0.05
     max_mean_fd: float | None = None
     mem: int = Resources.mem
+
+    @property
+    def pairing(self) -> Pairing:
+        """What ``--within`` or ``--session-contrast`` asks for."""
+        if self.within:
+            return Pairing(self.within[0], self.within[1:], is_within=True)
+        return Pairing("session", self.session_contrast)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +145,9 @@ class TableSettings(Scope):
     participants_file: Path | None = None
     id_column: str | None = None
     target: str | None = None
+    target_kind: str | None = None
     groups: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
     confounds: tuple[str, ...] = ()
     site: str | None = None
     family: str | None = None
@@ -141,6 +167,7 @@ class MethodSettings(Scope):
     method_options: Mapping[str, Any] = field(default_factory=dict)
     colouring: str = "mixture"
     cv: tuple[str, ...] = ()
+    repeats: int = 1
     permutations: int = 1000
     seed: int = 0
 

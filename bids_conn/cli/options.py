@@ -3,7 +3,7 @@
 from bids_conn import option_types as values
 from bids_conn.models.registry import METHOD_OPTIONS, METHODS
 from bids_conn.option_types import POSITIVE, Choice, Number, Option
-from bids_conn.runtime.limits import MAX_PERMUTATIONS
+from bids_conn.runtime.limits import MAX_PERMUTATIONS, MAX_REPEATS
 
 _COUNT = Number(int, 1)
 _SHARE = Number(float, 0, 1)
@@ -67,7 +67,7 @@ SECTIONS: dict[str, list[Option]] = {
     "Participant level: imports": [
         Option("--timeseries", "TEMPLATE",
                "Denoised regional series, one row a volume. A template is a path, absolute or "
-               "within BIDS_DIR, with {subject} and perhaps {session} and {run}."),
+               "within BIDS_DIR, with {subject} and perhaps {session}, {task} and {run}."),
         Option("--matrices", "NAME=TEMPLATE…", "Square matrices, as the connectome NAME.",
                values.named(str)),
         Option("--matrix-kind", "NAME=KIND…",
@@ -82,10 +82,18 @@ SECTIONS: dict[str, list[Option]] = {
                "Tables from aparcstats2table or ENIGMA, and any that holds eTIV.", values.path),
     ],
     "Group level: the question": [
-        Option("--target", "COLUMN", "The column of the participants table to predict."),
-        Option("--groups", "A B",
-               "The two values to compare; B is the positive class. Unless given: sorted order, "
-               "with a control-like label first."),
+        Option("--target", "COLUMN",
+               "The column of the participants table to predict: groups, or a score."),
+        Option("--target-kind", "KIND",
+               "Unless given: text, two values or codes with Levels are groups, and ten or more "
+               "distinct numbers are a score.", Choice(["groups", "score"])),
+        Option("--groups", "A B…",
+               "The two or more values to compare; of two, B is the positive class. Unless given: "
+               "every group of at least 5 people, in sorted order but control-like labels first."),
+        Option("--within", "session_OR_task A B",
+               "In place of --target: tell each person's scan B from their scan A."),
+        Option("--where", "CONDITION…",
+               "Keep only those who meet all of these, as in sex=F 'site!=NYU' 'age<18'."),
         Option("--participants-file", "FILE",
                "The participants table (TSV, CSV or .xlsx); BIDS_DIR/participants.tsv unless "
                "given.", values.path),
@@ -115,13 +123,16 @@ SECTIONS: dict[str, list[Option]] = {
     ],
     "Group level: the methods": [
         Option("--method", "NAME…",
-               "Unless given: the papers' methods for that kind of connectome, and the baseline.",
+               "Unless given: the papers' methods for that kind of connectome, and the baseline; "
+               "for a score, those that are made for one.",
                Choice(METHODS)),
         Option("--permutations", "N", "Permutations of the labels; 0 skips the tests.",
                Number(int, 0, MAX_PERMUTATIONS)),
         Option("--cv", "K…",
                "A number of folds, loo or site. Unless given: 10 on colourings, otherwise 5.",
                values.scheme),
+        Option("--repeats", "N", "Average so many draws of the folds, in the permutations too.",
+               Number(int, 1, MAX_REPEATS)),
         Option("--colouring", "KIND",
                "For methods that work on colourings: how an edge's values are sorted into a few "
                "kinds, its colours.", Choice(["mixture", "quantile"])),

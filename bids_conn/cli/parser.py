@@ -25,11 +25,12 @@ POSITIONALS = {
     "bids_dir": "A BIDS dataset with derivatives, a derivative dataset or, with an import option, "
     "any folder. It is never written to.",
     "output_dir": "Where both levels write.",
-    "analysis_level": "participant builds connectomes; group compares two groups.",
+    "analysis_level": "participant builds connectomes; group tests them.",
 }
 DESCRIPTION = (
     "Build functional, structural and morphological connectomes from a preprocessed MRI study, "
-    "and test whether, and by which connections, they tell two groups apart."
+    "and test whether, and by which connections, they differ between groups, follow a score or "
+    "change within people."
 )
 
 
@@ -105,15 +106,31 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
         "mem": granted_megabytes(),
     }
     own = {key: given[key] for key in given.keys() & taken}
+    if "within" in own:
+        own["within"] = _within(*own["within"])
     if of_methods := {o.field: own.pop(o.field) for o in METHOD_OPTIONS if o.field in own}:
         own["method_options"] = of_methods
     return LEVELS[level](**defaults | own)
+
+
+def _within(entity: str, *labels: str) -> tuple[str, ...]:
+    """Return the entity in full, and its labels without their prefix."""
+    known = {"session": "ses", "task": "task"}
+    name = next((full for full in known if entity.casefold() in (full, known[full])), None)
+    if name is None:
+        raise UsageError(
+            f"--within takes session or task, and then two labels, not '{entity}'. "
+            "For example: --within session pre post."
+        )
+    return name, *map(values.label(known[name]), labels)
 
 
 def _shape(option: Option) -> dict[str, Any]:
     if not option.usage:
         return {"action": "store_true"}
     names = option.usage.rstrip("…").split()
+    if len(names) > 1 and option.usage.endswith("…"):
+        return {"type": option.read, "nargs": "+", "metavar": tuple(names)}
     if len(names) > 1:
         return {"type": option.read, "nargs": len(names), "metavar": tuple(names)}
     many = {"nargs": "+", "action": "extend"} if option.takes_many else {}

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from bids_conn import __version__
-from bids_conn.phrases import counted, joined
+from bids_conn.phrases import counted, joined, with_article
 from bids_conn.reports import wording
 
 
@@ -29,8 +29,10 @@ def _environment(folder: str) -> jinja2.Environment:
         "p": wording.p_text,
         "percent": wording.percent,
         "number": wording.number,
+        "amount": wording.amount,
         "counted": counted,
         "joined": joined,
+        "with_article": with_article,
         "method": wording.method_title,
     }
     environment.tests["known"] = lambda value: not math.isnan(value)

@@ -28,6 +28,12 @@ def number(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
 
 
+def amount(value: float) -> str:
+    """Write a score or its error, to three digits or to the unit."""
+    text = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "n/a" if math.isnan(value) else text.replace("-", "−", 1 if value < 0 else 0)
+
+
 def method_title(method: str) -> str:
     """Return what prose calls a method."""
     return description_of(method).title
@@ -40,6 +46,6 @@ def scheme_title(cv: str, families: bool = False) -> str:
 
 
 def group_names(design: Mapping[str, Any]) -> list[str]:
-    """Return the two groups, with what the table's sidecar says that they mean."""
+    """Return the groups, with what the table's sidecar says that they mean."""
     pairs = zip(design["Groups"], design["Meanings"], strict=True)
     return [name if name == meaning else f"{name} ({meaning})" for name, meaning in pairs]

@@ -17,9 +17,11 @@ from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.score import Score
+from bids_conn.inference.targets.several_groups import SeveralGroups
 from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.models.base import Method
-from bids_conn.models.registry import METHODS
+from bids_conn.models.base import Predictor
+from bids_conn.models.registry import METHODS, methods_for
 
 _PARTICIPANTS = 40
 _NODES = 12
@@ -31,27 +33,25 @@ _VARIANTS: tuple[dict[str, object], ...] = (
 
 
 def rehearse_method(name: str) -> None:
-    """Test and fit a method on one connectome and on two, with and without confounds."""
+    """Test and fit a method on each kind of target, with and without confounds and a join."""
     rng = np.random.default_rng(0)
-    rows = np.arange(_PARTICIPANTS)
-    labels, pairs = rows % 2, np.column_stack(np.triu_indices(_NODES, 1))
-    target, described = TwoGroups.from_labels(labels), METHODS[name]
-    designs = (
-        Design.create(target),
-        Design.create(target, rng.normal(size=len(rows)), rows // 20, rows // 4),
-    )
-    for design, modalities, variant in product(designs, (1, 2), _VARIANTS):
+    rows, pairs = np.arange(_PARTICIPANTS), np.column_stack(np.triu_indices(_NODES, 1))
+    targets = TwoGroups.from_labels(rows % 2), SeveralGroups.from_labels(rows % 3), Score(rows / 20)
+    blocks = (), (rng.normal(size=len(rows)), rows // 20, rows // 4)
+    for target, own, modalities, variant in product(targets, blocks, (1, 2), _VARIANTS):
+        if not (described := methods_for(target.kind).get(name)):
+            continue
         values = rng.normal(size=(len(rows), modalities * len(pairs)))
-        values[:, :10] += 3 * labels[:, None]
+        values[:, :10] += 3 * target.values[:, None]
         coloured = described.uses_colours(modalities)
         method = described.create({"trees": 5, "categorical": coloured, **variant})
         colouring = ("quantile" if variant else "mixture") if coloured else None
         analysis = Analysis(Features(values, modalities, pairs), method, 3, steps_for(colouring))
-        engine = Engine(design, permutations=2)
+        engine = Engine(Design.create(target, *own), permutations=2)
         engine.evaluate([analysis])
-        if isinstance(method, Method):
+        if isinstance(method, Predictor):
             final = engine.fit_on_everyone(analysis.features, analysis.steps)[1].values
-            model = clone(method).fit(final, target.values, design.families)
+            model = clone(method).fit(final, target.values, engine.design.families)
             model.summarise(final, target.values)
             model.predict(final)
 

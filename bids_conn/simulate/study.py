@@ -1,15 +1,16 @@
-"""A small study of two groups whose differences are known, in all three modalities."""
+"""A small study with known effects: of two groups, three genotypes, a score and two visits."""
 
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.io.files import write_json
+from bids_conn.io.files import write_json, write_text
 from bids_conn.io.freesurfer.cortical_atlases import region_names
-from bids_conn.io.tables.tsv import write_table
+from bids_conn.io.tables.tsv import format_numbers, write_table
 from bids_conn.simulate.bold import write_fmriprep
 from bids_conn.simulate.freesurfer import write_freesurfer
 from bids_conn.simulate.qsirecon import write_qsirecon
@@ -25,6 +26,17 @@ STRUCTURAL = (("Cingulum_Ant_L", "Precuneus_R"), ("Hippocampus_L", "Thalamus_L")
 #: A region of the left hemisphere that is thinner in patients, which changes all its edges.
 THINNER = "entorhinal"
 
+#: Functional connections that follow the memory score, that are stronger in one genotype, and that
+#: are stronger after a training.
+WITH_MEMORY = (
+    ("Frontal_Sup_L", "Angular_L"),
+    ("Frontal_Sup_R", "Angular_R"),
+    ("Caudate_L", "Temporal_Mid_L"),
+)
+WITH_GENOTYPE = (("Amygdala_L", "Rectus_L"), ("Amygdala_R", "Rectus_R"))
+TRAINED = (("Precentral_L", "Cerebelum_6_R"), ("Supp_Motor_Area_L", "Putamen_L"))
+
+_GENOTYPES = ("AA", "AG", "GG")
 _VOLUMES = 120
 #: Each view's mean over regions, its spread between regions and its spread between people.
 _VIEWS = {
@@ -33,6 +45,9 @@ _VIEWS = {
     "curv": (0.0, 0.03, 0.01),
     "maxcurv": (0.0, 0.06, 0.02),
 }
+
+
+Couplings = dict[tuple[str, str], float]
 
 
 class _Brain(NamedTuple):
@@ -56,12 +71,19 @@ def write_study(folder: Path, per_group: int = 24, seed: int = 0) -> None:
             "sex": rng.choice(["F", "M"], 2 * per_group),
         }
     )
+    # A stream of its own, so that what it draws can change without changing the rest.
+    extra = np.random.default_rng([seed, 1])
+    people["memory"] = extra.normal(100, 15, len(people)).round().astype(int)
+    people["genotype"] = np.resize(np.repeat(_GENOTYPES, 2), len(people))
     ill = dict(zip(people["participant_id"], people["diagnosis"] == "patient", strict=True))
     description = {"Name": "Simulated study", "BIDSVersion": "1.11.0", "Simulated": True}
     write_json(folder / "dataset_description.json", description)
     write_table(folder / "participants.tsv", people)
+    write_json(folder / "participants.json", {"memory": {"Units": "points"}})
     brain, derivatives = _common_brain(rng), folder / "derivatives"
-    series = {name: _series(brain, patient, rng) for name, patient in ill.items()}
+    couplings = {row.participant_id: _couplings(row) for row in people.itertuples()}
+    series = {name: _series(brain, own, rng) for name, own in couplings.items()}
+    _write_visits(folder / "sourcedata", brain, couplings, extra)
     write_fmriprep(derivatives / "fmriprep", series, rng)
     counts = {name: _counts(brain, patient, rng) for name, patient in ill.items()}
     write_qsirecon(derivatives / "qsirecon", counts)
@@ -79,12 +101,36 @@ def _common_brain(rng: np.random.Generator) -> _Brain:
     return _Brain(names, 0.6 * pd.get_dummies(nodes["network"]).to_numpy(float), streamlines)
 
 
-def _series(brain: _Brain, patient: bool, rng: np.random.Generator) -> np.ndarray:
+def _couplings(person: Any) -> Couplings:
+    """Return the correlation of each planted pair's own signals."""
+    memory = float(np.clip(0.3 + (person.memory - 100) / 60, -0.9, 0.9))
+    return (
+        dict.fromkeys(FUNCTIONAL if person.diagnosis == "patient" else (), 0.6)
+        | dict.fromkeys(WITH_MEMORY, memory)
+        | dict.fromkeys(WITH_GENOTYPE, 0.4 * _GENOTYPES.index(person.genotype))
+    )
+
+
+def _write_visits(
+    folder: Path, brain: _Brain, couplings: dict[str, Couplings], rng: np.random.Generator
+) -> None:
+    """Write denoised series from before and after a training, and each visit's head motion."""
+    visits = {"pre": {}, "post": dict.fromkeys(TRAINED, 0.5)}
+    for (name, own), (label, trained) in product(couplings.items(), visits.items()):
+        series = _series(brain, own | trained, rng).round(3)
+        text = format_numbers(brain.names, series, labelled=False)
+        write_text(folder / "series" / f"{name}_ses-{label}.tsv", text)
+    table = pd.DataFrame(product(couplings, visits), columns=["participant_id", "session_id"])
+    motion = rng.lognormal(-2, 0.3, len(table)).round(3)
+    write_table(folder / "visits.tsv", table.assign(mean_fd=motion))
+
+
+def _series(brain: _Brain, couplings: Couplings, rng: np.random.Generator) -> np.ndarray:
     n_nodes, n_networks = brain.loadings.shape
     own = rng.standard_normal((_VOLUMES, n_nodes))
-    for pair in FUNCTIONAL if patient else ():
+    for pair, r in couplings.items():
         a, b = map(brain.names.index, pair)
-        own[:, b] = 0.6 * own[:, a] + 0.8 * own[:, b]
+        own[:, b] = r * own[:, a] + np.sqrt(1 - r**2) * own[:, b]
     series = own + rng.standard_normal((_VOLUMES, n_networks)) @ brain.loadings.T
     return series / series.std(axis=0)
 

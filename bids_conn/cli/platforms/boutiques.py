@@ -93,7 +93,7 @@ def _input(option: Option) -> dict[str, Any]:
         # With "=", a value that starts with a dash is not taken for an option.
         return entry | ({"command-line-flag-separator": "="} if option.usage else {})
     count = len(option.usage.split())
-    exactly = {"max-list-entries": count} if count > 1 else {}
+    exactly = {"max-list-entries": count} if not option.usage.endswith("…") else {}
     return entry | {"list": True, "min-list-entries": count, **exactly}
 
 

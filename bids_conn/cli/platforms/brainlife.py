@@ -34,6 +34,7 @@ def run_app() -> list[str]:
         What was found, line by line.
     """
     from bids_conn.cli.platforms import brainlife_inputs
+    from bids_conn.io.phenotypes.conditions import parse_condition
 
     config = read_json(Path("config.json"))
     inputs = brainlife_inputs.read_inputs(config)
@@ -47,19 +48,20 @@ def run_app() -> list[str]:
     brainlife_inputs.stage_images(inputs, _STAGED, options.get("space"))
     if any(each.key in ("bold", "freesurfer") for each in inputs):
         _run("participant", options | {"matrix_kind": None})
-    if matrices := brainlife_inputs.stage_matrices(inputs, _STAGED):
+    by_task = str(next(iter(options.get("within", ())), "")).casefold() == "task"
+    if matrices := brainlife_inputs.stage_matrices(inputs, _STAGED, by_task):
         # They bring their own nodes, and are denoised if need be.
         options |= dict.fromkeys(("atlas", "denoise", "space", "task_label"))
         _run("participant", options | {"matrices": matrices})
     if options.get("dry_run"):
         return ["This was a dry run."]
-    if not (options.get("target") or options.get("apply_model")):
+    if not any(map(options.get, ("target", "within", "apply_model"))):
         return ["The connectomes are built. Each participant has a page of checks in the output."]
     if not options.get("participants_file"):
         named = [options[key] for key in ("target", "site", "family") if key in options]
-        brainlife_inputs.stage_participants(
-            inputs, _STAGED, [*named, *options.get("confounds", ())]
-        )
+        named += [parse_condition(str(each)).column for each in options.get("where", ())]
+        named += options.get("confounds", ())
+        brainlife_inputs.stage_participants(inputs, _STAGED, named, options.get("within", ())[:1])
     _run("group", options)
     verdict = _OUTPUT / "group" / options["analysis_name"] / "verdict.txt"
     return [line for line in verdict.read_text(encoding="utf-8").splitlines() if line]

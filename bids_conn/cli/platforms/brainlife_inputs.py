@@ -122,7 +122,7 @@ def _indistinct(first: Path, second: Path) -> DataError:
     )
 
 
-def stage_matrices(inputs: Sequence[Input], root: Path) -> list[str]:
+def stage_matrices(inputs: Sequence[Input], root: Path, by_task: bool) -> list[str]:
     """Write every matrix as a table with its nodes' names; return the values of ``--matrices``."""
     readers = {"conmat": _read_conmat, "network": _read_network}
     templates, sources = set(), dict[Path, Path]()
@@ -136,7 +136,8 @@ def stage_matrices(inputs: Sequence[Input], root: Path) -> list[str]:
                 f"{each.path} is not of Brainlife's {each.key} datatype ({error!r}). Check it."
             ) from error
         keys = {name: key for name, key in _ENTITIES.items() if each.entities.get(key)}
-        keys.pop("task", None)
+        if not by_task:  # apps state it unevenly, and unlike tasks would not be pooled
+            keys.pop("task", None)
         labels = {name: each.entities[key] for name, key in keys.items()}
         # A folder for each set of entities, so that no template matches another's files.
         pattern = "-".join(keys) + "/" + "_".join(f"{keys[name]}-{{{name}}}" for name in keys)
@@ -195,12 +196,18 @@ def _read_json(path: Path) -> Any:
     return json.loads(read_bytes(path))
 
 
-def stage_participants(inputs: Sequence[Input], root: Path, columns: Sequence[str]) -> None:
-    """Write ``participants.tsv`` with these keys of the inputs' metadata."""
-    people: dict[str, dict[str, Any]] = {}
+def stage_participants(
+    inputs: Sequence[Input], root: Path, columns: Sequence[str], within: Sequence[str] = ()
+) -> None:
+    """Write ``participants.tsv`` with these keys of the inputs' metadata.
+
+    It has a row for each session or task, if ``within`` names that.
+    """
+    people: dict[tuple[str, ...], dict[str, Any]] = {}
     for each in (each for each in inputs if each.meta.get("subject") not in (None, "")):
         name = f"sub-{each.entities['sub']}"
-        row = people.setdefault(name, {"participant_id": name})
+        scan = {key: each.entities.get(_ENTITIES[key], "") for key in within if key in _ENTITIES}
+        row = people.setdefault((name, *scan.values()), {"participant_id": name, **scan})
         for column in (column for column in columns if each.meta.get(column) is not None):
             if row.setdefault(column, each.meta[column]) != each.meta[column]:
                 raise DataError(

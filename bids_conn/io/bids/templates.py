@@ -11,7 +11,7 @@ from bids_conn.settings import Scope
 
 logger = logging.getLogger(__name__)
 
-_KEYS = {"subject": "sub", "session": "ses", "run": "run"}
+_KEYS = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
 _FIELD = re.compile(r"(\{[^{}]*\}|\*)")
 
 
@@ -19,7 +19,7 @@ def match_template(template: str, settings: Scope) -> list[Match]:
     """Return the entities and path of each file of the selected participants and sessions.
 
     The template is absolute or relative to ``BIDS_DIR``. It holds ``{subject}``, and may hold
-    ``{session}``, ``{run}`` and ``*``.
+    ``{session}``, ``{task}``, ``{run}`` and ``*``.
     """
     _check_fields(template)
     labels = settings.participant_label
@@ -33,6 +33,7 @@ def match_template(template: str, settings: Scope) -> list[Match]:
             "to BIDS_DIR; check its folder, prefix and extension."
         )
     wanted = {"sub": set(map(to_label, labels)), "ses": set(settings.session_label)}
+    wanted["task"] = set(settings.task_label)
     selected = {
         path: entities
         for entities, path in matches
@@ -44,7 +45,7 @@ def match_template(template: str, settings: Scope) -> list[Match]:
     if not selected:
         found = sorted({format_entities(entities) for entities, _ in matches})
         raise NothingSelectedError(
-            f"No file of {template} has the participant and session labels asked for. "
+            f"No file of {template} has the participant, session and task labels asked for. "
             f"There are: {listed(found)}."
         )
     return _distinct([(entities, path) for path, entities in selected.items()])
@@ -93,6 +94,6 @@ def _distinct(matches: list[Match]) -> list[Match]:
         if (other := seen.setdefault(name, path)) != path:
             raise UsageError(
                 f"{other} and {path} would both be {name} (a label keeps only letters and "
-                "digits). Rename one, or tell them apart with {session} or {run}."
+                "digits). Rename one, or tell them apart with {session}, {task} or {run}."
             )
     return matches

@@ -55,14 +55,14 @@ def numbers(table: ParticipantTable, column: str) -> pd.Series:
         )
     values = cells.map(parse_number).astype(float)
     low, high = table.bounds.get(header_key(column), (np.inf, -np.inf))
-    coded = values[values.isin(find_codes(values.to_numpy())) & ~values.between(low, high)]
+    coded = cells[values.isin(find_codes(values.to_numpy())) & ~values.between(low, high)]
     if len(coded):
         raise DataError(
-            f"{table.path}: '{cells[coded.index[0]]}', the {column} of {coded.index[0]}, looks "
+            f"{table.path}: '{coded.iloc[0]}', the {column} of {coded.index[0]}, looks "
             "like a code for a missing value. Write n/a or, if it is a real amount, give the "
             "column's Minimum and Maximum in the table's JSON sidecar."
         )
-    return values.reindex(table.cells.index)
+    return _for_everyone(table, column, values)
 
 
 def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) -> pd.Series:
@@ -73,7 +73,7 @@ def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) 
     cells = _settled(table, column)
     keys = cells.map({cell: category_key(table, column, cell, named) for cell in cells.unique()})
     spellings = cells.map(_tidy).groupby(keys).agg(lambda same: same.mode().iloc[0])
-    return keys.map(spellings).reindex(table.cells.index)
+    return _for_everyone(table, column, keys.map(spellings))
 
 
 def category_key(table: ParticipantTable, column: str, text: str, named: Sequence[str] = ()) -> str:
@@ -102,6 +102,12 @@ def _settled(table: ParticipantTable, column: str) -> pd.Series:
     if column in table.unsettled:
         raise DataError(table.unsettled[column])
     return table.cells[column].dropna()
+
+
+def _for_everyone(table: ParticipantTable, column: str, known: pd.Series) -> pd.Series:
+    """Put the values of a column's filled cells back among its empty ones. An id may repeat."""
+    rows = np.flatnonzero(table.cells[column].notna())
+    return known.set_axis(rows).reindex(range(len(table.cells))).set_axis(table.cells.index)
 
 
 def _tidy(text: str) -> str:

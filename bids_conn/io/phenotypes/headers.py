@@ -70,6 +70,11 @@ def names_session(header: str) -> bool:
     return _SESSION.fullmatch(_letters(header)) is not None
 
 
+def names_task(header: str) -> bool:
+    """Tell whether it says which task a row is about."""
+    return re.fullmatch(r"(task|condition)(id|name|label)?", _letters(header)) is not None
+
+
 def names_free_text(header: str) -> bool:
     """Tell whether it invites remarks or personal details."""
     return bool(_FREE_TEXT.search(_words(header))) and not names_site(header)

@@ -11,13 +11,14 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.io.files import read_json
-from bids_conn.io.phenotypes.headers import names_session
+from bids_conn.io.phenotypes.headers import names_session, names_task
 from bids_conn.io.phenotypes.missing_codes import means_no_answer
 from bids_conn.io.phenotypes.participant_ids import find_id_column, match_ids
 from bids_conn.io.phenotypes.session_rows import one_row_each
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
 from bids_conn.runtime import limits
+from bids_conn.settings import Pairing
 
 _ROWS_SAMPLED = 30
 
@@ -29,7 +30,10 @@ def header_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class ParticipantTable:
-    """One row a person, indexed by ``sub-X``. Cells are text, or NaN where missing."""
+    """One row a person, indexed by ``sub-X``. Cells are text, or NaN where missing.
+
+    Where two scans are told apart, everyone has two rows: see :mod:`.scan_rows`.
+    """
 
     path: Path
     cells: pd.DataFrame
@@ -41,8 +45,10 @@ class ParticipantTable:
     bounds: dict[str, list[float]] = field(default_factory=dict)
     #: By column: why it has no one value a person. That is a fault only if the column is used.
     unsettled: dict[str, str] = field(default_factory=dict)
-    #: With a row for each session, where a change is analysed: the table at either session.
+    #: With a row for each of the two scans that are analysed: the table at either.
     sessions: tuple["ParticipantTable", ...] = ()
+    #: By :func:`header_key` of a column: the ``Units`` that the sidecar states.
+    units: dict[str, str] = field(default_factory=dict)
 
     def column(self, name: str) -> str:
         """Return the header that the user means by ``name``."""
@@ -59,7 +65,7 @@ def read_participants(
     id_column: str | None = None,
     expected: Sequence[str] = (),
     sessions: Mapping[str, Collection[str]] | None = None,
-    contrast: Sequence[str] = (),
+    pairing: Pairing | None = None,
 ) -> ParticipantTable:
     """Read a participants table.
 
@@ -69,9 +75,9 @@ def read_participants(
         The participants who have outputs, as ``sub-X``. Ids are matched to these.
     expected
         Columns that will be asked for. They tell the header from a title above it.
-    sessions, contrast
+    sessions, pairing
         For a table with a row for each session: each participant's analysed sessions, and the two
-        whose change is analysed.
+        sessions or tasks that are compared.
     """
     header, rows = _split_header(path, read_rows(path), [id_column or "participant_id", *expected])
     if len(rows) > 5 * limits.MAX_PARTICIPANTS:
@@ -91,15 +97,20 @@ def read_participants(
     described = _read_sidecar(path)
     cells, levels = _without_non_answers(_one_column_each(cells), _levels(described))
     nameless = tuple(listed(filter(None, row), 3) for row in rows if is_missing(row[position]))
-    table = ParticipantTable(path, cells, levels, nameless, _bounds(described))
+    units = {name: str(each["Units"]) for name, each in described.items() if each.get("Units")}
+    table = ParticipantTable(path, cells, levels, nameless, _bounds(described), units=units)
+    entity, labels, _ = pairing or Pairing()
+    by_task = entity == "task" and any(map(names_task, cells.columns))
+    names_scan = names_task if by_task else names_session
 
     def settled(wanted: Mapping[str, Collection[str]]) -> ParticipantTable:
-        merged, unsettled = one_row_each(path, cells, wanted)
+        merged, unsettled = one_row_each(path, cells, wanted, names_scan)
         return replace(table, cells=merged, unsettled=unsettled)
 
-    by_session = cells.index.has_duplicates and any(map(names_session, cells.columns))
-    parts = [settled(dict.fromkeys(ids, (each,))) for each in contrast if by_session]
-    return replace(settled(sessions or {}), sessions=tuple(parts))
+    by_scan = by_task or (entity == "session" and any(map(names_session, cells.columns)))
+    has_parts = by_scan and cells.index.has_duplicates
+    parts = [settled(dict.fromkeys(ids, (each,))) for each in labels if has_parts]
+    return replace(settled({} if by_task else sessions or {}), sessions=tuple(parts))
 
 
 def _split_header(

@@ -1,7 +1,7 @@
 """A participants table may list someone more than once, as with a row for each session."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -12,18 +12,21 @@ from bids_conn.io.phenotypes.headers import names_session
 
 
 def one_row_each(
-    path: Path, cells: pd.DataFrame, wanted: Mapping[str, Collection[str]]
+    path: Path,
+    cells: pd.DataFrame,
+    wanted: Mapping[str, Collection[str]],
+    names_scan: Callable[[str], bool] = names_session,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """Return one row a person, and a message for each column whose value that leaves open.
 
     What never changes within anyone, such as sex, is taken from any row that has it. The rest is
-    taken from the rows of each person's ``wanted`` sessions.
+    taken from the rows of each person's ``wanted`` sessions, or of whatever ``names_scan`` finds.
     """
     if not cells.index.has_duplicates:
         return cells.sort_index(), {}
     names = list(cells.columns)
     cells = cells.set_axis(range(len(names)), axis=1)  # two columns may share a name
-    session_columns = [column for column, name in enumerate(names) if names_session(name)]
+    session_columns = [column for column, name in enumerate(names) if names_scan(name)]
     if not session_columns:
         for column, conflict in _conflicts(cells.fillna("n/a")).items():
             raise DataError(
@@ -66,11 +69,11 @@ def _conflicts(cells: pd.DataFrame) -> dict[int, str]:
 
 
 def _is_wanted(labels: list[object], wanted: Collection[str]) -> bool:
-    own = {_plain(label) for label in labels if isinstance(label, str)}
-    return not wanted or any(_plain(label) in own for label in wanted)
+    own = {plain_label(label) for label in labels if isinstance(label, str)}
+    return not wanted or any(plain_label(label) in own for label in wanted)
 
 
-def _plain(label: str) -> str:
+def plain_label(label: str) -> str:
     """Let ``ses-01``, ``01`` and the ``1`` that a spreadsheet makes of it be one session."""
-    bare = re.sub(r"^ses-|(?<=\d)\.0$", "", label.casefold())
+    bare = re.sub(r"^(ses|task)-|(?<=\d)\.0$", "", label.casefold())
     return re.sub(r"^0+(?=\d)", "", to_label(bare))

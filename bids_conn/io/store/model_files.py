@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from bids_conn.errors import DataError, MissingInputError
+from bids_conn.inference.baseline import Baseline
 from bids_conn.inference.design import Confounds
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step, prefixed, under
@@ -20,12 +21,13 @@ from bids_conn.inference.steps.sequence import STEPS, apply_steps
 from bids_conn.io.files import checksum, verify, write_text
 from bids_conn.io.store import results
 from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
-from bids_conn.models.base import Method, fitted_arrays, restore_fitted
+from bids_conn.models.base import fitted_arrays, restore_fitted
+from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
 from bids_conn.runtime.folders import atomic_path
 
 #: What the models of one analysis have in common.
-_SHARED_KEYS = "Target Groups Confounds Site SessionContrast"
+_SHARED_KEYS = "Target Kind Groups Confounds Site SessionContrast"
 _OWN_KEYS = (
     "Method Parameters Connectome Atlas Features Modalities Colouring Nodes AtlasNodes EdgeCount"
 )
@@ -34,7 +36,7 @@ _BROKEN_ARCHIVE = (EOFError, zipfile.BadZipFile, zlib.error)
 
 @dataclass(frozen=True)
 class Model:
-    """A classifier that was fitted on everyone, with all that comes before it.
+    """A classifier or regressor that was fitted on everyone, with all that comes before it.
 
     Attributes
     ----------
@@ -46,15 +48,21 @@ class Model:
     steps : list of Step
         The fitted label-free transforms, in order.
     classifier : estimator
+        For a score, the regressor that predicts what the baseline leaves.
+    baseline : Baseline or None
+        For a score, what the confounds alone predict.
     """
 
     description: dict[str, Any]
     pairs: np.ndarray
     steps: Sequence[Step]
-    classifier: Method
+    classifier: Any
+    baseline: Baseline | None = None
 
     def score(self, features: Features, confounds: Confounds) -> np.ndarray:
         """Return new participants' scores; a positive one predicts the positive class.
+
+        Several groups have a column each. A score has two: the prediction, and its baseline.
 
         Parameters
         ----------
@@ -63,7 +71,11 @@ class Model:
         confounds : Confounds
             Their (participants, q) covariates and their sites, coded as in training.
         """
-        return self.classifier.decision_function(apply_steps(self.steps, features, confounds))
+        values = apply_steps(self.steps, features, confounds)
+        if self.baseline is None:
+            return self.classifier.decision_function(values)
+        (baseline,) = self.baseline.predict(confounds)
+        return np.column_stack([baseline + self.classifier.predict(values), baseline])
 
 
 def write_model(folder: Path, model: Model) -> Path:
@@ -76,6 +88,8 @@ def write_model(folder: Path, model: Model) -> Path:
     arrays |= prefixed("classifier", fitted_arrays(model.classifier))
     for step in model.steps:
         arrays |= step.arrays()
+    if model.baseline:
+        arrays |= model.baseline.arrays()
     with atomic_path(path.with_suffix(".npz")) as partial:
         np.savez_compressed(partial, allow_pickle=False, **arrays)
     own = {
@@ -108,7 +122,7 @@ def read_models(folder: Path) -> list[Model]:
     if not paths:
         raise MissingInputError(
             f"{folder} has no saved model. Give OUTPUT_DIR/group/NAME of a finished analysis that "
-            f"trained a classifier, or its folder {MODELS}."
+            f"trained a model, or its folder {MODELS}."
         )
     models = [_read_model(path) for path in paths]
     for path, model in zip(paths, models, strict=True):
@@ -119,6 +133,7 @@ def read_models(folder: Path) -> list[Model]:
 
 def _read_model(path: Path) -> Model:
     description = results.read_versioned(path)
+    description.setdefault("Kind", TWO_GROUPS)
     results.require_keys(path, description, f"{_SHARED_KEYS} {_OWN_KEYS}")
     verify(path.with_suffix(".npz"), description.get("SHA256"), REPAIR)
     try:
@@ -127,10 +142,11 @@ def _read_model(path: Path) -> Model:
             description["SHA256"] = checksum(path.with_suffix(".npz"))
         with path.with_suffix(".npz").open("rb") as file, np.load(file) as saved:
             arrays = dict(saved)
-        classifier = METHODS[description["Method"]].create(description["Parameters"])
+        method = METHODS[description["Method"]].given(description["Kind"])
+        classifier = method.create(description["Parameters"])
         restore_fitted(classifier, under("classifier", arrays))
         steps = [step for kind in STEPS if (step := kind.restore(arrays))]
-        model = Model(description, arrays["pairs"], steps, classifier)
+        model = Model(description, arrays["pairs"], steps, classifier, Baseline.restore(arrays))
         _check_fit(model)
     except (ValueError, LookupError, TypeError, AttributeError, *_BROKEN_ARCHIVE) as error:
         raise DataError(

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,11 @@ from typing import Any
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, listed
+from bids_conn.inference.targets.base import Target
+from bids_conn.inference.targets.kinds import TARGETS
 from bids_conn.io.files import checksum, read_json, verify, write_json
 from bids_conn.io.tables.tsv import read_table, write_table
+from bids_conn.models.description import SCORE, TWO_GROUPS
 
 #: Of ``settings.json``, the tables and the saved models. Version 1 has no checksums.
 FORMAT_VERSION = 2
@@ -19,34 +22,32 @@ SETTINGS = "settings.json"
 MODELS = "models"
 REPAIR = "Restore it, or run the analysis's command again, which repairs it."
 
-#: Each table's columns. A method may add its own to ``performance`` and ``edges``, and ``sample``
-#: gains one for each confound.
-COLUMNS = {
-    name: columns.split()
-    for name, columns in {
-        "performance": "connectome method n accuracy balanced_accuracy sensitivity specificity "
-        "ppv npv auc ci_low ci_high p_value p_fwer permutations atlas cv",
-        "edges": "connectome method node_a node_b score higher_in cohens_d p_selected p_fwer "
-        "atlas cv modality",
-        "predictions": "participant_id connectome method true predicted score atlas cv",
-        "excluded": "kind id reason",
-        "null": "connectome method atlas cv permutation balanced_accuracy",
-        "nodes": "connectome atlas name x y z hemisphere network",
-        "sample": "participant_id group site family mean_fd",
-        "balance": "column kind negative positive p_value adjusted",
-        "sites": "connectome method atlas cv site n n_positive accuracy balanced_accuracy",
-        "agreement": "connectome atlas node_a node_b methods n_methods higher_in cohens_d",
-        "ranking": "hemisphere atlas rank node_a node_b weight connectome cohens_d p_fwer",
-        "edge_values": "connectome atlas node_a node_b modality participant_id value",
-        "signatures": "connectome atlas node_a node_b modality participant_id value colour",
-        "quality": "participant_id connectome atlas typicality outlier",
-        "motion": "connectome atlas node_a node_b correlation distance",
-    }.items()
+#: Each table's columns. In place of ``*`` come the target's own, and ``{effect}`` and ``{metric}``
+#: are its too. A method may add its own to ``performance`` and ``edges``, each of several groups
+#: adds one to ``predictions`` and ``balance``, and ``sample`` gains one for each confound.
+_COLUMNS = {
+    "performance": "connectome method n * ci_low ci_high p_value p_fwer permutations atlas cv",
+    "edges": "connectome method node_a node_b score higher_in {effect} p_selected p_fwer "
+    "atlas cv modality",
+    "predictions": "participant_id connectome method true * atlas cv",
+    "excluded": "kind id reason",
+    "null": "connectome method atlas cv permutation {metric}",
+    "nodes": "connectome atlas name x y z hemisphere network",
+    "sample": "participant_id * site family mean_fd",
+    "balance": "column kind * p_value adjusted",
+    "sites": "connectome method atlas cv site n *",
+    "agreement": "connectome atlas node_a node_b methods n_methods higher_in {effect}",
+    "ranking": "hemisphere atlas rank node_a node_b weight connectome {effect} p_fwer",
+    "edge_values": "connectome atlas node_a node_b modality participant_id value",
+    "signatures": "connectome atlas node_a node_b modality participant_id value colour",
+    "quality": "participant_id connectome atlas typicality outlier",
+    "motion": "connectome atlas node_a node_b correlation distance",
 }
 _TEXT_COLUMNS = (
     *("connectome", "method", "atlas", "cv", "modality", "node_a", "node_b", "higher_in"),
     *("participant_id", "true", "predicted", "kind", "id", "reason", "name", "hemisphere"),
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
+    *("low", "high", "group_a", "group_b", "adjusted"),
 )
 _SETTINGS_KEYS = {
     "": "Name Created Simulated Settings Software Code Connectomes Inputs Design Analyses "
@@ -73,6 +74,24 @@ class SavedAnalysis:
     tables: dict[str, pd.DataFrame]
 
 
+def target_of(settings: Mapping[str, Any]) -> type[Target]:
+    """Return the kind of an analysis's target. One that states none has two groups."""
+    return TARGETS[settings["Design"].get("Kind", TWO_GROUPS)]
+
+
+def columns_of(target: type[Target]) -> dict[str, list[str]]:
+    """Return the tables of an analysis, each with the columns that it must have."""
+    own = target.columns
+    shared = {name: text.replace("*", own.get(name, "")) for name, text in _COLUMNS.items()}
+    names = target.words._asdict()
+    return {name: text.format(**names).split() for name, text in ({**own} | shared).items()}
+
+
+def set_columns(target: type[Target], names: Sequence[str]) -> list[str]:
+    """Return the columns of ``balance.tsv`` that describe the groups, or a score's two halves."""
+    return target.columns["balance"].split() or [f"in_{name}" for name in names]
+
+
 def write_analysis(
     folder: Path, settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> None:
@@ -80,11 +99,12 @@ def write_analysis(
 
     That records the checksum of each table, and of each file that is in ``models`` by now.
     """
-    for name, columns in COLUMNS.items():
+    layout = columns_of(target_of(settings))
+    for name, columns in layout.items():
         table = tables.get(name, pd.DataFrame())
         extra = [column for column in table.columns if column not in columns]
         write_table(folder / f"{name}.tsv", table.reindex(columns=[*columns, *extra]))
-    files = [*(folder / f"{name}.tsv" for name in COLUMNS), *sorted(folder.glob(f"{MODELS}/*"))]
+    files = [*(folder / f"{name}.tsv" for name in layout), *sorted(folder.glob(f"{MODELS}/*"))]
     checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
     write_versioned(folder / SETTINGS, {**settings, "Files": checksums})
 
@@ -92,7 +112,9 @@ def write_analysis(
 def read_analysis(folder: Path) -> SavedAnalysis:
     """Read a finished analysis's settings and tables."""
     settings = read_settings(folder)
-    tables = {name: read_result_table(folder, name, settings) for name in COLUMNS}
+    tables = {
+        name: read_result_table(folder, name, settings) for name in columns_of(target_of(settings))
+    }
     return SavedAnalysis(folder, settings, tables)
 
 
@@ -113,9 +135,12 @@ def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> p
     """Read one table of the analysis that has these settings."""
     path = folder / f"{name}.tsv"
     verify(path, settings.get("Files", {}).get(path.name), REPAIR)
-    table = read_table(path, _TEXT_COLUMNS)
-    numeric = [each for each in COLUMNS[name] if each not in (*_TEXT_COLUMNS, "adjusted")]
-    damaged = [each for each in COLUMNS[name] if each not in table] or [
+    target = target_of(settings)
+    is_number = ("true", "predicted") if target.kind == SCORE else ()
+    columns, text = columns_of(target)[name], [c for c in _TEXT_COLUMNS if c not in is_number]
+    table = read_table(path, text)
+    numeric = [each for each in columns if each not in text]
+    damaged = [each for each in columns if each not in table] or [
         each for each in numeric if len(table) and not pd.api.types.is_numeric_dtype(table[each])
     ]
     if damaged:

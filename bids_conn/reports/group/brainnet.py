@@ -8,15 +8,15 @@ import pandas as pd
 from bids_conn.reports.group.edge_sets import EdgeSet
 
 
-def brainnet_files(edge_set: EdgeSet, positive: str) -> dict[str, str]:
+def brainnet_files(edge_set: EdgeSet, groups: list[str]) -> dict[str, str]:
     """Return both files' text by suffix, for the nodes that have an edge.
 
     A node's colour is the number of its network and its size the number of its edges. An edge's
-    value is its weight, negative unless the edge is higher in the positive group.
+    value is its weight, negative if the edge is higher in the first of two groups.
     """
     used, pairs = np.unique(edge_set.pairs, return_inverse=True)
     first, second = pairs.reshape(-1, 2).T
-    signs = np.where(edge_set.edges["higher_in"] == positive, 1, -1)
+    signs = np.where((edge_set.edges["higher_in"] == groups[1]) | (len(groups) > 2), 1, -1)
     matrix = np.zeros((len(used), len(used)))
     matrix[first, second] = matrix[second, first] = signs * edge_set.edges["weight"]
     colours = 1 + pd.factorize(edge_set.nodes["network"], use_na_sentinel=False)[0]

@@ -9,10 +9,11 @@ import pandas as pd
 from bids_conn.connectomes.morphological import scales_with_head
 from bids_conn.inference.pvalues import ALPHA, GATE
 from bids_conn.io.phenotypes.headers import names_head_size, names_motion, names_site
-from bids_conn.phrases import counted, joined
-from bids_conn.reports.group.findings import Findings
-from bids_conn.reports.group.statements import MOST_NAMED, found_edges, spoken_groups, statements
-from bids_conn.reports.wording import p_text, percent
+from bids_conn.phrases import counted, joined, with_article
+from bids_conn.reports.group import score_terms
+from bids_conn.reports.group.findings import Findings, Key
+from bids_conn.reports.group.statements import MOST_NAMED, found_edges, statements
+from bids_conn.reports.wording import number, p_text
 
 Tone = Literal["found", "qualified", "null", "untested"]
 _FEWEST_PERMUTATIONS = math.ceil(1 / ALPHA) - 1
@@ -49,16 +50,26 @@ def conclude(findings: Findings) -> Verdict:
     if head_size:
         tone = "qualified"
         headline += " But head size is not known, and may explain the result."
+    motion = _unknown_motion(findings) if tone in ("found", "qualified") else []
+    if motion:
+        tone = "qualified"
+        headline += " But the head motion of each scan is not known, and may explain the result."
     if findings.settings["Simulated"]:
         headline = f"Simulated data. {headline}"
-    cautions = [*_imbalance(imbalanced), *head_size, *findings.settings["Notes"]]
+    cautions = [
+        *score_terms.extremes(findings),
+        *_imbalance(findings, imbalanced),
+        *head_size,
+        *motion,
+    ]
+    cautions += findings.settings["Notes"]
     if findings.is_version_1:
         cautions.append(_OUTDATED)
     return Verdict(tone, headline, statements(findings), cautions)
 
 
 def imbalances(findings: Findings) -> pd.DataFrame:
-    """Return the columns in which the groups differ and that were not adjusted for."""
+    """Return the columns that go with the target and that were not adjusted for."""
     balance = findings.tables["balance"]
     differs = [
         p < GATE if _can_fake_a_finding(findings, name) else p <= ALPHA
@@ -75,8 +86,8 @@ def _can_fake_a_finding(findings: Findings, column: str) -> bool:
 def _headline(findings: Findings) -> tuple[Tone, str]:
     if not findings.is_tested:
         return "untested", _why_untested(findings)
-    words, groups = findings.words, spoken_groups(findings)
-    predict, differ = words.predict.format(*groups), words.differ.format(*groups)
+    words = findings.words
+    predict, differ = findings.say(words.predict), findings.say(words.differ)
     found, subject = found_edges(findings), _subject(findings)
     opening = subject[0].upper() + subject[1:]
     if findings.ranked.empty:
@@ -84,24 +95,60 @@ def _headline(findings: Findings) -> tuple[Tone, str]:
             return "found", f"{opening} {differ} in {found}."
         return "null", f"No evidence that {subject} {differ}."
     best = findings.ranked.iloc[0]
-    name = f"best {words.metric_name}" if len(findings.ranked) > 1 else words.metric_name
-    figures = f"{name} {percent(best[words.metric])}, corrected p = {p_text(best['p_fwer'])}"
+    if findings.is_score:
+        figures = score_terms.headline_figures(findings, best)
+    else:
+        name = f"best {words.metric_name}" if len(findings.ranked) > 1 else words.metric_name
+        figure = findings.metric_text(best[words.metric])
+        figures = f"{name} {figure}, corrected p = {p_text(best['p_fwer'])}"
+    accuracy, unusable = (
+        "the correlation" if findings.is_score else "accuracy",
+        f"No usable {findings.say(words.prediction)}",
+    )
     if not best["significant"]:
-        headline = f"No evidence that {subject} {predict}: accuracy is within chance ({figures})."
+        headline = f"No evidence that {subject} {predict}: {accuracy} is within chance ({figures})."
         if found:
-            return "qualified", f"{headline} The edge tests do find a difference, in {found}."
+            return (
+                "qualified",
+                f"{headline} The edge tests do find {with_article(words.difference)}, in {found}.",
+            )
         return "null", headline
-    if best[words.metric] <= words.chance:
+    if best[words.metric] <= findings.target.chance:
         return "qualified", (
-            f"No usable {words.prediction.format(*groups)}: accuracy beats that of permuted "
-            f"labels, but is not above {words.chance:.0%} ({figures})."
+            f"{unusable}: {accuracy} beats that of permuted labels, but is not above "
+            f"{findings.say('{chance}')} ({figures})."
         )
+    if findings.is_score and (doubt := _doubt_of_a_score(findings, best, opening, figures)):
+        return "qualified", doubt
     return "found", f"{opening} {predict} better than chance ({figures})."
+
+
+def _doubt_of_a_score(findings: Findings, best: Key, opening: str, figures: str) -> str:
+    """Return the headline of a significant r that must not pass for a good prediction."""
+    column = findings.design["Target"]
+    if findings.design.get("Extremes"):
+        others = score_terms.r_without_extremes(findings, best)
+        if not others > best["r"] / 2:
+            return (
+                f"The result rests on a few extreme values of {column} ({figures}): among the "
+                f"other participants, r = {number(others)}."
+            )
+    if best["r2"] <= 0:
+        return (
+            f"No usable prediction of {column}: the correlation beats chance, but the errors are "
+            f"no smaller than without the connectomes ({figures})."
+        )
+    if best["r2"] < score_terms.WEAK:
+        return (
+            f"{opening} predict {column} only weakly: better than chance, but with just "
+            f"{best['r2']:.1%} less squared error than without them ({figures})."
+        )
+    return ""
 
 
 def _why_untested(findings: Findings) -> str:
     if not findings.is_scored:
-        people = counted(len(findings.tables["sample"]), "participant")
+        people = counted(findings.people_count, "participant")
         return f"Predicted {findings.design['Target']} for {people}; nothing was tested."
     if not findings.permutations:
         return "Nothing was tested: without permutations, no claim can be made."
@@ -118,14 +165,14 @@ def _subject(findings: Findings) -> str:
     return "the saved models" if findings.is_applied else "the connectomes"
 
 
-def _imbalance(rows: pd.DataFrame) -> list[str]:
+def _imbalance(findings: Findings, rows: pd.DataFrame) -> list[str]:
     if rows.empty:
         return []
     named = [f"{row.column} (p = {p_text(row.p_value)})" for row in rows.itertuples()]
     was, it = ("was", "it") if len(named) == 1 else ("were", "them")
     return [
-        f"The groups differ in {joined(named, MOST_NAMED)}, which {was} not adjusted for. "
-        f"Unless that is the effect under study, add {it} to --confounds."
+        f"{findings.say(findings.words.imbalance)} {joined(named, MOST_NAMED)}, which {was} not "
+        f"adjusted for. Unless that is the effect under study, add {it} to --confounds."
     ]
 
 
@@ -141,10 +188,25 @@ def _unknown_head_size(findings: Findings) -> list[str]:
     }
     scaling = sorted(filter(scales_with_head, views))
     is_known = findings.design.get("HeadSize") or any(map(names_head_size, findings.adjusted_for))
-    if is_known or not scaling:
+    if is_known or not scaling or findings.is_paired:
         return []
     return [
         f"Differences in {joined(scaling, MOST_NAMED)} change with head size. Add intracranial "
         "volume to the participants table as a column eTIV, or run the participant level on "
         "FreeSurfer outputs that state it."
+    ]
+
+
+def _unknown_motion(findings: Findings) -> list[str]:
+    """Warn where two functional scans were compared without knowing which had more motion."""
+    kinds = {
+        part.get("Kind") for each in findings.settings["Connectomes"] for part in each["Modalities"]
+    }
+    is_known = findings.tables["sample"]["mean_fd"].notna().any()
+    if not findings.is_paired or is_known or "correlation" not in kinds:
+        return []
+    first, second = findings.groups
+    return [
+        "People often move more in one of two scans. Give the participants table the columns "
+        f"mean_fd_{first} and mean_fd_{second}, or a row for each scan with its mean_fd."
     ]

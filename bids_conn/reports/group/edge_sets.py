@@ -99,22 +99,27 @@ def signature_edges(findings: Findings) -> list[pd.DataFrame]:
 
 
 def stable_sets(findings: Findings) -> list[EdgeSet]:
-    """Return those edges that were chosen in every fold, weighted by −log₁₀ of Fisher's p."""
+    """Return those edges that were chosen in every fold, weighted by −log₁₀ of Fisher's p.
+
+    That test is of two groups. Otherwise the weight is the method's own score.
+    """
     sets = []
     for table in signature_edges(findings):
-        rows = table[table["selected_share"] == 1].sort_values("fisher_p", kind="stable")
+        rows = table[table["selected_share"] == 1].assign(weight=lambda rows: rows["score"])
+        if "fisher_p" in rows:
+            rows = rows.assign(weight=-np.log10(rows["fisher_p"].clip(lower=np.finfo(float).tiny)))
         if len(rows):
-            weights = -np.log10(rows["fisher_p"].clip(lower=np.finfo(float).tiny))
-            sets.append(_edge_set(findings, "every-fold", rows.assign(weight=weights)))
+            rows = rows.sort_values("weight", ascending=False, kind="stable")
+            sets.append(_edge_set(findings, "every-fold", rows))
     return sets
 
 
 @dataclass(frozen=True)
 class TopFive:
-    """One hemisphere's ranking after Nebli and Rekik, with each edge's d in every view."""
+    """One hemisphere's ranking after Nebli and Rekik, with each edge's effect in every view."""
 
     ranked: EdgeSet
-    #: One row for each edge and view: ``rank view cohens_d is_finding``.
+    #: One row for each edge and view: ``rank view is_finding``, and the effect size.
     views: pd.DataFrame
 
 

@@ -1,24 +1,30 @@
 """What counts as found. Every part of the report asks here, so that none can disagree."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.io.store.results import SavedAnalysis
+from bids_conn.inference.targets.base import Target
+from bids_conn.io.store.results import SavedAnalysis, target_of
+from bids_conn.models.description import SCORE
 from bids_conn.models.registry import methods_with
 from bids_conn.phrases import joined
 from bids_conn.reports.group.privacy import for_readers
-from bids_conn.reports.wording import method_title, scheme_title
+from bids_conn.reports.wording import method_title, number, percent, scheme_title
 
 CONNECTOME = ["connectome", "atlas"]
 EDGE = [*CONNECTOME, "node_a", "node_b"]
 ANALYSIS = [*CONNECTOME, "method", "cv"]
 #: A row of any table that has the columns asked for.
 Key = Mapping[str, Any]
+#: Group labels that say nothing without the name of their column.
+_BARE_LABEL = re.compile(r"[-\d.]+|yes|no|y|n|true|false", re.IGNORECASE)
+_MOST_GROUPS_NAMED = 6
 
 
 class Findings:
@@ -30,8 +36,11 @@ class Findings:
         self.design: dict[str, Any] = saved.settings["Design"]
         self.options: dict[str, Any] = saved.settings["Settings"]
         self.analyses: list[dict[str, Any]] = saved.settings["Analyses"]
+        #: What ``higher_in`` may say: the groups, the two scans, or the ends of a score.
         self.groups: list[str] = self.design["Groups"]
-        self.words = TwoGroups.words
+        self._kind = target_of(saved.settings)
+        self.words = self._kind.words
+        self.is_score, self.is_paired = self._kind.kind == SCORE, self._kind.rows_each > 1
         self.is_applied = "AppliedModel" in saved.settings
         #: Its edges' p corrects within one method and connectome, and its effects are unadjusted.
         self.is_version_1 = saved.settings["FormatVersion"] == 1
@@ -48,7 +57,7 @@ class Findings:
 
     @cached_property
     def permutations(self) -> int:
-        """How many were run; none where applied models had no two groups to be tested on."""
+        """How many were run; none where applied models could not be scored."""
         run = self.tables["performance"]["permutations"]
         return int(run.max() if len(run) else self.options["permutations"])
 
@@ -64,18 +73,40 @@ class Findings:
 
     @property
     def adjusted_for(self) -> list[str]:
-        """The confounds, then the site."""
-        return [*self.design["Confounds"], *filter(None, [self.design["Site"]])]
+        """The confounds, then the site, unless people are compared with themselves."""
+        return [*self.design["Confounds"], *filter(None, [self.site])]
+
+    @property
+    def site(self) -> str | None:
+        """The column of the sites that were adjusted for."""
+        return None if self.is_paired else self.design["Site"]
+
+    @cached_property
+    def target(self) -> Target:
+        """The target of those who were scored."""
+        truth = self.tables["sample"][self._kind.columns["sample"]].dropna()
+        values = truth if self.is_score else pd.Index(self.groups).get_indexer(truth)
+        return self._kind(np.array(values, dtype=float if self.is_score else np.int8), self.groups)
 
     @property
     def is_scored(self) -> bool:
-        """Whether both groups are there, as they need not be for applied models."""
-        return all(self.group_sizes)
+        """Whether the metric is defined, as it need not be for applied models."""
+        return self.target.is_complete
 
     @cached_property
     def group_sizes(self) -> list[int]:
-        """How many were scored in the negative and in the positive group."""
-        return [int((self.tables["sample"]["group"] == name).sum()) for name in self.groups]
+        """How many were scored in each group, or in each half of a score."""
+        return np.bincount(self.target.sets, minlength=len(self.groups)).tolist()
+
+    @property
+    def scored_count(self) -> int:
+        """How many people were scored."""
+        return len(self.target.values) // self.target.rows_each
+
+    @property
+    def people_count(self) -> int:
+        """How many people were analysed."""
+        return int(self.tables["sample"]["participant_id"].nunique())
 
     @cached_property
     def performance(self) -> pd.DataFrame:
@@ -86,10 +117,11 @@ class Findings:
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
-        """The scored classifiers: the significant ones first, each kind by falling accuracy."""
+        """The scored models, best first: by significance, then use, then the metric."""
         scored = self.performance.dropna(subset=self.words.metric)
-        return scored.sort_values(
-            ["significant", self.words.metric], ascending=False, kind="stable"
+        beats_a_guess = scored["r2"] > 0 if self.is_score else True
+        return scored.assign(useful=scored["significant"] & beats_a_guess).sort_values(
+            ["significant", "useful", self.words.metric], ascending=False, kind="stable"
         )
 
     @cached_property
@@ -168,6 +200,35 @@ class Findings:
             for each in self.settings["Connectomes"]
             if [part.get("Kind") for part in each["Modalities"]] == ["morphology"]
         ]
+
+    def say(self, phrase: str, names: Sequence[str] = ()) -> str:
+        """Fill in one of the target's phrases, with these names of the groups or spoken ones."""
+        column, names = self.design["Target"], names or self.spoken_groups
+        every = joined(names) if len(names) <= _MOST_GROUPS_NAMED else f"{len(names)} groups"
+        chance = "0" if self.is_score else percent(self.target.chance).replace(".0%", "%")
+        return phrase.format(*names, all=every, target=column, chance=chance)
+
+    @property
+    def spoken_groups(self) -> list[str]:
+        """The groups as a sentence can name them."""
+        column = self.design["Target"]
+        if self.is_paired or self.is_score:
+            return [f"{g} {column}" if self.is_score else f"{column} {g}" for g in self.groups]
+        return [f"{column} = {g}" if _BARE_LABEL.fullmatch(g) else g for g in self.groups]
+
+    def direction(self, group: str) -> str:
+        """Say what it means that an edge is higher in a group."""
+        if self.is_score:
+            return f"{'rises' if group == self.groups[1] else 'falls'} with {self.design['Target']}"
+        return f"higher in {group}"
+
+    def metric_text(self, value: float) -> str:
+        """Write a value of the tested metric."""
+        return number(value) if self.is_score else percent(value)
+
+    def scored_predictions(self, analysis: Key) -> pd.DataFrame:
+        """Return an analysis's rows of ``predictions.tsv`` whose truth is known."""
+        return self.rows_of("predictions", analysis, ANALYSIS).dropna(subset="true")
 
     def methods(self, **fields: object) -> list[str]:
         """Return the methods that ran and whose descriptions have these values."""

@@ -70,7 +70,14 @@ def outliers(findings: Findings) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for row in quality[quality["outlier"].astype(bool)].to_dict("records"):
         found.setdefault(row["participant_id"], []).append(findings.connectome_label(row))
-    return dict(sorted(found.items()))
+    return {name: list(dict.fromkeys(labels)) for name, labels in sorted(found.items())}
+
+
+def contrast_rows(findings: Findings) -> Rows:
+    """Return each pair of several groups at the strongest findings."""
+    if "contrasts" not in findings.tables or findings.edges.empty:
+        return []
+    return edge_rows(findings, findings.edges[EDGE].merge(findings.tables["contrasts"], on=EDGE))
 
 
 def duplicate_notes(findings: Findings) -> list[str]:
@@ -81,12 +88,15 @@ def duplicate_notes(findings: Findings) -> list[str]:
 def prediction_rows(findings: Findings) -> Rows:
     """Return the first of the applied models' predictions, participant by participant."""
     table = findings.tables["predictions"].sort_values("participant_id", kind="stable")
-    rows = table.head(MOST_ROWS).fillna({"true": ""}).to_dict("records")
-    return [row | {"label": findings.analysis_label(row)} for row in rows]
+    rows = table.head(MOST_ROWS).to_dict("records")
+    return [
+        row | {"label": findings.analysis_label(row), "is_scored": pd.notna(row["true"])}
+        for row in rows
+    ]
 
 
 def further_figures(method: str) -> dict[str, str]:
-    """Return the meaning of each share that ``performance.tsv`` may add for a method."""
+    """Return the meaning of each figure that ``performance.tsv`` may add for a method."""
     return {
         "mean_member_accuracy": "mean accuracy of a member",
         **description_of(method).columns,

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from typing import Any
 
+from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.references import Bibliography
-from bids_conn.reports.wording import group_names
+from bids_conn.reports.group.score_terms import in_units
+from bids_conn.reports.wording import amount, group_names
 
 _ATLASES = {
     "AAL116": ("AAL", "tzourio2002"),
@@ -33,12 +35,16 @@ _ASSIGNMENTS = {
 }
 #: Reasons in ``excluded.tsv`` for which someone was never meant to be in the sample.
 _NOT_CHOSEN = re.compile(r"Not named by --participant-label|Not listed in ")
-_OTHER_GROUP = re.compile(r".*, which is not one of the two groups\.$")
+_OTHER_GROUP = re.compile(
+    r".*(, which is not one of the (two )?groups|is that of fewer than \d+ people)\.$"
+)
+_UNMET = re.compile(r"(Does not|Not known to) meet --where ")
 #: The other reasons, as a paper gives them. What fits none is a failed or absent connectome.
 _EXCLUSIONS = {
     r"Mean framewise displacement is above": "head motion",
     r"Head motion is unknown|.*, which is adjusted for|Its .* is none": "a missing covariate",
-    r"No value for ": "an unknown group",
+    r"No value for ": "an unknown {truth}",
+    r"Has no \S+ in (session|task) ": "lacking one of the two scans",
     r"\S+ has no value for ": "missing regions or edges",
     r"Duplicate scan": "a duplicate scan",
 }
@@ -46,16 +52,15 @@ _EXCLUSIONS = {
 
 def describe_sample(findings: Findings) -> list[str]:
     """Return the sentences on the participants."""
-    settings, design, options = findings.settings, findings.design, findings.options
-    sample, excluded = findings.tables["sample"], findings.tables["excluded"]
+    settings, options = findings.settings, findings.options
+    excluded = findings.tables["excluded"]
     text = (
-        f"Connectomes of {counted(len(sample), 'participant')} were analysed with bids-conn "
-        f"{settings['Software']['bids-conn']}"
+        f"Connectomes of {counted(findings.people_count, 'participant')} were analysed "
+        f"with bids-conn {settings['Software']['bids-conn']}"
     )
-    if any(findings.group_sizes):
-        sizes = zip(findings.group_sizes, group_names(design), strict=True)
-        text += f", with {design['Target']} as the target: {joined(f'{n:,} {g}' for n, g in sizes)}"
-        if unscored := len(sample) - sum(findings.group_sizes):
+    if findings.scored_count:
+        text += f", {_question(findings)}"
+        if unscored := findings.people_count - findings.scored_count:
             text += f"; the other {unscored:,} were predicted but not scored"
     sentences = ["The data were simulated.", f"{text}."] if settings["Simulated"] else [f"{text}."]
     sentences += _selection(findings)
@@ -66,6 +71,18 @@ def describe_sample(findings: Findings) -> list[str]:
     if nodes := excluded["id"][excluded["kind"] == "node"].nunique():
         sentences.append(f"Missing values cost {counted(nodes, 'node')}; nothing was imputed.")
     return sentences
+
+
+def _question(findings: Findings) -> str:
+    design, values = findings.design, findings.target.values
+    if findings.is_paired:
+        return findings.say("comparing {1} with {0} within each person")
+    if findings.is_score:
+        spread = f", standard deviation {amount(values.std(ddof=1))}" if len(values) > 1 else ""
+        mean = in_units(findings, values.mean())
+        return f"with {design['Target']} as the target (mean {mean}{spread})"
+    sizes = zip(findings.group_sizes, group_names(design), strict=True)
+    return f"with {design['Target']} as the target: {joined(f'{n:,} {g}' for n, g in sizes)}"
 
 
 def _selection(findings: Findings) -> list[str]:
@@ -80,20 +97,25 @@ def _selection(findings: Findings) -> list[str]:
             f"The sample was a chosen subset of the dataset, which has "
             f"{counted(others, 'further participant')}."
         )
+    if conditions := findings.options.get("where"):
+        unmet = counted(sum(bool(_UNMET.match(each)) for each in reasons), "participant")
+        met = joined(str(parse_condition(each)).replace("!=", "≠") for each in conditions)
+        sentences.append(f"Only those with {met} were eligible, which left out {unmet}.")
     if others := sum(bool(_OTHER_GROUP.match(each)) for each in reasons):
         sentences.append(
-            f"Only these two groups were compared; {counted(others, 'participant')} had another "
-            f"value of {design['Target']}."
+            f"Only these {'two ' if len(findings.groups) == 2 else ''}groups were compared; "
+            f"{counted(others, 'participant')} had another value of {design['Target']}."
         )
     causes = Counter(
         next((t for form, t in _EXCLUSIONS.items() if re.match(form, each)), "no usable connectome")
         for each in reasons
-        if not _NOT_CHOSEN.match(each) and not _OTHER_GROUP.match(each)
+        if not any(form.match(each) for form in (_NOT_CHOSEN, _UNMET, _OTHER_GROUP))
     )
     if count := causes.total():
-        eligible = len(findings.tables["sample"]) + count
+        eligible = findings.people_count + count
         each = joined(f"{n:,} for {cause}" for cause, n in causes.most_common())
         why = f": {each}" if len(causes) > 1 else f" for {next(iter(causes))}"
+        why = why.format(truth="score" if findings.is_score else "group")
         verb = "was" if count == 1 else "were"
         sentences.append(f"Of {eligible:,} eligible participants, {count:,} {verb} excluded{why}.")
     return sentences

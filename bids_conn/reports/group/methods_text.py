@@ -58,8 +58,11 @@ def _methods(findings: Findings, bibliography: Bibliography) -> list[str]:
         sentences.append(text.replace("{on}", f"on {names}", 1))
         if schemes := dict.fromkeys(findings.scheme_label(a["cv"]) for a in analyses if a["cv"]):
             sentences.append(f"It was evaluated by {joined(schemes)} cross-validation.")
+    repeats = findings.options.get("repeats", 1)
+    if repeats > 1 and any((each["cv"] or "").isdecimal() for each in findings.analyses):
+        sentences.append(f"Held-out scores were averaged over {repeats} random draws of the folds.")
     if len(findings.tables["performance"]) and not findings.is_applied:
-        sentences.append(findings.words.fitting)
+        sentences.append(findings.say(findings.words.fitting))
     return sentences
 
 
@@ -80,7 +83,8 @@ def _method(analysis: dict[str, Any], findings: Findings, bibliography: Bibliogr
     """Describe one method, with ``{on}`` where the connectomes go."""
     edge_test = findings.words.edge_test[bool(findings.adjusted_for)]
     given = {**analysis["parameters"], "on": "{on}", "edge_test": edge_test}
-    sentence = description_of(analysis["method"]).sentence
+    given["compared"] = findings.words.compared
+    sentence = description_of(analysis["method"]).given(findings.target.kind).sentence
     return bibliography.resolve(sentence(given) if callable(sentence) else sentence.format(**given))
 
 
@@ -89,8 +93,9 @@ def _adjustment(findings: Findings) -> list[str]:
     if findings.is_applied:
         return ["Any confounds were removed with the coefficients from training."]
     if findings.adjusted_for:
+        both = " and the score" if findings.is_score else ""
         where = (
-            "regressed out of the edges within each training set"
+            f"regressed out of the edges{both} within each training set"
             if len(findings.tables["performance"])
             else "included as covariates"
         )
@@ -103,7 +108,7 @@ def _adjustment(findings: Findings) -> list[str]:
             "head size: an association with the target at p < 0.1, overall or within sites or "
             "families."
         )
-    if "site" in findings.options["cv"]:
+    if "site" in findings.options["cv"] and findings.site:
         sentences.append("A site that was left out was predicted without correction for site.")
     if design["Family"] and len(findings.tables["performance"]):
         sentences.append(f"Members of a family ({design['Family']}) were kept in one fold.")
@@ -115,10 +120,11 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
         return ["No significance test was run."]
     design, cite, classifiers = findings.design, bibliography.cite, len(findings.ranked)
     rules = []
-    if design["Site"]:
+    if findings.site:
         rules.append(f"within each {design['Site']}")
     if design["Family"]:
-        rules.append("between whole families of equal size and within them")
+        between = "between whole families of equal size and within them"
+        rules.append("for all members of a family together" if findings.is_paired else between)
     if design["Confounds"]:
         rules.append(f"conditionally on {joined(design['Confounds'])} {cite('berrett2020')}")
     repeated = (
@@ -126,7 +132,7 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
     )
     times = f"{counted(findings.permutations, 'time')} (seed {findings.options['seed']})"
     how = f"{times}, {joined(rules)}" if rules else times
-    sentences = [f"{findings.words.permuted} were permuted {how}, and {repeated} each time."]
+    sentences = [f"{findings.words.permuted} {how}, and {repeated} each time."]
     tested = f"The tested statistic was {findings.words.metric_name}"
     if classifiers > 1:
         tested += (
@@ -147,10 +153,11 @@ def _edge_tests(findings: Findings, bibliography: Bibliography) -> list[str]:
     of_components, sentences = findings.methods(tests="components"), []
     if findings.methods(tests="predictions"):
         coloured = any(each["colouring"] for each in findings.analyses)
-        own = "t, or chi-square for a colouring" if coloured else "t"
+        own = findings.words.edge_test[bool(findings.adjusted_for)]
+        own += ", or chi-square for a colouring" if coloured else ""
         sentences.append(
-            "For a classifier, an edge's p was the larger of two: that of its mean score over "
-            f"training sets, and that of its own difference between the groups ({own})."
+            "For a model, an edge's p was the larger of two: that of its mean score over training "
+            f"sets, and that of its own {findings.words.difference} ({own})."
         )
     if of_components != findings.methods():
         sentences.append(

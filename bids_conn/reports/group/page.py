@@ -9,13 +9,13 @@ from typing import Any
 from bids_conn.errors import DataError, MissingInputError
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.files import read_json, write_json, write_text
-from bids_conn.io.store.results import SavedAnalysis
-from bids_conn.reports.group import listings
+from bids_conn.io.store.results import SavedAnalysis, set_columns
+from bids_conn.reports.group import listings, score_terms
 from bids_conn.reports.group.brainnet import brainnet_files
 from bids_conn.reports.group.conclusions import Verdict, conclude, imbalances
 from bids_conn.reports.group.edge_sets import significant_sets, stable_sets, top_fives
 from bids_conn.reports.group.figures import draw_plates
-from bids_conn.reports.group.figures.sheet import GROUP_COLOURS, house_style
+from bids_conn.reports.group.figures.sheet import group_colours, house_style
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.index import REPORT, VERDICT
 from bids_conn.reports.group.methods_text import write_methods
@@ -36,7 +36,7 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
     captions: dict[str, str] = {}
     pictures = _write_figures(findings, folder / "figures", captions)
     for each in sets:
-        files = brainnet_files(each, findings.groups[1]) if each.is_placed else {}
+        files = brainnet_files(each, findings.groups) if each.is_placed else {}
         for suffix, text in files.items():
             write_text(folder / "figures" / f"{each.name}.{suffix}", text)
             captions[f"{each.name}.{suffix}"] = f"{each.label}, for BrainNet Viewer."
@@ -55,7 +55,9 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
         top_fives=top_fives(findings),
         imbalanced=list(imbalances(findings)["column"]),
         group_names=group_names(findings.design),
-        colours=GROUP_COLOURS,
+        colours=dict(zip(findings.groups, group_colours(len(findings.groups)), strict=True)),
+        balance_columns=set_columns(type(findings.target), findings.groups),
+        score_terms=score_terms,
         listings=listings,
     )
     write_text(folder / REPORT, page)

@@ -5,10 +5,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from bids_conn.phrases import counted
 from bids_conn.reports.group.edge_sets import EdgeSet
+from bids_conn.reports.group.figures.sheet import group_colours
 from bids_conn.reports.wording import method_title
 
 _MOST_EDGES = 500
@@ -19,11 +21,12 @@ _PARALLELS, _MERIDIANS = 33, 64
 
 def describe_scene(sets: Sequence[EdgeSet], groups: Sequence[str]) -> dict[str, Any] | None:
     """Return the JSON for ``viewer.js``, in millimetres from the brain's centre."""
-    placed = [_describe_set(each, groups[1]) for each in sets if each.is_placed]
-    return {"hull": _hull(), "sets": placed} if placed else None
+    placed = [_describe_set(each, groups) for each in sets if each.is_placed]
+    colours = group_colours(len(groups))
+    return {"hull": _hull(), "sets": placed, "colours": colours} if placed else None
 
 
-def _describe_set(edge_set: EdgeSet, positive: str) -> dict[str, Any]:
+def _describe_set(edge_set: EdgeSet, groups: Sequence[str]) -> dict[str, Any]:
     drawn = edge_set.first(_MOST_EDGES)
     used, pairs = np.unique(drawn.pairs, return_inverse=True)
     weights = (drawn.edges["weight"] / (drawn.edges["weight"].max() or 1)).round(2)
@@ -36,7 +39,7 @@ def _describe_set(edge_set: EdgeSet, positive: str) -> dict[str, Any]:
         "degrees": edge_set.degrees[used].tolist(),
         "pairs": pairs.reshape(-1, 2).tolist(),
         "weights": weights.tolist(),
-        "positive": (drawn.edges["higher_in"] == positive).tolist(),
+        "sides": pd.Index(groups).get_indexer(drawn.edges["higher_in"]).clip(0).tolist(),
     }
 
 

@@ -1,37 +1,33 @@
 """The statements under the verdict's headline: accuracy, edges and adjustment."""
 
 import math
-import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import PurePath
+from typing import Any
 
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.phrases import counted, joined
-from bids_conn.reports.group.findings import CONNECTOME, Findings
-from bids_conn.reports.wording import number, p_text, percent
+from bids_conn.phrases import counted, joined, with_article
+from bids_conn.reports.group import score_terms
+from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
+from bids_conn.reports.wording import amount, number, p_text, percent
 
 MOST_NAMED = 5
 #: With these, the standard error of a p near 0.05 is 0.007.
 _PERMUTATIONS_FOR_A_COUNT = 999
-#: Group labels that say nothing without the name of their column.
-_BARE_LABEL = re.compile(r"[-\d.]+|yes|no|y|n|true|false", re.IGNORECASE)
 
 
 def statements(findings: Findings) -> dict[str, str]:
     """Return what there is to say, by topic."""
     texts = {
         "Models": _models(findings),
-        "Accuracy": _accuracy(findings) if findings.is_scored else _unscored(findings),
+        "Prediction" if findings.is_score else "Accuracy": _accuracy(findings)
+        if findings.is_scored
+        else _unscored(findings),
         "Edges": _edges(findings),
         "Adjustment": _adjustment(findings),
     }
     return {topic: text for topic, text in texts.items() if text}
-
-
-def spoken_groups(findings: Findings) -> list[str]:
-    """Return the negative and the positive group as a sentence can name them."""
-    target = findings.design["Target"]
-    return [f"{target} = {g}" if _BARE_LABEL.fullmatch(g) else g for g in findings.groups]
 
 
 def found_edges(findings: Findings) -> str:
@@ -54,9 +50,10 @@ def _models(findings: Findings) -> str:
         f"{counted(applied['Participants'], 'participant')}. Nothing was fitted again."
     )
     predictions = findings.tables["predictions"]
-    if predictions["participant_id"].nunique() == 1:
+    if predictions["participant_id"].nunique() == 1 and not findings.is_paired:
+        written: Callable[[Any], str] = amount if findings.is_score else str
         calls = [
-            f"{row['predicted']} ({findings.analysis_label(row)})"
+            f"{written(row['predicted'])} ({findings.analysis_label(row)})"
             for row in predictions.to_dict("records")
         ]
         text += (
@@ -69,15 +66,19 @@ def _models(findings: Findings) -> str:
 def _accuracy(findings: Findings) -> str:
     if findings.ranked.empty:
         return "Not measured: only edge tests were run."
-    best, sizes, words = findings.ranked.iloc[0], findings.group_sizes, findings.words
-    groups = ", ".join(f"{g}: {n:,}" for n, g in zip(sizes, findings.groups, strict=True))
+    best, shown = findings.ranked.iloc[0], findings.metric_text
     unseen = "sites" if best["cv"] == "site" else "participants"
+    has_auc = not findings.is_score and not findings.is_paired
     text = (
-        f"Among {sum(sizes):,} participants ({groups}), {findings.analysis_phrase(best)} reached a "
-        f"{words.metric_name} of {percent(best[words.metric])} on {unseen} that it was not "
-        f"trained on (95% interval {percent(best['ci_low'])} to {percent(best['ci_high'])}; AUC "
-        f"{number(best['auc'])})."
+        f"Among {findings.scored_count:,} participants{_census(findings)}, "
+        f"{findings.analysis_phrase(best)} reached {_metric(findings, best)} on {unseen} that it "
+        f"was not trained on (95% interval {shown(best['ci_low'])} to {shown(best['ci_high'])}"
+        + (f"; AUC {number(best['auc'])})." if has_auc else ").")
     )
+    if findings.is_score:
+        text += f" {score_terms.errors(findings, best)}"
+    elif len(findings.groups) > 2:
+        text += findings.say(" A guess scores {chance}.")
     if len(findings.ranked) > 1:
         text += f" As the best of {len(findings.ranked)} analyses, this estimate leans high."
     if findings.is_tested:
@@ -87,8 +88,21 @@ def _accuracy(findings: Findings) -> str:
     return text + (" The interval is widened by a fixed factor." if widened else "")
 
 
+def _census(findings: Findings) -> str:
+    if findings.is_score or findings.is_paired or len(findings.groups) > 2 * MOST_NAMED:
+        return ""
+    sizes = zip(findings.groups, findings.group_sizes, strict=True)
+    return f" ({', '.join(f'{group}: {n:,}' for group, n in sizes)})"
+
+
+def _metric(findings: Findings, figures: Key) -> str:
+    """Write "a balanced accuracy of 70.0%"."""
+    name, value = findings.words.metric_name, findings.metric_text(figures[findings.words.metric])
+    return f"r = {value}" if findings.is_score else f"{with_article(name)} of {value}"
+
+
 def _certainty(findings: Findings) -> str:
-    ranked, best = findings.ranked, findings.ranked.iloc[0]
+    ranked, best, chance = findings.ranked, findings.ranked.iloc[0], findings.say("{chance}")
     runs, passed = counted(findings.permutations, "permutation"), int(ranked["significant"].sum())
     text = f"p = {p_text(best['p_fwer'])}"
     at_floor = math.isclose(best["p_fwer"], findings.smallest_p)
@@ -99,31 +113,34 @@ def _certainty(findings: Findings) -> str:
             f"{'are' if passed > 1 else 'is'} significant"
         )
     if not passed:
-        if best["ci_low"] > findings.words.chance:
-            text += ". The interval lies above 50%, but the permutations decide"
+        if best["ci_low"] > findings.target.chance:
+            text += f". The interval lies above {chance}, but the permutations decide"
+        return f"Chance can explain it: {text}. This is not proof that {findings.words.not_proved}."
+    if best[findings.words.metric] <= findings.target.chance:
         return (
-            f"Chance can explain it: {text}. This is not proof that the groups are alike: a weak "
-            "difference could be missed."
-        )
-    if best[findings.words.metric] <= findings.words.chance:
-        return (
-            f"Its {text}. Permuted labels score under 50% here, as they can under adjustment, so "
-            "this points to an association but not to a prediction that beats a coin."
+            f"Its {text}. Permuted labels score under {chance} here, as they can under adjustment, "
+            "so this points to an association but not to a prediction that beats a guess."
         )
     return f"Its {text}."
 
 
 def _unscored(findings: Findings) -> str:
-    if not findings.options["target"]:
-        return "Unknown. To score and test the predictions, name the true groups with --target."
-    if not any(findings.group_sizes):
+    if not findings.options["target"] and not findings.is_paired:
+        return "Unknown. To score and test the predictions, name the true values with --target."
+    if not findings.scored_count:
         return "Unknown: no participant could be scored. See who was left out, and why."
-    size, group = max(zip(findings.group_sizes, spoken_groups(findings), strict=True))
-    low, high = findings.performance["accuracy"].agg(["min", "max"])
-    share = percent(low) if low == high else f"{percent(low)} to {percent(high)}"
+    people = counted(findings.scored_count, "participant")
+    column, text = ("mae", amount) if findings.is_score else ("accuracy", percent)
+    span = " to ".join(dict.fromkeys(map(text, findings.performance[column].agg(["min", "max"]))))
+    if findings.is_score:
+        return f"The predictions miss by {span} on average in {people}, who allow no test."
+    if findings.is_paired:
+        return f"The scans were put in the right order for {span} of {people}: too few for a test."
+    present = [g for g, n in zip(findings.spoken_groups, findings.group_sizes, strict=True) if n]
     return (
-        f"Only {group} is present ({counted(size, 'participant')}), and {share} were predicted as "
-        "such. With one group there is no balanced accuracy and no test."
+        f"Only {joined(present)} {'is' if len(present) == 1 else 'are'} present ({people}), and "
+        f"{span} were predicted as such. Without every group there is no balanced accuracy and no "
+        "test."
     )
 
 
@@ -135,7 +152,7 @@ def _edges(findings: Findings) -> str:
         parts.insert(0, f"Only edges that touch {joined(touched, MOST_NAMED)} were analysed.")
     predicts = findings.performance["significant"].any()
     if not found_edges(findings):
-        spread = "The difference may be spread thinly over many edges."
+        spread = f"The {findings.words.difference} may be spread thinly over many edges."
         return " ".join([*parts, spread] if predicts else parts)
     parts.append(f"The correction allows for {findings.correction_scope}.")
     if findings.permutations < _PERMUTATIONS_FOR_A_COUNT:
@@ -144,7 +161,8 @@ def _edges(findings: Findings) -> str:
             f"another seed may change it. Run the default 1,000 before reporting it."
         )
     if not predicts and not findings.ranked.empty:
-        parts.append("With accuracy within chance, treat this as a lead to replicate.")
+        measure = "prediction" if findings.is_score else "accuracy"
+        parts.append(f"With {measure} within chance, treat this as a lead to replicate.")
     return " ".join(parts)
 
 
@@ -153,7 +171,7 @@ def _single_edges(findings: Findings) -> list[str]:
         return []
     if not (count := findings.edge_count):
         return ["No single edge is significant after correction."]
-    text = f"{counted(count, 'edge')} {'differ' if count > 1 else 'differs'} between the groups"
+    text = f"{counted(count, 'edge')} {findings.say(findings.words.edge_claim[count > 1])}"
     text += f" (corrected p ≤ {ALPHA})"
     if len(findings.settings["Connectomes"]) > 1:
         keys = findings.edges[CONNECTOME].to_dict("records")
@@ -186,13 +204,17 @@ def _adjustment(findings: Findings) -> str:
     if findings.is_applied and not findings.permutations:
         return ""
     if not columns:
-        parts = ["Nothing was adjusted for."]
+        parts = [
+            "Nothing else was adjusted for." if findings.is_paired else "Nothing was adjusted for."
+        ]
     elif findings.is_applied:
         parts = [
             f"The test allows for {columns}; the models remove only what they did in training."
         ]
     else:
         parts = [f"Adjusted for {columns}."]
+    if findings.is_paired:
+        parts.insert(0, "Each person is compared with themselves.")
     if automatic := design["Unasked"]:
         parts.append(
             f"Adjusted automatically, as associated with {design['Target']}: {joined(automatic)}."
@@ -200,10 +222,10 @@ def _adjustment(findings: Findings) -> str:
         )
     if alone := findings.confounds_alone:
         scheme = f" ({alone['scheme']})" if "scheme" in alone else ""
-        parts.append(
-            f"The confounds alone predict the group with a {findings.words.metric_name} of "
-            f"{percent(alone[findings.words.metric])}{scheme}."
-        )
+        figure = f"R² = {number(alone['r2'])}" if findings.is_score else _metric(findings, alone)
+        what = f"the {design['Target'] if findings.is_paired else 'group'}"
+        what = design["Target"] if findings.is_score else what
+        parts.append(f"The confounds alone predict {what} with {figure}{scheme}.")
     if design["Family"]:
         folds = "" if findings.is_applied or findings.ranked.empty else "share a fold and "
         parts.append(f"Relatives ({design['Family']}) {folds}are permuted as families.")

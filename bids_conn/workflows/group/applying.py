@@ -19,7 +19,6 @@ from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.result import GroupResult
 from bids_conn.workflows.group.study.adjustment import coded_confounds
 from bids_conn.workflows.group.study.for_models import load_for_models
-from bids_conn.workflows.group.study.groups import Groups
 
 logger = logging.getLogger(__name__)
 
@@ -39,22 +38,25 @@ def apply_models(settings: GroupSettings, source: Path) -> None:
         return
     provenance = describe_run(settings, study)
     provenance["AppliedModel"] = {"Folder": str(analysis), "Participants": trained["Participants"]}
-    confounds = coded_confounds(trained, study.adjustment, study.roster)
-    is_scored, scores = np.isin(study.roster, study.scored), {}
+    target = study.design.target
+    confounds = coded_confounds(trained, study.adjustment, study.roster, target.rows_each)
+    is_scored, scores = np.isin(study.rows, study.scored), {}
     for model, connectome in zip(models, connectomes, strict=True):
         name = "{Method} on {Connectome} ({Atlas})".format(**model.description)
         provenance["Inputs"][f"The model {name}"] = model.description["SHA256"]
         features = connectome.features(for_colouring=bool(model.description["Colouring"]))
-        own = model.score(features, confounds)
+        (own,) = target.settle(model.score(features, confounds)[None])
         fixed = Analysis(features, model.classifier, steps=model.steps, fixed_scores=own[is_scored])
         scores[Planned(connectome, model.description["Method"], fixed)] = own
     engine = Engine(study.design, settings.permutations if study.is_testable else 0, settings.seed)
-    n = {"n": len(study.scored if settings.target else study.roster)}
-    results = {
-        each: replace(result.adding(n), scores=scores[each])
-        for each, result in zip(scores, engine.evaluate([p.analysis for p in scores]), strict=True)
-    }
-    write_result(GroupResult(study, provenance, results), _destination(settings, study.groups))
+    n = {"n": len(study.scored if settings.target or target.rows_each > 1 else study.roster)}
+    results = {}
+    for each, result in zip(scores, engine.evaluate([p.analysis for p in scores]), strict=True):
+        predicted, baseline = target.scores_and_baseline(scores[each])
+        results[each] = replace(result.adding(n), scores=predicted, baseline=baseline)
+    write_result(
+        GroupResult(study, provenance, results), _destination(settings, study.question.column)
+    )
 
 
 def _chosen(methods: Sequence[str], connectomes: Sequence[str], models: list[Model]) -> list[Model]:
@@ -67,9 +69,9 @@ def _chosen(methods: Sequence[str], connectomes: Sequence[str], models: list[Mod
     return chosen
 
 
-def _destination(settings: GroupSettings, groups: Groups) -> Path:
+def _destination(settings: GroupSettings, target: str) -> Path:
     """Return the analysis's folder, which never takes the place of one that trained or tested."""
-    folder = analysis_folder(settings, settings.target or f"{groups.column}_applied")
+    folder = analysis_folder(settings, f"{target}_applied")
     with suppress(MissingInputError, DataError):
         if "AppliedModel" in read_settings(folder):
             return folder

@@ -1,4 +1,4 @@
-"""Refit each classifier on everyone, and add what only that fit can report."""
+"""Refit each model on everyone, and add what only that fit can report."""
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
@@ -13,6 +13,8 @@ from bids_conn.inference.engine import Engine
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.io.store.model_files import Model
+from bids_conn.models.base import fitted_parts
+from bids_conn.models.description import TWO_GROUPS
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.shareable import Shareable, fit_shareable
 from bids_conn.workflows.group.study.loading import Study
@@ -21,11 +23,11 @@ from bids_conn.workflows.group.study.loading import Study
 def fit_models(
     study: Study, engine: Engine, results: Mapping[Planned, Result]
 ) -> tuple[list[Model], dict[Planned, Result]]:
-    """Return one model for each classifier and connectome, and the results with its figures."""
+    """Return one model for each method and connectome, and the results with its figures."""
     # Only the latest steps are kept, since they hold a whole matrix.
     shareable = lru_cache(1)(partial(fit_shareable, study, engine))
     fitted, completed = {}, dict(results)
-    for each in (each for each in results if each.is_classifier):
+    for each in (each for each in results if each.is_model):
         analysis, key = each.analysis, (each.connectome, each.method)  # schemes share the model
         if key not in fitted:
             with threadpool_limits(1):
@@ -35,34 +37,38 @@ def fit_models(
         if analysis.colouring:
             steps, _ = engine.fit_on_everyone(analysis.features, analysis.steps)
             colouring = cast(Colouring, steps[-1])
-            figures = {
-                "single_component_share": float(np.mean(colouring.model.n_components_ <= 1)),
-                "binomial_p": _binomial_p(study.design.target.values, results[each].scores),
-            }
+            figures = {"single_component_share": float(np.mean(colouring.model.n_components_ <= 1))}
+            if study.question.kind == TWO_GROUPS:
+                figures["binomial_p"] = _binomial_p(
+                    study.design.target.values, results[each].scores
+                )
             completed[each] = completed[each].adding(figures)
     return [model for model, _ in fitted.values()], completed
 
 
 def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model, dict[str, float]]:
     """Return the model of all participants, and its further columns of ``performance.tsv``."""
-    (coding, steps, values), connectome = shared, planned.connectome
-    labels = study.design.target.values
-    classifier = clone(planned.analysis.method).fit(values, labels, study.design.families)
-    figures = classifier.summarise(values, labels)
-    classifier.anonymise(values)
+    (coding, steps, values, labels, baseline, removed), connectome = shared, planned.connectome
+    extra = {"removed": removed.terms} if baseline else {}
+    fitted = clone(planned.analysis.method).fit(values, labels, study.design.families, **extra)
+    parts, pairing = fitted_parts(fitted), connectome.parts[0].pairing
+    figures = fitted.summarise(values, labels) if len(parts) == 1 else {}
+    for part in parts:
+        part.anonymise(values)
     description = {
         "Method": planned.method,
         **connectome.describe(),
         "Colouring": planned.analysis.colouring,
-        "SessionContrast": list(connectome.parts[0].contrast),
-        "Target": study.groups.column,
-        "Groups": list(study.groups.names),
+        "SessionContrast": [] if pairing.is_within else list(pairing.labels),
+        "Target": study.question.column,
+        "Kind": study.question.kind,
+        "Groups": list(study.question.names),
         **coding,
         "Nodes": list(connectome.nodes["name"]),
         "AtlasNodes": list(connectome.parts[0].nodes["name"]),
         "Participants": len(study.roster),
     }
-    return Model(description, connectome.pairs, steps, classifier), figures
+    return Model(description, connectome.pairs, steps, fitted, baseline), figures
 
 
 def _binomial_p(labels: np.ndarray, scores: np.ndarray) -> float:

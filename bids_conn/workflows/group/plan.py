@@ -8,8 +8,9 @@ from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis
 from bids_conn.inference.folds import Scheme, count_folds
 from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.models.base import Method
-from bids_conn.models.registry import METHODS
+from bids_conn.models.base import Predictor
+from bids_conn.models.description import Description
+from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.settings import MethodSettings
 from bids_conn.workflows.group.study.connectome import Connectome
 
@@ -26,23 +27,39 @@ class Planned:
     analysis: Analysis
 
     @property
-    def is_classifier(self) -> bool:
+    def is_model(self) -> bool:
         """Whether it predicts, as opposed to only testing edges."""
-        return isinstance(self.analysis.method, Method)
+        return isinstance(self.analysis.method, Predictor)
 
     @property
     def key(self) -> dict[str, str | None]:
         """The columns that name it in a table."""
-        has_folds = self.is_classifier and self.analysis.fixed_scores is None
+        has_folds = self.is_model and self.analysis.fixed_scores is None
         cv = str(self.analysis.scheme) if has_folds else None
         return {**self.connectome.key, "method": self.method, "cv": cv}
 
     def fits(self, design: Design) -> int:
         """Return the number of training sets for each label vector."""
         method = self.analysis.method
-        if not isinstance(method, Method):
+        if not isinstance(method, Predictor):
             return 1
-        return method.members * count_folds(design, self.analysis.scheme)
+        return method.members * self.training_sets(design)
+
+    def training_sets(self, design: Design) -> int:
+        """Return the number of outer folds, in all their draws."""
+        return (
+            self.analysis.draws * count_folds(design, self.analysis.scheme) if self.is_model else 0
+        )
+
+
+def able_methods(asked: Sequence[str], kind: str) -> dict[str, Description]:
+    """Return the methods that take a kind of target, or refuse an asked one that does not."""
+    able = methods_for(kind)
+    if unable := [name for name in asked if name not in able]:
+        raise UsageError(
+            f"{listed(unable)} cannot analyse {kind}. Choose from: {listed(able, 30)}."
+        )
+    return able
 
 
 def plan_analyses(
@@ -52,16 +69,11 @@ def plan_analyses(
 
     Unless the connectomes were chosen ``by_name``, a method that is made for a join gets only that.
     """
-    kind = design.target.kind
-    able = [name for name, each in METHODS.items() if kind in each.targets]
-    if unable := [name for name in settings.method if name not in able]:
-        raise UsageError(
-            f"{listed(unable)} cannot analyse {kind}. Choose from: {listed(able, 30)}."
-        )
+    able = able_methods(settings.method, design.target.kind)
     has_join = any(len(each.parts) > 1 for each in connectomes)
     planned = []
     for connectome in connectomes:
-        defaults = [name for name in able if _kind_of(connectome) in METHODS[name].default_for]
+        defaults = [name for name in able if _kind_of(connectome) in able[name].default_for]
         names = list(dict.fromkeys(settings.method)) or defaults
         if has_join and not by_name and len(connectome.parts) == 1:
             names = [name for name in names if not is_made_for_joins(name)]
@@ -86,19 +98,22 @@ def _with_schemes(
 ) -> list[Planned]:
     coloured = METHODS[name].uses_colours(len(connectome.parts))
     options = {**settings.method_options, "random_state": settings.seed, "categorical": coloured}
-    method = METHODS[name].create(options)
+    method = METHODS[name].given(design.target.kind).create(options)
     features = connectome.features(for_colouring=coloured)
     usual = (
-        _FOLDS_ON_COLOURINGS if coloured else getattr(method, "default_folds", Method.default_folds)
+        _FOLDS_ON_COLOURINGS
+        if coloured
+        else getattr(method, "default_folds", Predictor.default_folds)
     )
     schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
     schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
     for scheme in schemes:
         count_folds(design, scheme)  # refuses now what would fail later
-    if not isinstance(method, Method):
+    if not isinstance(method, Predictor):
         schemes = schemes[:1]  # it serves only the model of the confounds alone
     steps = steps_for(settings.colouring if coloured else None)
-    return [Planned(connectome, name, Analysis(features, method, each, steps)) for each in schemes]
+    analyses = [Analysis(features, method, s, steps, repeats=settings.repeats) for s in schemes]
+    return [Planned(connectome, name, each) for each in analyses]
 
 
 def _scheme(text: str) -> Scheme:

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from bids_conn.inference.design import Design
-from bids_conn.inference.folds import count_folds
-from bids_conn.models.base import Method
+from bids_conn.models.base import Predictor
 from bids_conn.models.registry import METHODS
 from bids_conn.settings import Resources
 from bids_conn.workflows.group.plan import Planned
@@ -26,10 +25,12 @@ def processes_within_memory(settings: Resources, planned: Sequence[Planned], des
     for each in planned:
         analysis = each.analysis
         megabytes = 1e-6 * analysis.features.values.nbytes
-        folds = count_folds(design, analysis.scheme) if each.is_classifier else 1
+        folds = max(1, each.training_sets(design))
         if analysis.features.in_tangent_space:
             stacks[id(analysis.features), analysis.scheme] = (folds + 4) * megabytes
-        kept = min(1500, 2 * folds * megabytes) if design.is_adjusted else 0
+        elif analysis.colouring:
+            stacks[id(analysis.features), analysis.scheme] = folds * megabytes / 4
+        kept = min(1500, 2 * folds * megabytes) if design.is_adjusted or analysis.draws > 1 else 0
         working.append(4 * megabytes + kept + 5e-5 * len(design.sites) ** 2)
     main = PROCESS_MEGABYTES + shared + sum(stacks.values())
     require_memory(settings.mem, main + max(working), len(design.sites))
@@ -42,10 +43,12 @@ def processes_within_memory(settings: Resources, planned: Sequence[Planned], des
 def seconds_a_permutation(planned: Planned, design: Design) -> float:
     """Return roughly how long one label vector takes on one core."""
     analysis = planned.analysis
-    seconds, by_participants, by_edges = METHODS[planned.method].cost
+    seconds, by_participants, by_edges = METHODS[planned.method].given(design.target.kind).cost
     n, columns = analysis.features.values.shape
     edges = analysis.features.n_edges if analysis.colouring else columns
-    effort = analysis.method.effort if isinstance(analysis.method, Method) else 1.0
+    effort = analysis.method.effort if isinstance(analysis.method, Predictor) else 1.0
+    if len(design.target.names) > 2:  # each against the rest, or all at once at a like cost
+        effort *= len(design.target.names)
     growth = (n / 148) ** by_participants * (edges / 6670) ** by_edges
     return float(seconds * growth * effort * planned.fits(design))
 
@@ -59,7 +62,7 @@ def expected_seconds(planned: Sequence[Planned], design: Design, permutations: i
             a_row += features.n_edges * _MIXTURE_SECONDS
         if features.in_tangent_space:
             a_row += (features.n_edges / 6670) ** 1.5 * _TANGENT_SECONDS
-        folds = count_folds(design, scheme) if each.is_classifier else 0
+        folds = each.training_sets(design)
         once[id(features), scheme] = a_row * len(design.sites) * (folds + 1)
     repeated = sum(seconds_a_permutation(each, design) for each in planned)
     return sum(once.values()) + repeated * (1 + permutations)

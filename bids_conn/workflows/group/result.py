@@ -26,6 +26,8 @@ class GroupResult:
     models: Sequence[Model] = ()
     #: For each connectome, the (participants, columns) matrix of the edges' own test.
     edge_values: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
+    #: Where people have two rows, what their mean adds to each of those.
+    levels: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
     #: For each connectome that was coloured, everyone's values just before that, and colours.
     colourings: Mapping[Connectome, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     #: For each cross-validation scheme, how well the confounds predict with no connectome.

@@ -3,16 +3,20 @@
 The correction for a site of one is that person's connectome, and likewise for any rare category.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bids_conn.inference.baseline import Baseline
+from bids_conn.inference.design import Confounds
 from bids_conn.inference.edge_statistics import leverage
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step
 from bids_conn.inference.steps.sequence import apply_steps, fit_steps, steps_for
+from bids_conn.models.description import SCORE
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.workflows.group.study.adjustment import Adjustment, coded_confounds, is_measure
 from bids_conn.workflows.group.study.loading import Study
@@ -29,15 +33,22 @@ class Shareable(NamedTuple):
     steps: list[Step]
     #: (participants, columns): everyone, taken through the steps as a new participant would be.
     values: np.ndarray
+    #: The target's codes, or what the baseline leaves of a score.
+    labels: np.ndarray
+    baseline: Baseline | None
+    #: The confounds on which the steps and the baseline were fitted.
+    removed: Confounds
 
 
 def fit_shareable(
     study: Study, engine: Engine, features: Features, colouring: str | None
 ) -> Shareable:
     """Fit the label-free steps, with no correction of its own for a category of a few people."""
-    coding = _common_coding(study.adjustment, study.roster)
-    known = coded_confounds(coding, study.adjustment, study.roster, others_at_mean=True)
-    train = leverage(known.terms) < _SINGLED_OUT
+    target, adjustment = study.design.target, study.adjustment
+    coding = _common_coding(adjustment, study.roster, with_site=target.rows_each == 1)
+    coded = partial(coded_confounds, coding, adjustment, study.roster, target.rows_each)
+    known, as_new = coded(others_at_mean=True), coded()
+    train = leverage(known.terms) * target.rows_each < _SINGLED_OUT
     steps, _ = fit_steps(
         steps_for(colouring),
         features,
@@ -47,19 +58,26 @@ def fit_shareable(
         engine.memory,
         anonymous=True,
     )
-    values = apply_steps(steps, features, coded_confounds(coding, study.adjustment, study.roster))
-    return Shareable(coding, steps, np.ascontiguousarray(values))
+    values = np.ascontiguousarray(apply_steps(steps, features, as_new))
+    baseline = Baseline.fit(target.values[None], known, train) if target.kind == SCORE else None
+    labels = target.values - baseline.predict(as_new)[0] if baseline else target.values
+    return Shareable(coding, steps, values, labels, baseline, known)
 
 
-def _common_coding(adjustment: Adjustment, roster: list[str]) -> dict[str, Any]:
+def _common_coding(adjustment: Adjustment, roster: list[str], with_site: bool) -> dict[str, Any]:
     confounds = [_entry(each[roster]) for each in adjustment.confounds.values()]
-    site = None if adjustment.site is None else _entry(adjustment.site[roster])
+    site = _entry(adjustment.site[roster]) if adjustment.site is not None and with_site else None
     return {"Confounds": [each for each in confounds if each], "Site": site}
 
 
 def _entry(values: pd.Series) -> dict[str, Any] | None:
     """Return a column's coding, or None if it tells only a few people from the rest."""
     counts = values.value_counts()
+    if values.index.has_duplicates:  # what counts is how many people change
+        changing = values[values.groupby(level=0).transform("nunique") > 1]
+        if len(changing) < 2 * FEWEST_DESCRIBED:
+            return None
+        counts = changing.value_counts()
     if is_measure(values):
         is_usable = len(values) - counts.max() >= FEWEST_DESCRIBED
         return {"Column": values.name, "Levels": None} if is_usable else None

@@ -53,7 +53,9 @@ def test_every_input_reaches_the_parser_as_text(tmp_path):
     for entry in descriptor()["inputs"]:
         value = {"Flag": True, "Number": 1}.get(entry["type"], special.get(entry["id"], AWKWARD))
         value = entry.get("value-choices", [value])[0]
-        invocation[entry["id"]] = [value, value] if entry.get("list") else value
+        invocation[entry["id"]] = (
+            [value] * max(2, entry["min-list-entries"]) if entry.get("list") else value
+        )
     recorder = tmp_path / "bids-conn"
     recorder.write_text("#!/bin/sh\nprintf '%s\\n' \"$@\" > arguments\n")
     recorder.chmod(0o755)

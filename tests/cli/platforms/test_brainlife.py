@@ -126,3 +126,16 @@ def test_faults_are_named_in_the_product(change, code, said):
     (message,) = messages()
     assert message["type"] == "error"
     assert said in message["msg"]
+
+
+def test_two_tasks_of_each_person_are_told_apart_with_their_own_motion():
+    config = cohort(range(32))
+    for number, each in enumerate(config["_inputs"]):
+        person, task = divmod(number, 2)
+        each["meta"] = {"subject": str(person), "task": "ab"[task], "age": person}
+        each["meta"]["mean_fd"] = number * 7 % 5 / 10
+    question = {"within": "task a b", "where": "age>=2", "confounds": "mean_fd"}
+    assert run(config | question | {"method": "edgewise", "permutations": 39}) == 0
+    assert "change within people from task a to task b in 1 edge" in messages()[0]["msg"]
+    sample = pd.read_csv("output/group/analysis/sample.tsv", sep="\t")
+    assert len(sample) == 28 and sample.groupby("participant_id")["mean_fd"].nunique().min() == 2

@@ -9,6 +9,7 @@ from bids_conn.errors import DataError, UsageError
 from bids_conn.io.phenotypes import columns, headers
 from bids_conn.io.phenotypes.missing_codes import find_codes
 from bids_conn.io.phenotypes.participants import read_participants
+from bids_conn.settings import Pairing
 
 KNOWN = {"sub-1", "sub-2", "sub-3"}
 SESSIONS = (
@@ -63,7 +64,7 @@ def test_a_row_for_each_session_gives_the_analysed_session_s_values(tmp_path):
     table = read(tmp_path, SESSIONS, sessions=dict.fromkeys(KNOWN, ("02",)))
     assert list(columns.numbers(table, "age")) == [22, 31, 9]
     assert list(columns.categories(table, "sex")) == list("FMF")
-    changing = read(tmp_path, SESSIONS, contrast=("01", "02"))
+    changing = read(tmp_path, SESSIONS, pairing=Pairing("session", ("01", "02")))
     np.testing.assert_array_equal(columns.numbers(changing, "age"), [21, 30.5, np.nan])
 
 

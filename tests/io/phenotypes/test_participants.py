@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_conn.errors import DataError, UsageError
+from bids_conn.errors import DataError
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.participants import read_participants
-from bids_conn.workflows.group.study.groups import read_groups
+from bids_conn.workflows.group.study.questions.groups import read_groups
 
 KNOWN = {"sub-01", "sub-02", "sub-03", "sub-10"}
 CLEAN = (
@@ -40,6 +40,10 @@ VARIANTS = {
 }
 
 
+def codes_of(groups):
+    return groups.values.map({name: code for code, name in enumerate(groups.names)})
+
+
 def read(tmp_path, text, known=KNOWN, levels=None, **options):
     path = tmp_path / "participants.tsv"
     path.write_bytes(text.encode())
@@ -49,7 +53,7 @@ def read(tmp_path, text, known=KNOWN, levels=None, **options):
 
 
 def assert_clean(table):
-    codes = read_groups(table, "sex", ()).codes
+    codes = codes_of(read_groups(table, "sex", ()))
     assert codes.to_dict() == {"sub-01": 1, "sub-02": 0, "sub-03": 0, "sub-10": 1}
     assert columns.numbers(table, table.column("age")).fillna(-1).tolist() == [20.5, 31, -1, 4.25]
 
@@ -120,13 +124,13 @@ def test_levels_name_the_control_group_and_can_be_asked_for(tmp_path):
     levels = {"1": "Patient", "2": {"Description": "Healthy"}}
     table = read(tmp_path, with_groups("1", "2", "patient"), levels=levels)
     groups = read_groups(table, "group", ())
-    assert (groups.meanings, list(groups.codes)) == (("Healthy", "Patient"), [1, 0, 1])
-    assert list(read_groups(table, "group", ["Patient", "healthy"]).codes) == [0, 1, 0]
+    assert (groups.meanings, list(codes_of(groups))) == (("Healthy", "Patient"), [1, 0, 1])
+    assert list(codes_of(read_groups(table, "group", ["Patient", "healthy"]))) == [0, 1, 0]
 
 
 def test_letter_case_counts_when_the_groups_differ_only_by_it(tmp_path):
     table = read(tmp_path, with_groups("AA", "aa", "Aa"))
-    assert read_groups(table, "group", ["AA", "aa"]).codes.fillna(-1).tolist() == [0, 1, -1]
+    assert codes_of(read_groups(table, "group", ["AA", "aa"])).fillna(-1).tolist() == [0, 1, -1]
 
 
 SAMPLES = {
@@ -153,14 +157,12 @@ def test_real_tables(real_data, name):
         plain = pd.read_csv(path, sep="\t").rename(columns=lambda each: each.strip().lower())
         counts = plain[target].value_counts().sort_index().tolist()
     assert len(table.cells) == rows
-    assert read_groups(table, target, asked).codes.value_counts().sort_index().tolist() == counts
+    assert (
+        codes_of(read_groups(table, target, asked)).value_counts().sort_index().tolist() == counts
+    )
 
 
-@pytest.mark.parametrize(
-    ("name", "error", "message"),
-    [("ds004284", DataError, "holds no value"), ("ds000119", UsageError, "looks like a measure")],
-)
-def test_real_tables_without_a_usable_sex(real_data, name, error, message):
-    path = real_data / "samples" / "participants" / name / "participants.tsv"
-    with pytest.raises(error, match=message):
+def test_a_real_table_without_a_usable_sex(real_data):
+    path = real_data / "samples" / "participants" / "ds004284" / "participants.tsv"
+    with pytest.raises(DataError, match="holds no value"):
         read_groups(read_participants(path, set()), "sex", ())

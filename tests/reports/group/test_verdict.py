@@ -166,7 +166,7 @@ def test_applied_models(say):
     text = say(applied())
     assert text.startswith(f"The saved models tell patient from control {CLAIM}")
     assert "Edges" not in text
-    assert "name the true groups with --target" in say(unscored(5))
+    assert "name the true values with --target" in say(unscored(5))
     assert "Only patient is present (5 participants), and 80.0%" in say(unscored(5, "patient"))
     one = say(unscored(1))
     assert one.startswith("Predicted diagnosis for 1 participant; nothing was tested.")

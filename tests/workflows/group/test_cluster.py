@@ -19,6 +19,7 @@ from bids_conn.cli.main import main
 from bids_conn.errors import BidsConnError, TemporaryError
 from bids_conn.inference.batches import Portion
 from bids_conn.workflows.group.cluster import executor, slurm
+from tests.workflows.group.design_studies import DESIGNS
 from tests.workflows.group.small_study import (
     batches,
     group_arguments,
@@ -85,6 +86,18 @@ def test_losing_a_worker_changes_no_table(study, client, confounds):
         assert main(group_arguments(study, name, *options, *address)) == 0
     assert done_by_then.result() < len(batches(study, name))
     assert tables(study, name) == tables(study, f"local-{confounds}")
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_every_design_gives_the_same_tables_on_a_cluster(design, client, tmp_path):
+    make, question, _ = DESIGNS[design]
+    made, address = make(tmp_path), client.scheduler.address
+    options = f"{question} --trees 10 --ensemble-size 2 --permutations 12 --repeats 2"
+    assert made.run(f"{options} --analysis-name local") == 0
+    assert (
+        made.run(f"{options} --analysis-name dask -w {tmp_path / 'w'} --scheduler {address}") == 0
+    )
+    assert tables(tmp_path, "dask") == tables(tmp_path, "local")
 
 
 def test_data_reach_a_worker_once(study, client):

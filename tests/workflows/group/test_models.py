@@ -6,7 +6,8 @@ from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
 from bids_conn.inference.engine import Engine
 from bids_conn.io.store.matrices import find_matrices, read_matrix
-from bids_conn.models.registry import METHODS
+from bids_conn.models.description import TWO_GROUPS
+from bids_conn.models.registry import methods_for, methods_with
 from bids_conn.workflows.group.final_models import fit_models
 from bids_conn.workflows.group.plan import plan_analyses
 from bids_conn.workflows.group.study.adjustment import coded_confounds
@@ -14,7 +15,7 @@ from bids_conn.workflows.group.study.for_models import load_for_models
 from bids_conn.workflows.group.study.loading import load_study
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
 
-CLASSIFIERS = " ".join(name for name in METHODS if name not in ("edgewise", "nbs"))
+CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
 TRAINING = "--target group --permutations 0 --site site --confounds age sex --cv 2"
 
 
@@ -50,7 +51,7 @@ def compare_saved_with_memory(old, new, options):
     applying = parse_settings(new)
     written = api.load_analysis(applying.output_dir / "group" / "applied")
     others, connectomes = load_for_models(applying, models, folder)
-    confounds = coded_confounds(models[0].description, others.adjustment, others.roster)
+    confounds = coded_confounds(models[0].description, others.adjustment, others.roster, 1)
     by_model = written.tables["predictions"].groupby(["connectome", "method"], sort=False)
     for model, connectome, (_, rows) in zip(models, connectomes, by_model, strict=True):
         features = connectome.features(for_colouring=bool(model.description["Colouring"]))

@@ -9,7 +9,8 @@ from sklearn import metrics
 
 from bids_conn.cli.main import run_level
 from bids_conn.errors import UsageError
-from bids_conn.io.store.results import COLUMNS, read_settings
+from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.io.store.results import columns_of, read_settings
 from bids_conn.models.registry import METHODS
 from bids_conn.workflows.group import training
 from bids_conn.workflows.group.outputs.edge_tables import reproducible_ranking
@@ -33,7 +34,7 @@ def test_the_folder_holds_the_expected_files(finished):
     names = {path.name for path in finished.folder.iterdir()}
     others = {"settings.json", "report.html", "figures", "models", "methods.md", "references.bib"}
     others.add("verdict.txt")
-    assert names == others | {f"{name}.tsv" for name in COLUMNS}
+    assert names == others | {f"{name}.tsv" for name in columns_of(TwoGroups)}
     models = {path.name for path in (finished.folder / "models").iterdir()}
     methods = ("elrc", "forest", "logistic")
     assert models == {f"func_toy_{name}.{end}" for name in methods for end in ("json", "npz")}
@@ -161,8 +162,8 @@ def test_the_reproducible_ranking_averages_over_schemes_then_views():
     [
         ("", 64, "--target"),
         ("--target gruop", 64, "Did you mean 'group'"),
-        ("--target same", 65, "only one group"),
-        ("--target three", 64, "--groups A B"),
+        ("--target same", 65, "only one value"),
+        ("--target three --groups a", 64, "two or more groups"),
         ("--target three --groups a d", 64, "Available: a, b, c"),
         ("--target rare", 65, "at least 5"),
         ("--target group --connectome dwi", 18, "Available: func"),
@@ -170,7 +171,7 @@ def test_the_reproducible_ranking_averages_over_schemes_then_views():
         ("--target group --id-column three", 65, "Keep one row a person"),
         ("--target group --cv 99", 65, "from 2 to 24"),
         ("--target group --features tangent", 64, "--timeseries"),
-        ("--target group --session-contrast a b", 65, "Has no func in session a"),
+        ("--target group --session-contrast a b", 18, "is of the session 'a'"),
         ("--target group --report-only", 66, "no finished analysis"),
     ],
 )

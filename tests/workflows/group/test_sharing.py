@@ -9,12 +9,13 @@ import pytest
 
 from bids_conn import api
 from bids_conn.io.store.records import Record, write_record
-from bids_conn.models.registry import METHODS
+from bids_conn.models.description import TWO_GROUPS
+from bids_conn.models.registry import methods_for, methods_with
 from bids_conn.reports.group.privacy import without_folders
 from tests.workflows.group.group_study import SmallStudy
 
 N = 39
-CLASSIFIERS = " ".join(name for name in METHODS if name not in ("edgewise", "nbs"))
+CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Figures of how well the classifiers predict."""
+"""Figures of how well the models predict."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,22 +7,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from sklearn.metrics import roc_curve
 
 from bids_conn.io.phenotypes.participants import header_key
 from bids_conn.phrases import counted
 from bids_conn.reports.group.edge_sets import HEMISPHERES
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
-from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
-from bids_conn.reports.wording import method_title, number, p_text
+from bids_conn.reports.group.findings import ANALYSIS, Findings, matching
+from bids_conn.reports.wording import method_title, p_text
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 _MOST_NULLS = 9
-_MOST_ROC_PANELS = 6
 _MOST_SITES = 40
 _MOST_BINS = 25
-_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 _SHAPES = "osD^v"
 _BAND = {"color": FAINT, "linewidth": 8, "solid_capstyle": "butt"}
 
@@ -37,20 +34,21 @@ def plates(findings: Findings) -> Iterator[Plate]:
         yield _by_view(findings, views)
     if findings.permutations:
         yield _null_distributions(findings)
-    yield _roc_curves(findings)
     if len(_named_sites(findings)):
         yield _by_site(findings)
 
 
 def _side_by_side(findings: Findings) -> Plate:
     table, alone = findings.performance, findings.design["ConfoundsAlone"]
+    if findings.is_score:  # r is of what the confounds leave, so theirs is on another footing
+        alone = None
     figure, axes = sheet.rows_panel([*table["label"], *(["confounds alone"] if alone else [])], 3.6)
     rows = np.arange(len(table))
-    axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
-    _estimates(axes, table, rows, "o", INK)
+    axes.axvline(findings.target.chance, color=MUTED, linewidth=0.6, linestyle=":")
+    _estimates(findings, axes, table, rows, "o", INK)
     key = {}
     if findings.is_tested:
-        null = findings.tables["null"].groupby(ANALYSIS)["balanced_accuracy"]
+        null = findings.tables["null"].groupby(ANALYSIS)[findings.words.metric]
         order = pd.MultiIndex.from_frame(table[ANALYSIS])
         low, high = (null.quantile(share)[order] for share in (0.025, 0.975))
         axes.hlines(rows, low, high, color=FAINT, linewidth=8, zorder=0)
@@ -66,12 +64,12 @@ def _side_by_side(findings: Findings) -> Plate:
         }
         sheet.key_below(axes, key, 0.48)
     if alone:
-        axes.plot(alone["balanced_accuracy"], len(table), **sheet.marker("x", MUTED))
-    lowest = min(0.3, axes.dataLim.x0 - 0.02)
-    _accuracy_axis(axes, lowest)
-    caption = "Balanced accuracy of each classifier, with its 95% interval. "
+        axes.plot(alone[findings.words.metric], len(table), **sheet.marker("x", MUTED))
+    lowest = min(findings.target.chance - 0.2, axes.dataLim.x0 - 0.02)
+    _metric_axis(findings, axes, lowest)
+    caption = f"The {findings.words.metric_name} of each model, with its 95% interval. "
     caption += (
-        "Grey bands hold 95% of the accuracies under permuted labels. A point beyond its band can "
+        "Grey bands hold 95% of the values under permuted labels. A point beyond its band can "
         "still fail the test, which allows for every analysis tried."
         if key
         else "None of these was tested against chance."
@@ -79,20 +77,27 @@ def _side_by_side(findings: Findings) -> Plate:
     return Plate("performance", "accuracy", figure, caption)
 
 
-def _estimates(axes: Axes, table: pd.DataFrame, rows: np.ndarray, shape: str, colour: str) -> None:
+def _estimates(
+    findings: Findings, axes: Axes, table: pd.DataFrame, rows: np.ndarray, shape: str, colour: str
+) -> None:
     axes.hlines(rows, table["ci_low"], table["ci_high"], color=colour, linewidth=1)
     for filled in (True, False):
         chosen = (table["significant"] == filled).to_numpy()
         axes.plot(
-            table["balanced_accuracy"][chosen], rows[chosen], **sheet.marker(shape, colour, filled)
+            table[findings.words.metric][chosen],
+            rows[chosen],
+            **sheet.marker(shape, colour, filled),
         )
 
 
-def _accuracy_axis(axes: Axes, lowest: float) -> None:
-    axes.set_xlim(lowest, 1.02)
-    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5]))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_xlabel("balanced accuracy")
+def _metric_axis(
+    findings: Findings, axes: Axes, lowest: float, highest: float = 1.02, ticks: int = 6
+) -> None:
+    axes.set_xlim(lowest, highest)
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5]))
+    if not findings.is_score:
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_xlabel(findings.words.metric_name)
 
 
 def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
@@ -111,18 +116,22 @@ def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
         for i, cv in enumerate(schemes)
     }
     for axes, (_, rows) in zip(grid, parts, strict=True):
-        axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
+        axes.axvline(findings.target.chance, color=MUTED, linewidth=0.6, linestyle=":")
         for cv, each in rows.groupby("cv"):
             shift = 0.7 * ((schemes.index(cv) + 0.5) / len(schemes) - 0.5)
-            _estimates(axes, each, pd.Index(views).get_indexer(each["view"]) + shift, *styles[cv])
+            _estimates(
+                findings, axes, each, pd.Index(views).get_indexer(each["view"]) + shift, *styles[cv]
+            )
         axes.set_yticks(range(len(views)), views)
         axes.set_ylim(len(views) - 0.5, -0.5)
-        _accuracy_axis(axes, min(0.4, table["ci_low"].min() - 0.02))
+        _metric_axis(
+            findings, axes, min(findings.target.chance - 0.1, table["ci_low"].min() - 0.02)
+        )
     key = {findings.scheme_label(cv): sheet.marker(*style) for cv, style in styles.items() if cv}
     if key:
         sheet.key_below(sheet.last_row_start(grid, 2), key, 0.48)
-    caption = "Balanced accuracy by view, hemisphere and cross-validation scheme, with 95% "
-    caption += "intervals. Only filled points are significant."
+    caption = f"The {findings.words.metric_name} by view, hemisphere and cross-validation scheme, "
+    caption += "with 95% intervals. Only filled points are significant."
     return Plate("views", "accuracy", figure, caption)
 
 
@@ -131,65 +140,24 @@ def _null_distributions(findings: Findings) -> Plate:
     titles = [f"{each['label']}\ncorrected p = {p_text(each['p_fwer'])}" for each in shown]
     size = (1.95, 0.9) if len(shown) > 2 else (3.0, 1.3)
     figure, grid = sheet.panels(titles, size, columns=3, gap=(0.4, 0.6))
-    nulls = [findings.rows_of("null", each, ANALYSIS)["balanced_accuracy"] for each in shown]
-    values = np.concatenate([*nulls, [each["balanced_accuracy"] for each in shown]])
+    nulls = [findings.rows_of("null", each, ANALYSIS)[findings.words.metric] for each in shown]
+    values = np.concatenate([*nulls, [each[findings.words.metric] for each in shown]])
     # Accuracy moves in steps. Bins that are no whole number of them would look like a comb.
-    step = 0.5 / max(findings.group_sizes)
+    step = findings.target.chance / max(findings.group_sizes) * findings.target.rows_each or 0.001
     width = step * np.ceil(max(np.ptp(values), 0.2) / _MOST_BINS / step)
     bins = np.arange(values.min() - step / 2, values.max() + width, width)
     for axes, each, null in zip(grid, shown, nulls, strict=True):
         axes.stairs(np.histogram(null, bins)[0], bins, fill=True, color=FAINT)
-        axes.axvline(each["balanced_accuracy"], color=INK, linewidth=1.5)
-        axes.set(xlim=(bins[0] - 0.02, bins[-1] + 0.02), yticks=[], xlabel="balanced accuracy")
+        axes.axvline(each[findings.words.metric], color=INK, linewidth=1.5)
+        axes.set_yticks([])
         axes.spines["left"].set_visible(False)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5]))
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        _metric_axis(findings, axes, bins[0] - 0.02, bins[-1] + 0.02, ticks=4)
     caption = (
-        "What chance gives: the accuracy under "
+        f"What chance gives: the {findings.words.metric_name} under "
         f"{counted(findings.permutations, 'permutation')} of the labels (grey), and under the "
-        f"real labels (line).{_leading(len(shown), len(findings.ranked), 'analyses')}"
+        f"real labels (line).{sheet.leading(len(shown), len(findings.ranked), 'analyses')}"
     )
     return Plate("null", "chance", figure, caption)
-
-
-def _roc_curves(findings: Findings) -> Plate:
-    best = findings.ranked.drop_duplicates([*CONNECTOME, "method"])
-    connectomes = best.drop_duplicates(CONNECTOME).to_dict("records")
-    shown, methods = connectomes[:_MOST_ROC_PANELS], list(findings.performance["method"].unique())
-    below = 0.55 + sheet.LINE * 1.3 * best.groupby(CONNECTOME).size().max()
-    titles = [findings.connectome_label(each) for each in shown]
-    side = 1.8 if len(shown) > 2 else 2.4
-    figure, grid = sheet.panels(titles, (side, side), columns=3, gap=(0.7, below))
-    for axes, connectome in zip(grid, shown, strict=True):
-        axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
-        key = {}
-        for each in matching(best, connectome, CONNECTOME).sort_index().to_dict("records"):
-            i = methods.index(each["method"])
-            style: dict[str, Any] = {
-                "color": sheet.PALETTE[i % len(sheet.PALETTE)],
-                "linestyle": _DASHES[i % len(_DASHES)],
-            }
-            axes.plot(*_roc(findings, each), linewidth=1.3, clip_on=False, **style)
-            key[f"{method_title(each['method'])}, {number(each['auc'])}"] = style
-        axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="1 − specificity", ylabel="sensitivity")
-        axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        sheet.key_below(axes, key, 0.45, columns=1)
-    caption = (
-        f"ROC curves for telling {findings.groups[1]} from {findings.groups[0]}, with the area "
-        "under each (AUC). The diagonal is chance."
-    )
-    if len(best) < len(findings.ranked):
-        caption += " Each method is shown under its most accurate cross-validation scheme."
-    caption += _leading(len(shown), len(connectomes), "connectomes")
-    return Plate("roc", "chance", figure, caption)
-
-
-def _roc(findings: Findings, analysis: Key) -> tuple[np.ndarray, np.ndarray]:
-    rows = findings.rows_of("predictions", analysis, ANALYSIS).dropna(subset="true")
-    false_positives, true_positives, _ = roc_curve(
-        rows["true"] == findings.groups[1], rows["score"]
-    )
-    return false_positives, true_positives
 
 
 def _named_sites(findings: Findings) -> pd.DataFrame:
@@ -207,30 +175,33 @@ def _by_site(findings: Findings) -> Plate:
         for each in (findings.tables["sites"], _named_sites(findings))
     )
     table = named.sort_values("n", ascending=False, kind="stable").head(_MOST_SITES)
-    labels = [
-        f"{row.site} ({row.n - row.n_positive},\xa0{row.n_positive})" for row in table.itertuples()
-    ]
+    if "n_positive" in table:
+        sizes = (
+            (table["n"] - table["n_positive"]).astype(str)
+            + ",\xa0"
+            + table["n_positive"].astype(str)
+        )
+        counts = " and ".join(findings.groups)
+    else:
+        sizes, counts = table["n"].astype(str), "participants"
+    labels, lowest = list(table["site"] + " (" + sizes + ")"), -1 if findings.is_score else 0
     figure, axes = sheet.rows_panel(labels, 3.6)
-    rows, both = np.arange(len(table)), table["balanced_accuracy"].notna().to_numpy()
-    axes.hlines(rows, 0, 1, color=FAINT, linewidth=0.4)
-    axes.axvline(findings.words.chance, color=MUTED, linewidth=0.6, linestyle=":")
+    rows, both = np.arange(len(table)), table[findings.words.metric].notna().to_numpy()
+    axes.hlines(rows, lowest, 1, color=FAINT, linewidth=0.4)
+    axes.axvline(findings.target.chance, color=MUTED, linewidth=0.6, linestyle=":")
     overall: dict[str, Any] = {"color": sheet.PALETTE[0], "linewidth": 1}
-    axes.axvline(best["balanced_accuracy"], **overall)
-    axes.plot(table["balanced_accuracy"], rows, **sheet.marker())
+    axes.axvline(best[findings.words.metric], **overall)
+    axes.plot(table[findings.words.metric], rows, **sheet.marker())
     key = {"one site": sheet.marker(), "all sites": overall}
-    if not both.all():
+    if not both.all() and not findings.is_score:
         axes.plot(table["accuracy"][~both], rows[~both], **sheet.marker("x", MUTED))
-        key["one group only: plain accuracy"] = sheet.marker("x", MUTED)
-    _accuracy_axis(axes, -0.02)
+        key["a group is absent: plain accuracy"] = sheet.marker("x", MUTED)
+    _metric_axis(findings, axes, lowest - 0.02)
     sheet.key_below(axes, key, 0.48)
     caption = (
-        f"Accuracy by site, for {findings.analysis_phrase(best)}. In brackets are the numbers of "
-        f"{' and '.join(findings.groups)}; small sites vary widely by chance."
+        f"The {findings.words.metric_name} at each site, for {findings.analysis_phrase(best)}. In "
+        f"brackets are the numbers of {counts}; small sites vary widely by chance."
     )
     if len(named) < len(every):
         caption += f" Sites of under {FEWEST_DESCRIBED} people are only in sites.tsv."
-    return Plate("sites", "sites", figure, caption + _leading(len(table), len(named), "sites"))
-
-
-def _leading(shown: int, total: int, things: str) -> str:
-    return f" Shown are the {shown} leading {things} of {total}." if shown < total else ""
+    return Plate("sites", "sites", figure, caption + sheet.leading(len(table), len(named), "sites"))

@@ -20,6 +20,7 @@ MOST_SETS = 12
 _MOST_EDGES = 100
 _MOST_NETWORKS = 18
 _BUSIEST = 3
+_MOST_SIDES = 6
 _SOLID_OR_DASHED: dict[str, dict[str, Any]] = {
     "a finding": {"color": INK},
     "not a finding": {"color": INK, "linestyle": graphs.DASHED},
@@ -33,10 +34,11 @@ def plates(findings: Findings) -> Iterator[Plate]:
         yield from _by_network(findings, each)
     for each in stable_sets(findings):
         plain = replace(each, edges=each.edges.assign(higher_in=None))
+        width = "−log p of Fisher's exact test, which is uncorrected and only describes"
         caption = (
             f"{each.label}: {counted(len(each.edges), 'edge')} that "
-            f"{findings.title_of(shows='signatures')} chose in every fold. Width follows −log p of "
-            "Fisher's exact test, which is uncorrected and only describes."
+            f"{findings.title_of(shows='signatures')} chose in every fold. Width follows "
+            f"{width if 'fisher_p' in each.edges else 'its score'}."
         )
         yield _graph(findings, plain, "signatures", _SOLID_OR_DASHED, caption, each.is_placed)
     for top in top_fives(findings):
@@ -54,18 +56,25 @@ def _in_place(findings: Findings, edge_set: EdgeSet) -> Plate:
         f"{edge_set.label}: {size} in significant {method_title(edge_set.kind)} components. They "
         "are significant as a whole; none is thereby a finding by itself."
         if edge_set.is_components
-        else f"{edge_set.label}: {size} with a significant difference."
+        else f"{edge_set.label}: {size} with a significant {findings.words.difference}."
     )
-    caption += " Width follows the size of Cohen's d."
+    caption += f" Width follows the size of {findings.words.effect_name}."
     busiest = np.argsort(-edge_set.degrees, kind="stable")[:_BUSIEST]
     degrees = {edge_set.nodes["name"][node]: edge_set.degrees[node] for node in busiest}
     if hubs := [f"{name} ({degree})" for name, degree in degrees.items() if degree > 1]:
         caption += f" Nodes with the most edges: {joined(hubs)}."
     key = {
-        f"higher in {group}": {"color": colour, "linewidth": 2}
-        for group, colour in zip(findings.groups, sheet.GROUP_COLOURS, strict=True)
+        findings.direction(group): {"color": colour, "linewidth": 2}
+        for group, colour in _sides(findings, edge_set).items()
     }
     return _graph(findings, edge_set, edge_set.name, key, caption, edge_set.is_placed)
+
+
+def _sides(findings: Findings, edge_set: EdgeSet) -> dict[str, str]:
+    """Return the groups' colours: of two both, and of more those in which some edge is highest."""
+    groups, highest = findings.groups, set(edge_set.edges["higher_in"])
+    colours = zip(groups, sheet.group_colours(len(groups)), strict=True)
+    return {group: colour for group, colour in colours if len(groups) == 2 or group in highest}
 
 
 def _graph(
@@ -91,24 +100,25 @@ def _graph(
 def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
     """Yield the counts of edges between lobes or networks, or else between hemispheres."""
     known = [each for each in ("network", "hemisphere") if edge_set.nodes[each].nunique() > 1]
-    if not known:
+    sides = _sides(findings, edge_set)
+    if not known or not 0 < len(sides) <= _MOST_SIDES:
         return
     nodes = edge_set.nodes.replace({"hemisphere": {"L": "left", "R": "right"}})
     codes, names = pd.factorize(nodes[known[0]].fillna("other"))
     ends = codes[edge_set.pairs]
     involved = np.bincount(ends.ravel(), minlength=len(names))
     kept = np.sort(np.argsort(-involved, kind="stable")[:_MOST_NETWORKS])
-    counts = np.zeros((2, len(names), len(names)), dtype=int)
-    side = (edge_set.edges["higher_in"] == findings.groups[1]).to_numpy(dtype=int)
+    counts = np.zeros((len(sides), len(names), len(names)), dtype=int)
+    side = pd.Index(list(sides)).get_indexer(edge_set.edges["higher_in"]).clip(0)
     np.add.at(counts, (side, ends.max(axis=1), ends.min(axis=1)), 1)
     counts = counts[:, kept][:, :, kept]
     labels = [sheet.wrap(name, 30) for name in names[kept]]
     cell = max(0.1 + sheet.LINE * sheet.count_lines(labels), 0.08 + 0.06 * len(str(counts.max())))
     size = len(kept) * cell
-    titles = [f"higher in {group}" for group in findings.groups]
-    figure, grid = sheet.panels(titles, (size, size), columns=2, gap=(max(0.3, 1.6 - size), 0))
+    titles, under = list(map(findings.direction, sides)), 0.3 + max(map(len, labels)) / 14
+    figure, grid = sheet.panels(titles, (size, size), columns=2, gap=(max(0.3, 1.6 - size), under))
     above = np.triu(np.ones_like(counts[0], dtype=bool), 1)
-    for axes, matrix, colour in zip(grid, counts, sheet.GROUP_COLOURS, strict=True):
+    for axes, matrix, colour in zip(grid, counts, sides.values(), strict=True):
         shades = LinearSegmentedColormap.from_list("", ["#f6f7f9", colour])
         cells = np.ma.masked_array(matrix, above)
         # The shades stop short of the full colour, so that dark figures stay legible.
@@ -118,7 +128,7 @@ def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
             axes.text(column + 0.5, row + 0.5, count, ha="center", va="center", fontsize=7)
         middles = np.arange(len(kept)) + 0.5
         axes.set_xticks(middles, labels, rotation=90)
-        axes.set_yticks(*((middles, labels) if axes is grid[0] else ([],)))
+        axes.set_yticks(*((middles, labels) if axes in grid[::2] else ([],)))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         axes.invert_yaxis()

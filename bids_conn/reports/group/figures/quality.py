@@ -27,7 +27,9 @@ def plates(findings: Findings) -> Iterator[Plate]:
 
 def _motion(findings: Findings) -> Plate:
     parts = [rows for _, rows in findings.tables["motion"].groupby(CONNECTOME, sort=False)]
-    spread = 1 / np.sqrt(findings.tables["sample"]["mean_fd"].count() - 1)
+    spread = 1 / np.sqrt(
+        findings.tables["sample"]["mean_fd"].count() / findings.target.rows_each - 1
+    )
     cells = []
     for rows in parts[:_MOST_CONNECTOMES]:
         label = findings.connectome_label(rows.iloc[0])

@@ -13,14 +13,15 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import BboxTransformFrom, offset_copy
 
 INK, MUTED, FAINT = "#1c2430", "#556070", "#c9ced6"
 #: The negative and the positive group. They differ in lightness too, for printing in grey.
-GROUP_COLOURS = ("#005a9c", "#e07000")
-GROUP_MARKERS = ("o", "^")
+_TWO_COLOURS = ("#005a9c", "#e07000")
+_MARKERS = "o^sDvPX"
 #: Okabe and Ito's colours for readers with any colour vision, without their faint yellow.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
 #: Inches that a line of text takes.
@@ -82,6 +83,23 @@ def house_style() -> Iterator[None]:
         # The SVG keeps such a character as text, and the browser finds a font for it.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
+
+
+def group_colours(count: int) -> list[str]:
+    """Return a colour for each of so many groups."""
+    if count <= len(PALETTE):
+        return [*_TWO_COLOURS, *PALETTE[2:]][:count]
+    return [to_hex(each) for each in matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count))]
+
+
+def group_marker(code: int) -> str:
+    """Return the shape of a group's points."""
+    return _MARKERS[code % len(_MARKERS)]
+
+
+def leading(shown: int, total: int, things: str) -> str:
+    """Return the sentence of a caption that says what a figure leaves out, if anything."""
+    return f" Shown are the {shown} leading {things} of {total}." if shown < total else ""
 
 
 def wrap(text: str, width: int = 36) -> str:

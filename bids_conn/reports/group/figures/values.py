@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from bids_conn.phrases import joined
@@ -26,7 +27,7 @@ _FUNCTIONAL_UNITS = {"fisherz": "z", "partial": "partial z", "tangent": "tangent
 
 
 def plates(findings: Findings) -> Iterator[Plate]:
-    """Yield the top findings' distributions by group, and the signatures."""
+    """Yield the top findings' values against the target, and the signatures."""
     edges = _with_values(findings.edges, findings.tables["edge_values"])
     # Colours can differ between groups whose means are equal. Signatures show those edges.
     by_colour = set(findings.methods(shows="signatures"))
@@ -47,39 +48,72 @@ def _with_values(edges: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
 
 
 def _distributions(findings: Findings, table: pd.DataFrame) -> Plate:
-    edges = table.to_dict("records")
+    edges, words = table.to_dict("records"), findings.words
     several = len(findings.settings["Connectomes"]) > 1
     titles = [
         f"{_pair(each)}\n{findings.connectome_label(each) + ', ' if several else ''}"
-        f"d = {number(each['cohens_d'])}"
+        f"{words.effect_symbol} = {number(each[words.effect])}"
         for each in edges
     ]
     names = [sheet.wrap(name, 12) for name in findings.groups]
-    gap = (0.85, 0.25 + sheet.LINE * sheet.count_lines(names))
-    figure, grid = sheet.panels(titles, (1.7, 1.15), columns=3, gap=gap)
+    width = float(np.clip(0.25 * len(names), 1.7, 7))
+    is_upright = len(names) > 2 and max(map(len, names)) * len(names) > 13 * width
+    under = (
+        0.9 if is_upright else 0.3 if findings.is_score else sheet.LINE * sheet.count_lines(names)
+    )
+    figure, grid = sheet.panels(
+        titles, (width, 1.15), max(1, int(7.7 // (width + 0.85))), (0.85, 0.25 + under)
+    )
     for axes, edge in zip(grid, edges, strict=True):
         rows = findings.rows_of("edge_values", edge, [*EDGE, "modality"])
-        codes = _group_codes(findings, rows["participant_id"])
-        for code in (0, 1):
-            values = rows["value"].to_numpy()[codes == code]
-            style = sheet.dots(sheet.GROUP_COLOURS[code], len(rows), sheet.GROUP_MARKERS[code])
-            axes.plot(code + 0.22 * sheet.jitter(len(values)), values, **style)
-            low, middle, high = np.percentile(values, [25, 50, 75])
-            box = code + 0.3 * np.array([-1, 1, 1, -1, -1])
-            axes.plot(box, [low, low, high, high, low], color=INK, linewidth=0.6)
-            axes.plot(box[:2], [middle, middle], color=INK, linewidth=1.4)
-        axes.set_xticks([0, 1], names)
-        axes.set(xlim=(-0.55, 1.55), ylabel=sheet.wrap(_unit(findings, edge, edge["modality"]), 20))
+        values = rows["value"].to_numpy()
+        if findings.is_score:
+            _against_score(axes, findings, values)
+        else:
+            _by_group(axes, findings, values)
+            axes.set_xticks(range(len(names)), names, rotation=90 if is_upright else 0)
+        axes.set_ylabel(sheet.wrap(_unit(findings, edge, edge["modality"]), 20))
         axes.yaxis.set_major_locator(MaxNLocator(4))
+    marks = "one point for each participant and a box for the median and quartiles"
+    if findings.is_score:
+        marks = "one point for each participant and the fitted line"
+    elif findings.is_paired:
+        marks = "a line from each person's first value to their second, and boxes for the quartiles"
     caption = (
-        "The strongest findings, with one point for each participant and a box for the median and "
-        "quartiles. These edges were picked for their differences, so d overstates what a new "
-        "study would find."
+        f"The strongest findings, with {marks}. These edges were picked for their "
+        f"{words.difference}s, so {words.effect_symbol} overstates what a new study would find."
     )
     if findings.adjusted_for:
         when = "before" if findings.is_version_1 else "after"
-        caption += f" Values and d are {when} adjustment for {joined(findings.adjusted_for)}."
+        columns = joined(findings.adjusted_for)
+        caption += f" Values and {words.effect_symbol} are {when} adjustment for {columns}."
     return Plate("distributions", "distributions", figure, caption)
+
+
+def _by_group(axes: Axes, findings: Findings, values: np.ndarray) -> None:
+    """Draw values that are in the order of the sample's rows."""
+    codes, colours = findings.target.values, sheet.group_colours(len(findings.groups))
+    for code, colour in enumerate(colours):
+        own = values[codes == code]
+        style = sheet.dots(colour, len(values), sheet.group_marker(code))
+        axes.plot(code + (0 if findings.is_paired else 0.22) * sheet.jitter(len(own)), own, **style)
+        low, middle, high = np.percentile(own, [25, 50, 75])
+        box = code + 0.3 * np.array([-1, 1, 1, -1, -1])
+        axes.plot(box, [low, low, high, high, low], color=INK, linewidth=0.6)
+        axes.plot(box[:2], [middle, middle], color=INK, linewidth=1.4)
+    if findings.is_paired:
+        lines = np.column_stack([codes, values]).reshape(-1, 2, 2)
+        look = {"alpha": style["alpha"], "rasterized": style["rasterized"], "zorder": 1}
+        axes.add_collection(LineCollection(list(lines), colors=MUTED, linewidths=0.4, **look))
+    axes.set_xlim(-0.55, len(colours) - 0.45)
+
+
+def _against_score(axes: Axes, findings: Findings, values: np.ndarray) -> None:
+    score = findings.target.values
+    axes.plot(score, values, **sheet.dots(sheet.group_colours(1)[0], len(values)))
+    axes.plot(*np.polynomial.Polynomial.fit(score, values, 1).linspace(2), color=INK, linewidth=1.2)
+    axes.set_xlabel(sheet.wrap(findings.design["Target"], 28))
+    axes.xaxis.set_major_locator(MaxNLocator(4))
 
 
 def _signatures(findings: Findings, table: pd.DataFrame) -> Plate:
@@ -96,10 +130,8 @@ def _signatures(findings: Findings, table: pd.DataFrame) -> Plate:
     for axes, (edge, pair) in zip(grid, cells, strict=True):
         _signature(axes, findings, edge, *pair)
     key = {
-        group: sheet.marker(shape, MUTED, filled=bool(code))
-        for code, (group, shape) in enumerate(
-            zip(findings.groups, sheet.GROUP_MARKERS, strict=True)
-        )
+        group: sheet.marker(sheet.group_marker(code), MUTED, filled=bool(code))
+        for code, group in enumerate(findings.groups)
     }
     sheet.key_below(sheet.last_row_start(grid, 3), key, 0.62)
     label = findings.connectome_label(edges[0])
@@ -115,6 +147,8 @@ def _signatures(findings: Findings, table: pd.DataFrame) -> Plate:
     )
     if any(axes.patches for axes in grid):
         caption += " Points in a grey margin have no connection in that modality."
+    if findings.is_paired:
+        caption += " Everyone has two points: each scan minus the mean of both."
     if findings.adjusted_for:
         caption += " Values are after adjustment."
     return Plate(file_stem("signatures", label), "signatures", figure, caption)
@@ -123,23 +157,25 @@ def _signatures(findings: Findings, table: pd.DataFrame) -> Plate:
 def _signature(axes: Axes, findings: Findings, edge: Key, across: str, up: str | None) -> None:
     """Draw one modality against another, or against the group if there is no other."""
     rows = findings.rows_of("signatures", edge, EDGE)
-    values = rows.pivot(index="participant_id", columns="modality", values="value")
-    colours = rows.groupby("participant_id")["colour"].first().to_numpy(dtype=int)
-    codes = _group_codes(findings, values.index)
-    x = _with_margin(axes, "x", values[across].to_numpy())
+    values = {name: own["value"].to_numpy() for name, own in rows.groupby("modality")}
+    colours, codes = (
+        rows["colour"][rows["modality"] == across].to_numpy(dtype=int),
+        findings.target.values,
+    )
+    x = _with_margin(axes, "x", values[across])
     axes.set_xlabel(sheet.wrap(_unit(findings, edge, across, coloured=True), 28))
     if up is None:
         y = codes + 0.3 * sheet.jitter(len(codes))
         axes.set_yticks([])
     else:
-        y = _with_margin(axes, "y", values[up].to_numpy())
+        y = _with_margin(axes, "y", values[up])
         axes.set_ylabel(sheet.wrap(_unit(findings, edge, up, coloured=True), 28))
     shades = np.take(_COMPONENT_COLOURS, colours, mode="wrap")
-    for code, shape in enumerate(sheet.GROUP_MARKERS):
+    for code in range(len(findings.groups)):
         own = codes == code
         style = {"facecolors": shades[own] if code else "none", "edgecolors": shades[own]}
         style |= {"rasterized": len(codes) >= sheet.CROWD, "linewidths": 0.7, "alpha": 0.85}
-        axes.scatter(x[own], y[own], 12, marker=shape, **style)
+        axes.scatter(x[own], y[own], 12, marker=sheet.group_marker(code), **style)
 
 
 def _with_margin(axes: Axes, name: str, values: np.ndarray) -> np.ndarray:
@@ -155,11 +191,6 @@ def _with_margin(axes: Axes, name: str, values: np.ndarray) -> np.ndarray:
     return np.where(
         np.isfinite(values), values, low - (0.16 + 0.05 * sheet.jitter(len(values))) * span
     )
-
-
-def _group_codes(findings: Findings, participants: pd.Series | pd.Index) -> np.ndarray:
-    groups = findings.tables["sample"].set_index("participant_id")["group"]
-    return np.asarray(groups[participants] == findings.groups[1], dtype=int)
 
 
 def _pair(edge: Key) -> str:

@@ -1,12 +1,11 @@
 // The rotatable connectome: an orthographic view, drawn from back to front on a 2-D canvas.
 (() => {
   const root = document.getElementById("viewer");
-  const { hull, sets } = JSON.parse(root.querySelector("script").textContent);
+  const { hull, sets, colours } = JSON.parse(root.querySelector("script").textContent);
   const canvas = root.querySelector("canvas");
   const chooser = root.querySelector("select");
   const pen = canvas.getContext("2d");
   const style = getComputedStyle(root);
-  const colours = ["--negative", "--positive"].map((name) => style.getPropertyValue(name));
   const MILLIMETRES_SHOWN = 225;
   const SIDES = { L: [-88, 0, 0], R: [88, 0, 0], front: [0, 106, 0] };
   // Degrees. At 0 and 0 the brain is seen from behind, with its left on the left.
@@ -61,7 +60,7 @@
     pen.lineCap = "round";
     for (const i of [...set.pairs.keys()].sort((i, j) => depth(j) - depth(i))) {
       pen.globalAlpha = pointed < 0 || set.pairs[i].includes(pointed) ? 0.85 : 0.1;
-      pen.strokeStyle = colours[Number(set.positive[i])];
+      pen.strokeStyle = colours[set.sides[i]];
       pen.lineWidth = Math.max(0.7, widest * set.weights[i]);
       trace(set.pairs[i].map((node) => onScreen[node]));
       pen.stroke();

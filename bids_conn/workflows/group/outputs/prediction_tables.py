@@ -5,33 +5,37 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from bids_conn.inference.targets.several_groups import SeveralGroups
 from bids_conn.workflows.group.result import GroupResult
 
 
 def prediction_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
-    """Return ``performance``, ``predictions``, ``null`` and ``sites``."""
+    """Return ``performance``, ``predictions``, ``null``, ``sites`` and any ``confusion``."""
     study, target = run.study, run.study.design.target
-    true = study.groups.values[study.scored].reindex(study.roster).to_numpy()
-    is_scored = np.isin(study.roster, study.scored)
-    site = study.adjustment.site
-    sites = {} if site is None else site[study.scored].groupby(site).indices
-    performance, predictions, null, by_site = [], [], [], []
-    for key, result in ((p.key, r) for p, r in run.results.items() if p.is_classifier):
+    is_scored = np.isin(study.rows, study.scored)
+    true = study.question.values[study.roster].where(is_scored).to_numpy()
+    site = None if study.adjustment.site is None else study.adjustment.site[study.scored]
+    sites = {} if site is None else site.groupby(site.to_numpy()).indices
+    performance, predictions, null, by_site, confusion = [], [], [], [], []
+    for key, result in ((p.key, r) for p, r in run.results.items() if p.is_model):
         performance.append(key | result.performance)
-        people = {"participant_id": study.roster, **key, "true": true}
-        predictions.append(pd.DataFrame(people | target.predictions(result.scores)))
+        people = {"participant_id": study.rows, **key, "true": true}
+        table = pd.DataFrame(people | target.predictions(result.outputs))
+        predictions.append(table.assign(fold=result.folds).astype({"fold": "Int64"}))
         numbers = 1 + np.arange(len(result.null))
         null.append(pd.DataFrame({**key, "permutation": numbers, target.words.metric: result.null}))
-        scores = result.scores[is_scored]
-        by_site += [
-            {**key, "site": name, "n": len(rows), **target.of(rows).of_site(scores[rows])}
-            for name, rows in sites.items()
-        ]
+        scores = result.outputs[is_scored]
+        for name, rows in sites.items():
+            size = {"site": name, "n": len(rows) // target.rows_each}
+            by_site.append(key | size | target.of(rows).of_site(scores[rows]))
+        if isinstance(target, SeveralGroups):
+            confusion.append(target.confusion(scores).assign(**key))
     return {
         "performance": pd.DataFrame(performance),
-        "predictions": stack(predictions),
+        "predictions": stack(predictions) if predictions else pd.DataFrame(columns=["fold"]),
         "null": stack(null),
         "sites": pd.DataFrame(by_site),
+        "confusion": stack(confusion),
     }
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from bids_conn import __version__
 from bids_conn.io.files import checksum
+from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.io.store.checkpoints import code_fingerprint
 from bids_conn.models.base import parameters_of
 from bids_conn.models.registry import METHOD_OPTIONS
@@ -18,7 +19,7 @@ from bids_conn.workflows.group.result import GroupResult
 from bids_conn.workflows.group.study.loading import Study
 
 
-def analysis_folder(settings: GroupSettings, target: str) -> Path:
+def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
     """Return the folder ``--analysis-name``, or that named after the target and the choices."""
     choices = {
         "atlas": [each.rpartition("/")[2].partition(".nii")[0] for each in settings.atlas],
@@ -27,7 +28,10 @@ def analysis_folder(settings: GroupSettings, target: str) -> Path:
         "space": [settings.space],
         "denoise": [settings.denoise],
         "contrast": settings.session_contrast,
+        "within": settings.within[1:],
+        "where": [parse_condition(each).slug for each in settings.where],
     }
+    target = settings.target or next(iter(settings.within), unnamed)
     made = [f"{key}-{'+'.join(map(str, values))}" for key, values in choices.items() if any(values)]
     name = settings.analysis_name or re.sub(r"[^\w+-]", "_", "_".join([target, *made]))[:200]
     return settings.output_dir / "group" / name
@@ -64,14 +68,14 @@ def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
 
 def describe_result(run: GroupResult) -> dict[str, Any]:
     """Return the question that was asked, what was adjusted for, and what ran."""
-    groups, adjustment = run.study.groups, run.study.adjustment
-    shown = (run.study.design.target.words.metric, "auc")
-    alone = {cv: {key: each[key] for key in shown} for cv, each in run.confounds_alone.items()}
+    adjustment, shown = run.study.adjustment, (run.study.design.target.words.metric, "auc", "r2")
+    alone = {
+        cv: {key: each[key] for key in shown if key in each}
+        for cv, each in run.confounds_alone.items()
+    }
     return {
         "Design": {
-            "Target": groups.column,
-            "Groups": list(groups.names),
-            "Meanings": list(groups.meanings),
+            **run.study.question.describe(run.study.scored),
             "Confounds": list(adjustment.confounds),
             "Site": getattr(adjustment.site, "name", None),
             "Family": getattr(adjustment.family, "name", None),

@@ -28,8 +28,9 @@ def _sample(study: Study) -> pd.DataFrame:
     family = adjustment.family
     if family is None:  # kept even if no two are related here, to know relatives in a later study
         family = find_families(study.table, study.roster)
+    truth = study.question.values
     fixed = {
-        "group": study.groups.values[study.scored],
+        study.design.target.columns["sample"]: truth.where(truth.index.isin(study.scored)),
         "site": adjustment.site,
         "family": family,
         MEAN_FD: next(iter(measures.motion), None),
@@ -37,7 +38,14 @@ def _sample(study: Study) -> pd.DataFrame:
     columns = adjustment.confounds | {
         name: each for name, each in fixed.items() if each is not None
     }
-    return pd.DataFrame(columns, index=study.roster).rename_axis("participant_id").reset_index()
+    # Someone who was predicted need not have every column.
+    rows = {
+        name: (
+            each[study.roster] if each.index.has_duplicates else each.reindex(study.roster)
+        ).array
+        for name, each in columns.items()
+    }
+    return pd.DataFrame({**rows, "participant_id": study.rows})
 
 
 def _quality(study: Study) -> dict[str, pd.DataFrame]:
@@ -48,14 +56,14 @@ def _quality(study: Study) -> dict[str, pd.DataFrame]:
     motion = measured[0][study.roster].to_numpy() if measured else np.array([np.nan])
     known = ~np.isnan(motion)
     for connectome in study.connectomes:
-        blocks = np.split(connectome.features().values, len(connectome.parts), axis=1)
+        blocks = np.split(connectome.scans().values, len(connectome.parts), axis=1)
         for part, values in zip(connectome.parts, blocks, strict=True):
             key = {"connectome": part.modality.name, "atlas": part.modality.atlas}
             if part.modality in typical:
                 continue
             correlation, outlier = quality.typicality(values)
             columns = {
-                "participant_id": study.roster,
+                "participant_id": study.rows,
                 "typicality": correlation,
                 "outlier": outlier,
             }

@@ -9,37 +9,48 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.inference.design import Confounds, Design
+from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.phenotypes import columns, headers
 from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.scan_rows import cancels_within, changes_within, having
 from bids_conn.io.store.model_files import site_coding
 from bids_conn.settings import TableSettings
-from bids_conn.workflows.group.study.groups import Groups
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import Measures
+from bids_conn.workflows.group.study.questions.base import Question
 
 
 @dataclass
 class Adjustment:
-    """Columns by participant: floats for measures, text for categories."""
+    """Columns by participant: floats for measures, text for categories.
+
+    Where two scans are told apart, each has a row. A site is then one that both scans share; a
+    change of site is a confound like any other.
+    """
 
     confounds: dict[str, pd.Series] = field(default_factory=dict)
     site: pd.Series | None = None
     family: pd.Series | None = None
     #: The columns that no option named.
     automatic: list[str] = field(default_factory=list)
+    #: The columns that were asked for, but are the same in both scans of everyone.
+    cancelling: list[str] = field(default_factory=list)
 
     @property
     def columns(self) -> dict[str, pd.Series]:
         """The confounds and the site."""
         return self.confounds | ({} if self.site is None else {str(self.site.name): self.site})
 
-    def add(self, values: pd.Series) -> None:
+    def add(self, values: pd.Series, is_site: bool = False) -> None:
         """Adjust for a column. The first that names a site is treated as ``--site`` would be."""
         name = str(values.name)
         if name in self.columns:
             return
-        if self.site is None and headers.names_site(name) and not is_measure(values):
+        is_site = is_site or (headers.names_site(name) and not is_measure(values))
+        if self.site is None and is_site and not changes_within(values):
             self.site = values
+        elif cancels_within(values):
+            self.cancelling.append(name)
         else:
             self.confounds[name] = values
 
@@ -47,17 +58,17 @@ class Adjustment:
         """Return those who have a value in every column, and record the others."""
         for name, values in self.columns.items():
             reason = f"No value for {name}, which is adjusted for."
-            roster = ledger.keep(roster, values.dropna().index, reason)
+            roster = ledger.keep(roster, having(values), reason)
         return roster
 
-    def design(self, roster: list[str], groups: Groups) -> Design:
+    def design(self, roster: list[str], question: Question) -> Design:
         """Return the design, or refuse one in which no label could be permuted."""
-        target = groups.target(roster)
+        target = question.target(roster)
         coding = [
             {"Column": name, "Levels": None if is_measure(each) else sorted(each[roster].unique())}
             for name, each in self.confounds.items()
         ]
-        covariates = _encode(coding, self.confounds, roster)
+        covariates = _encode(coding, self.confounds, roster, target.rows_each)
         if covariates.shape[1] > len(roster) / 3:
             raise DataError(
                 f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
@@ -68,10 +79,10 @@ class Adjustment:
                 is_automatic = name in self.automatic
                 remedy = "give --confounds none" if is_automatic else f"do not adjust for {name}"
                 raise DataError(
-                    f"{name} determines {groups.column}: no two participants with a like {name} "
-                    "are in different groups, so no analysis can tell the two effects apart. Add "
-                    "participants who overlap or, to describe the difference without knowing its "
-                    f"cause, {remedy}."
+                    f"{name} determines {question.column}: {target.words.determined.format(name)}, "
+                    "so no analysis can tell the two effects apart. Add participants who overlap "
+                    f"or, to describe the {target.words.difference} without knowing its cause, "
+                    f"{remedy}."
                 )
         sites = None if self.site is None else self.site[roster].to_numpy(dtype=str)
         return Design.create(target, covariates, sites, self.family_numbers(roster))
@@ -81,6 +92,10 @@ class Adjustment:
         if self.family is None:
             return None
         named = self.family[roster]
+        if changes_within(named.astype(str)):
+            raise DataError(
+                f"Someone's {named.name} differs between their two scans. Mend the table."
+            )
         if self.site is not None:
             spans = self.site[roster].groupby(named).nunique()
             if (spans > 1).any():
@@ -92,7 +107,7 @@ class Adjustment:
                 )
         codes = pd.factorize(named)[0]
         # Someone without a family's name is a family of one.
-        return np.where(codes >= 0, codes, len(codes) + np.arange(len(codes)))
+        return np.where(codes >= 0, codes, len(codes) + pd.factorize(named.index)[0])
 
 
 def is_measure(values: pd.Series) -> bool:
@@ -104,13 +119,14 @@ def _encode(
     coding: Sequence[dict[str, Any]],
     values: dict[str, pd.Series],
     roster: list[str],
+    rows_each: int,
     others_at_mean: bool = False,
 ) -> np.ndarray:
-    """Return (participants, terms): measures as they are, and one indicator a category.
+    """Return (rows, terms): measures as they are, and one indicator a category.
 
     Someone in none of a column's categories has zeros there, or else the others' mean.
     """
-    terms = [np.empty((len(roster), 0))]
+    terms = [np.empty((rows_each * len(roster), 0))]
     for entry in coding:
         column = values[entry["Column"]][roster].to_numpy()[:, None]
         if entry["Levels"] is not None:
@@ -142,16 +158,18 @@ def asked_adjustment(
     """Return what ``--confounds``, ``--site``, ``--family`` and ``--cv site`` ask for."""
     adjustment, table = Adjustment(), measures.table
     if settings.site:
-        adjustment.site = read_column(table, settings.site, as_categories=True)
+        adjustment.add(read_column(table, settings.site, as_categories=True), is_site=True)
     if settings.family:
         adjustment.family = read_column(table, settings.family, as_categories=True)
     for name in settings.confounds:
         if name.casefold() != "none":
             adjustment.add(read_confound(table, name, measures))
     if needs_site and adjustment.site is None:
-        found = site_columns(table, target)
+        found = [each for each in site_columns(table, target) if not changes_within(each)]
         if not found:
-            raise UsageError("--cv site needs the column of sites. Name it with --site.")
+            raise UsageError(
+                "--cv site needs a column with one site a person. Name it with --site."
+            )
         adjustment.site = found[0]
     if target in adjustment.columns:
         raise UsageError(f"'{target}' is the target, so it cannot be adjusted for too.")
@@ -169,8 +187,10 @@ def coded_confounds(
     coding: Mapping[str, Any],
     adjustment: Adjustment,
     roster: list[str],
+    rows_each: int,
     others_at_mean: bool = False,
 ) -> Confounds:
     """Return the confounds as a saved model's description codes them."""
     parts, values = (coding["Confounds"], site_coding(coding)), adjustment.columns
-    return Confounds(*(_encode(each, values, roster, others_at_mean) for each in parts))
+    coded = [_encode(each, values, roster, rows_each, others_at_mean) for each in parts]
+    return Confounds(*(map(within_people, coded) if rows_each > 1 else coded))

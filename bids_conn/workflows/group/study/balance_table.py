@@ -1,4 +1,4 @@
-"""How the groups differ in the other columns of the participants table.
+"""How the other columns of the participants table go with the target.
 
 The report prints this, and is sent to others. So of a column that no option named it says nothing
 that describes only a few people, and it repeats no free text.
@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, listed
-from bids_conn.io.phenotypes.headers import names_free_text, names_site
+from bids_conn.inference.targets.base import Target
+from bids_conn.io.phenotypes.headers import (
+    names_free_text,
+    names_motion,
+    names_session,
+    names_site,
+    names_task,
+)
+from bids_conn.io.store.results import set_columns
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.workflows.group.study.adjustment import is_measure, read_column
 from bids_conn.workflows.group.study.automatic import association
@@ -27,27 +35,41 @@ _LABEL_WORDS, _LABEL_LENGTH = 3, 30
 
 
 def balance_table(study: Study) -> pd.DataFrame:
-    """Compare the groups on every other column of the table, on head motion and on head size."""
-    adjustment, labels = study.adjustment, study.design.target.values
+    """Compare the groups, or a score's halves, on the other columns, head motion and head size."""
+    adjustment, target = study.adjustment, study.design.target
+    labels, headers = target.sets, set_columns(type(target), target.names)
     rows = []
     for name, column in _columns(study).items():
         values, adjusted = column[study.roster], name in adjustment.columns
         how = "unasked" if name in adjustment.automatic else "asked" if adjusted else "no"
         if not adjusted and not _describes_many(values, labels):
             continue
-        if not np.isnan(p := association(column, adjustment, study.groups, study.roster)):
-            summaries = (_summary(values[labels == c], values, how == "asked") for c in (0, 1))
+        if target.rows_each > 1 and _comes_with_the_scan(values, target):
+            continue
+        if not np.isnan(p := association(column, adjustment, study.question, study.roster)):
+            summaries = (
+                _summary(values[labels == c], values, how == "asked") for c in range(len(headers))
+            )
             kind = "measure" if is_measure(values) else "categories"
             rows.append((name, kind, *summaries, p, how))
-    return pd.DataFrame(
-        rows, columns=["column", "kind", "negative", "positive", "p_value", "adjusted"]
+    return pd.DataFrame(rows, columns=["column", "kind", *headers, "p_value", "adjusted"])
+
+
+def _comes_with_the_scan(values: pd.Series, target: Target) -> bool:
+    """Its label is no imbalance, nor is an age that is higher at everyone's second visit."""
+    name = str(values.name)
+    is_artefact = names_site(name) or names_motion(name)
+    return (
+        names_session(name)
+        or names_task(name)
+        or (target.is_determined_by(values) and not is_artefact)
     )
 
 
 def _columns(study: Study) -> dict[str, pd.Series]:
     adjustment, names = study.adjustment, study.table.cells.columns
     columns = adjustment.columns | {str(each.name): each for each in study.measures.relevant}
-    skipped = {study.groups.column, getattr(adjustment.family, "name", None), *columns}
+    skipped = {study.question.column, getattr(adjustment.family, "name", None), *columns}
     unreadable = []
     for name in names[:_MOST_COLUMNS].difference(skipped, sort=False):
         try:

@@ -1,7 +1,7 @@
 """Join modalities and choose edges: the participants-by-edges matrices that methods see."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.inference.features import Features
+from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.workflows.group.study.scans import Scans
 
@@ -48,6 +49,11 @@ class Connectome:
         return [part.example.kind for part in self.parts]
 
     @property
+    def is_paired(self) -> bool:
+        """Whether everyone has two rows."""
+        return self.parts[0].pairing.is_within
+
+    @property
     def key(self) -> dict[str, str]:
         """The columns that name it in a table."""
         return {"connectome": self.name, "atlas": self.atlas}
@@ -80,20 +86,29 @@ class Connectome:
     def features(self, *, for_colouring: bool = False) -> Features:
         """Return the matrix. For a colouring, an absent connection is NaN."""
         if for_colouring not in self._features:
-            names, kind = list(self.nodes["name"]), self.feature_kind
-            blocks = [
-                part.values(self.roster, names, self.pairs, kind, for_colouring)
-                for part in self.parts
-            ]
-            covariances = tuple(
-                part.covariances(self.roster, names)
-                if kind == "tangent" and part.example.kind == "correlation"
-                else None
-                for part in self.parts
-            )
-            values = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
-            self._features[for_colouring] = Features(values, len(blocks), self.pairs, covariances)
+            features = self._read(for_colouring)
+            if self.is_paired:
+                features = replace(features, values=within_people(features.values), paired=True)
+            self._features[for_colouring] = features
         return self._features[for_colouring]
+
+    def scans(self) -> Features:
+        """Return the matrix before each person's mean is taken from their two scans."""
+        return self._read(False) if self.is_paired else self.features()
+
+    def _read(self, for_colouring: bool) -> Features:
+        names, kind = list(self.nodes["name"]), self.feature_kind
+        blocks = [
+            part.values(self.roster, names, self.pairs, kind, for_colouring) for part in self.parts
+        ]
+        covariances = tuple(
+            part.covariances(self.roster, names)
+            if kind == "tangent" and part.example.kind == "correlation"
+            else None
+            for part in self.parts
+        )
+        values = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        return Features(values, len(blocks), self.pairs, covariances)
 
 
 def check_joinable(parts: Sequence[Scans]) -> None:

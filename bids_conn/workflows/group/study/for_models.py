@@ -11,19 +11,24 @@ import pandas as pd
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.scan_rows import having
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.io.store.model_files import Model
 from bids_conn.io.store.recipes import differences
+from bids_conn.models.description import SCORE, TWO_SCANS
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.settings import StudySettings, TableSettings
 from bids_conn.workflows.group.study import adjustment as adjusting
 from bids_conn.workflows.group.study.automatic import adjust_automatically
 from bids_conn.workflows.group.study.connectome import Connectome
-from bids_conn.workflows.group.study.groups import Groups, read_groups
 from bids_conn.workflows.group.study.inclusion import list_participants, read_modalities
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.loading import Study
 from bids_conn.workflows.group.study.measures import Measures
+from bids_conn.workflows.group.study.questions.base import Question
+from bids_conn.workflows.group.study.questions.groups import Groups, read_groups
+from bids_conn.workflows.group.study.questions.score import Scores, read_score
+from bids_conn.workflows.group.study.questions.two_scans import read_within
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Modality
 from bids_conn.workflows.group.study.training_set import independent_of_training
@@ -37,11 +42,8 @@ def load_for_models(
     ``analysis`` is the folder of the analysis that trained them.
     """
     trained = models[0].description
-    if settings.session_contrast and not trained["SessionContrast"]:
-        raise UsageError("The models were not trained on a change. Leave out --session-contrast.")
-    contrast = settings.session_contrast or tuple(trained["SessionContrast"])
-    settings = dataclasses.replace(settings, session_contrast=contrast)
-    listing = list_participants(settings, need_table=bool(settings.target))
+    settings = _paired_as_in_training(settings, trained)
+    listing = list_participants(settings, need_table=bool(settings.target or settings.where))
     table, stored, ledger = listing.table, listing.stored, listing.ledger
     roster = listing.with_connectomes(listing.roster)
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
@@ -68,31 +70,66 @@ def load_for_models(
         features = model.description["Features"] or "fisherz"
         connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
         built.setdefault(tuple(own), connectome)
-    groups = _model_groups(settings, table, trained)
-    study = Study(roster, [], list(built.values()), groups, adjustment, measures, ledger)
+    question = _model_question(settings, table, trained)
+    study = Study(roster, [], list(built.values()), question, adjustment, measures, ledger)
     scored = independent_of_training(settings, analysis, study)
     study = dataclasses.replace(
-        study, scored=groups.members(scored, ledger) if settings.target else []
+        study, scored=question.members(scored, ledger) if settings.target or settings.within else []
     )
     if study.is_testable and settings.adjusts_automatically:
-        adjust_automatically(adjustment, measures, groups, study.scored, ledger)
+        adjust_automatically(adjustment, measures, question, study.scored, ledger)
     scored = adjustment.complete(study.scored, ledger)
     return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
 
 
-def _model_groups(
-    settings: TableSettings, table: ParticipantTable, trained: Mapping[str, Any]
-) -> Groups:
-    """Return the model's groups. ``--groups`` gives their names here, in the same order."""
-    names = tuple(trained["Groups"])
+def _paired_as_in_training(settings: StudySettings, trained: Mapping[str, Any]) -> StudySettings:
+    """Return the settings with the models' two scans, unless they have other labels here."""
+    if settings.session_contrast and not trained["SessionContrast"]:
+        raise UsageError("The models were not trained on a change. Leave out --session-contrast.")
+    if trained["Kind"] != TWO_SCANS:
+        if settings.within:
+            raise UsageError(f"The models predict {trained['Target']}. Leave out --within.")
+        contrast = settings.session_contrast or tuple(trained["SessionContrast"])
+        return dataclasses.replace(settings, session_contrast=contrast)
+    if settings.target:
+        raise UsageError("The models tell two scans of one person apart. Leave out --target.")
+    _check_order(settings.within[1:], trained["Groups"], f"--within {trained['Target']}")
+    within = settings.within or (trained["Target"], *trained["Groups"])
+    return dataclasses.replace(settings, within=within)
+
+
+def _model_question(
+    settings: StudySettings, table: ParticipantTable, trained: Mapping[str, Any]
+) -> Question:
+    """Return the models' question. ``--groups`` gives their groups' names here, in order."""
+    names, is_score = tuple(trained["Groups"]), trained["Kind"] == SCORE
+    if settings.within:
+        return read_within(table, settings.pairing)
     if not settings.target:
         unknown = pd.Series(np.nan, index=table.cells.index)
-        return Groups(trained["Target"], names, names, unknown, unknown)
-    if list(map(str.casefold, settings.groups)) == [name.casefold() for name in reversed(names)]:
+        return (Scores if is_score else Groups)(trained["Target"], names, names, unknown)
+    asked = settings.target_kind or ("groups" if settings.groups else None)
+    if asked and is_score != (asked == "score"):
         raise UsageError(
-            f"The models' positive class is {names[1]}. Give --groups {' '.join(names)}."
+            f"The models predict {trained['Kind']}. Leave out --target-kind and --groups."
         )
-    return read_groups(table, settings.target, settings.groups or names, need_both=False)
+    if is_score:
+        return read_score(table, settings.target)
+    if len(settings.groups) not in (0, len(names)):
+        raise UsageError(
+            f"The models have {len(names)} groups: {listed(names, 50)}. Give --groups their names "
+            "here, in that order."
+        )
+    _check_order(settings.groups, names, "--groups")
+    return read_groups(table, settings.target, settings.groups or names, need_all=False)
+
+
+def _check_order(given: Sequence[str], trained: Sequence[str], option: str) -> None:
+    """The models' own names in another order would exchange their predictions."""
+    here, there = ([name.casefold() for name in names] for names in (given, trained))
+    if here != there and sorted(here) == sorted(there):
+        cause = f"positive class is {trained[1]}" if len(trained) == 2 else "groups have an order"
+        raise UsageError(f"The models' {cause}. Give {option} {' '.join(trained)}.")
 
 
 def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
@@ -196,7 +233,7 @@ def _known_categories(
         if entry["Levels"] is not None and not entry.get("HasOthers"):
             values = adjustment.confounds[entry["Column"]]
             reason = f"Its {entry['Column']} is none that training saw ({listed(entry['Levels'])})."
-            roster = ledger.keep(roster, values.index[values.isin(entry["Levels"])], reason)
+            roster = ledger.keep(roster, having(values.where(values.isin(entry["Levels"]))), reason)
     return roster
 
 

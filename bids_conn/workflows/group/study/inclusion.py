@@ -10,27 +10,29 @@ import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
 from bids_conn.inference.quality import find_duplicates
+from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.io.phenotypes.participants import ParticipantTable, read_participants
+from bids_conn.io.phenotypes.scan_rows import by_scan, having
 from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions, read_matrix
+from bids_conn.phrases import joined
 from bids_conn.runtime import limits
 from bids_conn.settings import ConnectomeSettings, StudySettings
 from bids_conn.workflows.group.study.connectome import join
-from bids_conn.workflows.group.study.groups import Groups
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import MEAN_FD, listed_motion
+from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.scans import (
     Scans,
-    in_session,
     read_scans,
     run_motion,
     run_name,
 )
-from bids_conn.workflows.group.study.selection import Modality, choose_runs
+from bids_conn.workflows.group.study.selection import Modality, choose_runs, is_of
 from bids_conn.workflows.group.study.size import check_size
 
 
 class Listing(NamedTuple):
-    """Those whom the table and ``--participant-label`` name, before any is left out."""
+    """Those whom the table, ``--participant-label`` and ``--where`` choose."""
 
     table: ParticipantTable
     roster: list[str]
@@ -60,6 +62,8 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
     failures = read_exclusions(settings.output_dir)
     served = sorted({matrix.participant for matrix in stored})
     table = _read_table(settings, {*served, *failures["participant"]}, stored, need_table)
+    if settings.within:
+        table = by_scan(table, settings.pairing.labels)
     ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
     everyone = sorted({*table.cells.index, *served, *failures["participant"]})
     if settings.participant_label:
@@ -68,18 +72,36 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
             raise NothingSelectedError(f"--participant-label: there is no {listed(unknown)}.")
         everyone = ledger.keep(everyone, chosen, "Not named by --participant-label.")
     roster = ledger.keep(everyone, table.cells.index, f"Not listed in {table.path.name}.")
-    count = len(set(roster).intersection(served))
-    if not count:
+    if not set(roster).intersection(served):
         raise DataError(
             f"No one in {table.path} has a connectome. Its ids are {listed(table.cells.index, 3)}; "
             f"the outputs are of {listed(served, 3)}. Name the column of ids with --id-column."
         )
+    roster = _meeting(settings.where, table, roster, ledger)
+    count = len(set(roster).intersection(served))
     if count > limits.MAX_PARTICIPANTS:
         raise DataError(
             f"{table.path} lists {count:,} participants with connectomes, and the limit is "
             f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
         )
     return Listing(table, roster, of_participants(stored, roster), failures, ledger)
+
+
+def _meeting(
+    conditions: Sequence[str], table: ParticipantTable, roster: list[str], ledger: Ledger
+) -> list[str]:
+    """Return those who meet every condition, in both scans if they have two."""
+    for condition in map(parse_condition, conditions):
+        met = condition.met_by(table)
+        roster = ledger.keep(roster, having(met), f"Not known to meet --where {condition}.")
+        roster = ledger.keep(
+            roster, having(met.mask(met == 0)), f"Does not meet --where {condition}."
+        )
+        if not roster:
+            raise NothingSelectedError(
+                f"No one in {table.path} meets --where {joined(conditions)}. Loosen that."
+            )
+    return roster
 
 
 def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> list[StoredMatrix]:
@@ -97,40 +119,51 @@ def read_modalities(
     ledger: Ledger,
 ) -> tuple[list[str], dict[Modality, Scans]]:
     """Return who has every modality, since all analyses share their people, and their runs."""
+    pairing = settings.pairing
     chosen = {modality: choose_runs(settings, modality, stored) for modality in modalities}
     for modality, runs in chosen.items():
         roster = ledger.keep(roster, runs, f"Has no {modality.name} matrix on {modality.atlas}.")
     if settings.max_mean_fd is not None:
         roster = _drop_moving(settings.max_mean_fd, chosen, roster, table, ledger)
     for modality, runs in chosen.items():
-        for session in settings.session_contrast:
-            having = [name for name in roster if any(in_session(m, session) for m in runs[name])]
-            roster = ledger.keep(roster, having, f"Has no {modality.name} in session {session}.")
+        for label in pairing.labels:
+            kept = [
+                name for name in roster if any(is_of(m, pairing.key, label) for m in runs[name])
+            ]
+            roster = ledger.keep(
+                roster, kept, f"Has no {modality.name} in {pairing.entity} {label}."
+            )
     ledger.require_someone(roster)
     sizes = [len(read_matrix(runs[roster[0]][0])[0]) for runs in chosen.values()]
-    check_size(settings.mem, len(roster), sizes)
+    check_size(settings.mem, len(roster), sizes * (2 if pairing.is_within else 1))
     return roster, {
-        modality: read_scans(
-            settings.output_dir, modality, {n: runs[n] for n in roster}, settings.session_contrast
-        )
+        modality: read_scans(settings.output_dir, modality, {n: runs[n] for n in roster}, pairing)
         for modality, runs in chosen.items()
     }
 
 
 def drop_duplicates(
-    scans: Mapping[Modality, Scans], roster: list[str], groups: Groups, ledger: Ledger
+    scans: Mapping[Modality, Scans], roster: list[str], question: Question, ledger: Ledger
 ) -> list[str]:
     """Keep one copy of a scan, or a model would be tested on what it was trained on."""
     for modality, each in scans.items():
         values = join([each], roster, "fisherz", ()).features().values
+        if each.pairing.is_within:  # people are compared by their change
+            changed = values[1::2].any(axis=1)
+            reason = f"Duplicate scan: its two {modality.name} matrices are the same."
+            roster, values = (
+                ledger.keep(roster, np.array(roster)[changed], reason),
+                values[1::2][changed],
+            )
+            ledger.require_someone(roster)
         copies: dict[str, str] = {}
         doubtful = []
         for row, later, identical in find_duplicates(values):
             first, second = roster[row], roster[later]
-            if groups.codes[first] == groups.codes[second]:
+            if identical and not question.is_alike(first, second):
+                copies |= {first: second, second: first}  # whose scan it is cannot be known
+            elif question.may_give_away(first, second):
                 copies.setdefault(second, first)
-            elif identical:  # whose scan it is cannot be known
-                copies |= {first: second, second: first}
             else:
                 doubtful.append(f"{first} and {second}")
         if doubtful:
@@ -150,19 +183,19 @@ def drop_duplicates(
 
 
 def note_biased_exclusion(
-    candidates: list[str], roster: list[str], groups: Groups, ledger: Ledger
+    candidates: list[str], roster: list[str], question: Question, ledger: Ledger
 ) -> None:
-    """Say so if one group lost more of its members than chance explains."""
-    target, left_out = groups.target(candidates), ~np.isin(candidates, roster)
-    if target.association(pd.Series(left_out)) < 0.05:
-        labels = target.values
+    """Say so if one group, or one end of a score, lost more people than chance explains."""
+    candidates = question.members(candidates, Ledger())  # a group may have been dropped whole
+    target, left_out = question.target(candidates), ~np.isin(candidates, roster)
+    if target.rows_each == 1 and target.association(pd.Series(left_out)) < 0.05:
         counts = [
-            f"{left_out[labels == code].sum()} of {np.sum(labels == code)} {name}"
-            for code, name in enumerate(groups.names)
+            f"{left_out[target.sets == code].sum()} of {np.sum(target.sets == code)} {name}"
+            for code, name in enumerate(target.names)
         ]
         ledger.note(
-            f"Exclusion is associated with {groups.column}: it took {' and '.join(counts)}. "
-            "Those who are left may not represent their groups."
+            f"Exclusion is associated with {question.column}: it took {joined(counts)}. "
+            "Those who are left may not represent the others."
         )
 
 
@@ -172,8 +205,10 @@ def _read_table(
     path = settings.participants_file or settings.bids_dir / "participants.tsv"
     if settings.participants_file or os.path.lexists(path):
         expected = [name for name in (settings.target, settings.site, *settings.confounds) if name]
-        sessions, contrast = _analysed_sessions(settings, stored), settings.session_contrast
-        return read_participants(path, known, settings.id_column, expected, sessions, contrast)
+        sessions = _analysed_sessions(settings, stored)
+        return read_participants(
+            path, known, settings.id_column, expected, sessions, settings.pairing
+        )
     if needed:
         raise MissingInputError(
             f"{path} does not exist (fMRIPrep's folder has none; the raw dataset's does). "
@@ -186,7 +221,8 @@ def _analysed_sessions(
     settings: StudySettings, stored: Sequence[StoredMatrix]
 ) -> dict[str, set[str]]:
     """Return each participant's sessions: those asked for, as far as their matrices have them."""
-    asked = {label.casefold() for label in settings.session_contrast or settings.session_label}
+    paired = settings.pairing.labels if settings.pairing.entity == "session" else ()
+    asked = {label.casefold() for label in paired or settings.session_label}
     on_disk: dict[str, set[str]] = defaultdict(set)
     for matrix in stored:
         on_disk[matrix.participant] |= {matrix.entities.get("ses", "").casefold()} - {""}
@@ -219,5 +255,5 @@ def _drop_moving(
                 f"Add the column {MEAN_FD} to {table.path}."
             )
         in_table = pd.Series(dtype=float)
-    roster = ledger.keep(roster, {*measured, *in_table.dropna().index}, "Head motion is unknown.")
-    return ledger.keep(roster, {*measured, *in_table.index[in_table <= limit]}, reason)
+    roster = ledger.keep(roster, measured | having(in_table), "Head motion is unknown.")
+    return ledger.keep(roster, measured | having(in_table.mask(in_table > limit)), reason)

@@ -1,14 +1,13 @@
 """From the participant level's files and the participants table to who and what is analysed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.errors import DataError, UsageError
 from bids_conn.inference.design import Design
 from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.phrases import joined
 from bids_conn.settings import ConnectomeSettings, StudySettings
 from bids_conn.workflows.group.study import adjustment as adjusting
 from bids_conn.workflows.group.study.automatic import adjust_automatically
@@ -18,7 +17,6 @@ from bids_conn.workflows.group.study.connectome import (
     check_node_names,
     join,
 )
-from bids_conn.workflows.group.study.groups import Groups, read_groups
 from bids_conn.workflows.group.study.inclusion import (
     Listing,
     drop_duplicates,
@@ -29,6 +27,8 @@ from bids_conn.workflows.group.study.inclusion import (
 )
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import Measures
+from bids_conn.workflows.group.study.questions.base import Question
+from bids_conn.workflows.group.study.questions.reading import read_question
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Join, Modality, choose_connectomes
 
@@ -41,7 +41,7 @@ class Study:
     #: Those who count in the scores and tests. Saved models may predict others too.
     scored: list[str]
     connectomes: list[Connectome]
-    groups: Groups
+    question: Question
     adjustment: adjusting.Adjustment
     measures: Measures
     ledger: Ledger
@@ -52,44 +52,56 @@ class Study:
         return self.measures.table
 
     @property
+    def rows(self) -> list[str]:
+        """Whose each row of a connectome is."""
+        return list(self.question.values[self.roster].index)
+
+    @property
     def is_testable(self) -> bool:
-        """Whether the target varies among those who are scored."""
-        return len(np.unique(self.groups.target(self.scored).values)) > 1
+        """Whether those who are scored are enough, and varied enough, for the metric."""
+        return self.question.target(self.scored).is_complete
 
     @cached_property
     def design(self) -> Design:
         """The numbers of those who are scored."""
         if not self.is_testable:
-            return Design.create(self.groups.target(self.scored))
-        return self.adjustment.design(self.scored, self.groups)
+            return Design.create(self.question.target(self.scored))
+        return self.adjustment.design(self.scored, self.question)
 
 
-def load_study(settings: StudySettings, wants_join: bool = True, needs_site: bool = False) -> Study:
-    """Apply every rule of inclusion, and return what is left."""
-    listing = list_participants(settings)
+def load_study(
+    settings: StudySettings,
+    wants_join: bool = True,
+    needs_site: bool = False,
+    check_kind: Callable[[str], object] = str,
+) -> Study:
+    """Apply every rule of inclusion, and return what is left.
+
+    ``check_kind`` is shown the kind of target before any matrix is read, and may refuse it.
+    """
+    listing = list_participants(settings, need_table=not settings.within or bool(settings.where))
     table, stored, ledger = listing.table, listing.stored, listing.ledger
-    if not settings.target:
-        raise UsageError(
-            f"Name the column to predict with --target. {table.path} has: "
-            f"{listed(table.cells.columns, 30)}."
-        )
-    groups = read_groups(table, settings.target, settings.groups)
-    candidates = groups.members(listing.roster, ledger)
-    roster = listing.with_connectomes(candidates)
-    groups.check_sizes(roster, ledger)
+    question = read_question(settings, table)
+    candidates = question.members(listing.roster, ledger)
+    question, roster = question.narrowed(listing.with_connectomes(candidates), ledger)
+    check_kind(question.kind)
     roster, choices, scans = _read_chosen(settings, listing, roster, wants_join)
-    groups.check_sizes(roster, ledger)
-    roster = drop_duplicates(scans, roster, groups, ledger)
+    question, roster = question.narrowed(roster, ledger)
+    roster = drop_duplicates(scans, roster, question, ledger)
     measures = Measures(table, list(scans.values()), stored)
-    adjustment = adjusting.asked_adjustment(settings, measures, groups.column, needs_site)
-    roster = adjustment.complete(roster, ledger)
+    adjustment = adjusting.asked_adjustment(settings, measures, question.column, needs_site)
+    question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
     if settings.adjusts_automatically:
-        adjust_automatically(adjustment, measures, groups, roster, ledger)
-        roster = adjustment.complete(roster, ledger)
-    groups.check_sizes(roster, ledger)
-    note_biased_exclusion(candidates, roster, groups, ledger)
+        adjust_automatically(adjustment, measures, question, roster, ledger)
+        question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
+    note_biased_exclusion(candidates, roster, question, ledger)
+    if adjustment.cancelling:
+        ledger.note(
+            f"No one's two scans differ in {joined(adjustment.cancelling)}, so comparing people "
+            "with themselves allows for that already."
+        )
     connectomes = build_connectomes(settings, choices, scans, roster, ledger)
-    return Study(roster, roster, connectomes, groups, adjustment, measures, ledger)
+    return Study(roster, roster, connectomes, question, adjustment, measures, ledger)
 
 
 def load_unlabelled(settings: StudySettings) -> tuple[Connectome, Ledger]:

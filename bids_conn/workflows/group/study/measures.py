@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
 from bids_conn.errors import UsageError
 from bids_conn.io.phenotypes import columns, headers
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
+from bids_conn.io.phenotypes.scan_rows import cancels_within
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.workflows.group.study.scans import Scans
 
@@ -31,7 +33,8 @@ class Measures:
     @cached_property
     def motion(self) -> list[pd.Series]:
         """Mean head motion, any other measure of it and, in a contrast, its change."""
-        found = listed_motion(self.table)
+        # One figure for both of someone's scans says nothing of how they differ.
+        found = [each for each in listed_motion(self.table) if not cancels_within(each)]
         # A further measure must not cost participants.
         found = [each for each in found if each[found[0].notna()].notna().all()]
         if found and self.table.sessions:
@@ -39,9 +42,12 @@ class Measures:
             return [*found, (second - first).rename(_CHANGE)]
         for each in self.scans:
             sessions = pd.DataFrame([each.motion(name) for name in each.runs], index=[*each.runs])
+            if sessions.notna().any(axis=None) and each.pairing.is_within:
+                rows = pd.Series(np.ravel(sessions), sessions.index.repeat(2), name=MEAN_FD)
+                return found or [rows]
             if sessions.notna().any(axis=None):
                 found = found or [sessions.mean(axis=1, skipna=False).rename(MEAN_FD)]
-                if each.contrast:
+                if each.pairing.labels:
                     found.append((sessions[1] - sessions[0]).rename(_CHANGE))
                 break
         return found
@@ -63,7 +69,8 @@ class Measures:
     def relevant_head_size(self) -> pd.Series | None:
         """Head size, if an analysed view grows with it."""
         views = [each.modality.name for each in self.scans if each.example.kind == "morphology"]
-        return self.head_size if any(map(scales_with_head, views)) else None
+        size = self.head_size if any(map(scales_with_head, views)) else None
+        return None if size is None or cancels_within(size) else size
 
     @property
     def relevant(self) -> list[pd.Series]:

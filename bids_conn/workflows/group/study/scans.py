@@ -13,8 +13,9 @@ from bids_conn.connectomes import edges
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.store.matrices import StoredMatrix, read_matrix, read_series
 from bids_conn.io.store.node_tables import read_nodes
+from bids_conn.settings import Pairing
 from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.selection import Modality
+from bids_conn.workflows.group.study.selection import Modality, is_of
 
 
 class RunEdges(NamedTuple):
@@ -36,8 +37,7 @@ class Scans:
     #: ``name x y z hemisphere network``.
     nodes: pd.DataFrame
     runs: dict[str, list[RunEdges]]
-    #: The two sessions whose change is analysed, or none.
-    contrast: Sequence[str]
+    pairing: Pairing
     #: (nodes,) bool.
     kept: np.ndarray
 
@@ -85,7 +85,7 @@ class Scans:
     def values(
         self, roster: list[str], nodes: list[str], pairs: np.ndarray, features: str, colour: bool
     ) -> np.ndarray:
-        """Return (participants, edges) for ``pairs`` of ``nodes``: runs pooled, or a change."""
+        """Return (rows, edges) for ``pairs`` of ``nodes``: runs pooled, a change, or both scans."""
         positions = self._positions(nodes)
         low, high = np.sort(positions[pairs], axis=1).T
         columns = low * (2 * len(self.kept) - low - 1) // 2 + high - low - 1
@@ -97,32 +97,31 @@ class Scans:
             partial = edges.partial_correlation(_covariance(run, positions))
             return edges.poolable(partial[tuple(pairs.T)], kind)
 
-        result = np.empty((len(roster), len(pairs)))
+        result = np.empty((len(roster), 2 if self.pairing.is_within else 1, len(pairs)))
+        is_change = bool(self.pairing.labels) and not self.pairing.is_within
         for row, participant in enumerate(roster):
             pooled = self._pool(participant, of_run)
             scans = edges.analysable(pooled, kind, for_colouring=colour)
-            result[row] = scans[1] - scans[0] if self.contrast else scans[0]
-        return result
+            result[row] = scans[1] - scans[0] if is_change else scans
+        return result.reshape(-1, len(pairs))
 
     def covariances(self, roster: list[str], nodes: Sequence[str]) -> np.ndarray:
-        """Return (participants, sessions, nodes, nodes) for the tangent space."""
+        """Return (rows, scans in a row, nodes, nodes) for the tangent space."""
         positions = self._positions(nodes)
-        return np.array(
-            [self._pool(name, lambda run: _covariance(run, positions)) for name in roster]
-        )
+        pooled = [self._pool(name, lambda run: _covariance(run, positions)) for name in roster]
+        return np.concatenate(pooled)[:, None] if self.pairing.is_within else np.array(pooled)
 
     def motion(self, participant: str) -> np.ndarray:
-        """Return each session's mean framewise displacement, NaN where it was not measured."""
+        """Return each scan's mean framewise displacement, NaN where it was not measured."""
         return self._pool(participant, lambda run: np.array(run_motion(run.stored)))
 
     def _scans(self, participant: str) -> list[list[RunEdges]]:
         runs = self.runs[participant]
-        if not self.contrast:
-            return [runs]
-        return [[run for run in runs if in_session(run.stored, each)] for each in self.contrast]
+        key, labels = self.pairing.key, self.pairing.labels
+        return [[run for run in runs if is_of(run.stored, key, each)] for each in labels] or [runs]
 
     def _pool(self, participant: str, of_run: Callable[[RunEdges], np.ndarray]) -> np.ndarray:
-        """Return each session's mean over runs, weighted by retained volumes."""
+        """Return each scan's mean over runs, weighted by retained volumes."""
         means = []
         for runs in self._scans(participant):
             volumes = np.array([run.stored.sidecar.get("RetainedVolumes") or 1 for run in runs])
@@ -151,7 +150,7 @@ def read_scans(
     output_dir: Path,
     modality: Modality,
     stored: dict[str, list[StoredMatrix]],
-    contrast: Sequence[str],
+    pairing: Pairing,
 ) -> Scans:
     """Read the matrices of these participants. All must have the same nodes, in any order."""
     example = next(iter(stored.values()))[0]
@@ -170,7 +169,7 @@ def read_scans(
             missing = np.isnan(matrix).all(axis=1)
             run = RunEdges(each, edges.poolable(matrix[upper], each.kind), order, missing)
             runs.setdefault(participant, []).append(run)
-    return Scans(modality, nodes, runs, contrast, np.ones(len(nodes), dtype=bool))
+    return Scans(modality, nodes, runs, pairing, np.ones(len(nodes), dtype=bool))
 
 
 def run_name(stored: StoredMatrix) -> str:
@@ -182,11 +181,6 @@ def run_motion(stored: StoredMatrix) -> float:
     """Return a run's mean framewise displacement in mm, or NaN."""
     motion = stored.sidecar.get("MeanFramewiseDisplacement")
     return np.nan if motion is None else float(motion)
-
-
-def in_session(stored: StoredMatrix, session: str) -> bool:
-    """Tell whether a matrix is of this session."""
-    return stored.entities.get("ses", "").casefold() == session.casefold()
 
 
 def _covariance(run: RunEdges, positions: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from bids_conn.io.atlases.loading import DEFAULT_ATLAS, atlas_label
 from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
 from bids_conn.io.store import recipes
 from bids_conn.io.store.matrices import StoredMatrix
-from bids_conn.settings import ConnectomeSettings
+from bids_conn.settings import ConnectomeSettings, Pairing
 from bids_conn.workflows.group.study.ledger import Ledger
 
 _DEFAULT_ATLASES = (DEFAULT_ATLAS, "aparc")
@@ -43,7 +43,7 @@ def choose_connectomes(
         ]
     else:
         names = [name for name in sorted(on_disk) if not asked or on_disk[name] & set(asked)]
-        joins = [[name] for name in _widely_held(names, stored, ledger)]
+        joins = [[name] for name in _widely_held(names, stored, settings.pairing, ledger)]
         if wants_join and all([name] in joins for name in _DEFAULT_JOIN):
             first, second = (_atlases(name, on_disk[name], asked) for name in _DEFAULT_JOIN)
             if set(first) & set(second):
@@ -57,21 +57,23 @@ def choose_runs(
 ) -> dict[str, list[StoredMatrix]]:
     """Return each participant's matrices of one modality: those that may be pooled."""
     runs = [each for each in stored if (each.connectome, each.atlas) == modality]
-    sessions = settings.session_contrast or settings.session_label
+    pairing, paired = settings.pairing, f"--{settings.pairing.entity}-label"
+    _check_both_scans(modality, pairing, runs)
     filters: list[tuple[str, Sequence[str | None], Callable[[StoredMatrix], str | None]]] = [
         ("--task-label", settings.task_label, lambda run: run.entities.get("task")),
         ("--space", [settings.space], lambda run: run.entities.get("space")),
         ("--denoise", [settings.denoise], _strategy),
-        ("--session-label", sessions, lambda run: run.entities.get("ses")),
+        ("--session-label", settings.session_label, lambda run: run.entities.get("ses")),
     ]
+    if pairing.labels:
+        filters = [each for each in filters if each[0] != paired]
+        runs = [run for run in runs if any(is_of(run, pairing.key, e) for e in pairing.labels)]
     for option, wanted, value_of in filters:
         runs = _filter(modality, option, [each for each in wanted if each], runs, value_of)
     by_participant = defaultdict(list)
     for run in runs:
         by_participant[run.participant].append(run)
     for option, wanted, value_of in filters:
-        if option == "--session-label" and settings.session_contrast:
-            continue
         # Sessions are often named after a date, so there only one person's own must agree.
         within_person = option == "--session-label" or len(wanted) > 1
         for group in by_participant.values() if within_person else [runs]:
@@ -82,6 +84,22 @@ def choose_runs(
                 )
     _check_one_recipe(modality, runs)
     return dict(by_participant)
+
+
+def is_of(stored: StoredMatrix, key: str, label: str) -> bool:
+    """Tell whether a matrix is of this session or task."""
+    return stored.entities.get(key, "").casefold() == label.casefold()
+
+
+def _check_both_scans(modality: Modality, pairing: Pairing, runs: list[StoredMatrix]) -> None:
+    for label in pairing.labels:
+        if not any(is_of(run, pairing.key, label) for run in runs):
+            present = sorted({run.entities.get(pairing.key, "") for run in runs} - {""})
+            unnamed = f"They name none; in an import's template, {{{pairing.entity}}} does."
+            raise NothingSelectedError(
+                f"No {modality.name} matrix is of the {pairing.entity} '{label}'. "
+                + (suggest(label, present) if present else unnamed)
+            )
 
 
 def _strategy(run: StoredMatrix) -> str | None:
@@ -115,15 +133,24 @@ def _asked_atlases(names: Sequence[str], on_disk: set[str]) -> list[str]:
     return [by_folded[label] for label in labels]
 
 
-def _widely_held(names: list[str], stored: Sequence[StoredMatrix], ledger: Ledger) -> list[str]:
+def _widely_held(
+    names: list[str], stored: Sequence[StoredMatrix], pairing: Pairing, ledger: Ledger
+) -> list[str]:
     """Leave out a connectome that would cost every other analysis over half of its people."""
-    counts = {name: len({m.participant for m in stored if m.connectome == name}) for name in names}
+
+    def holders(name: str) -> set[str]:
+        own = [each for each in stored if each.connectome == name]
+        scans = [[m for m in own if is_of(m, pairing.key, label)] for label in pairing.labels]
+        return set.intersection(*({m.participant for m in scan} for scan in scans or [own]))
+
+    counts = {name: len(holders(name)) for name in names}
+    twice = f" in both {pairing.entity}s" if pairing.labels else ""
     most = max(counts.values())
     for name in names:
         if 2 * counts[name] < most:
             ledger.note(
                 f"The connectome {name} is not analysed, since only {counts[name]} of {most} "
-                f"participants have it. To analyse them, give --connectome {name}."
+                f"participants have it{twice}. To analyse them, give --connectome {name}."
             )
     return [name for name in names if 2 * counts[name] >= most]
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bids_conn.errors import listed
 from bids_conn.io.files import checksum
+from bids_conn.io.phenotypes.scan_rows import one_each
 from bids_conn.io.store.results import SETTINGS, read_result_table, read_settings
 from bids_conn.settings import Scope
 from bids_conn.workflows.group.study.adjustment import read_column
@@ -48,6 +49,7 @@ def independent_of_training(settings: Scope, analysis: Path, study: Study) -> li
     families = _families(study, record)
     if families is None:
         return roster
+    families = one_each(families)
     members = [*copies, *trained.index] if shares_ids else list(copies)
     known = pd.concat([trained["family"], families.reindex(members)]).dropna()
     known_names = {str(name).casefold() for name in known}
@@ -90,7 +92,7 @@ def _families(study: Study, record: dict[str, Any]) -> pd.Series | None:
         return study.adjustment.family
     if column and table.has(column):
         return read_column(table, column, as_categories=True)
-    found = find_families(table, list(table.cells.index))
+    found = find_families(table, list(table.cells.index.unique()))
     if column and found is None:
         study.ledger.note(
             f"Training knew its families ({column}), and this table names none, so everyone counts "

@@ -1,0 +1,183 @@
+"""Figures of the held-out predictions themselves. Each kind of target has its own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
+from bids_conn.phrases import joined
+from bids_conn.reports.group.figures import sheet
+from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
+from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
+from bids_conn.reports.group.score_terms import in_units
+from bids_conn.reports.wording import method_title, number, percent
+
+_MOST_ROC_PANELS = 6
+_MOST_PANELS = 3
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+
+
+def plates(findings: Findings) -> Iterator[Plate]:
+    """Yield the figure that shows where the best models are right and wrong."""
+    draw = {
+        TWO_GROUPS: _roc_curves,
+        SEVERAL_GROUPS: _confusion_matrices,
+        TWO_SCANS: _margins,
+        SCORE: _predicted_against_true,
+    }
+    if not findings.ranked.empty:
+        yield draw[findings.target.kind](findings)
+
+
+def _roc_curves(findings: Findings) -> Plate:
+    best = findings.ranked.drop_duplicates([*CONNECTOME, "method"])
+    connectomes = best.drop_duplicates(CONNECTOME).to_dict("records")
+    shown, methods = connectomes[:_MOST_ROC_PANELS], list(findings.performance["method"].unique())
+    below = 0.55 + sheet.LINE * 1.3 * best.groupby(CONNECTOME).size().max()
+    titles = [findings.connectome_label(each) for each in shown]
+    side = 1.8 if len(shown) > 2 else 2.4
+    figure, grid = sheet.panels(titles, (side, side), columns=3, gap=(0.7, below))
+    for axes, connectome in zip(grid, shown, strict=True):
+        axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
+        key = {}
+        for each in matching(best, connectome, CONNECTOME).sort_index().to_dict("records"):
+            i = methods.index(each["method"])
+            style: dict[str, Any] = {
+                "color": sheet.PALETTE[i % len(sheet.PALETTE)],
+                "linestyle": _DASHES[i % len(_DASHES)],
+            }
+            axes.plot(*_roc(findings, each), linewidth=1.3, clip_on=False, **style)
+            key[f"{method_title(each['method'])}, {number(each['auc'])}"] = style
+        axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="1 − specificity", ylabel="sensitivity")
+        axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        sheet.key_below(axes, key, 0.45, columns=1)
+    caption = (
+        f"ROC curves for telling {findings.groups[1]} from {findings.groups[0]}, with the area "
+        "under each (AUC). The diagonal is chance."
+    )
+    if len(best) < len(findings.ranked):
+        caption += " Each method is shown under its most accurate cross-validation scheme."
+    caption += sheet.leading(len(shown), len(connectomes), "connectomes")
+    return Plate("roc", "predictions", figure, caption)
+
+
+def _roc(findings: Findings, analysis: Key) -> tuple[np.ndarray, np.ndarray]:
+    rows = findings.scored_predictions(analysis)
+    false_positives, true_positives, _ = roc_curve(
+        rows["true"] == findings.groups[1], rows["score"]
+    )
+    return false_positives, true_positives
+
+
+def _confusion_matrices(findings: Findings) -> Plate:
+    groups = findings.groups
+    names = [sheet.wrap(name, 20) for name in groups]
+    side = len(groups) * float(
+        np.clip(1.7 / len(groups), 0.1 + sheet.LINE * sheet.count_lines(names), 0.6)
+    )
+    shown = findings.ranked.head(max(1, min(_MOST_PANELS, int(5.5 // side)))).to_dict("records")
+    titles = [f"{each['label']}\n{percent(each['balanced_accuracy'])}" for each in shown]
+    figure, grid = sheet.panels(titles, (side, side), columns=_MOST_PANELS, gap=(0.4, 0))
+    shades = LinearSegmentedColormap.from_list("", ["#ffffff", sheet.PALETTE[4]])
+    middles = np.arange(len(groups)) + 0.5
+    for axes, each in zip(grid, shown, strict=True):
+        rows = findings.rows_of("confusion", each, ANALYSIS)
+        counts = (
+            rows.pivot(index="true", columns="predicted", values="n").loc[groups, groups].to_numpy()
+        )
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        axes.pcolor(shares, cmap=shades, vmin=0, vmax=1, edgecolors=FAINT, lw=0.3)
+        for row, column in np.argwhere(counts):
+            weight = "bold" if row == column else "normal"
+            style: dict[str, Any] = {
+                "ha": "center",
+                "va": "center",
+                "fontsize": 7,
+                "weight": weight,
+            }
+            axes.text(column + 0.5, row + 0.5, str(counts[row, column]), **style)
+        axes.set_xticks(
+            middles, names, rotation=90 if max(map(len, names)) * len(names) > 12 * side else 0
+        )
+        axes.set_yticks(*((middles, names) if axes is grid[0] else ([],)))
+        axes.set(xlabel="predicted", ylabel="true" if axes is grid[0] else "")
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        axes.invert_yaxis()
+    caption = (
+        "Confusion matrices: how many of each group were given each group. Shade is the share of a "
+        "row, and the diagonal is right. A significant accuracy may come from one group alone."
+    )
+    return Plate("confusion", "predictions", figure, caption + _leading(findings, shown))
+
+
+def _margins(findings: Findings) -> Plate:
+    shown = findings.ranked.head(_MOST_PANELS).to_dict("records")
+    titles = [f"{each['label']}\n{percent(each['balanced_accuracy'])} right" for each in shown]
+    figure, grid = sheet.panels(
+        titles, (1.9 if len(shown) > 2 else 2.8, 1.4), _MOST_PANELS, (0.6, 0)
+    )
+    for axes, each in zip(grid, shown, strict=True):
+        scores = findings.scored_predictions(each)["score"].to_numpy()
+        margins = np.sort(scores[1::2] - scores[::2])
+        for part, colour in zip((np.minimum, np.maximum), sheet.group_colours(2), strict=True):
+            axes.stairs(part(margins, 0), fill=True, color=colour)
+        axes.axhline(0, color=INK, linewidth=0.5)
+        axes.set(xlabel="participants, in order", xticks=[0, len(margins)])
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+    grid[0].set_ylabel(sheet.wrap(findings.say("score of {1} minus {0}", findings.groups), 24))
+    caption = (
+        "Each person's two held-out scores, as their difference. Above the line, the model put "
+        "their scans in the right order. Models have different scales."
+    )
+    return Plate("people", "predictions", figure, caption + _leading(findings, shown))
+
+
+def _predicted_against_true(findings: Findings) -> Plate:
+    shown, column = findings.ranked.head(_MOST_PANELS).to_dict("records"), findings.design["Target"]
+    # With confounds, the plain picture would give the connectome the credit for what they predict.
+    beyond = [False, True] if findings.adjusted_for else [False]
+    cells = [(each, is_beyond) for is_beyond in beyond for each in shown]
+    titles = []
+    for each, is_beyond in cells:
+        error = f"mean error {in_units(findings, each['mae'])}"
+        lines = ["beyond the baseline"] if is_beyond else [each["label"], error]
+        if is_beyond == beyond[-1]:
+            lines.append(f"r = {number(each['r'])}, R² = {number(each['r2'])}")
+        titles.append("\n".join(lines))
+    side = 1.8 if len(shown) > 2 else 2.4
+    figure, grid = sheet.panels(titles, (side, side), columns=len(shown), gap=(0.7, 0.55))
+    for axes, (each, is_beyond) in zip(grid, cells, strict=True):
+        rows = findings.scored_predictions(each)
+        offset, less = (rows["baseline"], " − baseline") if is_beyond else (0, "")
+        _scatter(axes, (rows["true"] - offset).to_numpy(), (rows["predicted"] - offset).to_numpy())
+        axes.set(xlabel=sheet.wrap(f"true {column}{less}", 28), ylabel=f"predicted{less}")
+    caption = (
+        f"Predicted against true {column}, with a point for each participant. On the diagonal a "
+        "prediction is right; a level cloud predicts nothing."
+    )
+    if findings.adjusted_for:
+        caption += (
+            f" The upper row includes the baseline: what {joined(findings.adjusted_for)} alone "
+            "would predict. The lower row shows what the connectome adds, which is what is tested."
+        )
+    return Plate("predicted", "predictions", figure, caption + _leading(findings, shown))
+
+
+def _scatter(axes: Axes, true: np.ndarray, predicted: np.ndarray) -> None:
+    low, high = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+    limits = (low - 0.04 * (high - low), high + 0.04 * (high - low))
+    axes.plot(limits, limits, color=MUTED, linewidth=0.6, linestyle=":")
+    axes.plot(true, predicted, **sheet.dots(sheet.group_colours(1)[0], len(true)))
+    axes.set(xlim=limits, ylim=limits)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4))
+
+
+def _leading(findings: Findings, shown: list[dict[str, Any]]) -> str:
+    return sheet.leading(len(shown), len(findings.ranked), "analyses")

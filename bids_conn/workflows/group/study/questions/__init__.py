@@ -1,0 +1,1 @@
+"""What is asked of a study. Each kind of question reads its target in one module."""

@@ -1,0 +1,58 @@
+"""Tell from the options and the table which kind of question is asked."""
+
+from bids_conn.errors import UsageError, listed
+from bids_conn.inference.targets.kinds import FEWEST_SCORE_VALUES
+from bids_conn.io.phenotypes import columns
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.settings import StudySettings
+from bids_conn.workflows.group.study.questions.base import Question
+from bids_conn.workflows.group.study.questions.groups import read_groups
+from bids_conn.workflows.group.study.questions.score import read_score
+from bids_conn.workflows.group.study.questions.two_scans import read_within
+
+
+def check_question(settings: StudySettings) -> None:
+    """Refuse options that ask two questions at once."""
+    entity, labels, is_within = settings.pairing
+    option = "--within" if is_within else "--session-contrast"
+    if len({label.casefold() for label in labels}) == 1:
+        raise UsageError(f"{option} names one {entity} twice. Name two different ones.")
+    others = ("target", "target_kind", "groups", "session_contrast", f"{entity}_label")
+    if is_within and (given := [name for name in others if getattr(settings, name)]):
+        raise UsageError(
+            f"--within compares two {entity}s of each person, so it takes no "
+            f"--{given[0].replace('_', '-')}. To ask whether the change goes with a column, give "
+            "--target with --session-contrast; to analyse one group, give --where."
+        )
+    if settings.groups and settings.target_kind == "score":
+        raise UsageError("A score has no --groups. Leave out that, or --target-kind score.")
+
+
+def read_question(settings: StudySettings, table: ParticipantTable) -> Question:
+    """Return what ``--within``, or ``--target`` and its column, ask."""
+    if settings.within:
+        return read_within(table, settings.pairing)
+    if not settings.target:
+        raise UsageError(
+            "Name the column to predict with --target, or two scans of each person with --within. "
+            f"{table.path} has: {listed(table.cells.columns, 30)}."
+        )
+    kind = settings.target_kind or ("groups" if settings.groups else _kind(table, settings.target))
+    if kind == "score":
+        return read_score(table, settings.target)
+    return read_groups(table, settings.target, settings.groups)
+
+
+def _kind(table: ParticipantTable, target: str) -> str:
+    column = table.column(target)
+    parts = table.sessions or (table,)
+    if not columns.holds_numbers(parts[0], column):
+        return "groups"
+    found = sorted({each for part in parts for each in columns.categories(part, column).dropna()})
+    if 2 < len(found) < FEWEST_SCORE_VALUES:
+        raise UsageError(
+            f"The column '{column}' of {table.path} has {len(found)} numbers ({listed(found, 9)}), "
+            "which could be groups or a score. Give --target-kind groups or --target-kind score, "
+            "or choose among them with --groups."
+        )
+    return "score" if len(found) > 2 else "groups"
