@@ -18,23 +18,29 @@ from sklearn.base import clone
 
 from benchmarks.common import abide, aomic_areas, print_table
 from benchmarks.simulations.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
+from benchmarks.simulations.truth import true_metric
 from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.sequence import apply_steps, steps_for
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.inference.targets.kinds import TARGETS
+from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.phenotypes.participants import ParticipantTable
-from bids_conn.models.registry import METHODS
+from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
+from bids_conn.models.registry import METHODS, methods_for
+from bids_conn.settings import Pairing
 from bids_conn.workflows.group.study.adjustment import Adjustment
 from bids_conn.workflows.group.study.automatic import adjust_automatically
-from bids_conn.workflows.group.study.groups import read_groups
 from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.questions.groups import read_groups
+from bids_conn.workflows.group.study.questions.score import read_score
+from bids_conn.workflows.group.study.questions.two_scans import read_within
 
 PARTICIPANTS, NODES, PERMUTATIONS = 100, 12, 19
 OPTIONS = {"ensemble_size": 2, "trees": 50, "top_edges": 10, "nbs_threshold": 2.5}
-SCENARIOS = {
+TWO = {
     "random": Scenario(),
     "motion": Scenario("motion"),
     "site": Scenario("site"),
@@ -47,40 +53,81 @@ SCENARIOS = {
     "head size": Scenario("head size"),
     "eight connectomes": Scenario(connectomes=8),
 }
-CONFOUNDED = ["motion", "site", "siblings", "discordant pairs", "head size"]
-NULL = ["random", *CONFOUNDED, "4:1", "eight connectomes"]
+_SHAPES = {
+    "skewed": Scenario(shape="skewed"),
+    "skewed, motion": Scenario("motion", shape="skewed"),
+    "floor": Scenario(shape="floor"),
+    "floor, motion": Scenario("motion", shape="floor"),
+    "floor, site": Scenario("site", shape="floor"),
+    "planted, skewed": Scenario(planted=3, effect=1.0, shape="skewed"),
+}
+
+
+def _scenarios(kind: str, effect: float, **more: Scenario) -> dict[str, Scenario]:
+    usual = ["random", "motion", "site", "siblings", "planted", "planted, motion"]
+    chosen = {name: TWO[name] for name in usual} | more
+    return {
+        name: each._replace(kind=kind, effect=effect if each.planted else 0.0)
+        for name, each in chosen.items()
+    }
+
+
+#: Each design's scenarios.
+DESIGNS = {
+    "two": TWO,
+    "score": _scenarios(SCORE, 0.5, **_SHAPES),
+    "several": _scenarios(SEVERAL_GROUPS, 1.25),
+    "within": _scenarios(TWO_SCANS, 0.7),
+}
+
+
+def is_confounded(scenario: Scenario) -> bool:
+    """Tell whether a null study would mislead an analysis without protection."""
+    return not scenario.planted and (scenario.cause != "random" or scenario.connectomes > 1)
 
 
 def default_design(study: SimulatedStudy, adjust: bool = True) -> Design:
     """Return the design that the group level chooses when given only ``--family``."""
+    people = np.arange(len(study.labels)) // TARGETS[study.kind].rows_each
+    cells = pd.DataFrame({"y": study.labels, "site": study.sites}, people).astype(str)
+    table, roster = ParticipantTable(Path("simulated"), cells, {}), list(cells.index.unique())
+    if study.kind == TWO_SCANS:
+        question = read_within(table, Pairing("session", ("0", "1"), is_within=True))
+    else:
+        question = read_score(table, "y") if study.kind == SCORE else read_groups(table, "y", ())
     if not adjust:
         # Pairs of a case and a control mislead only if labels are swapped inside them.
         is_paired = (
-            study.families is not None and np.ptp(np.bincount(study.families, study.labels)) == 0
+            study.kind == TWO_GROUPS
+            and study.families is not None
+            and np.ptp(np.bincount(study.families, study.labels)) == 0
         )
         return Design.create(
-            TwoGroups.from_labels(study.labels), families=study.families if is_paired else None
+            question.target(roster), families=study.families if is_paired else None
         )
-    cells = pd.DataFrame({"group": study.labels, "site": study.sites}).astype(str)
-    table, roster = ParticipantTable(Path("simulated"), cells, {}), list(cells.index)
-    groups = read_groups(table, "group", ())
-    adjustment = Adjustment(family=None if study.families is None else pd.Series(study.families))
-    measured = {"mean_fd": study.motion, "head_size": study.head_size}
-    relevant = [pd.Series(each, name=name) for name, each in measured.items() if each is not None]
+    family = None if study.families is None else pd.Series(study.families, people)
+    adjustment, measured = (
+        Adjustment(family=family),
+        {"mean_fd": study.motion, "head_size": study.head_size},
+    )
+    relevant = [
+        pd.Series(each, people, name=name) for name, each in measured.items() if each is not None
+    ]
     measures = SimpleNamespace(table=table, relevant=relevant)
-    adjust_automatically(adjustment, measures, groups, roster, Ledger())
-    return adjustment.design(roster, groups)
+    adjust_automatically(adjustment, measures, question, roster, Ledger())
+    return adjustment.design(roster, question)
 
 
-def _draw(cohort: Cohort, name: str, number: int, size: int) -> SimulatedStudy:
+def _draw(cohort: Cohort, design: str, name: str, number: int, size: int) -> SimulatedStudy:
     """Draw one study. Each of its connectomes is on ``size`` random nodes of the cohort."""
-    rng = np.random.default_rng([list(SCENARIOS).index(name), number])
+    scenario, position = DESIGNS[design][name], list(DESIGNS[design]).index(name)
+    rng = np.random.default_rng([100 * list(DESIGNS).index(design) + position, number])
     n_nodes = round((1 + np.sqrt(1 + 8 * cohort.values.shape[1])) / 2)
     blocks = []
-    for _ in range(SCENARIOS[name].connectomes):
+    for _ in range(scenario.connectomes):
         nodes = rng.choice(n_nodes, size, replace=False)
         blocks.append(cohort.values[:, np.isin(np.triu_indices(n_nodes, 1), nodes).all(axis=0)])
-    return draw_study(cohort._replace(values=np.hstack(blocks)), SCENARIOS[name], PARTICIPANTS, rng)
+    return draw_study(cohort._replace(values=np.hstack(blocks)), scenario, PARTICIPANTS, rng)
 
 
 def _analyses(
@@ -88,11 +135,12 @@ def _analyses(
 ) -> list[Analysis]:
     """Return every method on the first connectome, then on the next."""
     pairs = np.column_stack(np.triu_indices(size, 1))
-    blocks = np.split(study.values, study.values.shape[1] // len(pairs), axis=1)
+    values = within_people(study.values) if study.kind == TWO_SCANS else study.values
+    blocks = np.split(values, study.values.shape[1] // len(pairs), axis=1)
     return [
         Analysis(
             features,
-            METHODS[method].create(OPTIONS | {"random_state": seed}),
+            METHODS[method].given(study.kind).create(OPTIONS | {"random_state": seed}),
             steps=steps_for("mixture" if METHODS[method].uses_colours(1) else None),
         )
         for features in (Features(np.ascontiguousarray(each), pairs=pairs) for each in blocks)
@@ -131,14 +179,12 @@ def _claims(study: SimulatedStudy, results: Sequence[Result], column: str) -> di
 
 def coverage(study: SimulatedStudy, number: int, methods: Sequence[str], size: int) -> list[dict]:
     """Return whether each interval holds the truth. Permutations could only widen it."""
-    engine, analyses = (
-        Engine(Design.create(TwoGroups.from_labels(study.labels)), 0, number),
-        _analyses(study, size, methods, number),
-    )
+    engine = Engine(default_design(study, adjust=False), 0, number)
+    analyses, chance = _analyses(study, size, methods, number), engine.design.target.chance
     rows = []
     for method, analysis, result in zip(methods, analyses, engine.evaluate(analyses), strict=True):
         if figures := result.performance:
-            truth = _true_accuracy(study, engine, analysis) if study.shift.any() else 0.5
+            truth = _truth(study, engine, analysis) if study.shift.any() else chance
             rows.append(
                 {
                     "method": method,
@@ -157,16 +203,16 @@ def _edge_claims(study: SimulatedStudy, result: Result) -> dict[str, float]:
     return {"false_edge": float(false.any()), "true_edge": float((found & planted).any())}
 
 
-def _true_accuracy(study: SimulatedStudy, engine: Engine, analysis: Analysis) -> float:
-    """Score the model of the whole study on people it never saw, each once in either group."""
+def _truth(study: SimulatedStudy, engine: Engine, analysis: Analysis) -> float:
+    """Score the model of the whole study on people it never saw."""
     steps, features = engine.fit_on_everyone(analysis.features, analysis.steps)
-    model = clone(analysis.method).fit(features.values, study.labels)
-    none = Confounds(*np.empty((2, len(study.others), 0)))
-    negative, positive = (
-        model.predict(apply_steps(steps, Features(study.others + shift), none))
-        for shift in (0, study.shift)
-    )
-    return float(np.mean(negative == 0) + np.mean(positive == 1)) / 2
+    model = clone(analysis.method).fit(features.values, study.labels, engine.design.families)
+
+    def scores(values: np.ndarray) -> np.ndarray:
+        after = apply_steps(steps, Features(values), Confounds(*np.empty((2, len(values), 0))))
+        return model.predict(after) if study.kind == SCORE else model.decision_function(after)
+
+    return true_metric(study, scores)
 
 
 def run(
@@ -177,12 +223,13 @@ def run(
     methods: Sequence[str],
     processes: int = 1,
     nodes: int = NODES,
+    design: str = "two",
 ) -> pd.DataFrame:
     """Return one row for each scenario, study and method."""
     draws = [(name, number) for name in scenarios for number in range(studies)]
     # Shared arrays would all be kept until the end, and every study has its own.
     found = joblib.Parallel(processes, max_nbytes=None)(
-        joblib.delayed(measure)(_draw(cohort, name, number, nodes), number, methods, nodes)
+        joblib.delayed(measure)(_draw(cohort, design, name, number, nodes), number, methods, nodes)
         for name, number in draws
     )
     pairs = zip(draws, found, strict=True)
@@ -201,12 +248,16 @@ def _show(title: str, found: pd.DataFrame, column: str, scenarios: Sequence[str]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--methods", nargs="+", default=list(METHODS))
-    parser.add_argument("--scenarios", nargs="+", default=list(SCENARIOS), choices=SCENARIOS)
+    parser.add_argument("--design", default="two", choices=DESIGNS)
+    parser.add_argument("--methods", nargs="+", help="all that take the design, unless given")
+    parser.add_argument("--scenarios", nargs="+", help="all of the design's, unless given")
     parser.add_argument("--nodes", type=int, default=NODES)
     parser.add_argument("--only", choices=["tests", "intervals"])
     parser.add_argument("--nprocs", type=int, default=2)
     options = parser.parse_args()
+    every = DESIGNS[options.design]
+    scenarios = {name: every[name] for name in options.scenarios or every}
+    methods = options.methods or list(methods_for(every["random"].kind))
     values, people = abide()
     cohort = Cohort(values, people["mean_fd"].to_numpy(), people["site"].to_numpy(dtype=str))
     areas, sizes = aomic_areas()
@@ -216,31 +267,43 @@ def main() -> None:
         measure: Callable[..., list[dict]], names: list[str], methods: list[str]
     ) -> pd.DataFrame:
         tables = []
-        for name in (name for name in names if name in options.scenarios):
+        for name in names:
             is_areas = name == "head size"
             source, nodes = (
                 (morphology, min(options.nodes, 34)) if is_areas else (cohort, options.nodes)
             )
             tables.append(
-                run(measure, source, [name], options.studies, methods, options.nprocs, nodes)
+                run(
+                    measure,
+                    source,
+                    [name],
+                    options.studies,
+                    methods,
+                    options.nprocs,
+                    nodes,
+                    options.design,
+                )
             )
         return pd.concat(tables) if tables else pd.DataFrame()
 
     limit = binom.ppf(0.975, options.studies, ALPHA) / options.studies
     print(f"{options.studies} studies a cell; a rate up to {limit:.3f} is compatible with 0.05.")
+    planted = [name for name, each in scenarios.items() if each.planted]
+    null = [name for name, each in scenarios.items() if not each.planted and each.spread == 1]
     if options.only != "intervals":
-        found = repeat(claims, list(SCENARIOS), options.methods)
-        for method in (each for each in ("logistic", "edgewise") if each in options.methods):
-            naive = repeat(partial(claims, adjust=False), [*CONFOUNDED, NULL[-1]], [method])
+        found = repeat(claims, list(scenarios), methods)
+        misleading = [name for name, each in scenarios.items() if is_confounded(each)]
+        for method in (each for each in ("logistic", "ridge", "edgewise") if each in methods):
+            naive = repeat(partial(claims, adjust=False), misleading, [method])
             found = pd.concat([found, naive.assign(method=f"{method}, unprotected")])
-        _show("False positives of the accuracy test", found, "accuracy", NULL)
-        _show("Studies with a false edge", found, "false_edge", list(SCENARIOS))
-        _show("Power of the accuracy test", found, "accuracy", ["planted", "planted, motion"])
-        _show("Studies with a true edge", found, "true_edge", ["planted", "planted, motion"])
+        _show("False positives of the accuracy test", found, "accuracy", null)
+        _show("Studies with a false edge", found, "false_edge", list(scenarios))
+        _show("Power of the accuracy test", found, "accuracy", planted)
+        _show("Studies with a true edge", found, "true_edge", planted)
     if options.only != "tests":
-        scenarios = ["random", "4:1", "planted"]
-        found = repeat(coverage, scenarios, options.methods)
-        _show("Coverage of the interval", found, "covered", scenarios)
+        plain = [n for n in [*null, *planted] if scenarios[n].cause == "random"]
+        plain = [name for name in plain if scenarios[name].connectomes == 1]
+        _show("Coverage of the interval", repeat(coverage, plain, methods), "covered", plain)
 
 
 if __name__ == "__main__":

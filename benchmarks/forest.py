@@ -22,17 +22,24 @@ FOLDS = RandomForest.default_folds
 # Only the call to ranger is timed: not starting R, reading, or predicting the held-out.
 RANGER = """
 arguments <- commandArgs(TRUE)
-n <- as.integer(arguments[2]); p <- as.integer(arguments[3])
+n <- as.integer(arguments[2]); p <- as.integer(arguments[3]); known <- 1:as.integer(arguments[4])
 table <- matrix(readBin(arguments[1], "double", n * (p + 1)), n, byrow = TRUE)
-x <- table[, -1]; colnames(x) <- paste0("e", 1:p); y <- factor(table[, 1])
+x <- table[, -1]; colnames(x) <- paste0("e", 1:p)
+y <- if (arguments[6] == "f") table[known, 1] else factor(table[known, 1])
+training <- x[known, ]
 invisible(loadNamespace("ranger"))
 # Tree i is seeded with i times the seed, so forests with small seeds would share trees.
 set.seed(0)
-for (seed in sample.int(1e9, as.integer(arguments[4]))) {
+for (seed in sample.int(1e9, as.integer(arguments[5]))) {
   time <- system.time(forest <- ranger::ranger(
-    x = x, y = y, num.trees = 500, importance = "permutation", num.threads = 1, seed = seed,
-    verbose = FALSE))
-  cat(time[[1]] + time[[2]], 1 - forest$prediction.error, forest$variable.importance, "\\n")
+    x = training, y = y, num.trees = 500, importance = "permutation", num.threads = 1,
+    seed = seed, verbose = FALSE))
+  cat(time[[1]] + time[[2]], 1 - forest$prediction.error, forest$variable.importance, "")
+  if (length(known) < n) {
+    trees <- predict(forest, x[-known, ], predict.all = TRUE)$predictions
+    cat(if (is.factor(y)) apply(trees, 1, tabulate, nlevels(y)) / 500 else rowMeans(trees))
+  }
+  cat("\\n")
 }
 """
 
@@ -42,6 +49,8 @@ class Forests(NamedTuple):
 
     accuracy: np.ndarray
     importance: np.ndarray
+    #: Of any held-out participants: each one's score, or their shares of votes.
+    predictions: np.ndarray | None = None
 
 
 class Agreement(NamedTuple):
@@ -63,16 +72,25 @@ def has_ranger() -> bool:
     )
 
 
-def ranger(values: np.ndarray, labels: np.ndarray, seeds: int) -> tuple[float, Forests]:
-    """Return the median processor time of ranger's forest, and its results."""
+def ranger(
+    values: np.ndarray, labels: np.ndarray, seeds: int, held_out: np.ndarray | None = None
+) -> tuple[float, Forests]:
+    """Return the median processor time of ranger's forest, and its results.
+
+    Labels that are floats are a score.
+    """
+    everyone = values if held_out is None else np.vstack([values, held_out])
     with tempfile.TemporaryDirectory() as folder:
         table, script = Path(folder, "table"), Path(folder, "forest.R")
-        np.column_stack([labels, values]).tofile(table)
+        np.column_stack([np.resize(labels, len(everyone)), everyone]).tofile(table)
         script.write_text(RANGER)
-        command = ["Rscript", *map(str, (script, table, *values.shape, seeds))]
+        sizes = *everyone.shape, len(values), seeds
+        command = ["Rscript", *map(str, (script, table, *sizes, labels.dtype.kind))]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     rows = np.loadtxt(output.splitlines(), ndmin=2)
-    return float(np.median(rows[:, 0])), Forests(rows[:, 1], rows[:, 2:])
+    return float(np.median(rows[:, 0])), Forests(
+        rows[:, 1], *np.split(rows[:, 2:], [values.shape[1]], axis=1)
+    )
 
 
 def agreement(values: np.ndarray, labels: np.ndarray, seeds: int) -> dict[str, Agreement]:

@@ -12,8 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import cpu_seconds, print_table
 from benchmarks.permutation_loop import Study, loop_seconds, studies
-from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
-from bids_conn.models.lasso.estimator import RELATIVE_PENALTIES, LassoEnsemble
+from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_strata
+from bids_conn.models.lasso.ensemble import RELATIVE_PENALTIES
+from bids_conn.models.lasso.estimator import LassoEnsemble
 from bids_conn.models.lasso.subsample import balanced_subsamples
 
 FOLDS = LassoEnsemble.default_folds
@@ -22,21 +23,24 @@ FOLDS = LassoEnsemble.default_folds
 def glmstar_seconds(study: Study, training_sets: int) -> float:
     """Return glmstar's mean time for the paths of some training sets with permuted labels.
 
-    It runs at its default tolerance, and only its ``fit`` is timed. Its refit stops halfway down
-    the penalties, as ours does on average.
+    It runs at its default tolerance, and only its ``fit`` is timed. Its refit stops about as far
+    down the penalties as ours does on average. Labels that are floats are a score.
     """
     rng, people, times = np.random.default_rng(0), np.arange(len(study.labels)), []
     for seed in np.arange(training_sets, dtype=np.uint64):
         labels = rng.permutation(study.labels)
-        train = deal_folds(people[None] >= 0, FOLDS, labels, people, rng) > 0
-        inner = deal_folds(train, INNER_FOLDS, labels, people, rng)
-        members = balanced_subsamples(labels, inner, seed[None], 1.0)[0]
-        targets, own = 2.0 * labels - 1, study.values[members]
+        is_score = labels.dtype.kind == "f"
+        strata = score_strata(labels) if is_score else labels
+        train = deal_folds(people[None] >= 0, FOLDS, strata, people, rng) > 0
+        inner = deal_folds(train, INNER_FOLDS, strata, people, rng)
+        members = train[0] if is_score else balanced_subsamples(labels, inner, seed[None], 1.0)[0]
+        targets = labels - labels[members].mean() if is_score else 2.0 * labels - 1
+        own = study.values[members]
         penalties = (
             abs(targets[members] @ own / own.std(axis=0)).max() / len(own) * RELATIVE_PENALTIES
         )
         paths = [(members & (inner[0] != fold), penalties) for fold in range(INNER_FOLDS)]
-        for rows, lambdas in [*paths, (members, penalties[:3])]:
+        for rows, lambdas in [*paths, (members, penalties[: 2 if is_score else 3])]:
             model = GaussNet(lambda_values=lambdas, nlambda=len(lambdas), df_max=len(labels))
             fit = partial(model.fit, np.asfortranarray(study.values[rows]), targets[rows])
             times.append(cpu_seconds(fit, 1))

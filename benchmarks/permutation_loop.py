@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.common import abide, cpu_seconds
 from bids_conn.inference.permutation import permutation_test
-from bids_conn.models.base import Method
+from bids_conn.models.base import Predictor
 
 
 class Study(NamedTuple):
@@ -44,7 +44,7 @@ def studies(permutations: int, large: bool) -> Iterator[Study]:
     yield Study(tall, labels[drawn], people.iloc[drawn], 1, " (simulated)")
 
 
-def loop_seconds(method: Method, study: Study, adjust: bool) -> float:
+def loop_seconds(method: Predictor, study: Study, adjust: bool) -> float:
     """Return the processor time of a whole permutation test, for each label vector in it.
 
     To adjust is to regress out site, sex and head motion.

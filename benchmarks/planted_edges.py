@@ -13,8 +13,10 @@ from bids_conn.inference.features import Features
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.steps.sequence import steps_for
 from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.models.registry import METHODS
+from bids_conn.models.description import TWO_GROUPS
+from bids_conn.models.registry import methods_for
 
+METHODS = methods_for(TWO_GROUPS)
 PARTICIPANTS, PLANTED = 148, 6
 OPTIONS = {"ensemble_size": 5}
 #: How the planted edges lie, and Cohen's d at each.

@@ -19,7 +19,9 @@ from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.sequence import steps_for
+from bids_conn.inference.targets.score import Score
 from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
 
 SIZES = [(148, 116), (1480, 116), (148, 400)]
@@ -41,11 +43,16 @@ def _analysis(name: str, features: Features) -> Analysis:
     return Analysis(features, method, getattr(method, "default_folds", 5), steps_for(colouring))
 
 
+def _design(name: str, participants: int) -> Design:
+    """Return two groups or, for a method that takes none, a score."""
+    rows = np.arange(participants)
+    takes_groups = TWO_GROUPS in METHODS[name].targets
+    return Design.create(TwoGroups.from_labels(rows % 2) if takes_groups else Score(np.sin(rows)))
+
+
 def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
     """Return the seconds for the real labels and for each permutation, and the peak MiB."""
-    Engine(Design.create(TwoGroups.from_labels(np.arange(40) % 2)), 1).evaluate(
-        [_analysis(name, simulate(40, 12))]
-    )
+    Engine(_design(name, 40), 1).evaluate([_analysis(name, simulate(40, 12))])
     analysis = _analysis(name, simulate(participants, nodes))
     costly = name in ("elrc", "forest", "gp") and participants > 1000
     permutations = 2 if costly else getattr(analysis.method, "batch_size", 100)
@@ -55,9 +62,7 @@ def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
         marks.setdefault(done[0], time.process_time())
 
     start = time.process_time()
-    Engine(
-        Design.create(TwoGroups.from_labels(np.arange(participants) % 2)), permutations
-    ).evaluate([analysis], None, mark)
+    Engine(_design(name, participants), permutations).evaluate([analysis], None, mark)
     return {
         "once": marks[1] - start,
         "each": (marks[1 + permutations] - marks[1]) / permutations,

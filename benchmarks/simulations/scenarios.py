@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
+
+from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 
 #: How much of their own the members of a discordant pair have, beside what they share.
-_OWN_PART = 0.3
+OWN_PART = 0.3
+_GROUP_SHARES = np.array([0.5, 0.3, 0.2])
 
 
 class Cohort(NamedTuple):
@@ -30,10 +33,13 @@ class Scenario(NamedTuple):
     #: The positive class's standard deviation over the other's.
     spread: float = 1.0
     planted: int = 0
-    #: Cohen's d at the planted edges.
+    #: At the planted edges: Cohen's d of the last group, dz, or the slope in standard deviations.
     effect: float = 0.0
     #: How many connectomes the run analyses.
     connectomes: int = 1
+    kind: str = TWO_GROUPS
+    #: Of a score: ``normal``, ``skewed`` or ``floor``.
+    shape: str = "normal"
 
 
 class SimulatedStudy(NamedTuple):
@@ -44,17 +50,18 @@ class SimulatedStudy(NamedTuple):
     motion: np.ndarray
     sites: np.ndarray
     families: np.ndarray | None
-    #: (edges,): what was added to the positive class.
+    #: (edges,): what was added to the last class, or for each unit of a score.
     shift: np.ndarray
     #: The cohort's other people, unshifted, on whom a model's true accuracy can be measured.
     others: np.ndarray
     head_size: np.ndarray | None
+    kind: str
 
 
 def draw_study(
     cohort: Cohort, scenario: Scenario, n: int, rng: np.random.Generator
 ) -> SimulatedStudy:
-    """Draw ``n`` participants, an even number, and label them."""
+    """Draw ``n`` rows, a multiple of four, and label them."""
     order = rng.permutation(len(cohort.values))
     if scenario.cause == "site":  # a few sites, as in a usual multi-site study
         names, codes = np.unique(cohort.sites, return_inverse=True)
@@ -63,6 +70,8 @@ def draw_study(
     head_size = None if cohort.head_size is None else cohort.head_size[chosen]
     deviations, families = cohort.values[chosen] - centre, None
     sites, motion = cohort.sites[chosen], cohort.motion[chosen]
+    if scenario.kind == TWO_SCANS:
+        return _two_scans(cohort, scenario, order, n, rng)
     if scenario.cause == "family":
         # Siblings share half of their variance, which comes from a third person.
         families = np.arange(n) // 2
@@ -73,17 +82,103 @@ def draw_study(
         # Relatives are alike in motion too, so their difference is lost in everyone's spread.
         families = np.arange(n) // 2
         parents = order[n : n + n // 2][families]
-        deviations = _OWN_PART * deviations + cohort.values[parents] - centre
-        sites, motion = cohort.sites[parents], _OWN_PART * motion + cohort.motion[parents]
-    labels = _labels(scenario, cohort.motion[chosen], sites, head_size, rng)
-    shift = np.zeros(len(centre))
-    planted = rng.choice(len(centre), scenario.planted, replace=False)
-    shift[planted] = scenario.effect * cohort.values[:, planted].std(axis=0)
-    deviations[labels == 1] = scenario.spread * deviations[labels == 1] + shift
+        deviations = OWN_PART * deviations + cohort.values[parents] - centre
+        sites, motion = cohort.sites[parents], OWN_PART * motion + cohort.motion[parents]
+    if scenario.kind == TWO_GROUPS:
+        labels = _labels(scenario, cohort.motion[chosen], sites, head_size, rng)
+    else:
+        draw = {SCORE: _scores, SEVERAL_GROUPS: _three_groups}[scenario.kind]
+        labels = draw(scenario, cohort.motion[chosen], sites, rng)
+    shift = _shift(cohort, scenario, rng)
+    if scenario.kind == SCORE:
+        deviations += np.outer(labels, shift)
+    else:
+        last = labels == labels.max()
+        deviations[last] = scenario.spread * deviations[last] + shift
     others = cohort.values[order[n + n // 2 :]]
     return SimulatedStudy(
-        centre + deviations, labels, motion, sites, families, shift, others, head_size
+        centre + deviations,
+        labels,
+        motion,
+        sites,
+        families,
+        shift,
+        others,
+        head_size,
+        scenario.kind,
     )
+
+
+def _shift(cohort: Cohort, scenario: Scenario, rng: np.random.Generator) -> np.ndarray:
+    shift = np.zeros(cohort.values.shape[1])
+    planted = rng.choice(len(shift), scenario.planted, replace=False)
+    shift[planted] = scenario.effect * cohort.values[:, planted].std(axis=0)
+    return shift
+
+
+def _log_motion(motion: np.ndarray) -> np.ndarray:
+    """Standardise it on the log scale, which is not the form that the adjustment assumes."""
+    return (np.log(motion) - np.log(motion).mean()) / np.log(motion).std()
+
+
+def _scores(
+    scenario: Scenario, motion: np.ndarray, sites: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return scores with a standard deviation of 1."""
+    score, codes = rng.normal(size=len(motion)), np.unique(sites, return_inverse=True)[1]
+    if scenario.cause == "motion":
+        score = 0.6 * _log_motion(motion) + 0.8 * score
+    elif scenario.cause == "site":  # sites differ in the score's spread too
+        score = np.where(codes % 2, 0.7, -0.7) + np.take([0.4, 0.7, 1.0], codes % 3) * score
+    elif scenario.cause == "family":
+        score = 0.95 * rng.normal(size=len(score) // 2).repeat(2) + 0.3 * score
+    if scenario.shape == "skewed":
+        score = np.exp(score)
+    elif scenario.shape == "floor":
+        score = np.maximum(score, np.median(score))
+    return score / score.std()
+
+
+def _three_groups(
+    scenario: Scenario, motion: np.ndarray, sites: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    n, log_odds = len(motion), np.tile(np.log(_GROUP_SHARES), (len(motion), 1))
+    if scenario.cause == "motion":  # in no order of the groups
+        log_odds += np.outer(_log_motion(motion), [0, 1.5, -0.75])
+    elif scenario.cause == "site":
+        log_odds += 2 * np.eye(3)[np.unique(sites, return_inverse=True)[1] % 3]
+    elif scenario.cause == "family":
+        log_odds += 4 * np.eye(3)[np.arange(n) // 2 % 3]
+    while True:  # a smaller group would be left out
+        labels = rng.multinomial(1, softmax(log_odds, axis=1)).argmax(axis=1)
+        if np.bincount(labels, minlength=3).min() >= 5:
+            return labels.astype(np.int8)
+
+
+def _two_scans(
+    cohort: Cohort, scenario: Scenario, order: np.ndarray, n: int, rng: np.random.Generator
+) -> SimulatedStudy:
+    """A scan is its person's connectome, plus some of another's with that one's site and motion."""
+    own, people, families = order[:n], order[n : n + n // 2].repeat(2), None
+    if scenario.cause in ("motion", "site"):  # which scan is B follows the cause
+        codes = np.unique(cohort.sites[own], return_inverse=True)[1]
+        pull = (
+            1.5 * _log_motion(cohort.motion[own]) if scenario.cause == "motion" else 2 * (codes % 2)
+        )
+        swapped = rng.random(n // 2) < expit(pull[::2] - pull[1::2])
+        own = own[np.arange(n) ^ swapped.repeat(2)]
+    parts = cohort.values[own] - cohort.values.mean(axis=0)
+    if scenario.cause == "family":  # siblings share half the variance of their change
+        families = np.arange(n) // 4
+        shared = order[n + n // 2 : 2 * n][2 * families + np.arange(n) % 2]
+        parts = (parts + cohort.values[shared] - cohort.values.mean(axis=0)) / np.sqrt(2)
+    labels, shift = np.arange(n, dtype=np.int8) % 2, _shift(cohort, scenario, rng)
+    shift *= OWN_PART * np.sqrt(2)  # the standard deviation of a change
+    values = cohort.values[people] + OWN_PART * parts + np.outer(labels, shift)
+    motion = cohort.motion[people] + OWN_PART * cohort.motion[own]
+    sites = cohort.sites[own] if scenario.cause == "site" else cohort.sites[people]
+    others = cohort.values[order[2 * n :]]
+    return SimulatedStudy(values, labels, motion, sites, families, shift, others, None, TWO_SCANS)
 
 
 def _labels(
@@ -95,8 +190,7 @@ def _labels(
 ) -> np.ndarray:
     n = len(motion)
     if scenario.cause in ("motion", "motion in pairs"):
-        # On the log scale, which is not the form that the adjustment assumes.
-        log_odds = 1.5 * (np.log(motion) - np.log(motion).mean()) / np.log(motion).std()
+        log_odds = 1.5 * _log_motion(motion)
         if scenario.cause == "motion in pairs":  # the same odds, given one case in each pair
             second = rng.random(n // 2) < expit(log_odds[1::2] - log_odds[::2])
             return np.column_stack([~second, second]).ravel().astype(np.int8)
