@@ -110,7 +110,8 @@ def top_edges(given: Mapping[str, Any]) -> str:
 
 def after_filter(classifier: str, given: Mapping[str, Any]) -> str:
     """Describe a classifier that gets only the edges that pass a test."""
-    test = "Fisher's exact test of their colouring" if given["categorical"] else "Welch's t-test"
+    test = "the paired t-test" if "paired" in given["edge_test"] else "Welch's t-test"
+    test = "Fisher's exact test of their colouring" if given["categorical"] else test
     return (
         f"{classifier} was trained {given['on']} and tuned by five inner folds, using the edges "
         f"with p < {given['filter_p']:g} in {test} [@chen2015]."

@@ -30,7 +30,7 @@ def number(value: float) -> str:
 
 def amount(value: float) -> str:
     """Write a score or its error, to three digits or to the unit."""
-    text = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    text = f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
     return "n/a" if math.isnan(value) else text.replace("-", "−", 1 if value < 0 else 0)
 
 

@@ -227,3 +227,20 @@ def test_the_quick_search_finds_the_largest_z_also_among_sparse_counts(seed, n, 
         Design.create(target).draw_labels(20, seed),
     )
     np.testing.assert_allclose(test.largest(labels), test.test(labels)[1].max(axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("confounds", [None, CONFOUNDS[:, :1]])
+def test_the_filter_of_two_scans_is_the_paired_t(confounds):
+    values = np.random.default_rng(1).normal(size=(N, 400))
+    model, people = api.NaiveBayes(filter_p=0.1), np.arange(N) // 2
+    result = api.permutation_test(
+        model, values, SCANS.values, within=people, confounds=confounds, permutations=0
+    )
+    changes, passed = values[1::2] - values[::2], []
+    for fold in range(1, 6):
+        known = changes[result.folds[::2] != fold]
+        if confounds is not None:
+            moved = (confounds[1::2] - confounds[::2])[result.folds[::2] != fold]
+            known = known - moved @ np.linalg.lstsq(moved, known)[0]
+        passed.append(stats.ttest_1samp(known, 0).pvalue < 0.1)
+    np.testing.assert_allclose(result.edges["selected_share"], np.mean(passed, axis=0))

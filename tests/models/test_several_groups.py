@@ -1,11 +1,14 @@
 """Every classifier on three groups, against its own two-class form or an independent program."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.naive_bayes import CategoricalNB
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.forest import has_ranger, ranger
 from bids_conn import api
@@ -13,6 +16,7 @@ from bids_conn.inference.solving import solve_classes
 from bids_conn.models.base import Data, fitted_arrays, restore_fitted
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.description import SEVERAL_GROUPS
+from bids_conn.models.logistic.estimator import COSTS
 from bids_conn.models.registry import methods_for
 from tests.models.linear_cases import coloured, one_fold
 
@@ -58,6 +62,36 @@ def test_a_fitted_model_predicts_every_group_and_survives_saving(name):
     restore_fitted(restored, fitted_arrays(model))
     np.testing.assert_array_equal(restored.predict(prepared(new)), called)
     assert model.fit(prepared(values), labels > 0).decision_function(prepared(new)).shape == (600,)
+
+
+def test_logistic_equals_a_plain_implementation_of_each_group_against_the_rest():
+    values, labels = study()
+    batch = one_fold(labels)
+    scaled, inner = StandardScaler().fit(values[:-10]).transform(values), batch.inner[0, 0]
+    found = api.Logistic().bind(Data(values))(batch).scores[0, 0, -10:]
+
+    def scores(truth, cost, train, held_out):
+        model = LogisticRegression(C=cost, class_weight="balanced", tol=1e-10, max_iter=9999)
+        weights = model.fit(scaled[train], truth[train]).coef_[0]
+        return (scaled[held_out] - scaled[train].mean(axis=0)) @ weights
+
+    for code, truth in enumerate(labels == np.arange(3)[:, None]):
+        trials = np.zeros((len(COSTS), len(labels)))
+        for (row, cost), fold in product(enumerate(COSTS / 24), range(5)):
+            out = inner == fold
+            trials[row, out] = scores(truth, cost, (inner >= 0) & ~out, out)
+        low, high = trials[:, ~truth & (inner >= 0)], trials[:, truth & (inner >= 0)]
+        spread = np.sqrt((low.var(axis=1) + high.var(axis=1)) / 2)
+        best = np.argmax((high.mean(axis=1) - low.mean(axis=1)) / spread)
+        final = scores(truth, COSTS[best] / 24, inner >= 0, inner < 0)
+        expected = (final - (high[best].mean() + low[best].mean()) / 2) / spread[best]
+        np.testing.assert_allclose(found[:, code], expected, atol=0.02)
+
+
+def test_logistic_scores_a_third_on_three_groups_of_wide_noise():
+    values = np.random.default_rng(0).normal(size=(48, 2000))
+    null = api.permutation_test(api.Logistic(), values, list("abc") * 16, permutations=200).null
+    assert abs(np.mean(null) - 1 / 3) < 3 * np.std(null) / np.sqrt(200)
 
 
 def test_any_classifier_gives_scikit_learn_s_own_scores():

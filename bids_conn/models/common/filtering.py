@@ -7,7 +7,7 @@ import numpy as np
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.common.fisher import fisher_passes
 from bids_conn.models.common.linear import haufe_contrast
-from bids_conn.models.common.moments import class_moments, welch_passes
+from bids_conn.models.common.moments import Moments, class_moments, paired_passes, welch_passes
 from bids_conn.models.common.selecting import (
     Coding,
     Parameters,
@@ -23,7 +23,7 @@ class FilteredMethod(SelectingMethod):
     """A classifier on the edges that pass a test of group difference in the training set.
 
     If none passes, everyone scores 0. An edge's score is its absolute Haufe pattern, or 0 if it
-    did not pass.
+    did not pass. Pairs of rows that mirror each other are one person's scans, and get the paired t.
 
     Parameters
     ----------
@@ -52,7 +52,8 @@ class FilteredMethod(SelectingMethod):
         if not 0 < self.filter_p <= 1:
             raise UsageError(f"filter_p is {self.filter_p}. Give a number above 0 and up to 1.")
         if not self.categorical:
-            return lambda split: _filter_values(values, split, self.filter_p)
+            test = paired_passes if _is_mirrored(values) else welch_passes
+            return lambda split: _filter_values(values, split, test, self.filter_p)
         colours = values.clip(0, 127).astype(np.int8)
         if not np.array_equal(colours, values):
             raise DataError(
@@ -72,9 +73,18 @@ class FilteredMethod(SelectingMethod):
         return {"score": np.sqrt(total), "selected_share": trained.statistics["passed"]}
 
 
-def _filter_values(values: np.ndarray, split: Split, level: float) -> Selection:
+def _is_mirrored(values: np.ndarray) -> bool:
+    """Tell whether the rows are pairs of scans, each less the mean of the two."""
+    if len(values) % 2:
+        return False
+    return bool(np.abs(values[::2] + values[1::2]).max() <= 1e-6 * np.abs(values[::2]).max())
+
+
+def _filter_values(
+    values: np.ndarray, split: Split, test: Callable[[Moments, float], np.ndarray], level: float
+) -> Selection:
     moments = class_moments(values, split.labels, split.folds, split.sets)
-    passed = welch_passes(moments, level)
+    passed = test(moments, level)
     codings = [[standardising(moments, k, np.flatnonzero(row))] for k, row in enumerate(passed)]
     return Selection(codings, {"passed": passed[0]})
 

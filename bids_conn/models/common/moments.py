@@ -121,6 +121,16 @@ def welch_passes(moments: Moments, level: float) -> np.ndarray:
     return passes
 
 
+def paired_passes(moments: Moments, level: float) -> np.ndarray:
+    """Return (k, columns) bool: the paired t's p is below the level, for classes that mirror."""
+    passes = np.zeros(moments.mean.shape, dtype=bool)
+    for k in np.flatnonzero(moments.counts[:, 0] > 1):
+        people = moments.counts[k, 0]
+        error = 4 * moments.variances[k, 0] / people  # a row is half of a change
+        passes[k] = moments.difference[k] ** 2 > error * _critical_t(people - 1, level) ** 2
+    return passes
+
+
 @cache
 def _critical_t(freedom: float, level: float) -> float:
     return float(stdtrit(freedom, level / 2))

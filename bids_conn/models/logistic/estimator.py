@@ -42,7 +42,8 @@ class Logistic(Probabilities, Method):
 
     The penalty is the one whose held-out scores in the inner folds have the largest d′. The score
     is the log-odds, centred midway between those scores' class means and divided by their spread.
-    An edge's score is its absolute Haufe pattern.
+    An edge's score is its absolute Haufe pattern. Of several classes, each is fitted against the
+    rest, and the attributes have a last axis of classes.
 
     Parameters
     ----------
@@ -63,6 +64,7 @@ class Logistic(Probabilities, Method):
 
     batch_size = 100
     needs_fixed_folds = True
+    takes_several_groups = True
 
     def __init__(self, random_state: int | np.random.RandomState | None = None) -> None:
         self.random_state = random_state
@@ -90,14 +92,15 @@ class Logistic(Probabilities, Method):
     ) -> None:
         batch = batch_of_everyone(labels, families, rng)
         fold = _prepare(values, batch.train[0, 0], batch.inner[0, 0])
-        (solution,), (cost,), (separation,) = _tune_and_fit(fold, batch.labels)
+        solutions, costs, separations = _tune_and_fit(fold, batch.labels)
+        solution, cost = (each if len(each) > 1 else each[0] for each in (solutions, costs))
         basis = fold.basis
         components = Components(basis.train[:, 1:], basis.others[:, 1:], basis.energy[1:])
         scale = fold.precision / np.sqrt(fold.varying)
-        self.coef_ = scale * column_weights(values * scale, components, solution[1:])
-        self.intercept_ = float(solution[0] - values.mean(axis=0) @ self.coef_)
-        self.cost_ = float(cost / fold.varying)
-        self.separation_ = max(float(separation), _LEAST_SEPARATION)
+        self.coef_ = (scale * column_weights(values * scale, components, solution[..., 1:])).T
+        self.intercept_ = solution[..., 0] - values.mean(axis=0) @ self.coef_
+        self.cost_ = cost / fold.varying
+        self.separation_ = max(float(separations.mean()), _LEAST_SEPARATION)
 
     def _probability(self, scores: np.ndarray) -> np.ndarray:
         # The score of a model of format version 1 is a log-odds already.
@@ -138,27 +141,43 @@ def _prepare(values: np.ndarray, train: np.ndarray, inner: np.ndarray) -> _Fold:
     return _Fold(train, precision, varying, with_intercept(outer, np.float64), bases)
 
 
+def _questions(labels: np.ndarray) -> np.ndarray:
+    """Return (L × questions, m) labels of 0 and 1: the two classes, or each against the rest."""
+    classes = np.arange(labels.max() + 1)[:, None] if labels.max() > 1 else 1
+    return (labels[:, None] == classes).astype(np.int8).reshape(-1, labels.shape[1])
+
+
 def _evaluate(fold: _Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
     known = labels[:, fold.train]
     solution = _tune_and_fit(fold, known)[0]
-    scores, contrast = np.zeros(labels.shape), np.zeros(labels.shape)
+    scores, contrast = np.zeros((2, len(solution), len(values)))
     scores[:, ~fold.train] = solution @ fold.basis.others.T
-    contrast[:, fold.train] = haufe_contrast(solution[:, 1:] @ fold.basis.train[:, 1:].T, known)
-    return Outcome(scores[:, None], np.abs(contrast @ values) * fold.precision, {})
+    fitted = solution[:, 1:] @ fold.basis.train[:, 1:].T
+    contrast[:, fold.train] = haufe_contrast(fitted, _questions(known))
+    patterns = np.abs(contrast @ values) * fold.precision
+    if len(solution) > len(labels):
+        scores = scores.reshape(len(labels), -1, len(values)).swapaxes(1, 2)
+        patterns = patterns.reshape(len(labels), -1, values.shape[1]).mean(axis=1)
+    return Outcome(scores[:, None], patterns, {})
 
 
-def _tune_and_fit(fold: _Fold, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the (L, k) solutions, and the (L,) chosen costs and their d′, for (L, m) labels.
+def _tune_and_fit(fold: _Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return each question's (k,) solution, chosen cost and d′, for (L, m) classes.
 
     Log-loss would choose the heaviest penalty wherever a class is small, since a few confident
     misses outweigh all else. d′ ignores the scores' size and offset, which are set afterwards.
     """
-    midway, gap, spread = _separation(_inner_scores(fold, labels), labels)
+    labels = _questions(classes)
+    # A class against the rest is the smaller side, and its intercept then depends on the number
+    # of people. That of the inner folds would favour the class that the training set has least
+    # of, which the held-out have most of: 41% right among three classes of pure noise.
+    keeps_intercept = len(labels) == len(classes)
+    midway, gap, spread = _separation(_inner_scores(fold, labels, keeps_intercept), labels)
     d_prime = gap * reciprocal(spread)
     chosen = np.arange(len(labels)), d_prime.argmax(axis=1)
     costs = COSTS[chosen[1]]
     solution = solve_logistic(fold.basis, labels, costs, FINAL_TOLERANCE)
-    solution[:, 0] -= midway[chosen]
+    solution[:, 0] = keeps_intercept * solution[:, 0] - midway[chosen]
     return (
         solution / np.where(spread[chosen] > 0, spread[chosen], 1)[:, None],
         costs,
@@ -166,9 +185,10 @@ def _tune_and_fit(fold: _Fold, labels: np.ndarray) -> tuple[np.ndarray, ...]:
     )
 
 
-def _inner_scores(fold: _Fold, labels: np.ndarray) -> np.ndarray:
+def _inner_scores(fold: _Fold, labels: np.ndarray, keeps_intercept: bool) -> np.ndarray:
     """Return (L, costs, m) held-out log-odds; NaN where an inner training set lacks a class."""
     scores = np.full((len(labels), len(COSTS), labels.shape[1]), np.nan)
+    terms = slice(0 if keeps_intercept else 1, None)
     for out, basis in fold.inner:
         rows = np.flatnonzero(np.ptp(labels[:, ~out], axis=1))
         known = labels[rows][:, ~out]
@@ -178,7 +198,8 @@ def _inner_scores(fold: _Fold, labels: np.ndarray) -> np.ndarray:
             costs, start = np.full(len(rows), cost), 2 * solution - previous
             previous = solution
             solution = solve_logistic(basis, known, costs, TUNING_TOLERANCE, start)
-            scores[rows[:, None], index, np.flatnonzero(out)] = solution @ basis.others.T
+            held_out = solution[:, terms] @ basis.others[:, terms].T
+            scores[rows[:, None], index, np.flatnonzero(out)] = held_out
     return scores
 
 

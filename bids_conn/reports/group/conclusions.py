@@ -115,7 +115,7 @@ def _headline(findings: Findings) -> tuple[Tone, str]:
         return "null", headline
     if best[words.metric] <= findings.target.chance:
         return "qualified", (
-            f"{unusable}: {accuracy} beats that of permuted labels, but is not above "
+            f"{unusable}: {accuracy} beats that of the permutations, but is not above "
             f"{findings.say('{chance}')} ({figures})."
         )
     if findings.is_score and (doubt := _doubt_of_a_score(findings, best, opening, figures)):

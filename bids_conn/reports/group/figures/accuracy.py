@@ -38,6 +38,10 @@ def plates(findings: Findings) -> Iterator[Plate]:
         yield _by_site(findings)
 
 
+def _permuted(findings: Findings) -> str:
+    return "scores" if findings.is_score else "labels"
+
+
 def _side_by_side(findings: Findings) -> Plate:
     table, alone = findings.performance, findings.design["ConfoundsAlone"]
     if findings.is_score:  # r is of what the confounds leave, so theirs is on another footing
@@ -60,7 +64,7 @@ def _side_by_side(findings: Findings) -> Plate:
         key = {
             "significant": sheet.marker(),
             "not significant": sheet.marker(filled=False),
-            "permuted labels": _BAND,
+            f"permuted {_permuted(findings)}": _BAND,
         }
         sheet.key_below(axes, key, 0.48)
     if alone:
@@ -69,8 +73,8 @@ def _side_by_side(findings: Findings) -> Plate:
     _metric_axis(findings, axes, lowest)
     caption = f"The {findings.words.metric_name} of each model, with its 95% interval. "
     caption += (
-        "Grey bands hold 95% of the values under permuted labels. A point beyond its band can "
-        "still fail the test, which allows for every analysis tried."
+        f"Grey bands hold 95% of the values under permuted {_permuted(findings)}. A point beyond "
+        "its band can still fail the test, which allows for every analysis tried."
         if key
         else "None of these was tested against chance."
     )
@@ -154,8 +158,8 @@ def _null_distributions(findings: Findings) -> Plate:
         _metric_axis(findings, axes, bins[0] - 0.02, bins[-1] + 0.02, ticks=4)
     caption = (
         f"What chance gives: the {findings.words.metric_name} under "
-        f"{counted(findings.permutations, 'permutation')} of the labels (grey), and under the "
-        f"real labels (line).{sheet.leading(len(shown), len(findings.ranked), 'analyses')}"
+        f"{counted(findings.permutations, 'permutation')} of the {_permuted(findings)} (grey), and "
+        f"under the real ones (line).{sheet.leading(len(shown), len(findings.ranked), 'analyses')}"
     )
     return Plate("null", "chance", figure, caption)
 

@@ -45,8 +45,13 @@ def _motion(findings: Findings) -> Plate:
             _against_distance(axes, rows)
         else:
             _histogram(axes, rows["correlation"], spread)
+    subject = (
+        "The correlation of each edge's change with the change in"
+        if findings.is_paired
+        else "Each edge's correlation with"
+    )
     caption = (
-        "Each edge's correlation with mean head motion over participants, before any adjustment. "
+        f"{subject} mean head motion over participants, before any adjustment. "
         "The curve is what chance alone gives, with a median |r| of about "
         f"{number(norm.ppf(0.75) * spread)}. Motion shows as a wider or shifted histogram, and as "
         "correlations that fall with the distance between the nodes (the line is their median)."

@@ -54,6 +54,11 @@ def _quality(study: Study) -> dict[str, pd.DataFrame]:
     with_motion = []
     measured = study.measures.motion
     motion = measured[0][study.roster].to_numpy() if measured else np.array([np.nan])
+
+    def by_person(rows: np.ndarray) -> np.ndarray:
+        return rows[1::2] - rows[::2] if len(rows) == 2 * len(study.roster) else rows
+
+    motion = by_person(motion)
     known = ~np.isnan(motion)
     for connectome in study.connectomes:
         blocks = np.split(connectome.scans().values, len(connectome.parts), axis=1)
@@ -70,9 +75,10 @@ def _quality(study: Study) -> dict[str, pd.DataFrame]:
             typical[part.modality] = pd.DataFrame(key | columns)
             if known.sum() > 2 and part.example.kind != "morphology":
                 ends = connectome.nodes[["x", "y", "z"]].to_numpy(dtype=float)[connectome.pairs]
+                following = quality.motion_correlation(by_person(values)[known], motion[known])
                 table = connectome.edge_names().assign(
                     **key,
-                    correlation=quality.motion_correlation(values[known], motion[known]).round(5),
+                    correlation=following.round(5),
                     distance=np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).round(1),
                 )
                 with_motion.append(table)

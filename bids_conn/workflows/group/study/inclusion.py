@@ -14,6 +14,7 @@ from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.io.phenotypes.participants import ParticipantTable, read_participants
 from bids_conn.io.phenotypes.scan_rows import by_scan, having
 from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions, read_matrix
+from bids_conn.models.description import SCORE
 from bids_conn.phrases import joined
 from bids_conn.runtime import limits
 from bids_conn.settings import ConnectomeSettings, StudySettings
@@ -189,8 +190,10 @@ def note_biased_exclusion(
     candidates = question.members(candidates, Ledger())  # a group may have been dropped whole
     target, left_out = question.target(candidates), ~np.isin(candidates, roster)
     if target.rows_each == 1 and target.association(pd.Series(left_out)) < 0.05:
+        who = "in the {} half" if target.kind == SCORE else "{}"
         counts = [
-            f"{left_out[target.sets == code].sum()} of {np.sum(target.sets == code)} {name}"
+            f"{left_out[target.sets == code].sum()} of {np.sum(target.sets == code)} "
+            + who.format(name)
             for code, name in enumerate(target.names)
         ]
         ledger.note(
