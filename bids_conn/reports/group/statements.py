@@ -161,7 +161,7 @@ def _edges(findings: Findings) -> str:
             f"another seed may change it. Run the default 1,000 before reporting it."
         )
     if not predicts and not findings.ranked.empty:
-        measure = "prediction" if findings.is_score else "accuracy"
+        measure = "the correlation" if findings.is_score else "accuracy"
         parts.append(f"With {measure} within chance, treat this as a lead to replicate.")
     return " ".join(parts)
 
