@@ -13,6 +13,7 @@ def p_text(p: float) -> str:
     if math.isnan(p):
         return "n/a"
     if p < 0.00095:
+        p = max(p, 1e-300)  # an underflow is no proof
         return f"{p:.1e}" if p < 0.00005 else f"{p:.4f}"
     texts = (f"{p:.{digits}f}" for digits in range(3, 18))
     return next(text for text in texts if (float(text) <= ALPHA) == (p <= ALPHA))

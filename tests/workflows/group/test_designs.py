@@ -152,6 +152,17 @@ def test_pairs_of_groups_are_described_at_each_finding(tmp_path):
     assert list(pairs["higher_in"]) == ["b", "c", "b"]
 
 
+def test_too_many_contrasts_are_cut_to_the_strongest_findings(tmp_path, monkeypatch):
+    monkeypatch.setattr("bids_conn.workflows.group.outputs.edge_tables._MOST_CONTRASTS", 3)
+    monkeypatch.setattr("bids_conn.workflows.group.outputs.edge_tables.ALPHA", 1)
+    monkeypatch.setattr("bids_conn.reports.group.findings.ALPHA", 1)
+    study = three_groups(tmp_path)
+    assert study.run("--target y --method edgewise --permutations 19") == 0
+    pairs = study.saved("y").tables["contrasts"]
+    assert list(pairs["node_a"] + pairs["node_b"]) == 3 * ["n0n1"]
+    assert "only the 1 strongest" in (tmp_path / "out/group/y/report.html").read_text()
+
+
 @plain
 def test_a_score_is_predicted_from_the_change_between_sessions(tmp_path):
     rng = np.random.default_rng(0)

@@ -97,7 +97,7 @@ def _estimates(
 def _metric_axis(
     findings: Findings, axes: Axes, lowest: float, highest: float = 1.02, ticks: int = 6
 ) -> None:
-    axes.set_xlim(lowest, highest)
+    axes.set_xlim(lowest if findings.is_score else max(lowest, -0.02), highest)
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5]))
     if not findings.is_score:
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -1,5 +1,6 @@
 """The tables about edges: every edge's test, agreement between methods, and the top edges' data."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,6 +21,8 @@ _EDGE = ["connectome", "atlas", "node_a", "node_b"]
 #: Edges of each analysis whose values are written out, for the report to draw.
 _DRAWN = 12
 _RANKED = 5
+#: Rows for a connectome. Fifty groups have 1,225 pairs at each finding.
+_MOST_CONTRASTS = 100_000
 
 
 def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
@@ -68,12 +71,14 @@ def _findings(edges: pd.DataFrame) -> pd.DataFrame:
 def _contrasts(
     connectome: Connectome, values: np.ndarray, design: Design, tables: Iterable[pd.DataFrame]
 ) -> list[pd.DataFrame]:
-    """Return each pair of groups at each finding, in the modality that describes the edge."""
+    """Return each pair of groups at the strongest findings, in the modality that describes each."""
     if not isinstance(design.target, SeveralGroups):
         return []
     found = pd.concat(map(_findings, tables)).drop_duplicates(_EDGE)
     if found.empty:
         return []
+    most = _MOST_CONTRASTS // math.comb(len(design.target.names), 2)
+    found = found.nlargest(most, design.target.words.effect)
     parts = pd.Index(connectome.modalities).get_indexer(found["modality"])
     columns = parts * len(connectome.pairs) + found.index
     pairs = design.target.contrasts(values[:, columns], design.confounds.terms)

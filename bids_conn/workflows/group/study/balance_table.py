@@ -80,11 +80,11 @@ def _columns(study: Study) -> dict[str, pd.Series]:
             unreadable.append(name)
     if unreadable:
         study.ledger.note(
-            f"The groups are not compared on {listed(unreadable)}, for want of one plain value a "
+            f"Balance is not checked on {listed(unreadable)}, for want of one plain value a "
             "person. The log says why."
         )
     if len(names) > _MOST_COLUMNS:
-        study.ledger.note(f"The groups are compared on the table's first {_MOST_COLUMNS} columns.")
+        study.ledger.note(f"Balance is checked on the table's first {_MOST_COLUMNS} columns.")
     return columns
 
 

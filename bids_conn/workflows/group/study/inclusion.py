@@ -195,6 +195,7 @@ def note_biased_exclusion(
             f"{left_out[target.sets == code].sum()} of {np.sum(target.sets == code)} "
             + who.format(name)
             for code, name in enumerate(target.names)
+            if len(target.names) == 2 or left_out[target.sets == code].any()
         ]
         ledger.note(
             f"Exclusion is associated with {question.column}: it took {joined(counts)}. "

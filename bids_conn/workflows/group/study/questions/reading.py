@@ -51,7 +51,7 @@ def _kind(table: ParticipantTable, target: str) -> str:
     found = sorted({each for part in parts for each in columns.categories(part, column).dropna()})
     if 2 < len(found) < FEWEST_SCORE_VALUES:
         raise UsageError(
-            f"The column '{column}' of {table.path} has {len(found)} numbers ({listed(found, 9)}), "
+            f"The column '{column}' of {table.path} has {len(found)} values ({listed(found, 9)}), "
             "which could be groups or a score. Give --target-kind groups or --target-kind score, "
             "or choose among them with --groups."
         )
