@@ -19,7 +19,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 #: Added to every group command, so that the manual runs in minutes.
 FEWER = ["--permutations", "2", "--ensemble-size", "1", "--trees", "20", "--colouring", "quantile"]
 #: Pages that are read one after another in one folder, by the data that they need.
-SIMULATED = ["usage.md", "designs.md", "python.md", "choosing-a-method.md", "extending.md", "../README.md"]
+SIMULATED = [
+    "usage.md",
+    "designs.md",
+    "python.md",
+    "choosing-a-method.md",
+    "extending.md",
+    "../README.md",
+]
 INPUTS = ["inputs.md", "inputs-structural.md"]
 REAL = ["tutorial.md", "real-data.md"]
 

@@ -4,9 +4,8 @@ The engine calls :meth:`Method.bind` once for a matrix, then hands the returned 
 :class:`Batch` of label vectors after another. Whatever labels do not change belongs in ``bind``.
 """
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.models.common.alignment import in_order_of
+from bids_conn.models.common.fitted_state import fitted_parts
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
 from bids_conn.runtime.limits import MAX_GROUPS
 
@@ -349,32 +349,6 @@ def predicted_codes(scores: np.ndarray) -> np.ndarray:
 def parameters_of(method: Predictor | EdgeTest) -> dict[str, Any]:
     """Return the arguments that a method was made with."""
     return dict(method.get_params() if isinstance(method, Predictor) else vars(method))
-
-
-def fitted_parts(estimator: Any) -> list[Any]:
-    """Return its models of each class against the rest, or else the estimator alone."""
-    return list(getattr(estimator, "estimators_", [estimator]))
-
-
-def fitted_arrays(estimator: BaseEstimator) -> dict[str, np.ndarray]:
-    """Return an estimator's fitted attributes by name, and those of its parts as ``0.name``."""
-    state = {
-        name: each for name, each in vars(estimator).items() if re.fullmatch(r"[a-z]\w*_", name)
-    }
-    for number, part in enumerate(state.pop("estimators_", ())):
-        state |= {f"{number}.{name}": each for name, each in fitted_arrays(part).items()}
-    return {name: np.asarray(each) for name, each in state.items()}
-
-
-def restore_fitted(estimator: BaseEstimator, arrays: Mapping[str, np.ndarray]) -> None:
-    """Undo :func:`fitted_arrays`."""
-    numbers = sorted({int(key.partition(".")[0]) for key in arrays if "." in key})
-    owners = {str(number): clone(estimator) for number in numbers}
-    if owners:
-        estimator.estimators_ = list(owners.values())
-    for key, array in arrays.items():
-        number, _, name = key.rpartition(".")
-        vars(owners.get(number, estimator))[name] = array if array.ndim else array.item()
 
 
 def snap_to_zero(scores: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Confounds
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step, prefixed, under
-from bids_conn.models.base import fitted_arrays, restore_fitted
 from bids_conn.models.colouring.estimator import EdgeColouring
+from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
 
 
 class Colouring(Step):

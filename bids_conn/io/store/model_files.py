@@ -21,7 +21,7 @@ from bids_conn.inference.steps.sequence import STEPS, apply_steps
 from bids_conn.io.files import checksum, verify, write_text
 from bids_conn.io.store import results
 from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
-from bids_conn.models.base import fitted_arrays, restore_fitted
+from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
 from bids_conn.runtime.folders import atomic_path

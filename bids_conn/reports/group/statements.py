@@ -118,8 +118,9 @@ def _certainty(findings: Findings) -> str:
         return f"Chance can explain it: {text}. This is not proof that {findings.words.not_proved}."
     if best[findings.words.metric] <= findings.target.chance:
         return (
-            f"Its {text}. The permutations score under {chance} here, as they can under adjustment, "
-            "so this points to an association but not to a prediction that beats a guess."
+            f"Its {text}. The permutations score under {chance} here, as they can under "
+            "adjustment, so this points to an association but not to a prediction that beats a "
+            "guess."
         )
     return f"Its {text}."
 

@@ -13,7 +13,7 @@ from bids_conn.inference.engine import Engine
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.io.store.model_files import Model
-from bids_conn.models.base import fitted_parts
+from bids_conn.models.common.fitted_state import fitted_parts
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.shareable import Shareable, fit_shareable
