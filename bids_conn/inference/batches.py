@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Protocol
 
 import joblib
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bids_conn.errors import ReadWriteError
 from bids_conn.runtime.processes import end_with_parent
+from bids_conn.runtime.threads import one_thread
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ _local = threading.local()
 def run_portion(computation: Computation, portion: Portion, position: int) -> tuple[int, Arrays]:
     """Run one batch on one thread, so that its result does not depend on the number of cores."""
     if getattr(_local, "fingerprint", None) != computation.fingerprint:
-        threadpool_limits(1)  # each time, since another library may have been loaded
+        one_thread()  # each time, since another library may have been loaded
         _local.fingerprint, _local.scratch = computation.fingerprint, {}
     return position, computation.run(portion.labels, portion.first, _local.scratch)
 
@@ -95,7 +95,7 @@ def local_executor(processes: int, *, fresh: bool = False) -> Executor:
             "loky", inner_max_num_threads=1, initializer=start, initargs=(os.getpid(),)
         )
         try:
-            with threadpool_limits(1), workers, warnings.catch_warnings():
+            with one_thread(), workers, warnings.catch_warnings():
                 # joblib warns of work left over when a run stops early.
                 warnings.filterwarnings("ignore", r"\d+ tasks", module="joblib")
                 yield from joblib.Parallel(

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 
 import joblib
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bids_conn.inference import folds
 from bids_conn.inference.baseline import held_out_baselines
@@ -44,6 +43,7 @@ from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import Memory, fit_steps, steps_for
 from bids_conn.models.adapter import Wrapper
 from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
+from bids_conn.runtime.threads import one_thread
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Engine:
     memory: Memory = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        with threadpool_limits(1):
+        with one_thread():
             self.labels = self.design.draw_labels(self.permutations, self.seed)
         design = self.design
         blocks = design.sites, design.families
@@ -154,7 +154,7 @@ class Engine:
             unadjusted = CrossValidation(
                 method, design, scheme, self.seed, 1, terms, (), train, "", draws
             )
-            with threadpool_limits(1):
+            with one_thread():
                 scores = unadjusted.run(self.labels[:1], 0, {})["scores"][0]
         return target.performance(scores)
 
@@ -163,7 +163,7 @@ class Engine:
     ) -> tuple[list[Step], Features]:
         """Return the steps fitted on all participants, and the features after them."""
         confounds, everyone = self.design.confounds, np.ones(len(features.values), dtype=bool)
-        with threadpool_limits(1):
+        with one_thread():
             return fit_steps(steps, features, confounds, everyone, self.processes, self.memory)
 
     def edge_values(self, features: Features, steps: Sequence[Step]) -> np.ndarray:
@@ -229,7 +229,7 @@ class Engine:
         if name not in self._fold_stacks:
             logger.info("Fitting the %s in each of %d folds.", what, len(training_sets))
             # Threads will do: the mixtures and LAPACK release the interpreter's lock.
-            with threadpool_limits(1):
+            with one_thread():
                 stack = joblib.Parallel(self.processes, backend="threading")(
                     joblib.delayed(transform)(*each) for each in enumerate(training_sets)
                 )

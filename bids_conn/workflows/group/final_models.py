@@ -7,7 +7,6 @@ from typing import cast
 import numpy as np
 from scipy.stats import binomtest
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
 
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.results import Result
@@ -15,6 +14,7 @@ from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.io.store.model_files import Model
 from bids_conn.models.common.fitted_state import fitted_parts
 from bids_conn.models.description import TWO_GROUPS
+from bids_conn.runtime.threads import one_thread
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.shareable import Shareable, fit_shareable
 from bids_conn.workflows.group.study.loading import Study
@@ -30,7 +30,7 @@ def fit_models(
     for each in (each for each in results if each.is_model):
         analysis, key = each.analysis, (each.connectome, each.method)  # schemes share the model
         if key not in fitted:
-            with threadpool_limits(1):
+            with one_thread():
                 shared = shareable(analysis.features, analysis.colouring)
                 fitted[key] = _fit_model(study, each, shared)
         completed[each] = results[each].adding(fitted[key][1])
