@@ -1,11 +1,12 @@
 """How numbers, lists and analyses are written, in the page, the figures and the terminal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.models.registry import description_of
+from bids_conn.phrases import with_article
 
 
 def p_text(p: float) -> str:
@@ -50,3 +51,14 @@ def group_names(design: Mapping[str, Any]) -> list[str]:
     """Return the groups, with what the table's sidecar says that they mean."""
     pairs = zip(design["Groups"], design["Meanings"], strict=True)
     return [name if name == meaning else f"{name} ({meaning})" for name, meaning in pairs]
+
+
+#: What the group's templates call them.
+FILTERS: dict[str, Callable[..., str]] = {
+    "p": p_text,
+    "percent": percent,
+    "number": number,
+    "amount": amount,
+    "with_article": with_article,
+    "method": method_title,
+}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bids_conn.io.files import write_text
 from bids_conn.reports.templating import render
+from bids_conn.reports.wording import FILTERS
 
 REPORT = "report.html"
 #: Its first line is the headline, so the index need not read any analysis's tables.
@@ -16,6 +17,7 @@ def write_index(output_dir: Path) -> None:
     page = render(
         "group",
         "index.html",
+        FILTERS,
         analyses={folder.name: _headline(folder) for folder in folders},
         participants=sorted(each.stem for each in output_dir.glob("sub-*.html")),
     )

@@ -21,7 +21,7 @@ from bids_conn.reports.group.index import REPORT, VERDICT
 from bids_conn.reports.group.methods_text import write_methods
 from bids_conn.reports.group.scene import describe_scene
 from bids_conn.reports.templating import render
-from bids_conn.reports.wording import group_names
+from bids_conn.reports.wording import FILTERS, group_names
 from bids_conn.runtime.folders import write_bytes
 
 #: Each file in ``figures/`` with its caption. It also tells the report's files from the user's.
@@ -44,6 +44,7 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
     page = render(
         "group",
         "report.html",
+        FILTERS,
         alpha=ALPHA,
         findings=findings,
         verdict=verdict,

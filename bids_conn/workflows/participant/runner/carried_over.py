@@ -15,7 +15,7 @@ from bids_conn.workflows.participant.runner.jobs import Job
 
 #: Today's :func:`~bids_conn.runtime.source.code_digest` of each job, and its digest then.
 _SAME_CODE = {
-    "f36b0d6d9ce1a7f7": "2d4444cf72efe3a5a306c1a343b3ace49e46e4f54b2170ae77d94ccc10547e6b",
+    "67529c700f71473c": "2d4444cf72efe3a5a306c1a343b3ace49e46e4f54b2170ae77d94ccc10547e6b",
     "12e9317804abb6fe": "c76719183ab7706f0a56daec6385c7e4978c29ce43359f70834592ec5655d74a",
     "0d43ef676480bca4": "f95bf630179973fe9ada28490e027e7171f06d41e1709d042e5d131533436292",
     "b121cd1a596358b4": "f95bf630179973fe9ada28490e027e7171f06d41e1709d042e5d131533436292",
