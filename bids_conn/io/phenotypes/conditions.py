@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from bids_conn.errors import UsageError, suggest
@@ -48,17 +47,18 @@ class Condition(NamedTuple):
             raise UsageError(f"--where '{self}': {self.sign} needs one number after it.")
         if names_person(self.column) and not table.has(self.column) and not is_order:
             ids = table.cells.index.to_series()
-            return compare(ids, self._known(f"sub-{self.value.removeprefix('sub-')}", ids)) * 1.0
+            name = self._known(f"sub-{self.value.removeprefix('sub-')}", ids)
+            return compare(ids, name).astype(float)
         column = table.column(self.column)
         if is_missing(self.value):
-            return compare(table.cells[column].isna(), True) * 1.0
+            return compare(table.cells[column].isna(), True).astype(float)
         if is_order or (is_number(self.value) and columns.holds_numbers(table, column)):
             values = columns.numbers(table, column)
-            return (compare(values, parse_number(self.value)) * 1.0).mask(values.isna(), np.nan)
+            return compare(values, parse_number(self.value)).astype(float).mask(values.isna())
         values = columns.categories(table, column)
         by_key = {columns.category_key(table, column, each): each for each in values.dropna()}
         wanted = by_key.get(columns.category_key(table, column, self.value), self.value)
-        return (compare(values, self._known(wanted, values)) * 1.0).mask(values.isna(), np.nan)
+        return compare(values, self._known(wanted, values)).astype(float).mask(values.isna())
 
     def _known(self, value: str, values: pd.Series) -> str:
         """After !=, a misspelt value would keep everyone without a word."""

@@ -62,7 +62,8 @@ class CPM(OneFoldRegressor):
             if not detailed:
                 return Outcome(predicted(slice(2)), sizes, {})
             alone = {name: predicted(slice(k, k + 1)) for k, name in enumerate(_SIGNS)}
-            return Outcome(predicted(slice(2)), sizes, {"ranking_score": 1.0 * (sizes > 0)}, alone)
+            details = {"ranking_score": (sizes > 0).astype(float)}
+            return Outcome(predicted(slice(2)), sizes, details, alone)
 
         return solve
 

@@ -177,7 +177,7 @@ def _tune_and_fit(fold: _Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
     chosen = np.arange(len(labels)), d_prime.argmax(axis=1)
     costs = COSTS[chosen[1]]
     solution = solve_logistic(fold.basis, labels, costs, FINAL_TOLERANCE)
-    solution[:, 0] = keeps_intercept * solution[:, 0] - midway[chosen]
+    solution[:, 0] = (solution[:, 0] if keeps_intercept else 0) - midway[chosen]
     return (
         solution / np.where(spread[chosen] > 0, spread[chosen], 1)[:, None],
         costs,
