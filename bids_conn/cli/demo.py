@@ -47,7 +47,7 @@ def run_demo(argv: Sequence[str] | None) -> None:
         *(", ".join(map("--".join, pairs)) for pairs in (study.FUNCTIONAL, study.STRUCTURAL)),
         study.THINNER,
     )
-    logger.info("The study also has a score (--target memory) and three groups (genotype).")
+    logger.info("In func, other connections follow the columns memory (a score) and genotype.")
 
 
 def _refuse_real_data(source: Path) -> None:
