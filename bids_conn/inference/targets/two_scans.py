@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from bids_conn.inference.edge_statistics import EdgeStatistic, PairedT
+from bids_conn.inference.targets.classes import Classes
 from bids_conn.inference.targets.intervals import accuracy_interval
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.description import TWO_SCANS
@@ -16,9 +17,14 @@ from bids_conn.models.description import TWO_SCANS
 FEWEST_PEOPLE = 6
 
 
+def change_within(rows: np.ndarray) -> np.ndarray:
+    """Return each person's scan B less their scan A, given (2 × people, ...) rows."""
+    return rows[1::2] - rows[::2]
+
+
 def within_people(rows: np.ndarray) -> np.ndarray:
     """Return each of (2 × people, ...) rows less the mean of its pair."""
-    half_change = (rows[1::2] - rows[::2]) / 2
+    half_change = change_within(rows) / 2
     return np.stack([-half_change, half_change], axis=1).reshape(rows.shape)
 
 
@@ -83,7 +89,7 @@ class TwoScans(TwoGroups):
         return accuracy_interval(rate, self.sizes[:1], self.chance, null, n_folds, related)
 
     def of_site(self, scores: np.ndarray) -> dict[str, float]:
-        return {key: each for key, each in super().of_site(scores).items() if key != "n_positive"}
+        return Classes.of_site(self, scores)  # everyone has a scan B, so they are not counted
 
     def edge_statistic(self, values: np.ndarray, confounds: np.ndarray) -> EdgeStatistic:
         return PairedT.prepare(values, confounds)
@@ -113,5 +119,5 @@ def _changes(column: pd.Series) -> np.ndarray:
     is_measure = pd.api.types.is_float_dtype(column)
     terms = (column.to_frame() if is_measure else pd.get_dummies(column)).to_numpy(dtype=float)
     known = column.notna().to_numpy()
-    changes = (terms[1::2] - terms[::2])[known[1::2] & known[::2]]
+    changes = change_within(terms)[known[1::2] & known[::2]]
     return changes[:, changes.any(axis=0)]

@@ -15,7 +15,7 @@ from bids_conn.reports.group.brainnet import brainnet_files
 from bids_conn.reports.group.conclusions import Verdict, conclude, imbalances
 from bids_conn.reports.group.edge_sets import significant_sets, stable_sets, top_fives
 from bids_conn.reports.group.figures import draw_plates
-from bids_conn.reports.group.figures.sheet import group_colours, house_style
+from bids_conn.reports.group.figures.sheet import colours_by_group, house_style
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.index import REPORT, VERDICT
 from bids_conn.reports.group.methods_text import write_methods
@@ -56,7 +56,7 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
         top_fives=top_fives(findings),
         imbalanced=list(imbalances(findings)["column"]),
         group_names=group_names(findings.design),
-        colours=dict(zip(findings.groups, group_colours(len(findings.groups)), strict=True)),
+        colours=colours_by_group(findings.groups),
         balance_columns=set_columns(type(findings.target), findings.groups),
         score_terms=score_terms,
         listings=listings,

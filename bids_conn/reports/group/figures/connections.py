@@ -73,7 +73,7 @@ def _in_place(findings: Findings, edge_set: EdgeSet) -> Plate:
 def _sides(findings: Findings, edge_set: EdgeSet) -> dict[str, str]:
     """Return the groups' colours: of two both, and of more those in which some edge is highest."""
     groups, highest = findings.groups, set(edge_set.edges["higher_in"])
-    colours = zip(groups, sheet.group_colours(len(groups)), strict=True)
+    colours = sheet.colours_by_group(groups).items()
     return {group: colour for group, colour in colours if len(groups) == 2 or group in highest}
 
 

@@ -88,7 +88,7 @@ def _lines(
 ) -> LineCollection:
     """Return the edges as lines, the most important on top."""
     edges = edge_set.edges[::-1]
-    colours = dict(zip(groups, sheet.group_colours(len(groups)), strict=True))
+    colours = sheet.colours_by_group(groups)
     widest = WIDEST * scale * (1 if len(edges) <= 30 else 0.5)
     solid = edges["is_finding"] | edge_set.is_components
     return LineCollection(

@@ -9,6 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from bids_conn.inference.targets.two_scans import change_within
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.phrases import joined
 from bids_conn.reports.group.figures import sheet
@@ -124,7 +125,7 @@ def _margins(findings: Findings) -> Plate:
     )
     for axes, each in zip(grid, shown, strict=True):
         scores = findings.scored_predictions(each)["score"].to_numpy()
-        margins = np.sort(scores[1::2] - scores[::2])
+        margins = np.sort(change_within(scores))
         for part, colour in zip((np.minimum, np.maximum), sheet.group_colours(2), strict=True):
             axes.stairs(part(margins, 0), fill=True, color=colour)
         axes.axhline(0, color=INK, linewidth=0.5)

@@ -92,6 +92,11 @@ def group_colours(count: int) -> list[str]:
     return [to_hex(each) for each in matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count))]
 
 
+def colours_by_group(groups: Sequence[str]) -> dict[str, str]:
+    """Return each group's colour by its name."""
+    return dict(zip(groups, group_colours(len(groups)), strict=True))
+
+
 def group_marker(code: int) -> str:
     """Return the shape of a group's points."""
     return _MARKERS[code % len(_MARKERS)]

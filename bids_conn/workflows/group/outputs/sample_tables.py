@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.inference import quality
+from bids_conn.inference.targets.two_scans import change_within
 from bids_conn.workflows.group.outputs.prediction_tables import stack
 from bids_conn.workflows.group.result import GroupResult
 from bids_conn.workflows.group.study.automatic import find_families
@@ -53,12 +54,8 @@ def _quality(study: Study) -> dict[str, pd.DataFrame]:
     typical: dict[Modality, pd.DataFrame] = {}
     with_motion = []
     measured = study.measures.motion
-    motion = measured[0][study.roster].to_numpy() if measured else np.array([np.nan])
-
-    def by_person(rows: np.ndarray) -> np.ndarray:
-        return rows[1::2] - rows[::2] if len(rows) == 2 * len(study.roster) else rows
-
-    motion = by_person(motion)
+    by_person = change_within if study.design.target.rows_each > 1 else np.asarray
+    motion = by_person(measured[0][study.roster].to_numpy()) if measured else np.array([np.nan])
     known = ~np.isnan(motion)
     for connectome in study.connectomes:
         blocks = np.split(connectome.scans().values, len(connectome.parts), axis=1)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from bids_conn.errors import DataError
 from bids_conn.inference.targets.base import Target
 from bids_conn.workflows.group.study.ledger import Ledger
 
@@ -56,3 +57,11 @@ class Question(ABC):
         """Return its part of ``Design`` in ``settings.json``."""
         names = {"Groups": list(self.names), "Meanings": list(self.meanings)}
         return {"Target": self.column, "Kind": self.kind, **names}
+
+
+def too_few(found: str, rule: str, ledger: Ledger) -> DataError:
+    """Return the refusal of a study that is too small, with what took most of its people."""
+    return DataError(
+        f"Too few participants: {found}. {rule}; add participants, or mend the exclusions. "
+        f"{ledger.commonest_reasons()}".strip()
+    )

@@ -17,7 +17,7 @@ from bids_conn.io.tables.cells import is_number, parse_number
 from bids_conn.phrases import joined
 from bids_conn.runtime.limits import MAX_GROUPS
 from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.questions.base import Question
+from bids_conn.workflows.group.study.questions.base import Question, too_few
 
 #: With fewer, a fold would lack a class, and no test could reach 0.05 with any power.
 FEWEST_PER_GROUP = 5
@@ -52,10 +52,7 @@ class Groups(Question):
         large = (counts >= FEWEST_PER_GROUP).to_numpy()
         if large.sum() < (len(large) if self.is_chosen else 2):
             sizes = joined((f"{n} with {self.column} {name}" for name, n in counts.items()), 8)
-            raise DataError(
-                f"Too few participants: {sizes}. Each group needs at least {FEWEST_PER_GROUP}; add "
-                f"participants, or mend the exclusions. {ledger.commonest_reasons()}".strip()
-            )
+            raise too_few(sizes, f"Each group needs at least {FEWEST_PER_GROUP}", ledger)
         if large.sum() > MAX_GROUPS:
             raise UsageError(
                 f"{self.column} has {large.sum()} groups, and the limit is {MAX_GROUPS}. Choose "

@@ -11,7 +11,7 @@ from bids_conn.inference.targets.score import MOST_AT_ONE_VALUE, Score
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.questions.base import Question
+from bids_conn.workflows.group.study.questions.base import Question, too_few
 
 #: As many as the two smallest groups.
 _FEWEST = 10
@@ -30,10 +30,8 @@ class Scores(Question):
     def narrowed(self, roster: list[str], ledger: Ledger) -> tuple[Self, list[str]]:
         """Refuse a score that too few have, or that hardly varies."""
         if len(roster) < _FEWEST:
-            raise DataError(
-                f"Too few participants: {len(roster)} with {self.column}. A score needs at least "
-                f"{_FEWEST}; add participants, or mend the exclusions. "
-                f"{ledger.commonest_reasons()}".strip()
+            raise too_few(
+                f"{len(roster)} with {self.column}", f"A score needs at least {_FEWEST}", ledger
             )
         value, count = self.target(roster).commonest
         if count == len(roster):

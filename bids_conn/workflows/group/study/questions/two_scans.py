@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bids_conn.errors import DataError
 from bids_conn.inference.targets.two_scans import FEWEST_PEOPLE, TwoScans
 from bids_conn.io.phenotypes.participants import ParticipantTable
 from bids_conn.settings import Pairing
 from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.questions.base import Question
+from bids_conn.workflows.group.study.questions.base import Question, too_few
 
 
 class Within(Question):
@@ -22,11 +21,8 @@ class Within(Question):
 
     def narrowed(self, roster: list[str], ledger: Ledger) -> tuple[Self, list[str]]:
         if len(roster) < FEWEST_PEOPLE:
-            raise DataError(
-                f"Too few participants: {len(roster)} with both {self.column}s. That takes at "
-                f"least {FEWEST_PEOPLE}; add participants, or mend the exclusions. "
-                f"{ledger.commonest_reasons()}".strip()
-            )
+            found = f"{len(roster)} with both {self.column}s"
+            raise too_few(found, f"That takes at least {FEWEST_PEOPLE}", ledger)
         return self, roster
 
     def census(self, roster: Sequence[str]) -> str:
