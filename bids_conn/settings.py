@@ -94,6 +94,8 @@ class ImportSettings(Scope):
     #: Pairs of connectome name and kind.
     matrix_kind: tuple[tuple[str, str], ...] = ()
     nodes: Path | None = None
+    stack_ids: Path | None = None
+    mem: int = Resources.mem
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,8 @@ SECTIONS: dict[str, list[Option]] = {
         Option("--space", "NAME", "Only runs in this space.", values.label("space")),
         Option("--atlas", "NAME_OR_FILE…",
                "AAL116 (the default for images), AAL90, a TemplateFlow atlas, a FreeSurfer "
-               "parcellation, or a dseg or dlabel image. At the group level: which to analyse."),
+               "parcellation, or a dseg or dlabel image; A+B joins two. At the group level: which "
+               "to analyse."),
         Option("--denoise", "STRATEGY",
                "How to denoise BOLD series: global (unless given), simple, scrubbing, compcor or "
                "none. At the group level: which to analyse.", str.lower),
@@ -67,8 +68,9 @@ SECTIONS: dict[str, list[Option]] = {
     "Participant level: imports": [
         Option("--timeseries", "TEMPLATE",
                "Denoised regional series, one row a volume. A template is a path, absolute or "
-               "within BIDS_DIR, with {subject} and perhaps {session}, {task} and {run}."),
-        Option("--matrices", "NAME=TEMPLATE…", "Square matrices, as the connectome NAME.",
+               "within BIDS_DIR, with {subject} and perhaps {session}, {task} and {run}. It may "
+               "end with :VARIABLE, or with a range of nodes such as :1-116."),
+        Option("--matrices", "NAME=TEMPLATE…", "Matrices or edge lists, as the connectome NAME.",
                values.named(str)),
         Option("--matrix-kind", "NAME=KIND…",
                "What imported matrices hold: weights (used as they are; the default), "
@@ -76,6 +78,8 @@ SECTIONS: dict[str, list[Option]] = {
                values.named(Choice(["weights", "correlation", "counts"]))),
         Option("--nodes", "FILE", "Node names for imported files: "
                "a list, a table or a program's lookup table.", values.path),
+        Option("--stack-ids", "FILE", "Who is who, in order, in a file that holds everyone (its "
+               "template has no {subject}) or in CONN's numbered files.", values.path),
         Option("--tractogram", "TEMPLATE", "Tractograms: .tck, .tck.gz, .trk or .trx."),
         Option("--streamline-weights", "TEMPLATE", "SIFT2 weights for those tractograms."),
         Option("--freesurfer-tables", "FILE…",

@@ -1,13 +1,16 @@
 """Read and write whole files, with errors that say what to do."""
 
 import hashlib
+import io
 import json
 import os
+import shlex
 import unicodedata
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from isal import igzip, isal_zlib
 
@@ -34,14 +37,28 @@ def first_present(paths: Iterable[Path]) -> Path | None:
     return next(filter(os.path.lexists, paths), None)
 
 
+def is_unfetched(path: Path) -> bool:
+    """Tell DataLad's stand-in for a file: a dangling link or, once unlocked, a short pointer."""
+    if path.is_symlink() and not path.exists():
+        return True
+    with suppress(OSError):
+        return path.stat().st_size < 1024 and path.read_bytes().startswith(b"/annex/objects/")
+    return False
+
+
+def fetch_command(paths: Iterable[Path]) -> str:
+    """Return the command that gets the content of DataLad's files."""
+    return shlex.join(["datalad", "get", *map(str, paths)])
+
+
 def require_file(path: Path) -> None:
     """Raise unless ``path`` is a file whose content is there."""
+    if is_unfetched(path):
+        raise MissingInputError(
+            f"{path} stands for content that has not been fetched. Run: {fetch_command([path])}"
+        )
     if path.is_file():
         return
-    if path.is_symlink():
-        raise MissingInputError(
-            f"{path} is a link to content that has not been fetched. Run: datalad get {path}"
-        )
     cause = "is a folder, not a file" if path.is_dir() else "does not exist"
     raise MissingInputError(f"{path} {cause}. Check the path.")
 
@@ -76,23 +93,40 @@ def checksum(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """Read a whole file within the size limit, decompressing it if it is gzipped."""
+    content = bytearray()
+    with open_bytes(path) as stream:
+        while chunk := stream.read(2**20):
+            content += chunk
+            check_table_size(path, len(content))
+    return bytes(content)
+
+
+def read_start(path: Path, size: int = 512) -> bytes:
+    """Read a file's first bytes, decompressed."""
+    with open_bytes(path) as stream:
+        return stream.read(size)
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open a file, gzipped or not, and turn what reading it raises into a message."""
     require_file(path)
     try:
         with path.open("rb") as file:
-            stream = igzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            content = bytearray()
-            while chunk := stream.read(2**20):
-                content += chunk
-                check_table_size(path, len(content))
+            yield igzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except GZIP_ERRORS as error:
         raise DataError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
     except OSError as error:
         raise MissingInputError(
             f"{path} cannot be read ({error.strerror}). Check its permissions."
         ) from error
-    if content.startswith(b"/annex/objects/"):
-        raise MissingInputError(f"{path} has not been fetched. Run: datalad get {path}")
-    return bytes(content)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8 text, gzipped or not, to read it line by line."""
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
+        yield text
 
 
 def read_text(path: Path) -> str:
@@ -103,7 +137,11 @@ def read_text(path: Path) -> str:
         text = "\0"
     if "\0" in text:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').")
-    # Names that look alike must be alike, wherever they were typed.
+    return normalised(text)
+
+
+def normalised(text: str) -> str:
+    """Make names that look alike be alike, wherever they were typed."""
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 

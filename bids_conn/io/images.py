@@ -1,9 +1,11 @@
 """Read images, and long series a few volumes at a time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.parsers.expat import ExpatError
 
 import nibabel as nib
 import numpy as np
@@ -13,7 +15,11 @@ from bids_conn.errors import DataError, MissingInputError
 from bids_conn.io.files import GZIP_ERRORS, require_file
 
 _CHUNK_BYTES = 8 * 2**20
+_CIFTI_NAME = re.compile(r"\.[dp](tseries|label|scalar|conn\w*)\.nii$", re.IGNORECASE)
+_CIFTI_1 = re.compile(rb'<CIFTI\s[^>]*Version="1')
 _DAMAGE = (
+    ExpatError,
+    nib.cifti2.Cifti2HeaderError,
     *GZIP_ERRORS,
     OSError,
     nib.filebasedimages.ImageFileError,
@@ -26,9 +32,6 @@ def reading_image(path: Path) -> Iterator[None]:
     """Turn whatever reading a bad image raises into a message that names it."""
     require_file(path)
     try:
-        with path.open("rb") as stream:
-            if stream.read(15) == b"/annex/objects/":
-                raise MissingInputError(f"{path} has not been fetched. Run: datalad get {path}")
         yield
     except PermissionError as error:
         raise MissingInputError(f"{path} cannot be read. Check its permissions.") from error
@@ -42,7 +45,27 @@ def reading_image(path: Path) -> Iterator[None]:
 def load_image(path: Path) -> Any:
     """Open an image, reading only its header."""
     with reading_image(path):
-        return nib.load(path)
+        return _load_cifti(path) if _CIFTI_NAME.search(path.name) else nib.load(path)
+
+
+def _load_cifti(path: Path) -> Any:
+    """Open a CIFTI file. ``nibabel.load`` refuses the many whose unused voxel sizes are 0."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+        if _CIFTI_1.search(start):
+            raise DataError(
+                f"{path} is in the old CIFTI-1 format. Upgrade it: wb_command -file-convert "
+                "-cifti-version-convert OLD 2 NEW"
+            )
+        if not nib.Nifti2Header.may_contain_header(start):
+            raise nib.filebasedimages.ImageFileError("it has no CIFTI header")
+        file.seek(0)
+        header = nib.Nifti2Header.from_fileobj(file, check=False)
+    described = [each.get_content() for each in header.extensions if each.get_code() == 32]
+    if not described:
+        raise nib.filebasedimages.ImageFileError("it has no CIFTI header")
+    values = nib.arrayproxy.ArrayProxy(path, header).reshape(header.get_data_shape()[4:])
+    return nib.Cifti2Image(values, described[0])
 
 
 def same_grid(one: Path, other: Path) -> bool:

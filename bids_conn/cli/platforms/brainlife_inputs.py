@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.errors import DataError, MissingInputError, UsageError
+from bids_conn.errors import DataError, MissingInputError, UsageError, listed
 from bids_conn.io.bids.names import bids_path, format_entities, to_label
 from bids_conn.io.files import read_bytes, require_file, write_json, write_text
-from bids_conn.io.tables.numeric import read_square
+from bids_conn.io.imports.formats import read_square
+from bids_conn.io.imports.source import Source
 from bids_conn.io.tables.tsv import format_numbers, write_table
 from bids_conn.runtime.folders import atomic_path
 from bids_conn.runtime.limits import check_node_count
@@ -33,6 +35,13 @@ class Input:
     key: str
     path: Path
     meta: Mapping[str, Any]
+    tags: tuple[str, ...] = ()
+
+    @property
+    def spaces(self) -> set[str]:
+        """The spaces that its metadata and its ``space-`` tags state."""
+        tagged = [tag.removeprefix("space-") for tag in self.tags if tag.startswith("space-")]
+        return {_space_label(each) for each in (self.meta.get("space"), *tagged) if each}
 
     @property
     def entities(self) -> dict[str, str]:
@@ -60,7 +69,8 @@ def read_inputs(config: Mapping[str, Any]) -> list[Input]:
         for path, entry in zip(paths, entries, strict=True):
             if not Path(path).exists():
                 raise MissingInputError(f"{path} does not exist. Check '{key}' in config.json.")
-            inputs.append(Input(key, Path(path).absolute(), entry.get("meta") or {}))
+            tags = (str(tag) for kind in ("tags", "datatype_tags") for tag in entry.get(kind) or ())
+            inputs.append(Input(key, Path(path).absolute(), entry.get("meta") or {}, tuple(tags)))
     return inputs
 
 
@@ -81,31 +91,43 @@ def stage_images(inputs: Sequence[Input], root: Path, space: str | None) -> None
 
 
 def _stage_run(bold: Input, inputs: Sequence[Input], root: Path, space: str | None) -> None:
-    if not (space := bold.meta.get("space") or space):
+    spaces = bold.spaces | ({_space_label(space)} if space else set())
+    if not spaces:
         raise UsageError(
-            f"The space of {bold.path} is not known. Set 'space' in its metadata or in "
-            "config.json, as in MNI152NLin2009cAsym."
+            f"The space of {bold.path} is not known. Give it a tag such as "
+            "space-MNI152NLin2009cAsym, or set 'space' in its metadata or in config.json."
+        )
+    mask = _companion(bold, inputs, "mask")
+    if len(stated := spaces | (mask.spaces if mask else set())) > 1:
+        raise UsageError(
+            f"The tags and metadata of {bold.path} and its mask, and config.json, disagree on the "
+            f"space: {listed(sorted(stated))}. Mend the one that is wrong."
         )
     run = {"task": "rest"} | bold.entities
-    image = run | {"space": to_label(space.split(":")[0])}
+    image = run | {"space": spaces.pop()}
     _link(bold.path, bids_path(root, "func", image, "desc-preproc_bold.nii.gz"))
     write_json(bids_path(root, "func", image, "desc-preproc_bold.json"), bold.meta)
-    if mask := _companion(bold, inputs, "mask"):
-        _link(mask, bids_path(root, "func", image, "desc-brain_mask.nii.gz"))
+    if mask:
+        _link(mask.path, bids_path(root, "func", image, "desc-brain_mask.nii.gz"))
     if table := _companion(bold, inputs, "regressors"):
-        for source in filter(Path.exists, (table, table.with_suffix(".json"))):
+        for source in filter(Path.exists, (table.path, table.path.with_suffix(".json"))):
             _link(source, bids_path(root, "func", run, f"desc-confounds_timeseries{source.suffix}"))
 
 
-def _companion(bold: Input, inputs: Sequence[Input], key: str) -> Path | None:
+def _companion(bold: Input, inputs: Sequence[Input], key: str) -> Input | None:
     """Return the input that agrees with the run, and states the most of its entities."""
     run = {"task": "rest"} | bold.entities
     fitting = [each for each in inputs if each.key == key and each.entities.items() <= run.items()]
     most = max((len(each.entities) for each in fitting), default=0)
-    paths = {each.path for each in fitting if len(each.entities) == most}
+    paths = {each.path: each for each in fitting if len(each.entities) == most}
     if len(paths) > 1:
         raise _indistinct(*sorted(paths)[:2])
-    return next(iter(paths), None)
+    return next(iter(paths.values()), None)
+
+
+def _space_label(stated: object) -> str:
+    """Drop a resolution, as in ``MNI152NLin6Asym:res-2``."""
+    return to_label(re.split(r":|_res-", str(stated))[0])
 
 
 def _link(source: Path, link: Path) -> None:
@@ -160,7 +182,7 @@ def _read_conmat(index: Path) -> list[Matrix]:
     matrices = []
     for entry in _read_json(folder / "index.json"):
         path = folder / "csv" / Path(entry["filename"]).name
-        values = read_square(path).values
+        values = read_square(Source(path)).values
         if len(values) != len(nodes):
             raise DataError(
                 f"{path} has {len(values)} rows, but label.json names {len(nodes)} nodes. Mend one."

@@ -23,12 +23,14 @@ _NAME_HEADERS = (
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}$)")
 _INDEX_HEADERS = ("index", "id", "regionid", "roiid", "labelid", "number")
 _BACKGROUND = r"(?i)unknown|background.*|clear label|unlabell?ed|unclassified|none|empty|\W+"
-_NETWORK_HEADERS = ("network", "networklabel", "lobe")
+_NETWORK_HEADERS = ("network", "networklabel", "communityyeo", "community", "lobe")
+#: Schaefer's names and CONN's hold their network.
+_NETWORK_IN_NAME = re.compile(r"(?:(?:.*\.)?(?:\d+Networks_)?[LR]H_|networks\.)([A-Za-z]+)[_.]")
 
 
 def describe_nodes(names: Sequence[str]) -> pd.DataFrame:
     """Return ``index name x y z hemisphere network``, as far as the names tell."""
-    networks = [re.match(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_", name) for name in names]
+    networks = [_NETWORK_IN_NAME.match(name) for name in names]
     return pd.DataFrame(
         {
             "index": np.arange(1, len(names) + 1),
@@ -40,7 +42,7 @@ def describe_nodes(names: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def check_distinct(names: Sequence[str], source: Path) -> None:
+def check_distinct(names: Sequence[str], source: Path | str) -> None:
     """Refuse names that repeat: edges and joins are matched by name."""
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(
@@ -51,6 +53,8 @@ def check_distinct(names: Sequence[str], source: Path) -> None:
 
 def _hemisphere(name: str) -> str | float:
     words = set(re.split(r"[^a-z0-9]+", name.lower()))
+    # Beside a longer word for the side, a lone letter means something else: l is for lateral.
+    words = words & {"lh", "left", "rh", "right"} or words
     left, right = bool(words & {"l", "lh", "left"}), bool(words & {"r", "rh", "right"})
     return np.nan if left == right else "L" if left else "R"
 
@@ -59,7 +63,8 @@ def read_label_table(path: Path) -> pd.DataFrame:
     """Read an atlas's ``index`` and ``name`` columns as a node table, sorted by index.
 
     Without a header they are the first two columns, unless it is a program's lookup table. The
-    background, index 0, is dropped.
+    background, index 0, is dropped. A column of networks is kept, and so is ``cifti_label``,
+    which gives each region's name in a CIFTI file.
     """
     if labelled := read_lookup_table(path):
         return _labelled_nodes(labelled)
@@ -80,9 +85,10 @@ def read_label_table(path: Path) -> pd.DataFrame:
             raise DataError(f"{path} lists the index {label} twice. Keep one row for it.")
         labelled[label] = row[name]
     nodes = _labelled_nodes(labelled)
-    if (network := _column(header, _NETWORK_HEADERS)) is not None:
-        stated = {row[name]: row[network] for row in rows if len(row) > network}
-        nodes["network"] = nodes["name"].map({k: v for k, v in stated.items() if not is_missing(v)})
+    for key, spellings in {"network": _NETWORK_HEADERS, "cifti_label": ["ciftilabel"]}.items():
+        if (column := _column(header, spellings)) is not None:
+            stated = {row[name]: row[column] for row in rows if len(row) > column}
+            nodes[key] = nodes["name"].map({k: v for k, v in stated.items() if not is_missing(v)})
     return nodes
 
 

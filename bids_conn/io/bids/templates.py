@@ -3,13 +3,17 @@
 import glob
 import logging
 import re
+from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from bids_conn.errors import MissingInputError, NothingSelectedError, UsageError, listed, suggest
-from bids_conn.io.bids.names import Match, format_entities, to_label, unpadded
+from bids_conn.io.bids.names import Entities, Match, format_entities, to_label, unpadded
 from bids_conn.settings import Scope
 
 logger = logging.getLogger(__name__)
+
+Found = TypeVar("Found", bound=Hashable)
 
 _KEYS = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
 _FIELD = re.compile(r"(\{[^{}]*\}|\*)")
@@ -21,46 +25,60 @@ def match_template(template: str, settings: Scope) -> list[Match]:
     The template is absolute or relative to ``BIDS_DIR``. It holds ``{subject}``, and may hold
     ``{session}``, ``{task}``, ``{run}`` and ``*``.
     """
-    _check_fields(template)
+    if "{subject}" not in check_fields(template):
+        raise UsageError(
+            f"The template {template} must hold {{subject}} where a participant's label goes, "
+            "as in 'timeseries/sub-{subject}.tsv'."
+        )
     labels = settings.participant_label
     # Asking for a few participants by name spares listing all the others.
     matches = [match for label in labels for match in _search(template, settings, label)]
     if not labels or {entities["sub"] for entities, _ in matches} != set(labels):
-        matches = _search(template, settings, None)
-    if not matches:
-        raise MissingInputError(
-            f"No file matches {settings.bids_dir / template}. A template is absolute or relative "
-            "to BIDS_DIR; check its folder, prefix and extension."
-        )
+        matches = match_all(template, settings)
+    return _distinct(select_matches(matches, template, settings))
+
+
+def match_all(template: str, settings: Scope) -> list[Match]:
+    """Return every file of a template, which need not hold ``{subject}``."""
+    if matches := _search(check_fields(template), settings, None):
+        return matches
+    raise MissingInputError(
+        f"No file matches {settings.bids_dir / template}. A template is absolute or relative "
+        "to BIDS_DIR; check its folder, prefix and extension."
+    )
+
+
+def select_matches(
+    matches: Sequence[tuple[Entities, Found]], template: str, settings: Scope
+) -> list[tuple[Entities, Found]]:
+    """Keep the participants, sessions and tasks that were asked for."""
+    labels = settings.participant_label
     wanted = {"sub": set(map(to_label, labels)), "ses": set(settings.session_label)}
     wanted["task"] = set(settings.task_label)
     selected = {
-        path: entities
-        for entities, path in matches
+        found: entities
+        for entities, found in matches
         if all(
             not values or key not in entities or entities[key] in values
             for key, values in wanted.items()
         )
     }
     if not selected:
-        found = sorted({format_entities(entities) for entities, _ in matches})
+        names = sorted({format_entities(entities) for entities, _ in matches})
         raise NothingSelectedError(
             f"No file of {template} has the participant, session and task labels asked for. "
-            f"There are: {listed(found)}."
+            f"There are: {listed(names)}."
         )
-    return _distinct([(entities, path) for path, entities in selected.items()])
+    return [(entities, found) for found, entities in selected.items()]
 
 
-def _check_fields(template: str) -> None:
+def check_fields(template: str) -> str:
+    """Return the template, unless it has a field of an unknown name."""
     for field in _FIELD.findall(template):
         if field != "*" and field[1:-1] not in _KEYS:
             known = [f"{{{name}}}" for name in _KEYS]
             raise UsageError(f"The template {template} holds {field}. {suggest(field, known)}")
-    if "{subject}" not in template:
-        raise UsageError(
-            f"The template {template} must hold {{subject}} where a participant's label goes, "
-            "as in 'timeseries/sub-{subject}.tsv'."
-        )
+    return template
 
 
 def _search(template: str, settings: Scope, label: str | None) -> list[Match]:
@@ -76,7 +94,7 @@ def _search(template: str, settings: Scope, label: str | None) -> list[Match]:
     matches = []
     for name in sorted(glob.glob(wildcard, root_dir=settings.bids_dir)):  # noqa: PTH207
         path, found = settings.bids_dir / name, re.fullmatch(expression, name)
-        if not found or path.is_dir() or found["sub"] in ("participants", "nodes"):
+        if not found or path.is_dir() or found.groupdict().get("sub") in ("participants", "nodes"):
             continue
         fields = found.groupdict().items()
         entities = {key: to_label(text.removeprefix(f"{key}-")) for key, text in fields}

@@ -9,7 +9,8 @@ from nibabel.affines import apply_affine
 
 from bids_conn.connectomes.structural import Parcellation
 from bids_conn.errors import MissingInputError, UsageError
-from bids_conn.io.atlases.loading import MNI_SPACES, Atlas, is_atlas_file, load_atlas
+from bids_conn.io.atlases.atlas import Atlas
+from bids_conn.io.atlases.loading import MNI_SPACES, is_atlas_file, load_atlas
 from bids_conn.io.bids.names import parse_entities
 from bids_conn.io.dwi.dwi_files import NATIVE_SPACES
 from bids_conn.io.images import read_volume, same_grid

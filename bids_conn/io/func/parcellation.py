@@ -4,14 +4,15 @@ import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import nibabel as nib
 import numpy as np
 
 from bids_conn.connectomes import functional
 from bids_conn.errors import DataError
-from bids_conn.io.atlases.loading import Atlas
+from bids_conn.io.atlases.atlas import Atlas
+from bids_conn.io.atlases.grayordinates import places_of, share_a_grid
 from bids_conn.io.func.fmriprep import BoldRun, is_cifti
 from bids_conn.io.images import load_image, read_volume, stream_values
 
@@ -124,34 +125,17 @@ def _axial_slices(volume: np.ndarray, labels: np.ndarray, affine: np.ndarray) ->
 
 
 def _parcellate_cifti(path: Path, atlas: Atlas) -> Parcellated:
-    image, parcels = load_image(path), load_image(atlas.files[0])
-    numbers = atlas.number(np.rint(parcels.dataobj[0]).astype(int))
-    models, atlas_models = image.header.get_axis(1), parcels.header.get_axis(1)
-    _check_same_mesh(path, models, atlas, atlas_models)
-    # Either file may leave out grayordinates that the other has, such as the medial wall.
-    number_at = dict(zip(_places(atlas_models), numbers.tolist(), strict=True))
-    labels = np.array([number_at.get(place, 0) for place in _places(models)])
-    volumes, n = image.shape[0], len(atlas.nodes)
-    chunks = stream_values(path, len(labels), volumes)
-    means, counts = functional.grayordinate_means(chunks, labels, n, volumes)
-    coverage = counts / np.bincount(numbers, minlength=n + 1)[1:]
-    means = means * image.dataobj.slope + image.dataobj.inter
-    return Parcellated(means, coverage, np.ones(n), np.empty(0))
-
-
-def _places(models: Any) -> list[tuple]:
-    """Identify a vertex by its surface and number, and a voxel by its position alone."""
-    surfaces = np.where(models.surface_mask, models.name, "").tolist()
-    return list(zip(surfaces, models.vertex.tolist(), *models.voxel.T.tolist(), strict=True))
-
-
-def _check_same_mesh(path: Path, models: Any, atlas: Atlas, atlas_models: Any) -> None:
-    shared = models.nvertices.keys() & atlas_models.nvertices.keys()
-    affines = [axis.affine for axis in (models, atlas_models) if axis.affine is not None]
-    if any(models.nvertices[name] != atlas_models.nvertices[name] for name in shared) or (
-        len(affines) == 2 and not np.allclose(affines[0], affines[1], atol=1e-3)
-    ):
+    image, parcels = load_image(path), atlas.grayordinates()
+    models = image.header.get_axis(1)
+    if not all(share_a_grid(models, axis) for axis in parcels.axes):
         raise DataError(
             f"{path} and the atlas {atlas.files[0].name} lie on different meshes or grids. "
             "Give an atlas of the same density, such as 91k."
         )
+    labels = parcels.labels_at(places_of(models))
+    volumes, n = image.shape[0], len(atlas.nodes)
+    chunks = stream_values(path, len(labels), volumes)
+    means, counts = functional.grayordinate_means(chunks, labels, n, volumes)
+    coverage = counts / np.bincount(parcels.labels, minlength=n + 1)[1:].clip(1)
+    means = means * image.dataobj.slope + image.dataobj.inter
+    return Parcellated(means, coverage, np.ones(n), np.empty(0))

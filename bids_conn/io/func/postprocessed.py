@@ -35,12 +35,14 @@ class Postprocessed:
     motion: Path | None = None
     outliers: Path | None = None
     sidecar: Path | None = None
+    #: giga_connectome's atlas, as it was laid over this participant.
+    labels: Path | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
         """Every file that is read, the matrix or else the series first."""
-        files = (self.matrix, self.series, self.coverage, self.motion, self.outliers, self.sidecar)
-        return tuple(filter(None, files))
+        beside = (self.coverage, self.motion, self.outliers, self.sidecar, self.labels)
+        return tuple(filter(None, (self.matrix, self.series, *beside)))
 
 
 def find_postprocessed(settings: Inputs) -> list[Postprocessed]:
@@ -123,7 +125,19 @@ def _giga_run(matrix: Path) -> Postprocessed:
         series=find_beside(matrix, parcels, "timeseries.tsv"),
         sidecar=find_beside(matrix, parcels, "timeseries.json")
         or find_beside(matrix, run | with_only(stated, "desc"), "timeseries.json"),
+        labels=_giga_labels(matrix, stated),
     )
+
+
+def dataset_of(path: Path) -> Path:
+    """Return the folder that holds the participant's folder of a file."""
+    return path.parents[3 if path.parents[1].name.startswith("ses-") else 2]
+
+
+def _giga_labels(matrix: Path, stated: dict[str, str]) -> Path | None:
+    folder = dataset_of(matrix) / "atlases" / f"sub-{stated['sub']}"
+    images = sorted(folder.glob("**/*_dseg.nii.gz")) if "seg" in stated else []
+    return next((i for i in images if parse_entities(i.name).get("seg") == stated["seg"]), None)
 
 
 def _label(text: str) -> str:

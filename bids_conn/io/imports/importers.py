@@ -9,7 +9,9 @@ import numpy as np
 from bids_conn.connectomes import matrices
 from bids_conn.connectomes.time_axis import rows_are_volumes
 from bids_conn.errors import DataError, MissingInputError, listed
+from bids_conn.io.imports import formats
 from bids_conn.io.imports.node_rows import Naming, name_nodes, rows_by_label
+from bids_conn.io.imports.source import Source
 from bids_conn.io.tables import numeric
 from bids_conn.io.tables.cells import is_number, parse_number
 from bids_conn.io.tables.sheets import read_rows
@@ -23,11 +25,11 @@ _DENSE = {"correlation": 0.5, "weights": 0.95}
 _NUMBERED = re.compile(r"(?i)(v|x|var|col(umn)?|t|tp|tr|time(point)?|vol(ume)?|frame)[ _.-]?\d+")
 
 
-def import_series(path: Path, naming: Naming | None = None) -> tuple[list[str], np.ndarray]:
+def import_series(source: Source, naming: Naming | None = None) -> tuple[list[str], np.ndarray]:
     """Return the node names and the (volumes, nodes) series, less wholly missing volumes."""
-    table = numeric.read_series(path)
+    table, path = formats.read_series(source), str(source)
     series = table.values
-    if naming and series.shape[1] != naming.count == len(series):
+    if naming and series.shape[1] != naming.count == len(series) and table.time_axis != "rows":
         raise DataError(
             f"{path} has {naming.count} rows and {series.shape[1]} columns, so its rows seem to "
             "be the nodes. Transpose it: one row a volume."
@@ -47,8 +49,21 @@ def import_series(path: Path, naming: Naming | None = None) -> tuple[list[str], 
     return names, series
 
 
+def has_time_across(table: numeric.Numbers, naming: Naming | None) -> bool:
+    """Tell whether an array, which has no usual way round, has a row for each named node.
+
+    It could also be of another atlas, with as many volumes as this has nodes: the numbers decide.
+    """
+    count = len(table.columns) if table.columns else naming.count if naming else None
+    rows, columns = table.values.shape
+    fits = table.time_axis == "either" and rows == count != columns
+    return fits and not rows_are_volumes(table.values)
+
+
 def looks_transposed(table: numeric.Numbers) -> bool:
     """Tell whether the rows of a table of series, whose nodes nothing names, may be the nodes."""
+    if table.time_axis == "rows":
+        return False
     if table.columns and not all(_NUMBERED.fullmatch(n) or is_number(n) for n in table.columns):
         return False
     rows = set(table.rows or ())
@@ -60,11 +75,15 @@ def looks_transposed(table: numeric.Numbers) -> bool:
 
 
 def import_matrix(
-    path: Path, kind: str, naming: Naming | None = None, waytotal: Path | None = None
+    source: Source, kind: str, naming: Naming | None = None, waytotal: Path | None = None
 ) -> tuple[list[str], np.ndarray, list[str]]:
     """Return the node names, the symmetric matrix, and what was done to make it so."""
-    table = numeric.read_square(path)
+    table, path = formats.read_square(source, naming), str(source)
     matrix, steps = table.values, []
+    if kind == "correlation" and (table.is_fisher_z or _shows_fisher_z(matrix)):
+        # The group level takes Fisher's z of correlations, and must not do so twice.
+        matrix = np.tanh(matrix)
+        steps.append("turned Fisher's z back into correlations")
     diagonal = matrix.diagonal().copy()
     np.fill_diagonal(matrix, 0)
     _check_values(path, matrix, kind)
@@ -73,7 +92,7 @@ def import_matrix(
     unstated = np.where(present, float(kind == "correlation"), np.nan)
     np.fill_diagonal(matrix, np.where(np.isfinite(diagonal) & present, diagonal, unstated))
 
-    directed = is_fsl_matrix(path)
+    directed = is_fsl_matrix(source.path)
     triangular = not directed and matrices.is_triangular(matrix)
     if waytotal:
         matrix = matrices.per_seed(matrix, _read_waytotal(waytotal, len(matrix)))
@@ -134,7 +153,14 @@ def _read_waytotal(path: Path, count: int) -> np.ndarray:
     return np.array([parse_number(cell) for cell in cells])
 
 
-def _check_values(path: Path, edges: np.ndarray, kind: str) -> None:
+def _shows_fisher_z(matrix: np.ndarray) -> bool:
+    """The z of a correlation of 1 is infinite or, where a program caps it, above 7."""
+    diagonal = matrix.diagonal()[~np.isnan(matrix.diagonal())]
+    edges = np.abs(matrix[~np.eye(len(matrix), dtype=bool)])
+    return bool(len(diagonal) and (diagonal > 7).all() and not (edges > 7).any())
+
+
+def _check_values(path: str, edges: np.ndarray, kind: str) -> None:
     known = edges[~np.isnan(edges)]
     if np.isinf(known).any():
         raise DataError(f"{path} has infinite values off the diagonal. Replace them with n/a.")

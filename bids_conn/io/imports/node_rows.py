@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from bids_conn.errors import DataError, listed
+from bids_conn.io.atlases import schaefer
 from bids_conn.io.atlases.nodes import check_distinct
 
 #: The position of a node that a file has no row for.
@@ -49,21 +49,29 @@ def rows_by_label(is_empty: np.ndarray, naming: Naming, *, like_mrtrix: bool) ->
 
 
 def name_nodes(
-    path: Path, header: list[str] | None, count: int, naming: Naming | None
+    path: str, header: list[str] | None, count: int, naming: Naming | None
 ) -> tuple[list[str], np.ndarray]:
     """Return the names, and the file's column for each."""
     if naming and (by_label := _columns_by_label(header or [], naming)):
         return list(by_label), np.array(list(by_label.values()))
     if naming and count != naming.count:
+        remedy = (
+            f"If it has several atlases side by side, end the template with :1-{naming.count} or "
+            "another range."
+            if count > naming.count
+            else "For edge lists, which leave out nodes without an edge, give --nodes."
+        )
         raise DataError(
             f"{path} has {count} nodes, but {naming.origin} has {naming.count}. "
-            "All files need the same nodes; check how this one was made."
+            f"All files need the same nodes; check how this one was made. {remedy}"
         )
     if header:
         check_distinct(header, path)
     if not naming or not naming.names:
         return header or [str(number + 1) for number in range(count)], np.arange(count)
     names = list(naming.names)
+    if header and not schaefer.old_version(names):
+        header = schaefer.corrected(header)
     columns = {name.casefold(): column for column, name in enumerate(header or ())}
     order = np.array([columns.get(name.casefold(), ABSENT) for name in names])
     if len(set(order) - {ABSENT}) == count:

@@ -31,6 +31,7 @@ _OR_IMPORT = f"{RUN_AGAIN} To analyse changed matrices, import them with --matri
 _SIDECAR_TYPES: dict[str, Any] = {
     **dict.fromkeys(("Connectome", "Kind", "Atlas", "Denoise", "Hash", "Timeseries"), str),
     **dict.fromkeys(("MeanFramewiseDisplacement", "RetainedVolumes", "HeadSize"), int | float),
+    "RunningNumbers": int,
     "MissingNodes": dict,
 }
 

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, UsageError
-from bids_conn.io.atlases.loading import Atlas
+from bids_conn.io.atlases import schaefer
+from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.nodes import NODE_COLUMNS, describe_nodes
 from bids_conn.io.bids.names import to_label
 from bids_conn.io.files import read_json, write_json
@@ -60,7 +61,9 @@ def read_nodes(output_dir: Path, stored: StoredMatrix) -> pd.DataFrame:
             table = read_table(path, ("name", "hemisphere", "network"))
             try:
                 table = table.astype(dict.fromkeys("xyz", float)).set_index("name")
-                return table.reindex(pd.Index(names, name="name")).reset_index()[NODE_COLUMNS]
+                # A later run may have renewed the table, and some old names now mean other parcels.
+                rows = names if set(names) <= set(table.index) else schaefer.corrected(names)
+                return table.reindex(rows).reset_index(drop=True).assign(name=names)[NODE_COLUMNS]
             except (KeyError, ValueError) as error:
                 raise DataError(f"{path} is damaged ({error}). {RUN_AGAIN}") from error
     return describe_nodes(names)[NODE_COLUMNS]

@@ -30,6 +30,8 @@ class Record:
     outputs: dict[str, int] = field(default_factory=dict)
     #: The SHA-256 of those in the participant's folder.
     checksums: dict[str, str] = field(default_factory=dict)
+    #: The variable that was read, where the source has several.
+    part: str = ""
 
 
 def record_path(output_dir: Path, participant: str, name: str) -> Path:

@@ -1,60 +1,83 @@
 """Tables of numbers from other programs: with or without a title, header and index."""
 
-import io
+import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
+import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import read_bytes
+from bids_conn.io.files import check_table_size, normalised, open_bytes, size_of
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
-from bids_conn.io.tables.sheets import Row, read_rows, require_width, split_at_header
+from bids_conn.io.tables.plain import load_plain
+from bids_conn.io.tables.sheets import (
+    Row,
+    read_first_rows,
+    read_rows,
+    require_width,
+    split_at_header,
+)
 from bids_conn.runtime.limits import check_node_count
 
 _INDEX_HEADERS = {"", "node", "index", "time", "volume", "frame", "tr", "unnamed: 0"}
+#: So many lines tell how a large table is laid out.
+_LINES_SAMPLED = 12
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """A 2-D array, with the names of its columns and of its rows where the file has them."""
+    """A 2-D array, with what its file says of it."""
 
     values: np.ndarray
+    #: Names.
     columns: list[str] | None = None
     rows: list[str] | None = None
+    #: ``name x y z hemisphere network``, from a format that has more than names.
+    nodes: pd.DataFrame | None = None
+    is_fisher_z: bool = False
+    #: Where time runs in series: ``rows`` for certain, ``either``, or as text ought to have it.
+    time_axis: Literal["rows", "either", "usual"] = "usual"
+
+    def of_nodes(self, chosen: slice, *, square: bool) -> Self:
+        """Keep a stretch of the columns, and of a square matrix's rows."""
+        values = self.values[chosen if square else slice(None), chosen]
+        return replace(self, values=values, columns=self.columns and self.columns[chosen])
 
 
-def read_numbers(path: Path) -> Numbers:
-    """Read ``.npy`` or delimited text, splitting off the header and index that are text."""
+def read_numbers(path: Path, *, of_everyone: bool = False) -> Numbers:
+    """Read ``.npy`` or delimited text, splitting off the header and index that are text.
+
+    A plain file ``of_everyone`` may be past the limit for a table, and an array may have 3 axes.
+    """
+    if not of_everyone:
+        check_table_size(path, size_of(path))
     if path.name.lower().endswith((".npy", ".npy.gz")):
-        return Numbers(_read_array(path))
-    header, body = _split_header(path, read_rows(path))
+        return Numbers(_read_array(path, of_everyone), time_axis="either")
+    if table := _read_plain(path, of_everyone):
+        return table
+    header, body = _names_first(*_split_header(path, read_rows(path)))
     labels = _count_label_columns(header, body)
-    values = _parse(path, [row[labels:] for row in body])
-    return Numbers(
-        values,
-        columns=header[-values.shape[1] :] if header else None,
-        rows=[row[0] for row in body] if labels else None,
-    )
+    values = parse_cells(path, [row[labels:] for row in body])
+    return _named(values, header, [row[0] for row in body] if labels else None)
 
 
-def read_series(path: Path) -> Numbers:
-    """Read (volumes, nodes) series, also under a header of numbers or beside a time column."""
-    table = read_numbers(path)
+def as_series(table: Numbers) -> Numbers:
+    """Take a header of numbers, and a time column, off (volumes, nodes) series."""
     values, names = table.values, table.columns
     if names is None and len(values) > 2 and _is_numeric_header(values[0], values[1:]):
         names, values = _as_names(values[0]), values[1:]
     steps = np.diff(values[:, 0])
     if table.rows is None and len(steps) > 3 and steps[0] > 0 and np.allclose(steps, steps[0]):
         names, values = names and names[1:], values[:, 1:]
-    return Numbers(values, _unless_positions(names))
+    return replace(table, values=values, columns=_unless_positions(names))
 
 
-def read_square(path: Path) -> Numbers:
-    """Read a (nodes, nodes) matrix, also with a header or index of numbers."""
-    table = read_numbers(path)
+def as_square(source: Path | str, table: Numbers) -> Numbers:
+    """Take a header or index of numbers off a (nodes, nodes) matrix."""
     values, columns, rows = table.values, table.columns, table.rows
     height, width = values.shape
     if columns is None and rows is None and height == width > 4 and _is_framed(values):
@@ -65,28 +88,69 @@ def read_square(path: Path) -> Numbers:
         rows, columns, values = _as_names(values[:, 0]), columns and columns[1:], values[:, 1:]
     if values.shape[0] != values.shape[1] or len(values) < 2:
         raise DataError(
-            f"{path} has {values.shape[0]} rows and {values.shape[1]} columns of numbers, but a "
+            f"{source} has {values.shape[0]} rows and {values.shape[1]} columns of numbers, but a "
             "matrix must be square. Check that it is whole; for regional series use --timeseries."
         )
-    check_node_count(len(values), path)
+    check_node_count(len(values), source)
     across, down = ([name.casefold() for name in names or ()] for names in (columns, rows))
     if across != down and sorted(across) == sorted(down):
         values = values[[down.index(name) for name in across]]
-    return Numbers(values, _unless_positions(columns) or _unless_positions(rows))
+    names = _unless_positions(columns) or _unless_positions(rows)
+    return replace(table, values=values, columns=names, rows=None)
 
 
-def _read_array(path: Path) -> np.ndarray:
-    content = read_bytes(path)
+def _named(values: np.ndarray, header: Row | None, rows: list[str] | None) -> Numbers:
+    return Numbers(values, header[-values.shape[1] :] if header else None, rows)
+
+
+def _read_array(path: Path, of_everyone: bool) -> np.ndarray:
     try:
-        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False).squeeze()
-    except (ValueError, MemoryError) as error:
+        with open_bytes(path) as stream:
+            if not of_everyone:
+                version = np.lib.format.read_magic(stream)
+                read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
+                shape, _, dtype = read_header(stream)
+                check_table_size(path, math.prod(shape) * dtype.itemsize)
+                stream.seek(0)
+            array = np.lib.format.read_array(stream, allow_pickle=False).squeeze()
+    except DataError:
+        raise
+    except ValueError as error:
         raise DataError(f"{path} is not a NumPy array ({error}). Save it again.") from error
-    if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size:
+    if array.ndim not in (2, 3) or array.dtype.kind not in "biuf" or not array.size:
         raise DataError(
             f"{path} holds {array.dtype} values of shape {array.shape}. "
             "Save one 2-D array of real numbers in each file."
         )
-    return array.astype(float)
+    return array
+
+
+def _read_plain(path: Path, of_everyone: bool) -> Numbers | None:
+    """Read a table whose first lines show how all of it is laid out; otherwise return None."""
+    if path.suffix.lower() == ".xlsx":
+        return None
+    try:
+        delimiter, rows = read_first_rows(path, _LINES_SAMPLED)
+        header, body = _split_header(path, rows)
+    except ValueError:
+        return None
+    labels, skipped = _count_label_columns(header, body), len(rows) - len(body)
+    cells = [cell for row in body for cell in row[labels:]]
+    if not cells or body != rows[skipped:] or grouped_digits(cells):
+        return None
+    separator, is_whole = delimiter.strip(" ") or None, not any("." in cell for cell in cells)
+    loaded = load_plain(path, separator, skipped, labels, is_whole, limited=not of_everyone)
+    if loaded is None or loaded[1].shape[1] != len(body[0]) - labels:
+        return None
+    return _named(loaded[1], header, [*map(normalised, loaded[0])] if labels else None)
+
+
+def _names_first(header: Row | None, body: list[Row]) -> tuple[Row | None, list[Row]]:
+    """Move the rows' names to the front, if they are in the last column."""
+    first, last = ([row[column] for row in body] for column in (0, -1))
+    if _is_text(first) or not _is_text(last) or len(set(last)) < len(last):
+        return header, body
+    return header and header[: len(body[0]) - 1], [[row[-1], *row[:-1]] for row in body]
 
 
 def _split_header(path: Path, rows: list[list[str]]) -> tuple[list[str] | None, list[list[str]]]:
@@ -155,7 +219,8 @@ def _is_text(column: list[str]) -> bool:
     return 2 * sum(not is_number(cell) and not is_missing(cell) for cell in column) > len(column)
 
 
-def _parse(path: Path, body: list[list[str]]) -> np.ndarray:
+def parse_cells(path: Path, body: list[list[str]]) -> np.ndarray:
+    """Return rows of cells as numbers, with NaN for those that are missing."""
     _check_thousands(path, body)
     with suppress(ValueError):
         return np.array(body, dtype=float)

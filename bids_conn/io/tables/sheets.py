@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import zipfile
 from collections import Counter
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import check_table_size, read_bytes, read_text
+from bids_conn.io.files import check_table_size, normalised, open_text, read_bytes, read_text
 
 _LINES_SAMPLED = 40
 _TITLE_ROWS = 100
@@ -34,9 +35,19 @@ def read_rows(path: Path, *, split_on_spaces: bool = True) -> list[list[str]]:
         so a title or a line that was cut is shorter than the others.
     """
     if path.suffix.lower() == ".xlsx":
-        cells = _workbook_rows(path)
-    else:
-        cells = _split(path, read_text(path), split_on_spaces)
+        return _trimmed(_workbook_rows(path))
+    return _trimmed(_split(path, read_text(path), split_on_spaces))
+
+
+def read_first_rows(path: Path, count: int) -> tuple[str, list[Row]]:
+    """Return the separator of a text file, and its first lines as rows; none if any is empty."""
+    with open_text(path) as text:
+        lines = [*map(normalised, itertools.islice(text, count))]
+    rows = _trimmed(_split(path, "".join(lines), split_on_spaces=True))
+    return _delimiter(lines), rows if len(rows) == len(lines) else []
+
+
+def _trimmed(cells: list[Row]) -> list[Row]:
     rows = [stripped for row in cells if any(stripped := [cell.strip() for cell in row])]
     width = max(map(_filled_width, rows), default=0)
     return [row[:width] for row in rows]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from bids_conn.io.atlases.loading import JOINED_BY
 from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.findings import Findings
@@ -159,6 +160,8 @@ def describe_connectomes(findings: Findings, bibliography: Bibliography) -> list
 
 
 def _atlas(label: str, bibliography: Bibliography) -> str:
+    if len(parts := re.split(rf"(?<=.){JOINED_BY}(?=[A-Z])", label)) > 1:
+        return " and".join(_atlas(part, bibliography) for part in parts)
     known = ("Schaefer", "schaefer2018") if label.startswith("Schaefer") else _ATLASES.get(label)
     if known:
         return f" of the {known[0]} atlas {bibliography.cite(known[1])}"

@@ -2,17 +2,20 @@
 
 import itertools
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from bids_conn.errors import DataError, OutputError, UsageError, listed
 from bids_conn.io.atlases.loading import atlas_label, is_atlas_file, load_atlas
 from bids_conn.io.bids.datasets import find_datasets
 from bids_conn.io.bids.names import parse_entities
+from bids_conn.io.files import fetch_command, is_unfetched
 from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
+from bids_conn.io.imports.formats import read_stack
 from bids_conn.io.store.description import write_description
 from bids_conn.io.store.node_tables import can_coexist
 from bids_conn.io.store.records import read_record, record_path
+from bids_conn.phrases import counted
 from bids_conn.runtime import limits
 from bids_conn.runtime.progress import duration
 from bids_conn.settings import Inputs, ParticipantSettings, Resources, Scope
@@ -56,10 +59,12 @@ def run_participant_level(settings: ParticipantSettings) -> None:
     _prepare_output(plan, settings)
     changed = bookkeeping.record_omissions(output_dir, plan.omissions)
     changed |= bookkeeping.forget_superseded(output_dir, plan.jobs, plan.omissions)
+    renamed = bookkeeping.forget_misnamed(output_dir, plan.owners)
     resources = settings.only(Resources)
     run_jobs(pending, resources, min(settings.omp_nthreads, settings.nprocs))
-    changed |= {job.participant for job in pending}
-    update_pages(participants, changed, resources)
+    read_stack.cache_clear()
+    changed |= renamed | {job.participant for job in pending}
+    update_pages(sorted({*participants, *renamed}), changed, resources)
     _conclude(plan, settings)
 
 
@@ -147,7 +152,22 @@ def _list_plan(plan: Plan, pending: Sequence[Job], settings: Scope) -> None:
         logger.warning("%s would be left out. %s", omission.name, omission.reason)
     for participant in _absent(plan, settings):
         logger.warning("%s was asked for, but has no input.", participant)
+    _list_unfetched(pending)
     logger.info("This was a dry run: nothing was written.")
+
+
+def _list_unfetched(jobs: Sequence[Job]) -> None:
+    """Give the commands that fetch what the jobs read: one a participant, to keep each short."""
+    readers = {path: job.participant for job in reversed(jobs) for path in job.inputs}
+    unfetched = defaultdict(list)
+    for path in sorted(filter(is_unfetched, readers)):
+        unfetched[readers[path]].append(path)
+    if unfetched:
+        logger.warning(
+            "The content of %s has not been fetched. Run:\n  %s",
+            counted(sum(map(len, unfetched.values())), "file"),
+            "\n  ".join(map(fetch_command, unfetched.values())),
+        )
 
 
 def _prepare_output(plan: Plan, settings: ParticipantSettings) -> None:

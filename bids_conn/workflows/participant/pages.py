@@ -8,6 +8,7 @@ from filelock import FileLock
 from bids_conn.errors import BidsConnError
 from bids_conn.io.phenotypes.columns import listed_motion
 from bids_conn.io.phenotypes.participants import read_participants
+from bids_conn.io.store.records import read_records
 from bids_conn.reports.index import with_pages, write_index
 from bids_conn.reports.participant.summary import Summary, Surroundings
 from bids_conn.settings import Resources
@@ -27,8 +28,12 @@ def update_pages(
 
 
 def _update(participants: Sequence[str], changed: Collection[str], settings: Resources) -> None:
-    output_dir, own = settings.output_dir, set(participants)
-    everyone = sorted({*with_pages(output_dir), *own})
+    output_dir = settings.output_dir
+    gone = {name for name in changed if not read_records(output_dir, name, skip_damaged=True)}
+    for name in gone:
+        (output_dir / f"{name}.html").unlink(missing_ok=True)
+    everyone = sorted({*with_pages(output_dir), *participants} - gone)
+    own = set(everyone if gone else participants)
     motion, old = _motion(settings, everyone), {}
     for previous, name, following in zip(
         [None, *everyone], everyone, [*everyone[1:], None], strict=False
@@ -40,7 +45,7 @@ def _update(participants: Sequence[str], changed: Collection[str], settings: Res
             if is_stale or (name in own and (name in changed or page_is_old(output_dir, name))):
                 old[name] = now
     write_pages(old, settings)
-    if old or not (output_dir / "index.html").exists():
+    if old or gone or not (output_dir / "index.html").exists():
         write_index(output_dir)
 
 

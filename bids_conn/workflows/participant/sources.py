@@ -45,8 +45,7 @@ def plan_sources(settings: ParticipantSettings) -> list[Plan]:
             "Imported series count as denoised: --denoise and --fd-threshold do nothing."
         )
     named = [
-        imported.plan_timeseries(imports),
-        imported.plan_matrices(imports),
+        imported.plan_imports(imports),
         streamlines.plan_named(dwi),
         morphological.plan_tables(anat),
     ]

@@ -14,6 +14,7 @@ from bids_conn.cli.platforms import brainlife
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.simulate.study import write_study
 from tests.workflows.group.small_study import matrix
+from tests.workflows.participant.participant_study import beside, paint
 
 ROOT = Path(__file__).parents[3]
 NODES = [f"area {letter}" for letter in "abcdefgh"]
@@ -126,6 +127,30 @@ def test_faults_are_named_in_the_product(change, code, said):
     (message,) = messages()
     assert message["type"] == "error"
     assert said in message["msg"]
+
+
+@pytest.mark.parametrize(
+    ("meta", "mask_tags", "config", "code"),
+    [
+        ({}, [], {}, 0),
+        ({"space": "MNI152NLin6Asym:res-2"}, ["space-MNI152NLin6Asym"], {}, 0),
+        ({"space": "MNI152NLin2009cAsym"}, [], {}, 64),
+        ({}, ["space-T1w"], {}, 64),
+        ({}, [], {"space": "MNI152NLin2009cAsym"}, 64),
+    ],
+)
+def test_the_space_is_read_from_a_tag(tmp_path, meta, mask_tags, config, code):
+    image = paint(tmp_path)[0]
+    files = {"bold": str(image), "mask": str(beside(image, "*brain_mask*")), "denoise": "none"}
+    inputs = [
+        {"keys": ["bold"], "meta": {"subject": "1", **meta}, "tags": ["space-MNI152NLin6Asym"]},
+        {"keys": ["mask"], "meta": {"subject": "1"}, "tags": mask_tags},
+    ]
+    assert run(files | config | {"_inputs": inputs}) == code
+    if code:
+        assert "disagree on the space" in messages()[0]["msg"]
+    else:
+        assert find_matrices(Path("output"))[0].entities["space"] == "MNI152NLin6Asym"
 
 
 def test_two_tasks_of_each_person_are_told_apart_with_their_own_motion():

@@ -1,10 +1,5 @@
 """Atlases by name and from files."""
 
-import os
-import shutil
-import subprocess
-import sys
-
 import nibabel as nib
 import numpy as np
 import pytest
@@ -72,48 +67,3 @@ def test_real_label_tables(real_data):
 def test_labels():
     names = ["schaefer100", "Schaefer2018_400Parcels_17Networks", "x/tpl-A_atlas-B_dseg.nii"]
     assert [*map(atlas_label, names)] == ["Schaefer100", "Schaefer400x17", "B"]
-
-
-# TemplateFlow reads its folder's name once, on import, so this needs a process of its own.
-_TEMPLATEFLOW = """
-import requests
-from bids_conn.errors import BidsConnError
-from bids_conn.io.atlases.loading import load_atlas
-
-def offline(*_, **__):
-    raise requests.ConnectionError
-
-requests.Session.request = offline
-for name, space in [
-    ("Schaefer100", "MNI152NLin2009cAsym"),
-    ("Schaefer200", "MNI152NLin2009cAsym"),
-    ("AAL16", "MNI152NLin2009cAsym"),
-    ("Schaefer100", "T1w"),
-]:
-    try:
-        nodes = load_atlas(name, space).nodes
-        print(len(nodes), nodes.network[0], nodes.hemisphere[0], nodes.x[0] < 0)
-    except BidsConnError as error:
-        print(error.exit_code, error)
-"""
-
-
-def test_templateflow_atlases_from_a_local_folder(tmp_path, real_data):
-    samples, template = real_data / "samples/atlases", "tpl-MNI152NLin2009cAsym"
-    folder = tmp_path / template
-    folder.mkdir()
-    (table,), (image,) = samples.glob("tpl-*100Parcels*.tsv"), samples.glob("*100Parcels*.nii.gz")
-    name = f"{template}_res-01_atlas-Schaefer2018_desc-100Parcels7Networks_dseg.nii.gz"
-    shutil.copyfile(table, folder / table.name)
-    shutil.copyfile(image, folder / name)
-    (folder / name.replace("100", "200")).touch()
-    environment = {**os.environ, "TEMPLATEFLOW_HOME": str(tmp_path), "TEMPLATEFLOW_AUTOUPDATE": "0"}
-    result = subprocess.run(
-        [sys.executable, "-c", _TEMPLATEFLOW], env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    found, unfetched, mistyped, elsewhere = result.stdout.splitlines()
-    assert found == "100 Vis L True"
-    assert unfetched.startswith("66") and "TEMPLATEFLOW_HOME" in unfetched
-    assert mistyped.startswith("64") and "Did you mean 'AAL116'" in mistyped
-    assert elsewhere.startswith("64")

@@ -6,9 +6,9 @@ import pytest
 
 from bids_conn.errors import DataError
 from bids_conn.io.atlases.nodes import read_node_names
-from bids_conn.io.imports.importers import import_matrix, import_series
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.runtime import limits
+from tests.io.imports.by_path import import_matrix, import_series
 
 NAMES = ["左岛叶", "b_R", "c", "d", "e"]
 NUMBERS = ["1", "2", "3", "4", "5"]

@@ -9,9 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from bids_conn.errors import DataError
 from bids_conn.io.atlases.nodes import read_label_table, read_node_names
-from bids_conn.io.imports.importers import import_matrix, import_series, looks_transposed
+from bids_conn.io.imports.importers import looks_transposed
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.tables import numeric
+from tests.io.imports.by_path import import_matrix, import_series
 from tests.workflows.participant.participant_study import run
 
 #: Regions 2, 3 and 7, as each program lists them.

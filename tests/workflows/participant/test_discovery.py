@@ -1,6 +1,7 @@
 """Which files the participant level chooses, and what it says when there are none."""
 
 import json
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -210,3 +211,19 @@ def test_a_sidecar_applies_from_above_if_all_its_entities_fit(tmp_path, name, ap
     (tmp_path / "in" / name).write_text('{"RepetitionTime": 3}')
     (job,) = bold.plan(settings_for(tmp_path, participant_label=("01",))).jobs
     assert repetition_time(job.arguments["run"]) == (3 if applies else 1.5)
+
+
+@pytest.mark.parametrize("unlocked", [False, True])
+def test_a_dry_run_gives_the_command_that_fetches_datalad_s_files(tmp_path, caplog, unlocked):
+    root = tmp_path / "my study"
+    image = paint(root)[0]
+    absent = sorted([image, beside(image, "*confounds*.tsv"), beside(image, "*mask*")])
+    for path in absent:
+        path.unlink()
+        if unlocked:
+            path.write_text("/annex/objects/MD5E-s1--0\n")
+        else:
+            path.symlink_to("../../.git/annex/objects/MD5E-s1--0")
+    run(root, dry_run=True)
+    (command,) = (line for line in caplog.text.splitlines() if "datalad" in line)
+    assert shlex.split(command) == ["datalad", "get", *map(str, absent)]

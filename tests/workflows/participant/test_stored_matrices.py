@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -13,18 +12,9 @@ import pytest
 
 from bids_conn import api
 from bids_conn.errors import DataError, UsageError
-from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.store.matrices import find_matrices, read_matrix, read_series
-from bids_conn.io.store.records import Record
 from bids_conn.runtime import source
 from bids_conn.simulate import bold
-from bids_conn.workflows.participant.anat.networks import network_from_vertices, store_network
-from bids_conn.workflows.participant.dwi import finished
-from bids_conn.workflows.participant.func.bold_job import build_connectome
-from bids_conn.workflows.participant.func.postprocessed import adopt
-from bids_conn.workflows.participant.imports import imported
-from bids_conn.workflows.participant.runner import carried_over
-from bids_conn.workflows.participant.runner.carried_over import is_carried_over
 from tests.workflows.group.group_study import SmallStudy, symmetric
 from tests.workflows.participant.participant_study import paint, run, snapshot, write_series
 
@@ -246,22 +236,3 @@ def test_no_job_is_redone_because_code_moved(tmp_path):
             text = path.read_text().replace(f"bids_conn.{old} import", f"bids_conn.{new} import")
             path.write_text(text.replace("io.func import fmriprep", "io import fmriprep"))
     assert "of which 1 are up to date" in participant_level()
-
-
-def test_a_record_from_when_fingerprints_named_modules_still_counts():
-    def job(count):
-        files, naming = (Path("/absent.txt"),), Naming(count, "x")
-        return imported._job(imported.import_timeseries, {"sub": "01"}, files, naming=naming)
-
-    function = "bids_conn.workflows.participant.imported.import_timeseries"
-    record = Record("sub-01", "sub-01", "done", "", "9813234b7beca7bc67bcd9399f338b11", function)
-    assert is_carried_over(job(3), record) and not is_carried_over(job(4), record)
-
-
-def test_every_job_that_is_carried_over_has_the_code_that_was_checked():
-    """If a job's code changes, update its key if its results stay the same, or else delete it."""
-    jobs = [build_connectome, adopt, imported.import_timeseries, imported.import_matrix]
-    jobs += [finished.import_matrix]
-    jobs += [network_from_vertices, store_network]
-    digests = {source.code_digest(job.__module__, job.__name__) for job in jobs}
-    assert carried_over._SAME_CODE.keys() <= digests

@@ -1,6 +1,7 @@
 """The rules that decide who is analysed. Whoever they leave out is entered in the ledger."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -64,6 +65,7 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
     failures = read_exclusions(settings.output_dir)
     served = sorted({matrix.participant for matrix in stored})
     table = _read_table(settings, {*served, *failures["participant"]}, stored, need_table)
+    _check_running_numbers(table, stored)
     if settings.within:
         table = by_scan(table, settings.pairing.labels)
     ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
@@ -87,6 +89,18 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
             f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
         )
     return Listing(table, roster, of_participants(stored, roster), failures, ledger)
+
+
+def _check_running_numbers(table: ParticipantTable, stored: Sequence[StoredMatrix]) -> None:
+    """CONN's subject 7 is sub-07 only if the table counts just as CONN does."""
+    count = max(matrix.sidecar.get("RunningNumbers") or 0 for matrix in stored)
+    labels = [re.sub(r"^sub-(Subject)?0*", "", name) for name in table.cells.index.unique()]
+    if count and set(labels) != {str(number + 1) for number in range(count)}:
+        raise DataError(
+            f"The participants are labelled with CONN's running numbers, 1 to {count}, but the ids "
+            f"in {table.path} are not just those, so who is who cannot be told. Import the files "
+            "again with --stack-ids: everyone's id, in CONN's order."
+        )
 
 
 def _meeting(

@@ -30,7 +30,7 @@ from bids_conn.workflows.group.study.inclusion import (
 )
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import Measures
-from bids_conn.workflows.group.study.networks import assign_networks
+from bids_conn.workflows.group.study.networks import assign_networks, note_old_names
 from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.questions.reading import read_question
 from bids_conn.workflows.group.study.scans import Scans
@@ -176,4 +176,5 @@ def build_connectomes(
             ledger.note(f"{connectome.name} is not analysed: --edges-of leaves it no edge.")
     if not connectomes:
         raise DataError("The nodes in --edges-of are missing in too many. Raise --max-missing.")
+    note_old_names(connectomes, ledger)
     return connectomes

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bids_conn.errors import DataError, closest, listed
 from bids_conn.io.atlases.nodes import read_networks
+from bids_conn.io.atlases.schaefer import old_version
 from bids_conn.phrases import counted, joined
 from bids_conn.runtime.limits import MAX_NETWORKS
 from bids_conn.workflows.group.study.connectome import Connectome
@@ -28,6 +29,15 @@ def note_untested(connectomes: Sequence[Connectome], ledger: Ledger) -> None:
         ledger.note(
             f"The tests of networks leave out {counted(len(left_out), 'node')} without one: "
             f"{joined(left_out, 5)}."
+        )
+
+
+def note_old_names(connectomes: Sequence[Connectome], ledger: Ledger) -> None:
+    """Keep a name that its atlas's authors have withdrawn from being published as it is."""
+    if any(old_version(part.nodes["name"]) for each in connectomes for part in each.parts):
+        ledger.note(
+            "Schaefer's parcels have their old names here, from before many were corrected in "
+            "September 2019. Report a parcel with its coordinates."
         )
 
 

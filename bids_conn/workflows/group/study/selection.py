@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed, suggest
-from bids_conn.io.atlases.loading import DEFAULT_ATLAS, atlas_label
+from bids_conn.io.atlases.loading import DEFAULT_ATLAS, JOINED_BY, atlas_label
 from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
 from bids_conn.io.store import recipes
 from bids_conn.io.store.matrices import StoredMatrix
@@ -123,7 +123,7 @@ def _known(name: str, on_disk: dict[str, set[str]]) -> str:
 
 
 def _asked_atlases(names: Sequence[str], on_disk: set[str]) -> list[str]:
-    by_folded = {label.casefold(): label for label in on_disk}
+    by_folded = {label.casefold().replace("+", JOINED_BY): label for label in on_disk}
     labels = [(cortical_atlas(name) or atlas_label(name)).casefold() for name in names]
     for name, label in zip(names, labels, strict=True):
         if label not in by_folded:

@@ -20,9 +20,9 @@ from bids_conn.errors import (
     listed,
     suggest,
 )
+from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.loading import (
     DEFAULT_ATLAS,
-    Atlas,
     atlas_label,
     is_atlas_file,
     is_cifti_atlas,

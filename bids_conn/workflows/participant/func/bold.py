@@ -8,14 +8,15 @@ from pathlib import Path
 
 from bids_conn.connectomes.denoising import DEFAULT_BAND, DEFAULT_STRATEGY, STRATEGIES
 from bids_conn.errors import BidsConnError, NothingSelectedError, UsageError, listed, suggest
+from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.loading import (
     DEFAULT_ATLAS,
     MNI_SPACES,
-    Atlas,
     atlas_label,
     is_atlas_file,
     is_cifti_atlas,
     load_atlas,
+    with_absolute_paths,
 )
 from bids_conn.io.bids.datasets import find_datasets
 from bids_conn.io.bids.discovery import list_files, select_files
@@ -138,7 +139,7 @@ def _cleaning(settings: BoldSettings) -> Cleaning:
 
 def _atlas_names(settings: BoldSettings) -> list[str]:
     """Return the atlases asked for, less those that XCP-D or giga_connectome already applied."""
-    names = [str(Path(n).absolute()) if is_atlas_file(n) else n for n in settings.atlas]
+    names = [with_absolute_paths(name) for name in settings.atlas]
     if names and not settings.denoise:
         applied = {
             atlas_label(entities.get("atlas") or entities.get("seg", "")).casefold()

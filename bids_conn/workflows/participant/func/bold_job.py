@@ -12,7 +12,8 @@ import numpy as np
 from bids_conn.connectomes.denoising import STRATEGIES, denoise
 from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import UnusableRunError
-from bids_conn.io.atlases.loading import Atlas, load_atlas
+from bids_conn.io.atlases.atlas import Atlas
+from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.bids.names import Entities, space_of
 from bids_conn.io.func.confounds import Nuisance, read_confounds
 from bids_conn.io.func.fmriprep import BoldRun, repetition_time

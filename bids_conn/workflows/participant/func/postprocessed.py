@@ -1,12 +1,14 @@
 """XCP-D's and giga_connectome's connectomes, used without touching an image."""
 
+import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bids_conn.connectomes.functional import correlate
-from bids_conn.errors import DataError, NothingSelectedError, suggest
+from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, suggest
 from bids_conn.io.atlases.loading import atlas_label
 from bids_conn.io.bids.names import format_entities
 from bids_conn.io.files import read_json, size_of
@@ -16,10 +18,15 @@ from bids_conn.io.func.postprocessed import (
     read_column,
     without_hash,
 )
+from bids_conn.io.func.postprocessed_atlases import name_giga_series, read_their_nodes
 from bids_conn.io.imports.importers import import_matrix, import_series
+from bids_conn.io.imports.source import Source
+from bids_conn.io.store.node_tables import atlas_description, write_nodes
 from bids_conn.settings import Inputs
 from bids_conn.workflows.participant.func.series import mean_displacement, store_functional
 from bids_conn.workflows.participant.runner.jobs import Job, Plan
+
+logger = logging.getLogger(__name__)
 
 #: With a motion filter, XCP-D censors on the first: the other still holds the breathing.
 _DISPLACEMENT = ("framewise_displacement_filtered", "framewise_displacement")
@@ -41,7 +48,24 @@ def plan(settings: Inputs) -> Plan:
         return Plan(
             obstacle=NothingSelectedError(f"{message} {suggest(settings.atlas[0], offered)}")
         )
-    return Plan(jobs=[_job(item) for item in chosen])
+    examples = {item.entities["atlas"]: item for item in reversed(chosen)}
+    return Plan(
+        jobs=[_job(item) for item in chosen],
+        preparations=[partial(_write_nodes, item) for item in examples.values()],
+    )
+
+
+def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
+    label = found.entities["atlas"]
+    description = atlas_description(output_dir, label)
+    try:
+        # The table of an atlas that was applied here is kept.
+        if description.exists() and read_json(description).get("Images"):
+            return
+        if (nodes := read_their_nodes(found)) is not None:
+            write_nodes(output_dir, label, nodes)
+    except (DataError, MissingInputError) as error:
+        logger.warning("The nodes of %s get no coordinates or networks. %s", label, error)
 
 
 def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
@@ -74,7 +98,7 @@ def _read_xcpd(
         metadata["RetainedVolumes"] = int(keep.sum())
     names, series = _censored_series(found.series, keep) if found.series else ([], None)
     if found.matrix:
-        matrix_names, matrix, _ = import_matrix(found.matrix, "correlation")
+        matrix_names, matrix, _ = import_matrix(Source(found.matrix), "correlation")
         if found.series and matrix_names != names:
             raise DataError(f"{found.series} has other nodes than its matrix. Run XCP-D again.")
         return matrix_names, matrix, series
@@ -90,7 +114,7 @@ def _read_xcpd(
 
 def _censored_series(path: Path, keep: np.ndarray) -> tuple[list[str], np.ndarray]:
     """In some of XCP-D's modes the series hold interpolated volumes, which count for nothing."""
-    names, series = import_series(path)
+    names, series = import_series(Source(path))
     return names, series[keep] if len(keep) == len(series) else series
 
 
@@ -106,7 +130,7 @@ def _read_giga(
     stated = read_json(found.sidecar).get("MeanFramewiseDisplacement") if found.sidecar else None
     if isinstance(stated, int | float):
         metadata |= mean_displacement(np.array([stated]))
-    names, series = import_series(found.series)
+    names, series = name_giga_series(found, *import_series(Source(found.series)))
     series, matrix = correlate(series)
     return names, matrix, series
 

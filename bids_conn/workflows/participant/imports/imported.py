@@ -3,28 +3,31 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import DataError, MissingInputError, UsageError, suggest
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.atlases.nodes import read_node_names
-from bids_conn.io.bids.names import Match, format_entities, to_label
-from bids_conn.io.bids.templates import match_template
+from bids_conn.io.bids.names import Entities, format_entities, to_label
+from bids_conn.io.bids.templates import match_all
 from bids_conn.io.files import size_of
-from bids_conn.io.imports import importers
+from bids_conn.io.imports import formats, importers
 from bids_conn.io.imports.node_rows import Naming
+from bids_conn.io.imports.source import Source
 from bids_conn.io.store.matrices import IMPORTED_ATLAS, write_matrix
 from bids_conn.io.store.node_tables import write_atlas, write_nodes
 from bids_conn.io.store.recipes import normalisation
-from bids_conn.io.tables import numeric
+from bids_conn.io.tables.numeric import Numbers
 from bids_conn.runtime.limits import check_node_count
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.func.series import store_functional
+from bids_conn.workflows.participant.imports.locating import Located, locate
 from bids_conn.workflows.participant.runner.jobs import Job, Plan
 
 logger = logging.getLogger(__name__)
@@ -34,48 +37,63 @@ _FILES_SAMPLED = 5
 _MEMORY_PER_BYTE = {False: 16, True: 50}
 
 
-def plan_timeseries(settings: ImportSettings) -> Plan:
-    """Plan a job for each file of ``--timeseries``."""
-    if settings.timeseries is None:
-        return Plan()
-    matches = _matches(settings.timeseries, settings)
-    plan = Plan()
-    atlas, naming = _named_nodes(settings, "func", plan)
-    if naming is None:
-        sample = _sample(matches, numeric.read_series)
-        _check_time_axis(sample)
-        naming = _usual_size(sample)
-    for entities, path in matches:
-        entities = {**entities, "atlas": atlas, "stat": "pearsoncorrelation"}
-        plan.jobs.append(_job(import_timeseries, entities, (path,), naming=naming))
+def plan_imports(settings: ImportSettings) -> Plan:
+    """Plan a job for each scan of ``--timeseries`` and ``--matrices``."""
+    formats.read_stack.cache_clear()
+    kinds = _kinds(settings)
+    plans = [_plan_timeseries(settings.timeseries, settings)] if settings.timeseries else []
+    plans += [_plan_matrices(name, kinds[name], text, settings) for name, text in settings.matrices]
+    plan = sum(plans, Plan())
+    if settings.stack_ids and not plan.owners:
+        raise UsageError(
+            "--stack-ids is for a file of --matrices or --timeseries that holds everyone, and so "
+            "has no {subject}, or for CONN's numbered files. Leave it out."
+        )
     return plan
 
 
-def plan_matrices(settings: ImportSettings) -> Plan:
-    """Plan a job for each file of ``--matrices``."""
-    kinds = _kinds(settings)
-    plan = Plan()
-    for name, template in settings.matrices:
-        matches = _matches(template, settings)
-        atlas, naming = _named_nodes(settings, name, plan)
-        naming = naming or _usual_size(_sample(matches, numeric.read_square))
-        totals = {p: importers.waytotal_beside(p) for _, p in matches if importers.is_fsl_matrix(p)}
-        if totals and not _anyone_has_waytotal(template, totals.values(), settings):
-            logger.warning("No waytotal lies beside the matrices %s: raw counts are used.", name)
-            totals = {}
-        for entities, path in matches:
-            entities = {**entities, "atlas": atlas, "stat": to_label(name)}
-            files = (path, totals[path]) if path in totals else (path,)
-            arguments = {"connectome": name, "kind": kinds[name], "naming": naming}
-            plan.jobs.append(_job(import_matrix, entities, files, **arguments))
+def _plan_timeseries(text: str, settings: ImportSettings) -> Plan:
+    located = locate(text, settings, of_matrices=False)
+    plan = Plan(owners=located.owners)
+    atlas, naming = _named_nodes(settings, "func", plan)
+    sample = _sample(located, formats.read_series)
+    if 2 * sum(importers.has_time_across(each, naming) for each in sample.values()) > len(sample):
+        located.scans = [(who, replace(source, is_turned=True)) for who, source in located.scans]
+        sample = _sample(located, formats.read_series)
+    if naming is None:
+        _check_time_axis(sample)
+        naming = _own_nodes(sample, "func", plan)
+    for entities, source in located.scans:
+        entities = {**entities, "atlas": atlas, "stat": "pearsoncorrelation"}
+        plan.jobs.append(_job(import_timeseries, entities, source, naming=naming))
+    return plan
+
+
+def _plan_matrices(name: str, kind: str, text: str, settings: ImportSettings) -> Plan:
+    located = locate(text, settings, of_matrices=True)
+    plan = Plan(owners=located.owners)
+    atlas, naming = _named_nodes(settings, name, plan)
+    sample = _sample(located, partial(formats.read_square, naming=naming))
+    naming = naming or _own_nodes(sample, name, plan)
+    paths = [source.path for _, source in located.scans if not source.people]
+    totals = {p: importers.waytotal_beside(p) for p in paths if importers.is_fsl_matrix(p)}
+    if totals and not _anyone_has_waytotal(text, totals.values(), settings):
+        logger.warning("No waytotal lies beside the matrices %s: raw counts are used.", name)
+        totals = {}
+    facts = {"RunningNumbers": located.running_numbers} if located.running_numbers else {}
+    for entities, source in located.scans:
+        entities = {**entities, "atlas": atlas, "stat": to_label(name)}
+        arguments = {"connectome": name, "kind": kind, "naming": naming, "facts": facts}
+        job = _job(import_matrix, entities, source, waytotal=totals.get(source.path), **arguments)
+        plan.jobs.append(job)
     return plan
 
 
 def import_timeseries(
-    output_dir: Path, entities: dict[str, str], files: tuple[Path, ...], naming: Naming | None
+    output_dir: Path, entities: Entities, source: Source, naming: Naming | None
 ) -> list[Path]:
-    """Store one file's series and their correlations."""
-    names, series = importers.import_series(files[0], naming)
+    """Store one scan's series and their correlations."""
+    names, series = importers.import_series(source, naming)
     series, matrix = correlate(series)
     return store_functional(
         output_dir,
@@ -83,22 +101,24 @@ def import_timeseries(
         names,
         matrix,
         series=series,
-        sources=files,
-        metadata={"Denoise": "imported"},
+        sources=[source.path],
+        metadata={"Denoise": "imported", **_part_of_file(source)},
     )
 
 
 def import_matrix(
     output_dir: Path,
-    entities: dict[str, str],
-    files: tuple[Path, ...],
+    entities: Entities,
+    source: Source,
+    waytotal: Path | None,
     connectome: str,
     kind: str,
     naming: Naming | None,
+    facts: Mapping[str, int],
 ) -> list[Path]:
-    """Store one matrix. ``files`` holds it, and then its ``waytotal`` if it has one."""
-    names, matrix, steps = importers.import_matrix(files[0], kind, naming, *files[1:])
-    structural = kind == "counts" or connectome == "dwi" or importers.is_fsl_matrix(files[0])
+    """Store one matrix. ``facts`` are further keys of its sidecar."""
+    names, matrix, steps = importers.import_matrix(source, kind, naming, waytotal)
+    structural = kind == "counts" or connectome == "dwi" or importers.is_fsl_matrix(source.path)
     return write_matrix(
         output_dir,
         "dwi" if structural else "func",
@@ -107,14 +127,16 @@ def import_matrix(
         matrix,
         connectome=connectome,
         kind=kind,
-        sources=files,
-        metadata={"Normalisation": normalisation(steps)}
+        sources=[source.path, *filter(None, [waytotal])],
+        metadata={"Normalisation": normalisation(steps), **_part_of_file(source), **facts}
         | ({"ImportSteps": steps} if steps else {}),
     )
 
 
-def _matches(template: str, settings: ImportSettings) -> list[Match]:
-    return [match for match in match_template(template, settings) if match[1] != settings.nodes]
+def _part_of_file(source: Source) -> dict[str, object]:
+    position = source.position + 1 if source.people else None
+    stated = {"Variable": source.variable, "NodeRange": source.nodes, "StackPosition": position}
+    return {key: value for key, value in stated.items() if value}
 
 
 def _kinds(settings: ImportSettings) -> dict[str, str]:
@@ -134,11 +156,11 @@ def _kinds(settings: ImportSettings) -> dict[str, str]:
     return kinds
 
 
-def _anyone_has_waytotal(template: str, own: Iterable[Path], settings: ImportSettings) -> bool:
+def _anyone_has_waytotal(text: str, own: Iterable[Path], settings: ImportSettings) -> bool:
     """Dividing only some counts would put them on another scale, so all of the study decides."""
     if any(map(os.path.lexists, own)):
         return True
-    everyone = _matches(template, replace(settings, participant_label=(), session_label=()))
+    everyone = match_all(str(Source.parse(text).path), settings)
     return any(os.path.lexists(importers.waytotal_beside(path)) for _, path in everyone)
 
 
@@ -164,32 +186,39 @@ def _named_nodes(
     return label, Naming(len(nodes), origin, tuple(nodes["name"]), tuple(nodes["index"].tolist()))
 
 
-def _sample(
-    matches: Sequence[Match], read: Callable[[Path], numeric.Numbers]
-) -> dict[Path, numeric.Numbers]:
-    """Read a few files, until most of them are of one size."""
-    tables: dict[Path, numeric.Numbers] = {}
-    for _, path in matches[:: max(1, len(matches) // _FILES_SAMPLED)]:
+def _sample(located: Located, read: Callable[[Source], Numbers]) -> dict[Source, Numbers]:
+    """Read a few scans, until most are of one size. A choice that they leave open is raised."""
+    tables: dict[Source, Numbers] = {}
+    for _, source in located.scans[:: max(1, len(located.scans) // _FILES_SAMPLED)]:
         # A bad file's own job reports it.
         with suppress(DataError, MissingInputError):
-            tables[path] = read(path)
-        if max(_sizes(tables).values(), default=0) > _FILES_SAMPLED // 2:
+            tables[source] = read(source)
+        if max(Counter(map(_size, tables.values())).values(), default=0) > _FILES_SAMPLED // 2:
             break
     return tables
 
 
-def _sizes(sample: Mapping[Path, numeric.Numbers]) -> Counter[int]:
-    return Counter(table.values.shape[1] for table in sample.values())
+def _size(table: Numbers) -> int:
+    return table.values.shape[1]
 
 
-def _usual_size(sample: Mapping[Path, numeric.Numbers]) -> Naming | None:
-    """Let a few files set the number of nodes, so that an odd one fails and not the study."""
-    sizes = _sizes(sample)
-    return Naming(sizes.most_common(1)[0][0], "the usual file of this import") if sizes else None
+def _own_nodes(sample: Mapping[Source, Numbers], connectome: str, plan: Plan) -> Naming | None:
+    """Let a few files set the number of nodes, so that an odd one fails and not the study.
+
+    The plan stores what their format says of the nodes beyond their names.
+    """
+    if not sample:
+        return None
+    size = Counter(map(_size, sample.values())).most_common(1)[0][0]
+    nodes = next(table.nodes for table in sample.values() if _size(table) == size)
+    if nodes is not None:
+        write = partial(write_nodes, atlas=IMPORTED_ATLAS, nodes=nodes, connectome=connectome)
+        plan.preparations.append(write)
+    return Naming(size, "the usual file of this import")
 
 
-def _check_time_axis(sample: Mapping[Path, numeric.Numbers]) -> None:
-    doubtful = [path for path, table in sample.items() if importers.looks_transposed(table)]
+def _check_time_axis(sample: Mapping[Source, Numbers]) -> None:
+    doubtful = [source for source, table in sample.items() if importers.looks_transposed(table)]
     if 2 * len(doubtful) > len(sample):
         rows, columns = sample[doubtful[0]].values.shape
         raise DataError(
@@ -200,17 +229,16 @@ def _check_time_axis(sample: Mapping[Path, numeric.Numbers]) -> None:
 
 
 def _job(
-    function: Callable[..., list[Path]],
-    entities: dict[str, str],
-    files: tuple[Path, ...],
-    **arguments: object,
+    function: Callable[..., list[Path]], entities: Entities, source: Source, **arguments: Any
 ) -> Job:
-    megabytes = size_of(files[0]) * _MEMORY_PER_BYTE[files[0].suffix == ".gz"] / 1e6
+    size = size_of(source.path) / max(1, source.people)
+    megabytes = size * _MEMORY_PER_BYTE[source.path.suffix == ".gz"] / 1e6
     return Job(
         name=format_entities(entities),
         function=function,
-        arguments={"entities": entities, "files": files, **arguments},
-        inputs=files,
+        arguments={"entities": entities, "source": source, **arguments},
+        inputs=(source.path, *filter(None, [arguments.get("waytotal")])),
         memory=200 + round(megabytes),
         seconds=0.02 + megabytes / 100,
+        part=source.variable,
     )

@@ -4,12 +4,12 @@ import errno
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from bids_conn.errors import BidsConnError, DataError, UnusableRunError
-from bids_conn.io.bids.names import parse_entities
+from bids_conn.io.bids.names import format_entities, parse_entities, without
 from bids_conn.io.files import checksum
 from bids_conn.io.store.records import (
     Record,
@@ -19,8 +19,7 @@ from bids_conn.io.store.records import (
     record_path,
     write_record,
 )
-from bids_conn.workflows.participant.runner.carried_over import is_carried_over
-from bids_conn.workflows.participant.runner.jobs import Job, Omission
+from bids_conn.workflows.participant.runner.jobs import Job, Omission, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +29,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 def is_current(output_dir: Path, job: Job) -> bool:
     """Tell whether a job has run on these very inputs, and all that it wrote is as it was."""
     record = _earlier(output_dir, job.participant, job.name)
-    if not record or record.status == "failed":
-        return False
-    if record.fingerprint != job.fingerprint() and not is_carried_over(job, record):
+    if not record or record.status == "failed" or record.fingerprint != job.fingerprint():
         return False
     return all((output_dir / name).is_file() for name in record.outputs) and all(
         checksum(output_dir / name) == recorded for name, recorded in record.checksums.items()
@@ -82,10 +79,8 @@ def close(
     outputs = {path.relative_to(output_dir).as_posix(): path.stat().st_size for path in written}
     checksums = {name: checksum(output_dir / name) for name in outputs if name.startswith("sub-")}
     function, source = job.function.__name__, str(job.inputs[0])
-    record = Record(
-        job.participant, job.name, status, reason, state, function, source, outputs, checksums
-    )
-    _replace(output_dir, record)
+    outcome = status, reason, state, function, source, outputs, checksums, job.part
+    _replace(output_dir, Record(job.participant, job.name, *outcome))
 
 
 def record_omissions(output_dir: Path, omissions: Sequence[Omission]) -> set[str]:
@@ -120,10 +115,27 @@ def forget_superseded(
             if record.name not in names and any(_supersedes(job, record) for job in own):
                 if record.outputs:
                     logger.warning("%s is gone, so its connectome is removed.", record.source)
-                _remove_outputs(output_dir, record, keep=())
-                record_path(output_dir, participant, record.name).unlink(missing_ok=True)
+                _forget(output_dir, record)
                 changed.add(participant)
     return changed
+
+
+def forget_misnamed(output_dir: Path, owners: Mapping[Origin, set[str]]) -> set[str]:
+    """Remove what was stored under labels that its input no longer has, and return whose it was."""
+    changed = set()
+    for record in read_records(output_dir, skip_damaged=True) if owners else ():
+        scans = owners.get(Origin(record.source, record.part))
+        scan = format_entities(without(parse_entities(record.name), "atlas", "stat"))
+        if scans is not None and scan not in scans:
+            logger.warning("%s is removed: --stack-ids now gives its data another id.", record.name)
+            _forget(output_dir, record)
+            changed.add(record.participant)
+    return changed
+
+
+def _forget(output_dir: Path, record: Record) -> None:
+    _remove_outputs(output_dir, record, keep=())
+    record_path(output_dir, record.participant, record.name).unlink(missing_ok=True)
 
 
 def _supersedes(job: Job, record: Record) -> bool:

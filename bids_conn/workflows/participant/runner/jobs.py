@@ -3,10 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bids_conn.errors import BidsConnError
 from bids_conn.workflows.participant.runner.fingerprints import fingerprint
+
+
+class Origin(NamedTuple):
+    """A job's main input: the file, and the variable in it if one was named."""
+
+    file: str
+    part: str
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Job(_Named):
     memory: int = 300
     #: Expected time on one core.
     seconds: float = 1.0
+    #: The variable that is read, where the main input has several.
+    part: str = ""
 
     def fingerprint(self) -> str:
         """Digest all that its result depends on, as it is now."""
@@ -69,9 +78,11 @@ class Plan:
     #: Why inputs that exist gave no job, as when the filters match none. It is raised if no
     #: plan has a job, and otherwise shown as a warning.
     obstacle: BidsConnError | None = None
+    #: For inputs that do not say whose they are: the scans that they now count as, such as
+    #: ``sub-01_ses-2``. What an earlier run stored from them under other labels is removed.
+    owners: dict[Origin, set[str]] = field(default_factory=dict)
 
     def __add__(self, other: "Plan") -> "Plan":
         jobs, omissions = self.jobs + other.jobs, self.omissions + other.omissions
-        return Plan(
-            jobs, omissions, self.preparations + other.preparations, self.obstacle or other.obstacle
-        )
+        preparations, owners = self.preparations + other.preparations, self.owners | other.owners
+        return Plan(jobs, omissions, preparations, self.obstacle or other.obstacle, owners)

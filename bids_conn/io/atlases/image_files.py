@@ -1,0 +1,100 @@
+"""An atlas from a label image or a CIFTI label file, with the table that lies beside it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.errors import DataError, MissingInputError, listed
+from bids_conn.io.atlases.atlas import Atlas, locate, read_labels
+from bids_conn.io.atlases.grayordinates import DLABEL, locate_dense, read_dlabel
+from bids_conn.io.atlases.nodes import check_distinct, describe_nodes, read_label_table
+from bids_conn.io.bids.names import parse_entities, space_of
+from bids_conn.io.files import first_present, require_file
+from bids_conn.runtime.limits import check_node_count
+
+IMAGE_ENDING = re.compile(r"(\.dlabel)?\.(nii(\.gz)?|mgz)$", re.IGNORECASE)
+_TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".nii.txt", ".xml", ".lut", ".label", "_LUT.txt")
+
+
+def read_atlas(path: Path, label: str, table: Path | None = None) -> Atlas:
+    """Read an atlas, with this table or else the one beside it."""
+    require_file(path)
+    table = table or table_beside(path)
+    if path.name.lower().endswith(DLABEL):
+        return Atlas(label, (path, table) if table else (path,), _cifti_nodes(path, table), ())
+    if table is None:
+        raise MissingInputError(
+            f"{path} has no table of regions. Put {IMAGE_ENDING.sub('', path.name)}.tsv beside "
+            "it, with the columns 'index' and 'name'."
+        )
+    labels, affine = read_labels(path)
+    present = np.setdiff1d(labels, [0])
+    _check_size(len(present), path)
+    nodes = read_label_table(table)
+    if len(unnamed := np.setdiff1d(present, nodes["index"])):
+        raise DataError(
+            f"{path} holds labels that {table.name} does not list ({listed(unnamed)}). "
+            "Add them to the table, or set them to 0 in the image."
+        )
+    nodes = _unless_catalogue(nodes, present)
+    check_distinct(list(nodes["name"]), table)
+    space = space_of(parse_entities(path.name))
+    if not space or space.startswith("MNI"):
+        nodes = locate(nodes, labels, affine)
+    return Atlas(label, (path, table), nodes, (space,) if space else ())
+
+
+def table_beside(image: Path) -> Path | None:
+    """Find an image's table. One serves every resolution, and often every space."""
+    stem = IMAGE_ENDING.sub("", image.name)
+    shared = ("res|den", "res|den|space", "res|den|space|tpl|cohort")
+    stems = [stem, *(re.sub(rf"(?<![^_])({keys})-[^_]+_", "", stem) for keys in shared)]
+    beside = [image.with_name(each + ending) for each in stems for ending in _TABLE_ENDINGS]
+    # BIDS keeps each template's images in a folder of their own, under the tables.
+    above = [image.parents[1] / f"{stems[-1]}.tsv"] if image.parent.name.startswith("tpl-") else []
+    return first_present([*beside, *above])
+
+
+def _check_size(count: int, path: Path) -> None:
+    check_node_count(count, path)
+    if count < 2:
+        raise DataError(f"{path} has fewer than two regions. Check that it is an atlas.")
+
+
+def _unless_catalogue(nodes: pd.DataFrame, present: np.ndarray) -> pd.DataFrame:
+    """Keep a region that the image has lost, as a missing node.
+
+    But a lookup table such as FreeSurfer's lists far more than any one image holds.
+    """
+    if len(nodes) > 2 * len(present):
+        return nodes[nodes["index"].isin(present)].reset_index(drop=True)
+    return nodes
+
+
+def _cifti_nodes(path: Path, table: Path | None) -> pd.DataFrame:
+    labelled, names = read_dlabel(path)
+    _check_size(len(names), path)
+    nodes = describe_nodes([*names.values()]).assign(index=[*names])
+    if table:
+        nodes = _with_table(nodes, read_label_table(table), table)
+    check_distinct(list(nodes["name"]), table or path)
+    return locate_dense(nodes, labelled)
+
+
+def _with_table(own: pd.DataFrame, stated: pd.DataFrame, table: Path) -> pd.DataFrame:
+    """Name a CIFTI file's labels as a table does. That may number them otherwise than the file."""
+    keys = dict(zip(own["name"], own["index"], strict=True))
+    by_name = stated.get("cifti_label", stated["name"]).map(keys)
+    if (by_name.dropna() == stated["index"][by_name.notna()]).all():
+        stated = _unless_catalogue(stated, own["index"].to_numpy())
+    elif by_name.notna().sum() == by_name.nunique() == min(len(own), len(stated)):
+        stated = stated.assign(index=by_name).dropna(subset="index").astype({"index": int})
+    else:
+        raise DataError(
+            f"{table} names and numbers the parcels otherwise than the CIFTI file beside it. Give "
+            "it a column 'cifti_label' with the file's own names, or move it away."
+        )
+    unlisted = own[~own["index"].isin(stated["index"])]
+    return pd.concat([stated[own.columns], unlisted]).sort_values("index", ignore_index=True)
