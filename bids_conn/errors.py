@@ -53,6 +53,10 @@ class MissingInputError(BidsConnError):
     exit_code = 66
 
 
+class UnfetchedError(MissingInputError):
+    """A file of a DataLad dataset is there in name only."""
+
+
 class OutputError(BidsConnError):
     """An output cannot be created."""
 

@@ -27,7 +27,7 @@ SIMULATED = [
     "extending.md",
     "../README.md",
 ]
-INPUTS = ["inputs.md", "inputs-structural.md"]
+INPUTS = ["imports.md", "inputs-structural.md"]
 REAL = ["tutorial.md", "real-data.md"]
 
 

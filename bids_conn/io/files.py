@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TextIO
 
 from isal import igzip, isal_zlib
 
-from bids_conn.errors import DataError, MissingInputError
+from bids_conn.errors import DataError, MissingInputError, UnfetchedError
 from bids_conn.runtime import limits
 from bids_conn.runtime.folders import write_bytes
 
@@ -54,7 +54,7 @@ def fetch_command(paths: Iterable[Path]) -> str:
 def require_file(path: Path) -> None:
     """Raise unless ``path`` is a file whose content is there."""
     if is_unfetched(path):
-        raise MissingInputError(
+        raise UnfetchedError(
             f"{path} stands for content that has not been fetched. Run: {fetch_command([path])}"
         )
     if path.is_file():

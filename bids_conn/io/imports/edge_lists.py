@@ -1,5 +1,7 @@
 """Matrices that were saved as one row an edge: its two nodes, and its value."""
 
+import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
-from bids_conn.io.tables.cells import is_missing, is_number, parse_number
+from bids_conn.io.tables.cells import is_number, parse_number
 from bids_conn.io.tables.numeric import Numbers, parse_cells
 from bids_conn.io.tables.sheets import Row, read_rows, require_width
 from bids_conn.runtime.limits import check_node_count
@@ -16,6 +18,7 @@ from bids_conn.runtime.limits import check_node_count
 #: A table with more columns is not looked at as a list.
 WIDEST = 20
 _COUNTER_HEADERS = ("", "index", "unnamed: 0")
+_END_HEADERS = re.compile(r"(?i)source|target|from|to|[ij]|(node|roi|region)[ _.]?[12abij]")
 
 
 def read_edge_list(source: Source, naming: Naming | None) -> Numbers | None:
@@ -23,21 +26,29 @@ def read_edge_list(source: Source, naming: Naming | None) -> Numbers | None:
 
     A pair that is listed once goes both ways, and one that is not listed is 0.
     """
-    rows = [row for row in read_rows(source.path) if not row[0].startswith("#") or _has_value(row)]
-    start = next((k for k, row in enumerate(rows) if len(row) > 2 and _has_value(row)), len(rows))
-    body = rows[start:]
+    header, body = _split_header(read_rows(source.path))
     if not body or len(body) <= len(body[0]) + 1:
         return None
-    header = rows[start - 1] if start and len(rows[start - 1]) >= len(body[0]) - 1 else []
-    if header and (len(header) < len(body[0]) or header[0].lower() in _COUNTER_HEADERS):
-        body = [row[1:] for row in body]
-        header = header[-len(body[0]) :]
-    ends = np.array([row[:2] for row in body if len(row) > 1])
-    if len(body[0]) < 3 or not all(map(_may_name_a_node, pd.unique(ends.ravel()))):
+    width = len(header or body[0])
+    cells = np.array([row for row in body if len(row) == width], dtype=object).reshape(-1, width)
+    filled = [c for c in range(width) if any(cells[:, c])]
+    if header and header[0].lower() in _COUNTER_HEADERS and cells[:, 0].all():
+        filled = filled[1:]
+    # The ends are the first two columns of names or labels.
+    pair = [c for c in filled if np.mean([*map(_may_name_a_node, cells[:100, c])]) > 0.8][:2]
+    named = [c for c in filled if header and _END_HEADERS.fullmatch(header[c])]
+    pair = named if len(named) == 2 else pair
+    if len(filled) < 3 or len(pair) < 2 or (pair != filled[:2] and not header):
         return None
-    require_width(source.path, body, len(body[0]))
-    column = _value_column(source, header, body[0])
-    values = parse_cells(source.path, [[row[column]] for row in body])[:, 0]
+    require_width(source.path, body, width)
+    ends = cells[:, pair]
+    if bad := {cell for cell in pd.unique(ends.ravel()) if not _may_name_a_node(cell)}:
+        odd = next(row for row in body if bad & {row[c] for c in pair})
+        raise DataError(
+            f"{source} lists edges, but this row names no two nodes: {listed(odd)}. Remove it."
+        )
+    column = _value_column(source, header, cells, [c for c in filled if c not in pair])
+    values = parse_cells(source.path, cells[:, [column]].tolist())[:, 0]
     names, positions = _nodes(source, ends, naming)
     check_node_count(len(names), source.path)
     if (repeated := pd.DataFrame(positions).duplicated().to_numpy()).any():
@@ -51,8 +62,19 @@ def read_edge_list(source: Source, naming: Naming | None) -> Numbers | None:
     return Numbers(matrix, names)
 
 
-def _has_value(row: Row) -> bool:
-    return any(is_number(cell) or is_missing(cell) for cell in row[2:] if cell)
+def _split_header(rows: list[Row]) -> tuple[Row, list[Row]]:
+    """Return the header, as wide as the rows, and the rows. Each has a number, or a known node."""
+    rows = [row for row in rows if not row[0].startswith("#") or any(map(is_number, row[2:]))]
+    numbered = [row for row in rows if len(row) > 2 and any(map(is_number, row))]
+    known = {cell for row in numbered for cell in row if cell and not is_number(cell)}
+    is_edge = (len(row) > 2 and any(is_number(c) or c in known for c in row) for row in rows)
+    start = next(itertools.compress(itertools.count(), is_edge), len(rows))
+    width = len(rows[start]) if start < len(rows) else 0
+    headers = [
+        row for row in rows[:start] if width - 1 <= len(row) <= width and sum(map(bool, row)) > 2
+    ]
+    # R leaves out the header of its row numbers.
+    return ["", *headers[0]][-width:] if headers else [], rows[start:]
 
 
 def _may_name_a_node(cell: str) -> bool:
@@ -63,21 +85,20 @@ def _is_label(cell: str) -> bool:
     return is_number(cell) and parse_number(cell) >= 0 and parse_number(cell).is_integer()
 
 
-def _value_column(source: Source, header: Row, first: Row) -> int:
+def _value_column(source: Source, header: Row, cells: np.ndarray, others: list[int]) -> int:
     if source.variable:
-        folded = [name.casefold() for name in header]
-        if source.variable.casefold() not in folded[2:]:
+        named = {header[c].casefold(): c for c in others if header}
+        if source.variable.casefold() not in named:
             raise UsageError(
-                f"{source.path} has no column {source.variable}. "
-                + suggest(source.variable, header[2:])
+                f"{source.path} has no column {source.variable}. {suggest(source.variable, named)}"
             )
-        return folded.index(source.variable.casefold(), 2)
-    columns = [c for c in range(2, len(first)) if is_number(first[c]) or is_missing(first[c])]
+        return named[source.variable.casefold()]
+    columns = [c for c in others if any(map(is_number, cells[:, c]))] or others[:1]
     if len(columns) > 1:
-        named = [header[c] for c in columns] if header else ["weight"]
         raise UsageError(
             f"{source.path} has {len(columns)} columns of values for its edges. Name one by its "
-            f"header after the template, as in '…{source.path.suffix}:{named[0]}'."
+            f"header after the template, as in 'FILE{source.path.suffix}:"
+            f"{header[columns[0]] if header else 'weight'}'."
         )
     return columns[0]
 

@@ -26,7 +26,7 @@ _ACCEPTED = (
 )
 #: How files that cannot be imported begin.
 _SIGNATURES = {
-    rb"MATLAB": "a gzipped MATLAB file",
+    rb"MATLAB \d.\d MAT-file": "a gzipped MATLAB file",
     rb"\x89HDF": "an HDF5 file",
     rb"PK\x03\x04": "a zip archive",
     rb"\xd0\xcf\x11\xe0": "a workbook of Excel before 2007",
@@ -115,9 +115,8 @@ def _format(path: Path) -> str:
     start, name = read_start(path), path.name.lower()
     is_binary = b"\0" in start and not start.startswith(_UTF_16)
     # MATLAB's first format has no signature, and FSL calls plain text .mat.
-    if name.endswith(".npz") or (is_binary and name.endswith(".mat")):
-        return "variables"
-    if start.startswith(b"MATLAB") and is_binary and not name.endswith(".gz"):
+    is_matlab = name.endswith(".mat") or (start.startswith(b"MATLAB") and path.suffix != ".gz")
+    if name.endswith(".npz") or (is_binary and is_matlab and not start.startswith(b"\x89HDF")):
         return "variables"
     if re.search(r"\.[dp]\w+\.nii$", name):
         return "cifti"

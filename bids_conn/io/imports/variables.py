@@ -76,7 +76,7 @@ def choose_variable(
     if len(best) > 1:
         raise UsageError(
             f"{source.path} has several variables that could hold {what}: {listed(sorted(best))}. "
-            f"Name one after the template, as in '…{source.path.suffix}:{min(best)}'."
+            f"Name one after the template, as in 'FILE{source.path.suffix}:{min(best)}'."
         )
     return best[0]
 

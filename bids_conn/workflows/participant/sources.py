@@ -15,6 +15,7 @@ failures, stale outputs and the participant's page are taken care of.
 import logging
 from dataclasses import replace
 
+from bids_conn.errors import UnfetchedError
 from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
 from bids_conn.settings import (
     AnatSettings,
@@ -54,9 +55,16 @@ def plan_sources(settings: ParticipantSettings) -> list[Plan]:
         return [*named, morphological.plan_subjects(anat)] if wants_subjects else named
     if cortical and not volumes.atlas:  # then no one has asked for hours of work on images
         return [morphological.plan_subjects(anat)]
+    try:
+        diffusion = structural.plan(dwi)
+    except UnfetchedError as error:
+        # Its plan depends on what a file holds. A dry run goes on, to name the others' files too.
+        if not settings.dry_run:
+            raise
+        diffusion = Plan(obstacle=error)
     return [
         bold.plan(volumes.only(BoldSettings)),
         postprocessed.plan(volumes.only(Inputs)),
-        structural.plan(dwi),
+        diffusion,
         morphological.plan_subjects(anat),
     ]

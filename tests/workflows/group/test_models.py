@@ -5,6 +5,7 @@ from bids_conn import api
 from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
 from bids_conn.inference.engine import Engine
+from bids_conn.io.atlases import schaefer
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_for, methods_with
@@ -119,6 +120,28 @@ def test_applying_to_the_training_study_keeps_the_models_and_scores_no_one(train
     assert trained.run(f"{applying(trained)} --target group") == 0
     assert trained.saved("group_applied").tables["performance"]["n"].tolist() == [0]
     assert list(api.load_models(trained.saved().folder)) == [("func", "toy", "elrc")]
+
+
+@pytest.mark.parametrize("trained_on", ["old names", "numbers"])
+def test_a_model_fits_the_same_parcels_under_their_current_names(tmp_path, trained_on):
+    old, current = schaefer._names(100, 7)
+    then = old if trained_on == "old names" else [str(number + 1) for number in range(100)]
+
+    def study(name, nodes, first):
+        made = SmallStudy.create(tmp_path / name, first=first)
+        rng = np.random.default_rng(first)
+        for person in made.ids:
+            made.store(person, symmetric(rng, 0, nodes), nodes=nodes, Denoise="gigaSimple")
+        return made
+
+    training, scores = study("training", then, 0), []
+    assert training.run("--target group --method logistic --permutations 0") == 0
+    assert ("old names" in str(training.saved().settings["Notes"])) == (then == old)
+    for name, nodes in (("then", then), ("now", current)):
+        new = study(name, nodes, 50)
+        assert new.run(applying(training)) == 0
+        scores.append(new.saved("group_applied").tables["predictions"]["score"].tolist())
+    assert scores[0] == scores[1]
 
 
 def test_other_nodes_and_absent_confounds_are_refused(tmp_path, trained, capsys):

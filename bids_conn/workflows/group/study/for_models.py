@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
+from bids_conn.io.atlases import schaefer
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.participants import ParticipantTable
 from bids_conn.io.phenotypes.scan_rows import having
@@ -155,8 +156,19 @@ def _as_in_training(stored: list[StoredMatrix], models: Sequence[Model]) -> list
     return stored
 
 
+def _as_the_model_names(scans: Scans, theirs: list[str]) -> list[str]:
+    """Return the nodes' names. A model may have Schaefer's old ones, or only numbers."""
+    own = list(scans.nodes["name"])
+    is_giga = str(scans.example.recipe.get("Denoise")).startswith("giga")
+    if is_giga and set(theirs) == {str(number + 1) for number in range(len(own))}:
+        return [str(number + 1) for number in range(len(own))]
+    by_current = dict(zip(schaefer.corrected(theirs), theirs, strict=True))
+    return [by_current.get(name, name) for name in schaefer.corrected(own)]
+
+
 def _match(model: Model, made: Mapping[str, Any], scans: Scans, ledger: Ledger) -> None:
     """Check a modality against a model, and mark the nodes that the model needs."""
+    scans.nodes["name"] = _as_the_model_names(scans, model.description["AtlasNodes"])
     names, needed = set(scans.nodes["name"]), model.description["Nodes"]
     lacking = [name for name in needed if name not in names]
     foreign = sorted(names - set(model.description["AtlasNodes"]))
