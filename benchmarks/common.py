@@ -1,12 +1,19 @@
-"""What the benchmarks share: real connectomes, a clock and a table printer."""
+"""What the benchmarks share: real connectomes, clocks and a table printer."""
 
 import os
+import re
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import psutil
 
 
 def real_data() -> Path:
@@ -56,8 +63,39 @@ def cpu_seconds(job: Callable[[], object], repeats: int = 3) -> float:
     return float(np.median(times))
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table."""
-    for row in [header, ["---"] * len(header), *rows]:
+    for row in chain([header, ["---"] * len(header)], rows):
         cells = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row]
         print("| " + " | ".join(cells) + " |", flush=True)
+
+
+class Usage(NamedTuple):
+    """What one command used, with all the processes that it started."""
+
+    core_seconds: float
+    wall_seconds: float
+    #: Pages that processes share count once; files in shared memory count whether read or not.
+    peak_megabytes: float
+    status: int
+    output: str
+
+
+def run_command(*arguments: object, **variables: str) -> Usage:
+    """Run bids-conn as a user would, and look at its memory twenty times a second."""
+    command = [sys.executable, "-m", "bids_conn", *map(str, arguments)]
+    start, shared, peak, seconds = time.perf_counter(), psutil.virtual_memory().shared, 0, {}
+    with tempfile.TemporaryFile("w+") as output:
+        main = psutil.Popen(command, stdout=output, stderr=output, env=os.environ | variables)
+        while main.poll() is None:
+            used = psutil.virtual_memory().shared - shared
+            with suppress(psutil.Error, OSError):
+                for process in (main, *main.children(recursive=True)):
+                    seconds[process.pid] = sum(process.cpu_times()[:2])
+                    pages = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                    used += 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|File):\s+(\d+)", pages)))
+            peak = max(peak, used)
+            time.sleep(0.05)
+        output.seek(0)
+        wall = time.perf_counter() - start
+        return Usage(sum(seconds.values()), wall, peak / 1e6, main.returncode, output.read())

@@ -5,6 +5,7 @@ Run ``python -m benchmarks.lasso``; add ``--large`` for more participants and mo
 
 import sys
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from glmnet import GaussNet
@@ -13,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import cpu_seconds, print_table
 from benchmarks.permutation_loop import Study, loop_seconds, studies
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_strata
+from bids_conn.models.lasso import ensemble
 from bids_conn.models.lasso.ensemble import RELATIVE_PENALTIES
 from bids_conn.models.lasso.estimator import LassoEnsemble
 from bids_conn.models.lasso.subsample import balanced_subsamples
@@ -53,13 +55,23 @@ def _speed(study: Study) -> list[object]:
     plain, adjusted = (loop_seconds(method, study, adjust) / paths for adjust in (False, True))
     with threadpool_limits(1):
         peer = glmstar_seconds(study, 2 + study.permutations // 2)
-    return [study.name, 1e3 * plain, 1e3 * peer, peer / plain, adjusted / plain]
+    with mock.patch.object(ensemble, "MOST_ON_WHOLE_PATH", np.inf):
+        whole = loop_seconds(method, study._replace(permutations=study.permutations // 4), False)
+    speed_ups = peer / plain, peer * paths / whole
+    return [study.name, 1e3 * plain, 1e3 * peer, *speed_ups, adjusted / plain]
 
 
 def main() -> None:
     """Print the table."""
     print_table(
-        ["participants × edges", "ms a path", "glmstar, ms", "speed-up", "cost of confounds, ×"],
+        [
+            "participants × edges",
+            "ms a path",
+            "glmstar, ms",
+            "speed-up",
+            "if no path stops early",
+            "cost of confounds, ×",
+        ],
         [_speed(study) for study in studies(permutations=40, large="--large" in sys.argv)],
     )
 

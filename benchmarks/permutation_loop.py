@@ -38,10 +38,10 @@ def studies(permutations: int, large: bool) -> Iterator[Study]:
     yield Study(wide, labels, people, 4, " (simulated)")
     values, people = abide()
     labels = (people["diagnosis"] == "ASD").to_numpy(int)
-    yield Study(values, labels, people, 4)
+    yield Study(values, labels, people, 20)
     drawn = rng.integers(len(values), size=1480)
     tall = values[drawn] + values.std(axis=0) * rng.standard_normal((1480, values.shape[1])) / 2
-    yield Study(tall, labels[drawn], people.iloc[drawn], 1, " (simulated)")
+    yield Study(tall, labels[drawn], people.iloc[drawn], 20, " (simulated)")
 
 
 def loop_seconds(method: Predictor, study: Study, adjust: bool) -> float:

@@ -52,13 +52,12 @@ def _design(name: str, participants: int) -> Design:
 
 def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
     """Return the seconds for the real labels and for each permutation, and the peak MiB."""
-    Engine(_design(name, 40), 1).evaluate([_analysis(name, simulate(40, 12))])
+    Engine(_design(name, 300), 1).evaluate([_analysis(name, simulate(300, 12))])  # compiles
     analysis = _analysis(name, simulate(participants, nodes))
-    costly = name in ("elrc", "forest", "gp") and participants > 1000
-    permutations = 2 if costly else getattr(analysis.method, "batch_size", 100)
-    marks: dict[int, float] = {}
+    permutations = getattr(analysis.method, "batch_size", 100)
+    marks: dict[float, float] = {}
 
-    def mark(done: list[int]) -> None:
+    def mark(done: list[float]) -> None:
         marks.setdefault(done[0], time.process_time())
 
     start = time.process_time()

@@ -6,9 +6,14 @@ import numpy as np
 _ROUNDING = 1e-3
 
 
+def is_filled(matrix: np.ndarray) -> np.ndarray:
+    """Tell which entries are neither zero nor missing."""
+    return (matrix > 0) | (matrix < 0)
+
+
 def is_triangular(matrix: np.ndarray) -> bool:
     """Tell whether one side of the diagonal is filled and the other is zero or missing."""
-    filled = np.nan_to_num(matrix) != 0
+    filled = is_filled(matrix)
     return bool(np.tril(filled, -1).any() != np.triu(filled, 1).any())
 
 
@@ -20,9 +25,12 @@ def mirror(matrix: np.ndarray) -> np.ndarray:
 
 def is_symmetric(matrix: np.ndarray) -> bool:
     """Tell whether a matrix equals its transpose, up to rounding."""
-    edges = np.abs(matrix[~np.eye(len(matrix), dtype=bool)])
-    tolerance = _ROUNDING * edges[np.isfinite(edges)].max(initial=0)
-    return np.allclose(matrix, matrix.T, rtol=0, atol=tolerance, equal_nan=True)
+    is_edge = np.isfinite(matrix) & ~np.eye(len(matrix), dtype=bool)
+    largest = max(matrix.max(initial=0, where=is_edge), -matrix.min(initial=0, where=is_edge))
+    with np.errstate(invalid="ignore"):
+        gaps = matrix - matrix.T
+    unclear = ~((gaps <= _ROUNDING * largest) & (gaps >= -_ROUNDING * largest))
+    return np.array_equal(matrix[unclear], matrix.T[unclear], equal_nan=True)
 
 
 def per_seed(matrix: np.ndarray, totals: np.ndarray) -> np.ndarray:

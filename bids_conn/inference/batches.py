@@ -6,9 +6,10 @@ import threading
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from fractions import Fraction
 from functools import partial
 from pickle import PicklingError
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import joblib
 import numpy as np
@@ -20,6 +21,8 @@ from bids_conn.runtime.threads import one_thread
 logger = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
+#: What a process may keep between batches, unless it is told how much memory there is.
+SPARE_BYTES = 1.5e9
 
 
 class Computation(Protocol):
@@ -38,6 +41,21 @@ class Computation(Protocol):
         """
 
 
+@runtime_checkable
+class Divisible(Protocol):
+    """A computation whose real labels are done in pieces, which run side by side and are kept."""
+
+    @property
+    def pieces(self) -> int:
+        """How many there are."""
+
+    def run_piece(self, labels: np.ndarray, piece: int, scratch: dict[Any, Any]) -> Arrays:
+        """Return one piece's part for the (1, n) real labels."""
+
+    def assemble(self, labels: np.ndarray, parts: Sequence[Arrays]) -> Arrays:
+        """Return what :meth:`Computation.run` would for the real labels."""
+
+
 class Store(Protocol):
     """Where finished work is kept. A dict will do."""
 
@@ -53,6 +71,8 @@ class Portion(NamedTuple):
     computation: int
     first: int
     labels: np.ndarray
+    #: Which piece of the real labels, if they are divided.
+    piece: int = 0
 
 
 class Statistics(NamedTuple):
@@ -65,8 +85,8 @@ class Statistics(NamedTuple):
 #: Each portion's position and result, as it finishes.
 Finished = Generator[tuple[int, Arrays], None, None]
 Executor = Callable[[Sequence[Computation], Sequence[Portion]], Finished]
-#: Is told, for each computation, how many label vectors are done.
-Reporter = Callable[[Sequence[int]], None]
+#: Is told, for each computation, how many label vectors are done. A piece is a fraction of one.
+Reporter = Callable[[Sequence[float]], None]
 
 _local = threading.local()
 
@@ -76,7 +96,14 @@ def run_portion(computation: Computation, portion: Portion, position: int) -> tu
     if getattr(_local, "fingerprint", None) != computation.fingerprint:
         one_thread()  # each time, since another library may have been loaded
         _local.fingerprint, _local.scratch = computation.fingerprint, {}
-    return position, computation.run(portion.labels, portion.first, _local.scratch)
+    return position, evaluate_portion(computation, portion, _local.scratch)
+
+
+def evaluate_portion(computation: Computation, portion: Portion, scratch: dict[Any, Any]) -> Arrays:
+    """Run a batch, or a piece of the real labels."""
+    if portion.first == 0 and isinstance(computation, Divisible):
+        return computation.run_piece(portion.labels, portion.piece, scratch)
+    return computation.run(portion.labels, portion.first, scratch)
 
 
 def local_executor(processes: int, *, fresh: bool = False) -> Executor:
@@ -125,32 +152,41 @@ def run_computations(
     progress: Reporter,
 ) -> list[Statistics]:
     """Run every computation on (1 + permutations, n) labels, saving each batch as it arrives."""
+    # Equal computations are run once.
+    distinct = [*{each.fingerprint: each for each in computations}.values()]
+    places = {each.fingerprint: index for index, each in enumerate(distinct)}
+    positions = [places[each.fingerprint] for each in computations]
     portions = [
-        Portion(index, first, labels[first : first + (computation.batch_size if first else 1)])
-        for index, computation in enumerate(computations)
-        for first in [0, *range(1, len(labels), computation.batch_size)]
+        portion for index, each in enumerate(distinct) for portion in _portions(index, each, labels)
     ]
-    keys = [_key(computations[portion.computation], portion) for portion in portions]
+    keys = [key_of(distinct[portion.computation], portion) for portion in portions]
     results = {i: saved for i, key in enumerate(keys) if (saved := store.get(key)) is not None}
-    if results:
+    # The first piece of each was only timed a moment ago.
+    if any(portions[i].first or portions[i].piece for i in results):
         logger.info("Reusing %d of %d batches from an earlier run.", len(results), len(portions))
-    done = [0] * len(computations)
+    done = [Fraction(0)] * len(distinct)
+
+    def count(portion: Portion) -> None:
+        pieces = 1 if portion.first else _pieces(distinct[portion.computation])
+        done[portion.computation] += Fraction(len(portion.labels), pieces)
+
     for i in results:
-        done[portions[i].computation] += len(portions[i].labels)
+        count(portions[i])
     pending = [i for i in range(len(portions)) if i not in results]
     if pending:
-        progress(done)
+        progress([float(done[position]) for position in positions])
         # Closed at once on a fault, so that no worker goes on with what cannot be saved.
-        with closing(executor(computations, [portions[i] for i in pending])) as arriving:
+        with closing(executor(distinct, [portions[i] for i in pending])) as arriving:
             for position, arrays in arriving:
                 i = pending[position]
                 store[keys[i]] = results[i] = arrays
-                done[portions[i].computation] += len(portions[i].labels)
-                progress(done)
-    collected: list[list[Arrays]] = [[] for _ in computations]
+                count(portions[i])
+                progress([float(done[position]) for position in positions])
+    collected: list[list[Arrays]] = [[] for _ in distinct]
     for i, portion in enumerate(portions):
-        collected[portion.computation].append(results[i])
-    return [_collect(batches) for batches in collected]
+        collected[portion.computation].append(results.pop(i))
+    found = [_collect(each, own, labels) for each, own in zip(distinct, collected, strict=True)]
+    return [found[position] for position in positions]
 
 
 def digest(*content: Any) -> str:
@@ -158,13 +194,26 @@ def digest(*content: Any) -> str:
     return str(joblib.hash(content, hash_name="sha1"))
 
 
-def _key(computation: Computation, portion: Portion) -> str:
-    return f"{computation.fingerprint}-{portion.first}-{digest(portion.labels.tobytes())[:16]}"
+def key_of(computation: Computation, portion: Portion) -> str:
+    """Return the name under which a portion's result is kept."""
+    labels = digest(portion.labels.tobytes())[:16]
+    return f"{computation.fingerprint}-{portion.first}-{portion.piece}-{labels}"
 
 
-def _collect(batches: list[Arrays]) -> Statistics:
-    observed = {name: rows[0] for name, rows in batches[0].items()}
-    names = batches[1] if len(batches) > 1 else {}
-    return Statistics(
-        observed, {name: np.concatenate([each[name] for each in batches[1:]]) for name in names}
+def _pieces(computation: Computation) -> int:
+    return computation.pieces if isinstance(computation, Divisible) else 1
+
+
+def _portions(index: int, computation: Computation, labels: np.ndarray) -> list[Portion]:
+    size = computation.batch_size
+    real = [Portion(index, 0, labels[:1], piece) for piece in range(_pieces(computation))]
+    return real + [Portion(index, k, labels[k : k + size]) for k in range(1, len(labels), size)]
+
+
+def _collect(computation: Computation, results: list[Arrays], labels: np.ndarray) -> Statistics:
+    parts, batches = results[: _pieces(computation)], results[_pieces(computation) :]
+    real = (
+        computation.assemble(labels[:1], parts) if isinstance(computation, Divisible) else parts[0]
     )
+    null = {name: np.concatenate([each[name] for each in batches]) for name in (batches or [{}])[0]}
+    return Statistics({name: rows[0] for name, rows in real.items()}, null)

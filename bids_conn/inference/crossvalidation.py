@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bids_conn.inference import folds
-from bids_conn.inference.batches import Arrays
+from bids_conn.inference.batches import SPARE_BYTES, Arrays
 from bids_conn.inference.design import Design
 from bids_conn.inference.features import Features
 from bids_conn.inference.solving import solve_classes, solve_score
-from bids_conn.inference.steps.base import Step
+from bids_conn.inference.steps.base import Step, prefixed, under
 from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import fit_steps
 from bids_conn.inference.targets.base import Target
 from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Solver
 
-#: Memory that one process may spend on keeping its folds' solvers between batches.
-_SOLVER_BYTES = 1.5e9
-#: Where they do not all fit, this many permutations share each new solver.
+#: The real labels' folds are done in at most so many pieces.
+_MOST_PIECES = 20
+#: Where the folds' solvers cannot all be kept, this many permutations share each new solver.
 _LONG_BATCH = 200
 #: The most held-out scores that a method is asked for at once.
 _MOST_SCORES = 10_000_000
@@ -59,14 +59,47 @@ class CrossValidation:
     fixed_train: np.ndarray | None
     fingerprint: str
     draws: int = 1
+    #: Memory that a process may spend on keeping its folds' solvers between batches.
+    spare_bytes: float = SPARE_BYTES
     batch_size: int = field(init=False)
 
     def __post_init__(self) -> None:
-        all_kept = self.fixed_train is None or len(self.fixed_train) <= self._solvers_kept
-        self.batch_size = self.method.batch_size if all_kept else _LONG_BATCH
+        own = self.method.batch_size
+        self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_rebound else own
+
+    @property
+    def sets(self) -> int:
+        """How many sets of folds a round has; fixed ones are counted over all their draws."""
+        is_fixed = self.fixed_train is not None
+        return folds.count_folds(self.design, self.scheme) * (self.draws if is_fixed else 1)
+
+    @property
+    def share_rebound(self) -> float:
+        """The share of the folds that must be prepared anew for each batch."""
+        return 0.0 if self.fixed_train is None else max(1 - self._solvers_kept / self.sets, 0)
+
+    @property
+    def pieces(self) -> int:
+        """See :class:`~.batches.Divisible`."""
+        return min(self.sets, _MOST_PIECES)
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards; see :class:`~.batches.Computation`."""
+        return self._finish(labels, first, self.tally(labels, first, range(self.sets), scratch))
+
+    def run_piece(self, labels: np.ndarray, piece: int, scratch: dict[Any, Any]) -> Arrays:
+        """See :class:`~.batches.Divisible`."""
+        bounds = (self.sets * each // self.pieces for each in (piece, piece + 1))
+        return self.tally(labels, 0, range(*bounds), scratch)
+
+    def assemble(self, labels: np.ndarray, parts: Sequence[Arrays]) -> Arrays:
+        """See :class:`~.batches.Divisible`."""
+        names = dict.fromkeys(name for part in parts for name in part)
+        sums = {name: np.sum([p[name] for p in parts if name in p], axis=0) for name in names}
+        return self._finish(labels, 0, sums)
+
+    def tally(self, labels: np.ndarray, first: int, some: range, scratch: dict[Any, Any]) -> Arrays:
+        """Return the sums over some of the :attr:`sets`, which those of the others add to."""
         target, n = self.design.target, labels.shape[1]
         # Only the real labels keep their rounds apart.
         shape = (len(labels), self._rounds if first == 0 else 1, n, *target.output_shape)
@@ -74,7 +107,7 @@ class CrossValidation:
         sums: Arrays = defaultdict(lambda: np.zeros((len(labels), self.values.shape[-1])))
         fold_of = np.zeros(shape[1:3], dtype=np.int64)
         divide = self._redrawn_parts if self.fixed_train is None else self._fixed_parts
-        for rows, solver, splits, rounds, first_fold in divide(labels, first, scratch):
+        for rows, solver, splits, rounds, first_fold in divide(labels, first, some, scratch):
             train, inner, seeds = (np.stack(arrays) for arrays in zip(*splits, strict=True))
             outcome = self._solve(solver, Batch(labels[rows], train, inner, seeds, first == 0))
             by_round = (len(train), rounds.stop - rounds.start if first == 0 else 1, -1, n)
@@ -86,6 +119,12 @@ class CrossValidation:
             if first == 0:
                 in_fold = ~train.reshape(by_round)[0]
                 fold_of[rounds] += in_fold.any(axis=1) * (1 + first_fold + in_fold.argmax(axis=1))
+            del solver  # before the next is made
+        return prefixed("scores", totals) | prefixed("edges", sums) | {"folds": fold_of}
+
+    def _finish(self, labels: np.ndarray, first: int, tally: Arrays) -> Arrays:
+        target, fold_of = self.design.target, tally["folds"]
+        totals, sums = under("scores", tally), under("edges", tally)
         if not np.isfinite(totals[""]).all():
             raise FloatingPointError(f"{self.method!r} gave a score that is not a finite number.")
         means = {
@@ -138,7 +177,7 @@ class CrossValidation:
         return figures
 
     def _redrawn_parts(
-        self, labels: np.ndarray, first: int, scratch: dict[Any, Any]
+        self, labels: np.ndarray, first: int, some: range, scratch: dict[Any, Any]
     ) -> Iterator[_Part]:
         design = self.design
         if not scratch:
@@ -153,14 +192,17 @@ class CrossValidation:
                 )
                 for row in range(rows.start, rows.stop)
             ]
-            yield _Part(rows, scratch[None], splits, slice(0, self._rounds), 0)
+            chosen = np.isin(np.arange(self._fits) % self.sets, some)
+            splits = [folds.Splits(*(field[chosen] for field in each)) for each in splits]
+            yield _Part(rows, scratch[None], splits, slice(0, self._rounds), some.start)
 
     def _fixed_parts(
-        self, labels: np.ndarray, first: int, scratch: dict[Any, Any]
+        self, labels: np.ndarray, first: int, some: range, scratch: dict[Any, Any]
     ) -> Iterator[_Part]:
         assert self.fixed_train is not None
         members, n_folds = self.method.members, len(self.fixed_train) // self.draws
-        for number, train in enumerate(np.asarray(self.fixed_train)):
+        for number in some:
+            train = np.asarray(self.fixed_train[number])
             solver = scratch.get(number) or self.method.bind(self._fold_data(number, train))
             if number < self._solvers_kept:
                 scratch[number] = solver
@@ -169,6 +211,7 @@ class CrossValidation:
             rounds = slice(draw * members, (draw + 1) * members)
             for rows in _slices(len(labels), self.method.batch_size):
                 yield _Part(rows, solver, splits[rows], rounds, fold)
+            del solver
 
     def _fold_data(self, fold: int, train: np.ndarray) -> Data:
         is_regressed = any(isinstance(step, Regression) for step in self.steps)
@@ -193,11 +236,16 @@ class CrossValidation:
         return fit_steps(self.steps, features, self.design.confounds, train)[1].values
 
     @property
-    def _solvers_kept(self) -> int:
+    def solver_bytes(self) -> int:
+        """About how much memory a fold's solver holds."""
         n, columns = self.values.shape[-2:]
         cell = 4 if self.values.dtype == np.int8 else 16
-        decompositions = 48 * n * n if self.method.needs_fixed_folds else 0
-        return int(_SOLVER_BYTES // (cell * n * columns + decompositions))
+        decompositions = 24 * n * min(n, 2 * columns) if self.method.needs_fixed_folds else 0
+        return cell * n * columns + decompositions
+
+    @property
+    def _solvers_kept(self) -> int:
+        return int(self.spare_bytes // self.solver_bytes)
 
 
 @dataclass

@@ -1,13 +1,19 @@
 """Each edge's own test statistic, for many label vectors at once, by matrix products."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bids_conn.models.common.linear import column_space, confound_basis, reciprocal
+from bids_conn.models.common.linear import (
+    BLOCK_ENTRIES,
+    column_blocks,
+    column_space,
+    confound_basis,
+    reciprocal,
+)
 
 #: An edge of which the confounds leave less than this share is explained by them.
 _ROUNDING = 1e-10
@@ -26,6 +32,43 @@ class EdgeStatistic(Protocol):
 
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return every |z| to four digits or so, and each vector's largest exactly."""
+
+
+class InBlocks:
+    """An edge statistic that is prepared for some columns at a time.
+
+    Prepared, a block takes three times its own memory. As many are kept as there are bytes to
+    spare, and the others are prepared for each batch. The results are the same either way.
+    """
+
+    def __init__(
+        self, prepare: Callable[[np.ndarray], EdgeStatistic], values: np.ndarray, spare_bytes: float
+    ) -> None:
+        self._prepare, self._values = prepare, values
+        self._blocks = column_blocks(values.shape[1], len(values), BLOCK_ENTRIES)
+        self._room = spare_bytes / (3 * values.nbytes) * len(self._blocks)
+        self._kept: dict[int, EdgeStatistic] = {}
+
+    def _parts(self) -> Iterator[EdgeStatistic]:
+        for number, block in enumerate(self._blocks):
+            part = self._kept.get(number) or self._prepare(self._values[:, block])
+            if number + 1 <= self._room:
+                self._kept[number] = part
+            yield part
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """See :class:`EdgeStatistic`."""
+        return np.hstack([part.t(labels) for part in self._parts()])
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`EdgeStatistic`."""
+        signed, z = zip(*(part.test(labels) for part in self._parts()), strict=True)
+        return np.hstack(signed), np.hstack(z)
+
+    def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`EdgeStatistic`."""
+        z, largest = zip(*(part.survey(labels) for part in self._parts()), strict=True)
+        return np.hstack(z), np.max(largest, axis=0)
 
 
 def unit_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -195,9 +238,9 @@ def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarra
     if not confounds.size:
         return values
     basis, terms = confound_basis(confounds), labels.reshape(len(labels), -1).astype(np.float64)
+    g = (terms - basis @ (basis.T @ terms)) * unit_residuals(terms, basis).any(axis=0)
     residuals = values - basis @ (basis.T @ values)
     residuals[:, ~unit_residuals(values, basis).any(axis=0)] = 0
-    g = (terms - basis @ (basis.T @ terms)) * unit_residuals(terms, basis).any(axis=0)
     slopes = np.linalg.pinv(g, rcond=1e-8) @ residuals
     return residuals + (terms - terms.mean(axis=0) - g) @ slopes + values.mean(axis=0)
 

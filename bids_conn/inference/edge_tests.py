@@ -5,12 +5,13 @@ and for the real labels each edge's ``statistic`` to compare with it.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bids_conn.inference.batches import Arrays
-from bids_conn.inference.edge_statistics import ChiSquare, EdgeStatistic
+from bids_conn.inference.batches import SPARE_BYTES, Arrays
+from bids_conn.inference.edge_statistics import ChiSquare, EdgeStatistic, InBlocks
 from bids_conn.inference.network_pairs import NetworkPairs
 from bids_conn.inference.pooled_null import Pools
 from bids_conn.inference.targets.base import Target
@@ -30,6 +31,7 @@ class LargestT:
     confounds: np.ndarray
     modalities: int
     fingerprint: str
+    spare_bytes: float = SPARE_BYTES
     pools: Pools | None = None
     networks: NetworkPairs | None = None
     batch_size: int = 50
@@ -38,7 +40,8 @@ class LargestT:
         """Return the test, which is prepared once in each place."""
         if not scratch:
             values = np.asarray(self.values)
-            scratch["edges"] = self.target.edge_statistic(values, self.confounds)
+            prepare = partial(self.target.edge_statistic, confounds=self.confounds)
+            scratch["edges"] = InBlocks(prepare, values, self.spare_bytes)
             if self.networks:
                 means = self.networks.means(values)
                 scratch["means"] = self.target.edge_statistic(means, self.confounds)

@@ -9,10 +9,8 @@ import numpy as np
 from scipy import sparse, special
 
 from bids_conn.inference.edge_statistics import unit_residuals
-from bids_conn.models.common.linear import column_space, reciprocal
+from bids_conn.models.common.linear import column_blocks, column_space, reciprocal
 
-#: Columns are taken in blocks of about this many entries, which stay in the cache.
-_BLOCK_ENTRIES = 2**17
 _LARGEST_R = 1 - 1e-12
 
 
@@ -40,7 +38,7 @@ def difference_interval(
     members = (contrast == np.unique(contrast)[:, None]).astype(np.float64)
     sizes = members.sum(axis=1, keepdims=True)
     variances = []
-    for part in _blocks(values):
+    for part in column_blocks(values.shape[1], len(values)):
         residuals = unit_residuals(values[:, part], basis)
         errors = (residuals - g @ (g.T @ residuals)) * enlarge
         squares = errors**2
@@ -71,7 +69,7 @@ def correlation_limits(
     axes, is_signed = unit_residuals(terms.astype(np.float64), basis), terms.shape[1] == 1
     axes = axes if is_signed else column_space(axes)
     enlarge, blocks = _enlarging(basis, axes), []
-    for part in _blocks(values):
+    for part in column_blocks(values.shape[1], len(values)):
         residuals = unit_residuals(values[:, part], basis)
         along = axes.T @ residuals
         r = along[0] if is_signed else np.linalg.norm(along, axis=0)
@@ -87,11 +85,6 @@ def correlation_limits(
         squares = np.maximum(limits, 0) ** 2 - max(axes.shape[1] - 1, 0) * error**2
         limits = np.sqrt(np.maximum(squares, [np.zeros_like(z), z**2]))
     return np.tanh(limits)
-
-
-def _blocks(values: np.ndarray) -> list[slice]:
-    width = max(64, _BLOCK_ENTRIES // len(values))
-    return [slice(start, start + width) for start in range(0, values.shape[1], width)]
 
 
 def _enlarging(basis: np.ndarray, axes: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ fold, and hands the rest to an executor in batches.
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import joblib
@@ -15,6 +15,7 @@ import numpy as np
 from bids_conn.inference import folds
 from bids_conn.inference.baseline import held_out_baselines
 from bids_conn.inference.batches import (
+    SPARE_BYTES,
     Arrays,
     Computation,
     Executor,
@@ -99,6 +100,8 @@ class Engine:
     seed: int = 0
     processes: int = 1
     store: Store = field(default_factory=dict[str, Arrays])
+    #: What each process may keep between batches. It changes the time, and no result.
+    spare_bytes: float = SPARE_BYTES
     #: (1 + permutations, n): the target's real values, then the permuted ones.
     labels: np.ndarray = field(init=False)
     #: The costly steps that were fitted on everyone.
@@ -111,6 +114,7 @@ class Engine:
         blocks = design.sites, design.families
         self._setting = digest(design.target.kind, design.covariates, *blocks, self.seed)
         self._fold_stacks: dict[str, np.ndarray] = {}
+        self._needs: dict[Analysis, list[Computation]] = {}
 
     def evaluate(
         self,
@@ -124,20 +128,13 @@ class Engine:
         component for every edge, connectome and method, and that of a pair of networks for every
         pair. ``progress`` is told how many label vectors each analysis has finished.
         """
-        needs = [self._computations(analysis) for analysis in analyses]
-        # Where the edges' own test runs in full, that serves the models too.
-        serving = {
-            self._name(analysis, "t"): need[0]
-            for analysis, need in zip(analyses, needs, strict=True)
-            if analysis.tests_single_edges
-        }
-        needs = [[serving.get(each.fingerprint, each) for each in need] for need in needs]
+        needs = self.needs(analyses)
         wanted = {each.fingerprint: each for need in needs for each in need}
         foreign = any(_is_foreign(analysis.method) for analysis in analyses)
         execute = executor or local_executor(self.processes, fresh=foreign)
         leading = [list(wanted).index(need[0].fingerprint) for need in needs]
 
-        def report(done: Sequence[int]) -> None:
+        def report(done: Sequence[float]) -> None:
             progress([done[position] for position in leading])
 
         ran = run_computations(list(wanted.values()), self.labels, execute, self.store, report)
@@ -169,6 +166,22 @@ class Engine:
                 results.append(replace(result, networks=networks.get(name, result.networks)))
         results = [replace(each, edge_threshold=threshold) for each in results]
         return correct_for_trying(results, self.design.target.words.metric)
+
+    def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
+        """Return what must run for each analysis. Costly steps are fitted now, if they are not."""
+        for analysis in analyses:
+            if analysis not in self._needs:
+                self._needs[analysis] = self._computations(analysis)
+        # Where the edges' own test runs in full, that serves the models too.
+        serving = {self._name(a, "t"): self._needs[a][0] for a in analyses if a.tests_single_edges}
+        return [[serving.get(each.fingerprint, each) for each in self._needs[a]] for a in analyses]
+
+    def costly_step(self, analysis: Analysis) -> str | None:
+        """Return the name of a model's last step that is worth fitting only once in each fold."""
+        features, confounds = analysis.features, self.design.confounds
+        names = [s.costly for s in analysis.steps if s.costly and s.is_needed(features, confounds)]
+        is_fitted = isinstance(analysis.method, Predictor) and analysis.fixed_scores is None
+        return names[-1] if names and is_fitted else None
 
     def confounds_alone(
         self, method: Predictor | None, scheme: folds.Scheme, draws: int = 1
@@ -226,7 +239,8 @@ class Engine:
     def _t_test(self, analysis: Analysis) -> LargestT:
         design, features = self.design, analysis.features
         values, name = self.edge_values(features, analysis.steps), self._name(analysis, "t")
-        return LargestT(design.target, values, design.confounds.terms, features.modalities, name)
+        terms, modalities = design.confounds.terms, features.modalities
+        return LargestT(design.target, values, terms, modalities, name, self.spare_bytes)
 
     def _in_full(self, analysis: Analysis) -> LargestT:
         """Return the edges' own test with the uncorrected p, and the tests of networks."""
@@ -240,7 +254,6 @@ class Engine:
         design, features, scheme = self.design, analysis.features, analysis.scheme
         train = folds.fixed_training_sets(design, scheme, self.seed, analysis.draws)
         steps = [step for step in analysis.steps if step.is_needed(features, design.confounds)]
-        costly = [step.costly for step in steps if step.costly]
         absorbs = method.absorbs_confounds and isinstance(scheme, int)
         is_absorbed = all(absorbs and isinstance(step, Regression) for step in steps)
         return CrossValidation(
@@ -249,15 +262,19 @@ class Engine:
             scheme=scheme,
             seed=self.seed,
             n_edges=features.n_edges,
-            values=self._fold_stack(analysis, train, costly[-1]) if costly else features.values,
+            values=self.fold_stack(analysis) if self.costly_step(analysis) else features.values,
             steps=steps,
             fixed_train=None if is_absorbed and not method.needs_fixed_folds else train,
             fingerprint=self._name(analysis, _identity(method), scheme, analysis.draws),
             draws=analysis.draws,
+            spare_bytes=self.spare_bytes,
         )
 
-    def _fold_stack(self, analysis: Analysis, training_sets: np.ndarray, what: str) -> np.ndarray:
-        """Return (sets, n, columns): everyone's rows after each fold's steps."""
+    def fold_stack(
+        self, analysis: Analysis, progress: Callable[[float], None] = lambda share: None
+    ) -> np.ndarray:
+        """Return (sets, n, columns): everyone's rows after each fold's steps. Each fold is kept."""
+        sets = folds.fixed_training_sets(self.design, analysis.scheme, self.seed, analysis.draws)
         name = self._name(analysis, "folds", analysis.scheme, analysis.draws)
 
         def transform(fold: int, train: np.ndarray) -> np.ndarray:
@@ -269,13 +286,22 @@ class Engine:
             return saved["values"]
 
         if name not in self._fold_stacks:
-            logger.info("Fitting the %s in each of %d folds.", what, len(training_sets))
+            logger.info(
+                "Fitting the %s in each of %d folds.", self.costly_step(analysis), len(sets)
+            )
+            n, columns = analysis.features.values.shape
+            if analysis.colouring:
+                stack = np.empty((len(sets), n, analysis.features.n_edges), np.int8)
+            else:
+                stack = np.empty((len(sets), n, columns), np.float32)
             # Threads will do: the mixtures and LAPACK release the interpreter's lock.
+            threads = joblib.Parallel(self.processes, backend="threading", return_as="generator")
             with one_thread():
-                stack = joblib.Parallel(self.processes, backend="threading")(
-                    joblib.delayed(transform)(*each) for each in enumerate(training_sets)
-                )
-            self._fold_stacks[name] = np.stack(stack)
+                calls = (joblib.delayed(transform)(*each) for each in enumerate(sets))
+                for fold, values in enumerate(threads(calls)):
+                    stack[fold] = values
+                    progress((fold + 1) / len(sets))
+            self._fold_stacks[name] = stack
         return self._fold_stacks[name]
 
     def _name(self, analysis: Analysis, *content: object) -> str:

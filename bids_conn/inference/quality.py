@@ -1,7 +1,11 @@
 """Checks of a participants-by-edges matrix that use no label."""
 
+import math
+
 import numpy as np
 from scipy import stats
+
+from bids_conn.models.common.linear import column_blocks
 
 #: Squared distances, as shares of the usual one to a nearest neighbour. Different people in the
 #: ABIDE and AOMIC cohorts stay above both.
@@ -9,8 +13,14 @@ _SAME_SCAN = 0.1
 _SAME_FILE = 1e-3
 #: With fewer edges, two people can be that close by chance.
 _FEWEST_EDGES = 45
+_MOST_EDGES = 20_000
 _OUTLIER_Z = 4.0
-_ROWS_AT_ONCE = 1000
+_ROWS_AT_ONCE = 256
+
+
+def sampled_edges(count: int) -> slice:
+    """Return enough edges to compare whole connectomes by: all of up to 200 nodes."""
+    return slice(None, None, math.ceil(count / _MOST_EDGES))
 
 
 def find_duplicates(values: np.ndarray) -> list[tuple[int, int, bool]]:
@@ -40,6 +50,7 @@ def find_duplicates(values: np.ndarray) -> list[tuple[int, int, bool]]:
 
 def typicality(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's correlation with the median row, and whether it is outlyingly low."""
+    values = values[:, sampled_edges(values.shape[1])]
     median = _standardised(np.median(values, axis=0), axis=0)
     correlation = _standardised(values, axis=1) @ median / values.shape[1]
     return correlation, are_outliers(correlation)
@@ -53,8 +64,10 @@ def are_outliers(correlation: np.ndarray) -> np.ndarray:
 
 
 def motion_correlation(values: np.ndarray, motion: np.ndarray) -> np.ndarray:
-    """Return each edge's correlation with head motion over participants (QC-FC)."""
-    return _standardised(motion, 0) @ _standardised(values, 0) / len(motion)
+    """Return each edge's correlation with head motion over those who have it (QC-FC)."""
+    known, blocks = ~np.isnan(motion), column_blocks(values.shape[1], len(values))
+    weights = _standardised(motion[known], 0) / known.sum()
+    return np.concatenate([weights @ _standardised(values[known, block], 0) for block in blocks])
 
 
 def _standardised(values: np.ndarray, axis: int) -> np.ndarray:

@@ -28,6 +28,7 @@ from bids_conn.inference.results import Result
 from bids_conn.inference.steps.base import prefixed, under
 from bids_conn.inference.targets.base import Target
 from bids_conn.models.base import Predictor
+from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 
 _FIGURES = ("estimate", "ci_low", "ci_high", "p_value", "p_fwer", "permutations")
 
@@ -48,6 +49,8 @@ class Rerun:
     seed: int
     #: (draws, the design's rows): folds to keep, so that a change is not lost in another draw's.
     folds: np.ndarray | None = None
+    #: Without permutations, nothing is worth keeping.
+    spare_bytes: float = 0
     batch_size: int = 1
     fingerprint: str = field(init=False)
 
@@ -67,7 +70,7 @@ class Rerun:
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate it whole. It draws labels of its own."""
-        engine = Engine(self.design, self.permutations, self.seed)
+        engine = Engine(self.design, self.permutations, self.seed, spare_bytes=self.spare_bytes)
         of_rows = cache(self._of_rows)
         analyses = [self._changed(each, of_rows(each.features)) for each in self.analyses]
         arrays: Arrays = {}
@@ -95,16 +98,10 @@ def run_reruns(
     reruns: Sequence[Rerun], executor: Executor, store: Store, progress: Reporter
 ) -> list[list[Arrays]]:
     """Return what each analysis of each rerun gives."""
-    distinct = {each.fingerprint: each for each in reruns}
-    positions = [list(distinct).index(each.fingerprint) for each in reruns]
-
-    def report(done: Sequence[int]) -> None:
-        progress([done[position] for position in positions])
-
-    found = run_computations([*distinct.values()], np.zeros((1, 1)), executor, store, report)
+    found = run_computations(reruns, np.zeros((1, 1)), executor, store, progress)
     return [
-        [under(str(number), found[position].observed) for number in range(len(rerun.analyses))]
-        for rerun, position in zip(reruns, positions, strict=True)
+        [under(str(number), own.observed) for number in range(len(rerun.analyses))]
+        for rerun, own in zip(reruns, found, strict=True)
     ]
 
 
@@ -133,7 +130,12 @@ def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
     values, arrays = engine.edge_values(analysis.features, analysis.steps), Arrays()
     for unit, passes in passing(result).items():
         own = analysis.networks.means(values) if analysis.networks and unit == "pairs" else values
-        effects = target.effects(target.adjusted(own, confounds), confounds)[target.words.effect]
-        by_modality = effects.to_numpy(dtype=np.float32).reshape(-1, len(passes))
+        sizes = [
+            target.effects(target.adjusted(own[:, block], confounds), confounds)[
+                target.words.effect
+            ]
+            for block in column_blocks(own.shape[1], len(own), BLOCK_ENTRIES)
+        ]
+        by_modality = np.concatenate(sizes, dtype=np.float32).reshape(-1, len(passes))
         arrays |= prefixed(unit, {"passing": passes, "effects": by_modality})
     return arrays

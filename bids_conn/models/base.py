@@ -193,11 +193,6 @@ class Predictor(BaseEstimator, ABC):
         """How often the whole cross-validation is repeated; scores are averaged over repeats."""
         return 1
 
-    @property
-    def effort(self) -> float:
-        """For estimates of time: the work of one fit, as a multiple of that with the defaults."""
-        return 1.0
-
     @abstractmethod
     def bind(self, data: Data) -> Solver:
         """Do the work that labels do not change.

@@ -51,9 +51,9 @@ class Description:
         or, for a score, correlations.
     shows : {"signatures", "ranking", None}
         A further part of the report: its edges' colours, or each hemisphere's top edges.
-    cost : (float, float, float)
-        For estimates of time: the seconds that a training set of 148 participants and 6,670 edges
-        takes, and the powers by which that grows with either (``benchmarks/scaling.py``).
+    memory : (float, float)
+        The most that it holds at once: so many copies of the float64 matrix, and so many of a
+        float64 matrix of participants by participants (``benchmarks/resources.py``).
     """
 
     estimator: str
@@ -68,7 +68,7 @@ class Description:
     colours: Literal["never", "joined", "always"] = "never"
     columns: Mapping[str, str] = field(default_factory=dict)
     shows: Literal["signatures", "ranking"] | None = None
-    cost: tuple[float, float, float] = (0.005, 1, 1)
+    memory: tuple[float, float] = (3.5, 4)
 
     def given(self, kind: str) -> "Description":
         """Return the description for one kind of target.

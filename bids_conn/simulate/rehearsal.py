@@ -21,6 +21,7 @@ from bids_conn.inference.targets.score import Score
 from bids_conn.inference.targets.several_groups import SeveralGroups
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.base import Predictor
+from bids_conn.models.forest.bins import LEVELS
 from bids_conn.models.registry import METHODS, methods_for
 
 _PARTICIPANTS = 40
@@ -56,6 +57,12 @@ def rehearse_method(name: str) -> None:
             model.predict(final)
 
 
+def rehearse_large_forest() -> None:
+    """Grow a tree on so many people that their values are binned."""
+    rows = np.arange(2 * LEVELS)
+    METHODS["forest"].create({"trees": 1}).fit(rows[:, None], rows % 2)
+
+
 def rehearse_streamlines() -> None:
     """Count one streamline by every rule."""
     atlas = Parcellation(np.arange(1, 9).reshape(2, 2, 2), np.eye(4), 8)
@@ -65,5 +72,6 @@ def rehearse_streamlines() -> None:
 
 REHEARSALS: list[Callable[[], None]] = [
     *(partial(rehearse_method, name) for name in METHODS),
+    rehearse_large_forest,
     rehearse_streamlines,
 ]

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.io.files import write_json, write_text
+from bids_conn.io.files import write_json
 from bids_conn.io.freesurfer.cortical_atlases import region_names
 from bids_conn.io.tables.tsv import format_numbers, write_table
+from bids_conn.runtime.folders import write_bytes
 from bids_conn.simulate.bold import write_fmriprep
 from bids_conn.simulate.freesurfer import write_freesurfer
 from bids_conn.simulate.qsirecon import write_qsirecon
@@ -119,7 +120,7 @@ def _write_visits(
     for (name, own), (label, trained) in product(couplings.items(), visits.items()):
         series = _series(brain, own | trained, rng).round(3)
         text = format_numbers(brain.names, series, labelled=False)
-        write_text(folder / "series" / f"{name}_ses-{label}.tsv", text)
+        write_bytes(folder / "series" / f"{name}_ses-{label}.tsv", text)
     table = pd.DataFrame(product(couplings, visits), columns=["participant_id", "session_id"])
     motion = rng.lognormal(-2, 0.3, len(table)).round(3)
     write_table(folder / "visits.tsv", table.assign(mean_fd=motion))

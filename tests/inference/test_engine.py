@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import RidgeClassifier
@@ -5,8 +8,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.simulations.coupling import coupled_study
-from bids_conn.inference import crossvalidation, folds
+from bids_conn.inference import folds, timing
+from bids_conn.inference.batches import local_executor
+from bids_conn.inference.crossvalidation import CrossValidation
 from bids_conn.inference.design import Design
+from bids_conn.inference.edge_tests import LargestT
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.permutation import permutation_test
@@ -98,13 +104,56 @@ def test_a_permutation_is_treated_exactly_as_the_real_labels_are():
         assert again.performance["balanced_accuracy"] == null
 
 
-def test_results_do_not_depend_on_what_else_runs_or_on_the_solver_cache(monkeypatch):
+def test_results_do_not_depend_on_what_else_runs_or_on_the_solver_cache():
     design, values = adjusted_design(), planted(1)
     together = Engine(design, 12).evaluate([analysis(name, values) for name in ("svm", "forest")])
-    monkeypatch.setattr(crossvalidation, "_SOLVER_BYTES", 0)
-    (alone,) = Engine(design, 12).evaluate([analysis("forest", values)])
+    (alone,) = Engine(design, 12, spare_bytes=0).evaluate([analysis("forest", values)])
+    assert alone.edges.equals(together[1].edges)
     assert np.array_equal(alone.null, together[1].null)
     assert np.array_equal(alone.scores, together[1].scores)
+
+
+@pytest.mark.parametrize("name", ["elrc", "forest", "logistic"])
+def test_the_real_labels_are_kept_and_shown_fold_by_fold(name):
+    design, store, shown = adjusted_design(), {}, []
+    own = analysis(name, planted(1), 4)
+
+    def stop_after_two(computations, portions):
+        yield from itertools.islice(local_executor(1)(computations, portions), 2)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Engine(design, 0, store=store).evaluate([own], stop_after_two)
+    (resumed,) = Engine(design, 0, store=store).evaluate([own], None, shown.extend)
+    assert sorted(set(shown)) == [0.5, 0.75, 1]
+    whole = Engine(design, 0).needs([own])[0][0].run(design.target.values[None], 0, {})
+    np.testing.assert_allclose(resumed.scores, whole["scores"][0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["elrc", "logistic", "edgewise"])
+def test_the_expected_time_is_that_of_the_work_and_changes_no_result(name, monkeypatch):
+    # A clock that counts the label vectors times the folds that are fitted or tested.
+    clock = SimpleNamespace(now=0)
+    tally, test = CrossValidation.tally, LargestT.run
+
+    def counted(work, amount):
+        def run(self, labels, *more):
+            clock.now += len(labels) * amount(*more)
+            return work(self, labels, *more)
+
+        return run
+
+    monkeypatch.setattr(CrossValidation, "tally", counted(tally, lambda _, some, __: len(some)))
+    monkeypatch.setattr(LargestT, "run", counted(test, lambda *_: 0.1))
+    monkeypatch.setattr(timing, "time", SimpleNamespace(process_time=lambda: clock.now))
+    own, timed = analysis(name, planted(1), 4), Engine(adjusted_design(), 30)
+    (cost,) = timing.measure_costs(timed, [own], lambda share: None)
+    clock.now = 0
+    (plain,) = Engine(adjusted_design(), 30).evaluate([own])
+    assert cost.until(31) == pytest.approx(clock.now)
+    (after,) = timed.evaluate([own])
+    assert after.edges.equals(plain.edges)
+    assert np.array_equal(after.null, plain.null)
 
 
 def test_a_fold_that_lacks_a_class_scores_zero_and_no_permutation_is_dropped():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,10 +16,11 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.forest import agreement, has_ranger
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data
+from bids_conn.models.forest.bins import BINS, LEVELS, list_entries, quantile_ranks
 from bids_conn.models.forest.estimator import RandomForest
-from bids_conn.models.forest.growing import empty_outputs, rank_columns
+from bids_conn.models.forest.growing import empty_histogram, empty_outputs, rank_columns
 from bids_conn.models.forest.networks import merge_exchange, networks_up_to
-from bids_conn.models.forest.split import COUNT_BITS, Search, find_split
+from bids_conn.models.forest.split import COUNT_BITS, Search, find_binned_split, find_split
 from tests.models.fold_batches import fold_batch, planted
 
 
@@ -37,6 +39,13 @@ def test_networks_sort_every_sequence_of_zeros_and_ones(length):
     assert (np.diff(items, axis=0) >= 0).all()
 
 
+def search_of(ranks, classes=2):
+    (p, n), networks = ranks.shape, networks_up_to(ranks.shape[1])
+    keys, cuts = np.zeros((networks.length[-1], 16), np.int32), np.zeros(16, np.int32)
+    pool = np.arange(p, dtype=np.uint32)
+    return Search(ranks, n, p, networks, pool, keys, cuts, empty_histogram(classes, n))
+
+
 @pytest.fixture(scope="module")
 def split():
     return numba.njit(lambda *arguments: find_split(*arguments))
@@ -44,7 +53,7 @@ def split():
 
 @settings(max_examples=80)
 @given(
-    n=st.sampled_from([2, 3, 9, 40, 131, 300]),
+    n=st.sampled_from([2, 3, 9, 40, 131, 256]),
     p=st.sampled_from([1, 5, 16, 17, 39]),
     levels=st.sampled_from([1, 2, 4, 1000]),
     seed=st.integers(0, 2**32),
@@ -55,11 +64,10 @@ def test_the_split_is_the_best_of_an_exhaustive_search(split, n, p, levels, seed
     counts = rng.choice(np.int32([-200, -2, -1, 1, 1, 3]), n)
     counts[:2] = -1, 1
     members = np.flatnonzero((rng.random(n) < 0.8) | (np.arange(n) < 2)).astype(np.uint32)
-    ranks, networks, own = rank_columns(values).ranks, networks_up_to(n), counts[members]
-    keys, cuts = np.zeros((networks.length[-1], 16), np.int32), np.zeros(16, np.int32)
-    search = Search(ranks, p, networks, np.arange(p, dtype=np.uint32), keys, cuts)
+    ranks, own = rank_columns(values).ranks, counts[members]
+    search = search_of(ranks)
     state = np.array([seed], dtype=np.uint64)
-    column, below, above = split(
+    column, below = split(
         search, members, counts, abs(own).sum(), own.sum(), empty_outputs(0, n), state
     )
 
@@ -67,12 +75,11 @@ def test_the_split_is_the_best_of_an_exhaustive_search(split, n, p, levels, seed
     assert (column >= 0) == bool(options)
     if options:
         inside = ranks[column, members]
-        assert above == inside[inside > below].min()
         assert impurity(own, inside <= below) == pytest.approx(min(options), rel=1e-5)
 
 
 @given(
-    n=st.sampled_from([2, 9, 40, 300]),
+    n=st.sampled_from([2, 9, 40, 256]),
     p=st.sampled_from([1, 5, 17]),
     count=st.sampled_from([1, 3, 4]),
     seed=st.integers(0, 2**32),
@@ -82,16 +89,15 @@ def test_the_split_of_a_score_or_of_several_classes_is_the_best_too(split, n, p,
     values, counts = rng.integers(6, size=(n, p)).astype(float), rng.integers(1, 5, n, np.int32)
     truth = np.eye(count, dtype=int)[rng.integers(count, size=n)].T
     truth = rng.integers(-(2**23) + 1, 2**23, (1, n)) if count == 1 else truth
-    outputs, networks = empty_outputs(count, n), networks_up_to(n)
+    outputs = empty_outputs(count, n)
     outputs.entries[:], outputs.means[:] = (
         truth << COUNT_BITS | counts,
         np.average(truth, 1, counts),
     )
-    keys, cuts = np.zeros((networks.length[-1], 16), np.int32), np.zeros(16, np.int32)
     ranks, members = rank_columns(values).ranks, np.arange(n, dtype=np.uint32)
-    search = Search(ranks, p, networks, np.arange(p, dtype=np.uint32), keys, cuts)
+    search = search_of(ranks)
     state = np.array([seed], dtype=np.uint64)
-    column, below, _ = split(search, members, counts, counts.sum(), counts.sum(), outputs, state)
+    column, below = split(search, members, counts, counts.sum(), counts.sum(), outputs, state)
 
     def squared_error(goes_left):
         sides = [truth[:, side].repeat(counts[side], axis=1) for side in (goes_left, ~goes_left)]
@@ -101,6 +107,60 @@ def test_the_split_of_a_score_or_of_several_classes_is_the_best_too(split, n, p,
     assert (column >= 0) == bool(options)
     if options:
         assert squared_error(ranks[column] <= below) == pytest.approx(min(options), rel=1e-5)
+
+
+@pytest.fixture(scope="module")
+def binned_split():
+    def search_bins(search, members, counts, labels, values, means, state):
+        weight, balance = np.abs(counts).sum(), counts.sum()
+        entries = list_entries(
+            search.histogram, members, counts, labels, values, means, weight, balance
+        )
+        return find_binned_split(search, members, entries, weight, len(values) == 1, state)
+
+    return numba.njit(search_bins)
+
+
+@given(
+    p=st.sampled_from([1, 5, 16, 19]),
+    classes=st.sampled_from([1, 2, 3, 5]),
+    levels=st.sampled_from([1, 3, 256]),
+    seed=st.integers(0, 2**32),
+)
+def test_a_large_node_s_split_is_the_best_between_bins(binned_split, p, classes, levels, seed):
+    rng, n = np.random.default_rng(seed), 400
+    ranks = (rng.integers(levels, size=(p, n)) * (LEVELS // levels)).astype(np.uint8)
+    labels, draws = rng.integers(classes, size=n, dtype=np.int8), rng.integers(1, 5, n, np.int32)
+    truth = np.eye(classes, dtype=np.int32)[:, labels]
+    truth = rng.integers(-(2**23) + 1, 2**23, (1, n), np.int32) if classes == 1 else truth
+    counts = np.where(labels == 0, -draws, draws) if classes == 2 else draws
+    values = np.ascontiguousarray(truth[:0] if classes == 2 else truth)
+    means = (values @ draws.astype(float) / draws.sum()).astype(np.float32)
+    search, state = search_of(ranks, classes), np.array([seed], dtype=np.uint64)
+    members = np.arange(n, dtype=np.uint32)
+    column, below = binned_split(search, members, counts, labels, values, means, state)
+
+    def gain(goes_left):
+        sides = [truth[:, side].repeat(draws[side], axis=1) for side in (goes_left, ~goes_left)]
+        left = sum(side.var(axis=1).sum() * side.shape[1] for side in sides)
+        return np.hstack(sides).var(axis=1).sum() * draws.sum() - left
+
+    options = [gain(x <= cut) for x in ranks // (LEVELS // BINS) for cut in np.unique(x)[:-1]]
+    assert (column >= 0) == bool(options)
+    if options:
+        assert gain(ranks[column] <= below) == pytest.approx(max(options), rel=1e-3)
+    assert not search.histogram.cells.any()
+
+
+def test_quantiles_are_those_of_the_training_set_and_keep_zeros_apart():
+    rng = np.random.default_rng(0)
+    values, train = rng.standard_normal((1000, 2)), np.arange(700, dtype=np.uint32)
+    values[:, 1] = abs(values[:, 1]) * (rng.random(1000) < 0.01)
+    levels = quantile_ranks(rank_columns(values).ranks, train)[:, train]
+    expected = (rankdata(values[train], axis=0).T - 0.5) * LEVELS / len(train)
+    np.testing.assert_allclose(levels + 0.5, expected, atol=0.501)
+    bins, is_zero = levels[1] // (LEVELS // BINS), values[train, 1] == 0
+    assert bins[is_zero].max() < bins[~is_zero].min()
 
 
 def test_thresholds_lie_halfway_between_training_values():
@@ -122,8 +182,9 @@ def test_tied_values_are_never_split_apart():
     assert abs(model.decision_function(np.zeros((1, 9)))[0]) < 0.1
 
 
-def test_held_out_data_and_labels_change_no_other_prediction():
-    values, labels = planted(35, 25, 100)
+@pytest.mark.parametrize("sizes", [(35, 25), (160, 130), (300, 200)])
+def test_held_out_data_and_labels_change_no_other_prediction(sizes):
+    values, labels = planted(*sizes, 100)
     values[:, 50:] = values[:, 50:].round()
     batch = fold_batch(labels)
     batch = Batch(batch.labels, *(field[:, :1] for field in batch[1:4]))
@@ -191,10 +252,11 @@ def test_a_seed_fixes_the_result():
     assert (first.scores != other.scores).any()
 
 
-def test_it_agrees_with_ranger_as_ranger_does_with_itself():
+@pytest.mark.parametrize(("each", "effect"), [(60, 0.8), (300, 0.5)])
+def test_it_agrees_with_ranger_as_ranger_does_with_itself(each, effect):
     if not has_ranger():
         pytest.skip("Rscript with the package ranger is not installed")
-    values, labels = planted(60, 60, 200, effect=0.8)
+    values, labels = planted(each, each, 200, effect=effect)
     values[:, 100:] *= values[:, 100:] > 0
     found = agreement(values, labels, seeds=8)
     assert found["both"].rank_correlation > found["ranger"].rank_correlation - 0.03

@@ -115,32 +115,40 @@ def test_the_whole_procedure_agrees_with_converged_glmnet(kind, n, p):
         np.testing.assert_allclose(*coefficients, atol=2e-4)
 
 
-def test_tuning_and_refitting_agree_with_a_plain_loop_over_scikit_learn():
-    values, labels = planted(41, 25, 60, effect=0.9)
+@pytest.mark.parametrize(
+    ("sizes", "effect", "stops"),
+    [((41, 25, 60), 0.9, False), ((180, 170, 150), 0.3, True), ((180, 170, 150), 0, True)],
+)
+def test_tuning_and_refitting_agree_with_a_plain_loop_over_scikit_learn(sizes, effect, stops):
+    values, labels = planted(*sizes, effect=effect)
     batch, targets = fold_batch(labels), 2.0 * labels - 1
     outcome = LassoEnsemble().bind(Data(values))(batch)
     subsamples = balanced_subsamples(labels, batch.inner[0], batch.seeds[0], 1.0)
-    chosen = set()
+    chosen, depths = set(), set()
     for fold, (members, inner) in enumerate(zip(subsamples, batch.inner[0], strict=True)):
         z = standardised(Data(values), batch.train[0, fold])
 
         def scores(rows, penalty, z=z):
             return Lasso(penalty, tol=1e-12, max_iter=10**6).fit(z[rows], targets[rows]).predict(z)
 
+        def held_out(penalty, members=members, inner=inner):
+            each = [scores(members & (inner != k), penalty) for k in range(5)]
+            return np.choose(inner[members], np.array(each)[:, members])
+
         grid = abs(targets[members] @ z[members]).max() / members.sum() * np.geomspace(1, 0.2, 6)
-        right = [
-            sum(
-                ((scores(members & (inner != k), penalty) > 1e-9) == labels)[
-                    members & (inner == k)
-                ].sum()
-                for k in range(5)
-            )
-            for penalty in grid
-        ]
+        right, errors = [], [np.square(held_out(1e9) - targets[members]).sum()]
+        for penalty in grid:
+            found = held_out(penalty)
+            right.append(((found > 1e-9) == labels[members]).sum())
+            errors.append(np.square(found - targets[members]).sum())
+            if stops and len(right) > 1 and errors[-1] > max(errors[-2], errors[0]):
+                break
         chosen.add(np.argmax(right))
+        depths.add(len(right))
         expected = scores(members, grid[np.argmax(right)])
         np.testing.assert_allclose(outcome.scores[0, fold], expected, atol=1e-4)
-    assert len(chosen) > 1
+    assert len(chosen) > 1 or not effect
+    assert (min(depths) < len(grid)) == stops
 
 
 @pytest.mark.parametrize("effect", [1, 1e4])

@@ -13,6 +13,7 @@ from bids_conn.inference.permutation import permutation_test
 from bids_conn.models.base import Data
 from bids_conn.models.common.linear import principal_components
 from bids_conn.models.common.logistic_solver import FINAL_TOLERANCE, solve_logistic, with_intercept
+from bids_conn.models.logistic import folds
 from bids_conn.models.logistic.estimator import COSTS, Logistic
 from tests.models.linear_cases import one_fold, study
 
@@ -37,7 +38,10 @@ def test_solver_equals_scikit_learn(n, edges, effect, cost, seed):
     np.testing.assert_allclose(design.others @ solution, expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("n", "edges", "effect"), [(60, 200, 2), (90, 12, 1), (70, 30, 0)])
+# Past 300 people nothing is decomposed, or with few edges only the outer fold.
+@pytest.mark.parametrize(
+    ("n", "edges", "effect"), [(60, 200, 2), (90, 12, 1), (70, 30, 0), (330, 200, 1), (330, 20, 1)]
+)
 def test_tuning_scores_and_pattern_equal_a_plain_implementation(n, edges, effect):
     values, labels = study(n, edges, effect=effect)
     batch = one_fold(labels)
@@ -63,6 +67,20 @@ def test_tuning_scores_and_pattern_equal_a_plain_implementation(n, edges, effect
     np.testing.assert_allclose(
         outcome.edge_scores[0], abs(with_score[1] * with_score[2:]), atol=1e-6
     )
+
+
+@pytest.mark.parametrize(("edges", "rank"), [(400, 400), (400, 8), (30, 30)])
+def test_a_large_study_s_model_is_that_of_the_decompositions(edges, rank, monkeypatch):
+    values, labels = study(330, rank, effect=0.8)
+    rng = np.random.default_rng(0)
+    values = values if rank == edges else values @ rng.normal(size=(rank, edges))
+    removed = rng.normal(size=(330, 2)) + labels[:, None]
+    large = Logistic(0).fit(values, labels, removed=removed)
+    monkeypatch.setattr(folds, "MOST_DECOMPOSED", 1000)
+    small = Logistic(0).fit(values, labels, removed=removed)
+    assert large.cost_ == small.cost_
+    assert large.separation_ == pytest.approx(small.separation_, abs=0.005)
+    np.testing.assert_allclose(*(m.decision_function(values) for m in (large, small)), atol=0.02)
 
 
 @pytest.mark.parametrize("edges", [10, 150])

@@ -14,11 +14,11 @@ import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, UsageError, listed
 from bids_conn.io.bids.names import bids_path, format_entities, to_label
-from bids_conn.io.files import read_bytes, require_file, write_json, write_text
+from bids_conn.io.files import read_bytes, require_file, write_json
 from bids_conn.io.imports.formats import read_square
 from bids_conn.io.imports.source import Source
 from bids_conn.io.tables.tsv import format_numbers, write_table
-from bids_conn.runtime.folders import atomic_path
+from bids_conn.runtime.folders import atomic_path, write_bytes
 from bids_conn.runtime.limits import check_node_count
 
 INPUT_KEYS = ("bold", "mask", "regressors", "freesurfer", "conmat", "network", "connectomes")
@@ -169,7 +169,7 @@ def stage_matrices(inputs: Sequence[Input], root: Path, by_task: bool) -> list[s
             if path in sources:
                 raise _indistinct(sources[path], each.path)
             sources[path] = each.path
-            write_text(path, format_numbers(nodes, values, labelled=True))
+            write_bytes(path, format_numbers(nodes, values, labelled=True))
             templates.add(f"{name}={template}")
     return sorted(templates)
 

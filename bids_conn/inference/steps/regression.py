@@ -10,9 +10,9 @@ from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Confounds
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step, prefixed, under
+from bids_conn.models.common.linear import column_blocks
 
 _COLLINEAR = 1e-10
-_COLUMNS_AT_ONCE = 4096
 
 
 class Regression(Step):
@@ -35,7 +35,7 @@ class Regression(Step):
         return bool(confounds.terms.size)
 
     def fit(self, features: Features, confounds: Confounds, train: np.ndarray, cores: int) -> None:
-        values, covariates = features.values[train], confounds.covariates[train]
+        values, covariates = features.values, confounds.covariates[train]
         self.centre = confounds.terms[train].mean(axis=0)
         # Scaled, so that what counts as collinear does not depend on units.
         spread = np.where(np.ptp(covariates, axis=0) > 0, covariates.std(axis=0), np.inf)
@@ -43,9 +43,8 @@ class Regression(Step):
         terms = (confounds.terms[train] - self.centre) / scale
         slopes = np.empty((len(scale), values.shape[1]))
         self.explained = np.empty(values.shape[1], dtype=bool)
-        for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
-            part = slice(start, start + _COLUMNS_AT_ONCE)
-            slopes[:, part], self.explained[part] = _regress(values[:, part], terms)
+        for part in column_blocks(values.shape[1], len(values)):
+            slopes[:, part], self.explained[part] = _regress(values[train, part], terms)
         self.slopes, self.n_covariates = slopes / scale[:, None], np.array(len(spread))
 
     def fitted(self, confounds: Confounds) -> np.ndarray:
@@ -56,7 +55,8 @@ class Regression(Step):
         return terms @ self.slopes
 
     def apply(self, features: Features, confounds: Confounds) -> Features:
-        adjusted = features.values - self.fitted(confounds)
+        adjusted = self.fitted(confounds)
+        np.subtract(features.values, adjusted, out=adjusted)
         adjusted[:, self.explained] *= 0  # keeps NaN
         return replace(features, values=adjusted)
 

@@ -87,7 +87,7 @@ class TwoGroups(Classes):
     def effect_limits(
         self, values: np.ndarray, confounds: np.ndarray, families: np.ndarray
     ) -> np.ndarray:
-        d = self._effect(values[self.values == 0], values[self.values == 1])
+        d = self.effects(values, confounds)["cohens_d"].to_numpy()
         return difference_interval(d, values, confound_basis(confounds), self.values, families)
 
     def _effect(self, negative: np.ndarray, positive: np.ndarray) -> np.ndarray:

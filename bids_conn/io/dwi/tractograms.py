@@ -5,8 +5,9 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO, cast
+from typing import cast
 
 import numpy as np
 from isal import igzip
@@ -18,7 +19,7 @@ from bids_conn.io.files import GZIP_ERRORS, require_file
 
 EXTENSIONS = (".tck", ".tck.gz", ".trk", ".trk.gz", ".trx")
 
-_POINTS_A_BATCH = 2**19
+_POINTS_A_BATCH = 2**17
 _STREAMLINES_A_BATCH = 4096
 _TCK_TYPES = {"float32le": "<f4", "float32be": ">f4", "float64le": "<f8", "float64be": ">f8"}
 _DAMAGE: tuple[type[Exception], ...] = (
@@ -49,14 +50,14 @@ def read_streamlines(path: Path) -> Iterator[Streamlines]:
         else:
             with igzip.open(path) if name.endswith(".gz") else path.open("rb") as stream:
                 is_tck = name.removesuffix(".gz").endswith(".tck")
-                yield from (_read_tck if is_tck else _read_trk)(cast(IO[bytes], stream))
+                yield from (_read_tck if is_tck else _read_trk)(cast(BufferedIOBase, stream))
     except _DAMAGE as error:
         raise DataError(
             f"{path} cannot be read as a tractogram ({error}). Copy or make it again."
         ) from error
 
 
-def _read_tck(stream: IO[bytes]) -> Iterator[Streamlines]:
+def _read_tck(stream: BufferedIOBase) -> Iterator[Streamlines]:
     """Split whole blocks at once, where nibabel would yield each streamline through Python."""
     if stream.readline(64).strip() != b"mrtrix tracks":
         raise ValueError("it does not start with 'mrtrix tracks'")
@@ -69,10 +70,15 @@ def _read_tck(stream: IO[bytes]) -> Iterator[Streamlines]:
     dtype = np.dtype(_TCK_TYPES[header["datatype"]])
     stream.seek(int(header["file"][2:]))
 
-    rest = np.empty((0, 3), dtype=np.float32)
-    while block := stream.read(_POINTS_A_BATCH * 3 * dtype.itemsize):
-        fresh = np.frombuffer(block, dtype, len(block) // (3 * dtype.itemsize) * 3)
-        points = np.concatenate([rest, fresh.reshape(-1, 3)], dtype=np.float32)
+    rest = np.empty((0, 3), dtype=dtype)
+    while True:
+        block = np.empty((len(rest) + _POINTS_A_BATCH, 3), dtype)
+        block[: len(rest)] = rest
+        if not (
+            fresh := stream.readinto(block[len(rest) :].view(np.uint8).data) // (3 * dtype.itemsize)
+        ):
+            raise EOFError("it is cut short")
+        points = block[: len(rest) + fresh].astype(np.float32, copy=False)
         # A row of NaN ends a streamline, and a row of infinities ends the file.
         marks = np.flatnonzero(~np.isfinite(points[:, 0]))
         ends = marks[np.isinf(points[marks, 0])]
@@ -82,10 +88,9 @@ def _read_tck(stream: IO[bytes]) -> Iterator[Streamlines]:
         if len(ends):
             return
         rest = points[starts[-1] :]
-    raise EOFError("it is cut short")
 
 
-def _read_trk(stream: IO[bytes]) -> Iterator[Streamlines]:
+def _read_trk(stream: BufferedIOBase) -> Iterator[Streamlines]:
     trk = TrkFile.load(stream, lazy_load=True)
     promised, seen = int(trk.header["nb_streamlines"]), 0
     lines = iter(trk.streamlines)

@@ -19,6 +19,7 @@ from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
 from bids_conn.io.tables import numeric
 from bids_conn.io.tables.numeric import Numbers
+from bids_conn.runtime.limits import MAX_NODES, check_node_count
 
 _ACCEPTED = (
     "Give UTF-8 text, .xlsx, .npy, .npz, .mat, .ptseries.nii or .pconn.nii; text and .npy may be "
@@ -70,12 +71,27 @@ def read_stack(source: Source, of_matrices: bool) -> tuple[Numbers, Sequence[np.
     return table, stacks.split_stack(source, table.values, of_matrices=of_matrices)
 
 
-def stack_bytes(source: Source) -> int:
-    """Return about how large the numbers of a file are in memory, without reading them."""
-    if _format(source.path) == "variables":
-        return variables.stored_bytes(source)
+def checked_bytes(source: Source) -> int:
+    """Return about how large a file's numbers are in memory, and refuse one scan's past the limits.
+
+    Both are told from its headers, or from the count of its lines.
+    """
+    form, path = _format(source.path), source.path
     # A number takes about as much room as text as it does in memory; gzip leaves it a third.
-    return source.path.stat().st_size * (3 if source.path.suffix == ".gz" else 1)
+    size = path.stat().st_size * (3 if path.suffix == ".gz" else 1)
+    size = variables.stored_bytes(source) if form == "variables" else size
+    if not source.people:
+        check_table_size(path, path.stat().st_size if form == "table" else size)
+    if not source.people and size > MAX_NODES**2:
+        if form == "variables":
+            shapes = variables.stored_shapes(source)
+        else:
+            shapes = [load_image(path).shape if form == "cifti" else numeric.stated_shape(path)]
+        # Series may lie either way, so only the shorter side is surely no more than the nodes.
+        check_node_count(
+            min((min(s) for s in shapes if len(s) == 2 and min(s) > 1), default=0), path
+        )
+    return size
 
 
 def _read(source: Source, *, of_matrices: bool) -> Numbers:
@@ -100,8 +116,7 @@ def _read(source: Source, *, of_matrices: bool) -> Numbers:
 
 def _read_whole(source: Source, of_matrices: bool) -> Numbers:
     form = _format(source.path)
-    if form != "table" and not source.people:
-        check_table_size(source.path, stack_bytes(source))
+    checked_bytes(source)
     if form == "variables":
         return _read_variable(source, of_matrices)
     if source.variable:

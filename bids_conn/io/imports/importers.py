@@ -109,7 +109,7 @@ def import_matrix(
             )
         steps.append("averaged the two directions")
     matrix = (matrix + matrix.T) / 2
-    connected = (np.nan_to_num(matrix) != 0) & ~np.eye(len(matrix), dtype=bool)
+    connected = matrices.is_filled(matrix) & ~np.eye(len(matrix), dtype=bool)
     matrix, emptied = _without_empty_regions(matrix, connected, kind)
 
     rows = None
@@ -121,9 +121,10 @@ def import_matrix(
         steps.append("dropped the rows of unassigned streamlines and unused labels")
     else:
         names, rows = name_nodes(path, table.columns, len(matrix), naming)
-    # An absent node gets the row that is added last.
-    padded = np.pad(matrix, (0, 1), constant_values=np.nan)
-    return names, padded[np.ix_(rows, rows)], steps + emptied
+    if not np.array_equal(rows, np.arange(len(matrix))):
+        # An absent node gets the row that is added last.
+        matrix = np.pad(matrix, (0, 1), constant_values=np.nan)[np.ix_(rows, rows)]
+    return names, matrix, steps + emptied
 
 
 def is_fsl_matrix(path: Path) -> bool:

@@ -33,6 +33,15 @@ def stored_bytes(source: Source) -> int:
     return max(sizes.get(wanted, sum(sizes.values())), source.path.stat().st_size)
 
 
+def stored_shapes(source: Source) -> list[tuple[int, ...]]:
+    """Return the shapes of a MATLAB file's wanted variables, from its headers alone."""
+    from pymatreader import whosmat
+
+    with _reading(source.path):
+        listing = [] if _is_npz(source.path) else whosmat(source.path)
+    return [tuple(shape) for name, shape, _ in listing if source.variable in ("", name)]
+
+
 def read_variables(source: Source) -> dict[str, Any]:
     """Return the variables by name, and a structure's fields as ``structure.field``.
 

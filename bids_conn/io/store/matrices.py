@@ -5,6 +5,7 @@ import hashlib
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +17,20 @@ import pandas as pd
 from bids_conn.errors import DataError
 from bids_conn.io.bids.datasets import generated_by, is_simulated
 from bids_conn.io.bids.names import bids_path, parse_entities
-from bids_conn.io.files import checksum, read_json, read_text, verify, write_json, write_text
+from bids_conn.io.files import (
+    checksum,
+    normalised,
+    read_json,
+    read_text,
+    require_file,
+    verify,
+    write_json,
+)
 from bids_conn.io.store.description import source_uris
 from bids_conn.io.store.recipes import recipe
 from bids_conn.io.store.records import read_records
-from bids_conn.io.tables.tsv import format_numbers, unescape_formula
+from bids_conn.io.tables.tsv import format_numbers, parse_upper_triangle, unescape_formula
+from bids_conn.runtime.folders import write_bytes
 from bids_conn.runtime.limits import check_node_count
 
 #: The atlas label of imported nodes that no ``--atlas`` names.
@@ -78,31 +88,51 @@ class StoredMatrix:
 
 def find_matrices(output_dir: Path, participant: str = "sub-*") -> list[StoredMatrix]:
     """Return the stored matrices of everyone, or of one participant, sorted by path."""
-    found = []
-    for folders in ("*", "ses-*/*"):
-        for path in output_dir.glob(f"{participant}/{folders}/sub-*_relmat.tsv"):
-            sidecar = read_json(path.with_suffix(".json"))
-            if not {"Connectome", "Kind", "Atlas"} <= sidecar.keys():
-                raise DataError(
-                    f"{path} was not written by bids-conn. Give its dataset to the participant "
-                    "level as the input, with another folder for the output."
-                )
-            for key in sidecar.keys() & _SIDECAR_TYPES:
-                if not isinstance(sidecar[key], _SIDECAR_TYPES[key] | None):
-                    raise DataError(f"{path.with_suffix('.json')} has a damaged {key}. {RUN_AGAIN}")
-            entities = parse_entities(path.name)
-            found.append(StoredMatrix(path, f"sub-{entities['sub']}", entities, sidecar))
+    patterns = (f"{participant}/{folders}/sub-*_relmat.tsv" for folders in ("*", "ses-*/*"))
+    found = (stored_at(path) for pattern in patterns for path in output_dir.glob(pattern))
     return sorted(found, key=lambda stored: (stored.participant, stored.path))
+
+
+def stored_at(path: Path) -> StoredMatrix:
+    """Return the matrix in one file, with its checked sidecar."""
+    sidecar = read_json(path.with_suffix(".json"))
+    if not {"Connectome", "Kind", "Atlas"} <= sidecar.keys():
+        raise DataError(
+            f"{path} was not written by bids-conn. Give its dataset to the participant "
+            "level as the input, with another folder for the output."
+        )
+    for key in sidecar.keys() & _SIDECAR_TYPES:
+        if not isinstance(sidecar[key], _SIDECAR_TYPES[key] | None):
+            raise DataError(f"{path.with_suffix('.json')} has a damaged {key}. {RUN_AGAIN}")
+    entities = parse_entities(path.name)
+    return StoredMatrix(path, f"sub-{entities['sub']}", entities, sidecar)
 
 
 def read_matrix(stored: StoredMatrix) -> tuple[list[str], np.ndarray]:
     """Return the node names and the (nodes, nodes) matrix, with NaN for ``n/a``."""
+    if (found := _read_as_written(stored)) is not None:
+        return found
     names, rows, matrix = _read_numbers(stored.path, labelled=True)
     verify(stored.path, stored.sidecar.get("SHA256"), _OR_IMPORT, stored.sha256)
     # Format version 1 has no checksum, but most edits spoil the order or the symmetry.
     if rows != names or not np.allclose(matrix, matrix.T, rtol=1e-8, atol=0, equal_nan=True):
         raise DataError(f"{stored.path} is damaged: its rows are not as its columns. {RUN_AGAIN}")
     return names, matrix
+
+
+def _read_as_written(stored: StoredMatrix) -> tuple[list[str], np.ndarray] | None:
+    """Take the quick way through a file whose checksum shows it to be ours, and so symmetric."""
+    require_file(stored.path)
+    with suppress(OSError, ValueError), stored.path.open("rb", buffering=2**20) as file:
+        header, *lines = file.readlines()
+        digest = hashlib.sha256(header)
+        for line in lines:
+            digest.update(line)
+        vars(stored)["sha256"] = digest.hexdigest()  # so that the file is not read again for that
+        if stored.sha256 == stored.sidecar.get("SHA256") and b'"' not in header:
+            names = normalised(header.decode()).removesuffix("\n").split("\t")[1:]
+            return [*map(unescape_formula, names)], parse_upper_triangle(lines)
+    return None
 
 
 def read_series(stored: StoredMatrix) -> np.ndarray | None:
@@ -165,7 +195,7 @@ def write_matrix(
     """
     check_node_count(len(names), sources[0])
     path = bids_path(output_dir, datatype, entities, "relmat.tsv")
-    text = format_numbers(names, matrix, labelled=True)
+    content = format_numbers(names, matrix, labelled=True)
     sidecar = {
         "Connectome": connectome,
         "Kind": kind,
@@ -174,11 +204,11 @@ def write_matrix(
         **(metadata or {}),
         **({"Simulated": True} if is_simulated(sources[0]) else {}),
         "Sources": source_uris(output_dir, sources),
-        "SHA256": hashlib.sha256(text.encode()).hexdigest(),
+        "SHA256": hashlib.sha256(content).hexdigest(),
     }
     # The sidecar goes first, so that no matrix is ever seen without one.
     write_json(path.with_suffix(".json"), sidecar)
-    write_text(path, text)
+    write_bytes(path, content)
     return [path, path.with_suffix(".json")]
 
 

@@ -4,8 +4,10 @@ import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Literal, Self
+from typing import IO, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,9 @@ from bids_conn.io.tables.sheets import (
     require_width,
     split_at_header,
 )
-from bids_conn.runtime.limits import check_node_count
+from bids_conn.runtime.limits import MAX_NODES, check_node_count
+
+_LINES_PEEKED, _LONGEST_LINE = 8, 2**20
 
 _INDEX_HEADERS = {"", "node", "index", "time", "volume", "frame", "tr", "unnamed: 0"}
 #: So many lines tell how a large table is laid out.
@@ -103,13 +107,33 @@ def _named(values: np.ndarray, header: Row | None, rows: list[str] | None) -> Nu
     return Numbers(values, header[-values.shape[1] :] if header else None, rows)
 
 
+def stated_shape(path: Path) -> tuple[int, ...]:
+    """Return a table's rows and columns of numbers, without holding it; () if unsure."""
+    if path.suffix.lower() == ".xlsx":
+        return ()
+    with open_bytes(path) as stream, suppress(ValueError):
+        if path.name.lower().endswith((".npy", ".npy.gz")):
+            return _array_header(stream)[0]
+        lines = iter(partial(stream.readline, _LONGEST_LINE), b"")
+        last = b"".join([*islice(lines, _LINES_PEEKED)][-1:])
+        separator = next((each for each in (b"\t", b";", b",") if each in last), None)
+        width = sum(is_number(cell.decode().strip()) for cell in last.split(separator))
+        rows = _LINES_PEEKED + sum(1 for _ in islice(lines, width))
+        # Headers and row numbers may add a few, so a table near the limit must be read to tell.
+        return (rows, width) if min(rows, width) > MAX_NODES + _LINES_PEEKED else ()
+    return ()
+
+
+def _array_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    version = np.lib.format.read_magic(stream)
+    return getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")(stream)
+
+
 def _read_array(path: Path, of_everyone: bool) -> np.ndarray:
     try:
         with open_bytes(path) as stream:
             if not of_everyone:
-                version = np.lib.format.read_magic(stream)
-                read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
-                shape, _, dtype = read_header(stream)
+                shape, _, dtype = _array_header(stream)
                 check_table_size(path, math.prod(shape) * dtype.itemsize)
                 stream.seek(0)
             array = np.lib.format.read_array(stream, allow_pickle=False).squeeze()

@@ -1,18 +1,27 @@
 """The TSV files that bids-conn writes, in which no text can pass for a formula."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import orjson
 import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import require_file, write_text
+from bids_conn.io.files import require_file
 from bids_conn.io.tables.cells import is_number
+from bids_conn.runtime.folders import atomic_path
 
 # Apostrophes that already lead a formula count as part of it, which makes escaping reversible.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_COMMAS_TO_TABS, _TABS_TO_COMMAS = bytes.maketrans(b",", b"\t"), bytes.maketrans(b"\t", b",")
+_ROWS_AT_ONCE, _TABLE_ROWS_AT_ONCE = 16, 20_000
+#: By binary exponent: the power of ten that leaves ten digits before the point, or 0 where that
+#: power is not exact, and nothing is rounded.
+_EXPONENTS = np.arange(-45, 40)
+_PLACES = 9 - np.floor((_EXPONENTS - 1) * np.log10(2))
+_SCALES = np.where((_PLACES >= 0) & (_PLACES <= 22), 10.0**_PLACES, 0)
 
 
 def escape_formula(text: str) -> str:
@@ -33,8 +42,24 @@ def _format_cells(texts: Iterable[str]) -> list[str]:
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write a TSV file without the index, with ``n/a`` for missing values and no formulas."""
-    safe = _map_text(frame, escape_formula)
-    write_text(path, safe.to_csv(sep="\t", index=False, na_rep="n/a", lineterminator="\n"))
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        file.write("\t".join(_format_cells(map(str, frame.columns))).encode() + b"\n")
+        for start in range(0, len(frame), _TABLE_ROWS_AT_ONCE):
+            some = frame.iloc[start : start + _TABLE_ROWS_AT_ONCE]
+            rows = map(
+                b"\t".join, zip(*(_cells(column) for _, column in some.items()), strict=True)
+            )
+            file.write(b"\n".join(row or b'""' for row in rows) + b"\n")
+
+
+def _cells(column: pd.Series) -> Sequence[bytes]:
+    """Return a column as text. pandas would take five times as long over a million edges."""
+    if column.dtype in (np.float64, np.float32) and not np.isinf(column).any():
+        text = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)
+        return (text.replace(b"null", b"n/a") if b"n" in text else text)[1:-1].split(b",")
+    codes, values = pd.factorize(column)
+    texts = [*_format_cells(map(str, values)), "n/a"]  # missing values have the code -1
+    return np.array([text.encode() for text in texts], dtype=object)[codes].tolist()
 
 
 def read_table(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
@@ -51,27 +76,56 @@ def read_table(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
         )
     except ValueError as error:
         raise DataError(f"{path} is damaged ({error}). Run the step that wrote it.") from error
-    return _map_text(frame, unescape_formula)
+    return _unescaped(frame)
 
 
-def _map_text(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    """Apply ``change`` to the header and to every text cell."""
-    result = frame.copy()
+def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         texts = [value for value in frame[column].unique() if isinstance(value, str)]
-        changes = {text: new for text in texts if (new := change(text)) != text}
-        if changes:
-            result[column] = [changes.get(value, value) for value in frame[column]]
-    return result.rename(columns=lambda name: change(str(name)))
+        if changes := {text: new for text in texts if (new := unescape_formula(text)) != text}:
+            frame[column] = [changes.get(value, value) for value in frame[column]]
+    return frame.rename(columns=lambda name: unescape_formula(str(name)))
 
 
-def format_numbers(names: Sequence[str], values: np.ndarray, *, labelled: bool) -> str:
+def format_numbers(names: Sequence[str], values: np.ndarray, *, labelled: bool) -> bytes:
     """Return numbers under a header of node names, which also lead the rows if ``labelled``."""
-    header = _format_cells(names)
-    # One format call a row is several times quicker than pandas.
-    pattern = "\t".join(["%.10g"] * len(names))
-    lines = [(pattern % tuple(row)).replace("nan", "n/a") for row in values.tolist()]
-    if labelled:
-        lines = [f"{name}\t{line}" for name, line in zip(header, lines, strict=True)]
-        header = ["Node", *header]
-    return "\n".join(["\t".join(header), *lines, ""])
+    header = [cell.encode() for cell in _format_cells(names)]
+    lines = [b"\t".join([b"Node", *header] if labelled else header)]
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        for row, numbers in enumerate(_rounded(values[start : start + _ROWS_AT_ONCE]), start):
+            # JSON's numbers are ours, and orjson writes them ten times as fast as Python does.
+            line = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] + b","
+            if np.count_nonzero(np.rint(numbers) == numbers) > 1:  # more than the diagonal
+                line = line.replace(b".0,", b",")
+            if b"n" in line:
+                line = line.replace(b"null", b"n/a")
+            line = line[:-1].translate(_COMMAS_TO_TABS)
+            lines.append(header[row] + b"\t" + line if labelled else line)
+    return b"\n".join([*lines, b""])
+
+
+def parse_upper_triangle(lines: Sequence[bytes]) -> np.ndarray:
+    """Return the symmetric matrix in labelled rows of :func:`format_numbers`, from half of them.
+
+    Raises
+    ------
+    ValueError
+        If they hold anything else.
+    """
+    matrix = np.empty((len(lines), len(lines)))
+    for row, line in enumerate(lines):
+        start = np.flatnonzero(np.frombuffer(line, np.uint8) == ord("\t"))[row] + 1
+        cells = line[start:].translate(_TABS_TO_COMMAS)
+        numbers = orjson.loads(
+            b"[%b]" % (cells.replace(b"n/a", b"null") if b"n" in cells else cells)
+        )
+        matrix[row, row:] = matrix[row:, row] = np.fromiter(numbers, float, len(numbers))
+    return matrix
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Keep ten or eleven significant digits, which makes the text a third shorter."""
+    scales = _SCALES.take(np.frexp(values)[1] - _EXPONENTS[0], mode="clip")
+    return np.ascontiguousarray(
+        np.where(scales > 0, np.rint(values * scales) / np.maximum(scales, 1), values)
+    )

@@ -17,5 +17,5 @@ METHOD = Description(
     default_for=("joined",),
     colours="always",
     shows="signatures",
-    cost=(0.03, 0.5, 0.85),
+    memory=(0.5, 0),
 )

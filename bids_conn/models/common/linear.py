@@ -23,6 +23,16 @@ class Components(NamedTuple):
     energy: np.ndarray
 
 
+#: The entries of a block that is worked on whole, so that no copy is made of a large matrix.
+BLOCK_ENTRIES = 2**20
+
+
+def column_blocks(p: int, height: int, entries: int = 2**17) -> list[slice]:
+    """Cut p columns of some height into blocks; by default, such that they stay in the cache."""
+    width = max(entries // height, 256)
+    return [slice(start, min(start + width, p)) for start in range(0, p, width)]
+
+
 def principal_components(train: np.ndarray, others: np.ndarray) -> Components:
     """Rotate points into the span of a training set, which keeps their products with it.
 
@@ -35,19 +45,36 @@ def principal_components(train: np.ndarray, others: np.ndarray) -> Components:
     """
     centre = train.mean(axis=0)
     train, others = train - centre, others - centre
-    is_wide = train.shape[1] > len(train)
-    energy, axes = np.linalg.eigh(train @ train.T if is_wide else train.T @ train)
-    kept = energy > _NEGLIGIBLE_VARIANCE * energy.max(initial=0.0)
-    energy, axes = energy[kept], axes[:, kept]
-    if is_wide:
-        length = np.sqrt(energy)
-        return Components(axes * length, (others @ train.T) @ (axes / length), energy)
+    if train.shape[1] > len(train):
+        return components_of(train @ train.T, others @ train.T)
+    energy, axes = _spectrum(train.T @ train)
     return Components(train @ axes, others @ axes, energy)
+
+
+def components_of(gram: np.ndarray, with_others: np.ndarray) -> Components:
+    """Do the same from centred points' (m, m) and (others, m) products with the training set."""
+    energy, axes = _spectrum(gram)
+    length = np.sqrt(energy)
+    others = (with_others @ axes) / length
+    axes *= length
+    return Components(axes, others, energy)
+
+
+def _spectrum(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    energy, axes = np.linalg.eigh(gram)
+    kept = energy > _NEGLIGIBLE_VARIANCE * energy.max(initial=0.0)
+    return energy[kept], axes[:, kept]
 
 
 def column_weights(train: np.ndarray, components: Components, slopes: np.ndarray) -> np.ndarray:
     """Turn (..., r) slopes on principal components into (..., d) weights on ``train``'s columns."""
-    return (slopes / components.energy) @ components.train.T @ (train - train.mean(axis=0))
+    return weighted_sum(train, (slopes / components.energy) @ components.train.T)
+
+
+def weighted_sum(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return (..., d) sums of (m, d) points about their mean, for (..., m) weights."""
+    parts = (points[:, block] for block in column_blocks(points.shape[1], len(points)))
+    return np.concatenate([weights @ (part - part.mean(axis=0)) for part in parts], axis=-1)
 
 
 def confound_basis(confounds: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Many class-balanced L2 logistic regressions on one matrix, solved together."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,12 +14,45 @@ _MAX_STEPS = 2000
 _LARGEST_MARGIN = 40.0
 
 
+class Coordinates(Protocol):
+    """A way to write a linear model of m training points: an intercept, then k − 1 numbers."""
+
+    @property
+    def train(self) -> np.ndarray:
+        """(m, k): its product with a model is the model's log-odds. It sets the precision."""
+
+    @property
+    def others(self) -> np.ndarray:
+        """(others, k): the same for further points."""
+
+    def gradient(self, pulls: np.ndarray) -> np.ndarray:
+        """Return the (rows, k) sums of the points, with (rows, m) weights."""
+
+    def precondition(
+        self, descent: np.ndarray, curvature: np.ndarray, penalty: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Divide by about the Hessian, were every point's curvature the (rows,) given one.
+
+        Returns the result; its image, whose product with a model is their inner product; and its
+        training log-odds.
+        """
+
+
 class Basis(NamedTuple):
-    """Principal components behind a first column of ones, for the intercept."""
+    """Principal components behind a first column of ones. Their Hessian is nearly diagonal."""
 
     train: np.ndarray
     others: np.ndarray
     energy: np.ndarray
+
+    def gradient(self, pulls: np.ndarray) -> np.ndarray:
+        return pulls @ self.train
+
+    def precondition(
+        self, descent: np.ndarray, curvature: np.ndarray, penalty: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        scaled = descent / (np.outer(curvature, self.energy) + penalty)
+        return scaled, scaled, scaled @ self.train.T
 
 
 def with_intercept(components: Components, precision: type[np.floating]) -> Basis:
@@ -33,7 +66,7 @@ def with_intercept(components: Components, precision: type[np.floating]) -> Basi
 
 
 def solve_logistic(
-    basis: Basis,
+    basis: Coordinates,
     labels: np.ndarray,
     costs: np.ndarray,
     tolerance: float,
@@ -41,13 +74,12 @@ def solve_logistic(
 ) -> np.ndarray:
     """Minimise Σ wᵢ log(1 + exp(-yᵢ fᵢ)) + |slopes|² / 2C for each row of labels.
 
-    The method is conjugate gradients. If every participant had the same curvature, the Hessian
-    on principal components would be diagonal; that diagonal is the preconditioner. A step costs
-    two matrix products for all rows, and a row leaves as soon as it is solved.
+    The method is preconditioned conjugate gradients. A step costs one or two matrix products for
+    all rows, and a row leaves as soon as it is solved.
 
     Parameters
     ----------
-    basis : Basis, with m training points and k columns
+    basis : Coordinates, with m training points and k columns
     labels : (rows, m) array of 0 and 1, both in every row
     costs : (rows,) array
         C, as in scikit-learn.
@@ -57,10 +89,10 @@ def solve_logistic(
     Returns
     -------
     (rows, k) array
-        The intercept, then the slopes.
+        The models, in those coordinates.
     """
     precision = basis.train.dtype
-    shape = (len(labels), len(basis.energy))
+    shape = (len(labels), basis.train.shape[1])
     signs = (2 * labels - 1).astype(precision)
     weights = balanced_weights(labels).astype(precision)
     penalty = np.outer(1 / costs, np.arange(shape[1]) > 0).astype(precision)
@@ -68,30 +100,34 @@ def solve_logistic(
 
     rows = np.arange(len(labels))
     margins = signs * (solution @ basis.train.T)
-    direction, last_descent = np.zeros(shape, precision), np.zeros(shape, precision)
-    last_size = np.ones(len(rows), precision)
+    direction, image, last_descent = np.zeros((3, *shape), precision)
+    change, last_size = np.zeros_like(margins), np.ones(len(rows), precision)
     for _ in range(_MAX_STEPS):
         miss = 1 / (1 + np.exp(np.minimum(margins, _LARGEST_MARGIN)))
         pull = weights * miss
         curvature = pull * (1 - miss)
         total_curvature = curvature.sum(axis=1)
-        descent = (pull * signs) @ basis.train - penalty * solution[rows]
-        scaled = descent / (np.outer(total_curvature / labels.shape[1], basis.energy) + penalty)
-        size = np.vecdot(descent, scaled)
-        momentum = np.maximum(size - np.vecdot(last_descent, scaled), 0) / last_size
-        direction = scaled + momentum[:, None] * direction
+        descent = basis.gradient(pull * signs) - penalty * solution[rows]
+        scaled, its_image, its_log_odds = basis.precondition(
+            descent, total_curvature / labels.shape[1], penalty
+        )
+        size = np.vecdot(descent, its_image)
+        momentum = (np.maximum(size - np.vecdot(last_descent, its_image), 0) / last_size)[:, None]
+        direction, image = scaled + momentum * direction, its_image + momentum * image
+        change = signs * its_log_odds + momentum * change
 
         unsolved = size > tolerance**2 * total_curvature
         if not unsolved.any():
             break
         if not unsolved.all():
-            state = rows, signs, weights, penalty, margins, curvature, descent, direction, size
-            rows, signs, weights, penalty, margins, curvature, descent, direction, size = (
-                part[unsolved] for part in state
+            rows, signs, weights, penalty, margins, curvature = (
+                part[unsolved] for part in (rows, signs, weights, penalty, margins, curvature)
             )
-        change = signs * (direction @ basis.train.T)
-        bend = np.vecdot(curvature * change, change) + np.vecdot(penalty * direction, direction)
-        step = _safe_step(np.vecdot(descent, direction) / bend, change)[:, None]
+            descent, direction, image, change, size = (
+                part[unsolved] for part in (descent, direction, image, change, size)
+            )
+        bend = np.vecdot(curvature * change, change) + np.vecdot(penalty * direction, image)
+        step = _safe_step(np.vecdot(descent, image) / bend, change)[:, None]
         solution[rows] += step * direction
         margins += step * change
         last_descent, last_size = descent, size

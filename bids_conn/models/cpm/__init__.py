@@ -12,5 +12,4 @@ METHOD = Description(
     targets=(SCORE,),
     default_for=("single", "morphology", "joined"),
     columns={"r_positive": "r of the positive edges alone", "r_negative": "r of the negative ones"},
-    cost=(0.0001, 1, 1),
 )

@@ -9,5 +9,5 @@ METHOD = Description(
     targets=(*CLASSES, SCORE),
     default_for=("single", "morphology", "joined"),
     tests="edges",
-    cost=(0.0005, 0.5, 1),
+    memory=(0, 0),
 )

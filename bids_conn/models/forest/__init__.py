@@ -17,11 +17,10 @@ METHOD = Description(
             "node of five participants or fewer was a leaf, was trained {on}; an edge's score was "
             "its out-of-bag permutation importance.",
             "default_for": (),
-            "cost": (0.035, 1.75, 0.4),
         }
     },
     options=(Option("--trees", "N", "trees; 500 unless given.", Number(int, 1, 100_000)),),
     default_for=("single",),
     columns={"oob_accuracy": "out-of-bag accuracy"},
-    cost=(0.021, 1.75, 0.4),
+    memory=(1, 0),
 )

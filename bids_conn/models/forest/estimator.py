@@ -32,10 +32,6 @@ class Forest(Predictor):
         self.trees = trees
         self.random_state = random_state
 
-    @property
-    def effort(self) -> float:
-        return self.trees / 500
-
     @abstractmethod
     def _solve_one(
         self, columns: RankedColumns, batch: Batch, row: int, fold: int

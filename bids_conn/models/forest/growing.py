@@ -7,10 +7,13 @@ import numpy as np
 
 from bids_conn.errors import DataError
 from bids_conn.kernels.vectors import LANES, aligned_zeros
+from bids_conn.models.forest.bins import BINS, LEVELS, Histogram, quantile_ranks
 from bids_conn.models.forest.networks import networks_up_to
 from bids_conn.models.forest.split import COUNT_BITS, MOST_PARTICIPANTS, Outputs, Search
 from bids_conn.models.forest.tree import Growth, Nodes, Tally, Truth, grow_forest
 
+#: With more training participants than levels, a node of more than this is split between bins.
+_MOST_SORTED = 64
 #: Trees take a score as whole numbers up to this size, which is as fine as float32.
 _LARGEST_VALUE = 2 ** (31 - COUNT_BITS) - 1
 #: Columns are ranked in blocks of about this many entries, to bound memory.
@@ -73,12 +76,14 @@ def grow(
     (p, n), classes = columns.values.shape, len(truth.starts) - 1
     networks = networks_up_to(n)
     search = Search(
-        columns.ranks,
+        columns.ranks if n <= LEVELS else quantile_ranks(columns.ranks, truth.people),
+        n if len(truth.people) <= LEVELS else _MOST_SORTED,
         math.isqrt(p),
         networks,
         np.arange(p, dtype=np.uint32),
         aligned_zeros(networks.length[-1], LANES, dtype=np.int32),
         aligned_zeros(LANES, dtype=np.int32),
+        empty_histogram(classes, n),
     )
     growth = Growth(
         np.zeros(n, dtype=np.int32),
@@ -87,6 +92,8 @@ def grow(
         np.zeros(2 * n, dtype=np.int64),
         np.zeros(n, dtype=np.int64),
         np.zeros(n, dtype=np.uint32),
+        np.zeros(2 * n, dtype=np.int8),
+        np.zeros((n, 3), dtype=np.uint32),
         np.zeros((2, classes)),
         empty_outputs(*truth.values.shape),
     )
@@ -99,6 +106,20 @@ def grow(
         columns.values, truth, held_out, search, growth, nodes, roots, tally, state, keep
     )
     return tally, roots, Nodes(*(field[:size].copy() for field in nodes))
+
+
+def empty_histogram(classes: int, n: int) -> Histogram:
+    """Allocate room for a node of n participants. A score has one class."""
+    planes = max(classes, 2)
+    return Histogram(
+        aligned_zeros(planes * BINS * LANES, dtype=np.int32),
+        np.zeros(2 * n, dtype=np.uint32),
+        np.zeros(2 * n, dtype=np.uint32),
+        np.zeros(2 * n, dtype=np.int32),
+        np.zeros(planes, dtype=np.float32),
+        aligned_zeros(planes, LANES),
+        aligned_zeros(LANES, dtype=np.int32),
+    )
 
 
 def empty_outputs(count: int, n: int) -> Outputs:

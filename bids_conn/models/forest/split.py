@@ -30,10 +30,11 @@ from bids_conn.kernels.vectors import (
     store,
     where,
 )
+from bids_conn.models.forest.bins import Histogram, best_binned_cut
 from bids_conn.models.forest.draws import draw_unused
 from bids_conn.models.forest.networks import Networks, sort_lanes
 
-#: Ranks must leave the sign bit of a key free.
+#: A participant's number must fit in the low half of a key.
 MOST_PARTICIPANTS = 2**15 - 1
 #: How many entries of a column are fetched ahead. The processor foresees longer runs itself.
 PREFETCHED = 256
@@ -44,12 +45,14 @@ COUNT_BITS = 8
 class Search(NamedTuple):
     """What the search for a split reads, and its buffers."""
 
-    ranks: np.ndarray  #: (p, n) unsigned; equal values have equal ranks
+    ranks: np.ndarray  #: (p, n) uint8; equal values have equal ranks
+    most_sorted: int  #: a node of more participants is split between bins
     candidates: int  #: how many columns a node tries
     networks: Networks
     pool: np.ndarray  #: (p,) uint32 all columns, in any order
     keys: np.ndarray  #: (longest network, LANES) int32
     cuts: np.ndarray  #: (LANES,) int32
+    histogram: Histogram
 
 
 class Outputs(NamedTuple):
@@ -146,13 +149,13 @@ def find_split(
     balance: int,
     outputs: Outputs,
     state: np.ndarray,
-) -> tuple[int, int, int]:
-    """Return the best column and the ranks on either side of its cut; -1 if none can be cut.
+) -> tuple[int, int]:
+    """Return the best column and the last rank on the left of its cut; -1 if none can be cut.
 
     Of equally good columns the first drawn wins, so for two classes a perfect one ends the search.
     """
     keys, pool, size = search.keys, search.pool, len(members)
-    best, column, below, above = np.float32(-1), -1, 0, 0
+    best, column, below = np.float32(-1), -1, 0
     is_binary = len(outputs.entries) == 0
     perfect = (weight * weight - balance * balance) * (1 - 1e-6) if is_binary else np.inf
     low_halves = counts if is_binary else outputs.people
@@ -169,9 +172,34 @@ def find_split(
         else:
             gain, lane = _best_cut_of_outputs(keys, size, weight, outputs, search.cuts)
         if gain > best:
-            cut = search.cuts[lane]
-            best, column = gain, pool[start + lane]
-            below, above = keys[cut, lane] >> 16, keys[cut + 1, lane] >> 16
+            best, column, below = gain, pool[start + lane], keys[search.cuts[lane], lane] >> 16
             if gain >= perfect:
                 break
-    return column, below, above
+    return column, below
+
+
+@inner_kernel
+def find_binned_split(
+    search: Search,
+    members: np.ndarray,
+    entries: int,
+    weight: int,
+    is_score: bool,
+    state: np.ndarray,
+) -> tuple[int, int]:
+    """As :func:`find_split`, among the cuts between bins, for entries that are listed."""
+    pool, ranks = search.pool, search.ranks
+    best, column, cut = np.float32(-1), -1, 0
+    for used in range(search.candidates):
+        draw_unused(state, pool, used, len(pool))
+    for start in range(0, search.candidates, LANES):
+        stop = min(start + LANES, search.candidates)
+        for used in range(stop, min(stop + LANES, search.candidates)):
+            for at in range(0, ranks.shape[1], 64):
+                prefetch(ranks, (pool[used], at))
+        gain, lane, last = best_binned_cut(
+            search.histogram, ranks, pool[start:stop], entries, weight, is_score
+        )
+        if gain > best:
+            best, column, cut = gain, pool[start + lane], last
+    return column, cut

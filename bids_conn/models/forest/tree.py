@@ -6,14 +6,24 @@ import numpy as np
 
 from bids_conn.kernels.jit import borrowing_kernel, inner_kernel, kernel
 from bids_conn.kernels.vectors import LANES, prefetch
+from bids_conn.models.forest.bins import list_entries
 from bids_conn.models.forest.draws import draw_below, draw_unused
-from bids_conn.models.forest.split import COUNT_BITS, PREFETCHED, Outputs, Search, find_split
+from bids_conn.models.forest.split import (
+    COUNT_BITS,
+    PREFETCHED,
+    Outputs,
+    Search,
+    find_binned_split,
+    find_split,
+)
 
 LEAF = -1
 #: For a score, a node of at most this many draws is a leaf.
 SMALL_NODE = 5
 # A participant's part in one tree.
 IN_BAG, OUT_OF_BAG, HELD_OUT = range(3)
+# A node's column is used again below it, or was used above it.
+_IS_REPEATED, _REPEATS = 1, 2
 
 
 class Nodes(NamedTuple):
@@ -42,6 +52,8 @@ class Growth(NamedTuple):
     parent: np.ndarray  #: (nodes,)
     verdict: np.ndarray  #: (n,) the leaf that each participant reaches
     donors: np.ndarray  #: (n,) uint32 the out-of-bag participants, shuffled
+    repeats: np.ndarray  #: (nodes,) 0, _IS_REPEATED or _REPEATS
+    moved: np.ndarray  #: (n, 3) uint32 the node, participant and donor of those who descend anew
     by_class: np.ndarray  #: (2, classes) the worth of an out-of-bag participant, and a loss
     outputs: Outputs
 
@@ -82,31 +94,28 @@ def _draw_bag(truth: Truth, held_out: np.ndarray, growth: Growth, state: np.ndar
 
 
 @inner_kernel
-def _midpoint(
-    values: np.ndarray, ranks: np.ndarray, members: np.ndarray, below: int, above: int
-) -> np.float32:
-    """Return a threshold halfway between the members of two ranks, and under the upper one."""
-    lower = upper = members[0]
-    for person in members:
-        lower = person if ranks[person] == below else lower
-        upper = person if ranks[person] == above else upper
-    middle = np.float32((np.float64(values[lower]) + np.float64(values[upper])) / 2)
-    return middle if middle < values[upper] else values[lower]
+def _divide(growth: Growth, node: int, left: int, part: int, keys: np.ndarray, most: float) -> None:
+    """Hand one part of a node's participants to its children: to the left, up to some key."""
+    people, (start, stop) = growth.people[part], growth.spans[node, part]
+    middle = np.uint64(start)
+    for i in range(np.uint64(start), np.uint64(stop)):
+        person = people[i]
+        people[i], people[middle] = people[middle], person
+        middle += np.uint64(keys[person] <= most)
+    growth.spans[left, part, 0], growth.spans[left, part, 1] = start, middle
+    growth.spans[left + 1, part, 0], growth.spans[left + 1, part, 1] = middle, stop
 
 
 @inner_kernel
-def _divide(growth: Growth, node: int, left: int, values: np.ndarray, threshold: float) -> None:
-    """Hand a node's participants to its two children."""
-    for part in range(3):
-        people, (start, stop) = growth.people[part], growth.spans[node, part]
-        middle = np.uint64(start)
-        for i in range(np.uint64(start), np.uint64(stop)):
-            person = people[i]
-            people[i], people[middle] = people[middle], person
-            middle += np.uint64(values[person] <= threshold)
-        growth.spans[left, part, 0], growth.spans[left, part, 1] = start, middle
-        growth.spans[left + 1, part, 0], growth.spans[left + 1, part, 1] = middle, stop
-    growth.parent[left] = growth.parent[left + 1] = node
+def _midpoint(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.float32:
+    """Return a threshold halfway between two sets of participants, and under the upper one."""
+    lower, upper = values[left[0]], values[right[0]]
+    for person in left:
+        lower = values[person] if values[person] > lower else lower
+    for person in right:
+        upper = values[person] if values[person] < upper else upper
+    middle = np.float32((np.float64(lower) + np.float64(upper)) / 2)
+    return middle if middle < upper else lower
 
 
 @inner_kernel
@@ -160,11 +169,25 @@ def _grow(
         for person in members:
             weight += abs(growth.counts[person])
             balance += growth.counts[person]
-        column, below, above = LEAF, 0, 0
+        column, below = LEAF, 0
         if abs(balance) < weight if is_binary else _is_mixed(truth, members, weight, growth):
-            column, below, above = find_split(
-                search, members, growth.counts, weight, balance, outputs, state
-            )
+            if len(members) > search.most_sorted:
+                entries = list_entries(
+                    search.histogram,
+                    members,
+                    growth.counts,
+                    truth.labels,
+                    truth.values,
+                    outputs.means,
+                    weight,
+                    balance,
+                )
+                column, below = find_binned_split(search, members, entries, weight, is_score, state)
+            # Where no bin separates the members, their ranks may.
+            if column == LEAF:
+                column, below = find_split(
+                    search, members, growth.counts, weight, balance, outputs, state
+                )
         tree.column[node] = column
         if column == LEAF:
             if is_binary:
@@ -179,24 +202,38 @@ def _grow(
         else:
             for at in range(0, min(values.shape[1], PREFETCHED), LANES):
                 prefetch(values, (column, at))
-            threshold = _midpoint(values[column], search.ranks[column], members, below, above)
+            bag = np.int64(IN_BAG)
+            _divide(growth, node, size, bag, search.ranks[column], below)
+            sides = _reaching(growth, size, bag), _reaching(growth, size + 1, bag)
+            threshold = _midpoint(values[column], growth.people[sides[0]], growth.people[sides[1]])
+            for part in range(OUT_OF_BAG, HELD_OUT + 1):
+                _divide(growth, node, size, part, values[column], threshold)
             tree.left[node], tree.threshold[node] = size, threshold
-            _divide(growth, node, size, values[column], threshold)
+            growth.parent[size] = growth.parent[size + 1] = node
             size += 2
         node += 1
     return size
 
 
 @inner_kernel
-def _descend(
-    values: np.ndarray, tree: Nodes, node: int, person: int, swapped: int, donor: int
-) -> int:
-    """Return the leaf of a participant who has the donor's value in one column."""
-    while tree.column[node] != LEAF:
-        column = tree.column[node]
-        value = values[column, donor if column == swapped else person]
-        node = tree.left[node] + (value > tree.threshold[node])
-    return node
+def _descend(values: np.ndarray, tree: Nodes, moved: np.ndarray, count: int, swapped: int) -> None:
+    """Take some participants to their leaves, each with a donor's value in one column.
+
+    They go a level at a time, so that one's wait for memory overlaps with the others'.
+    """
+    while count:
+        going = 0
+        for i in range(count):
+            node, person, donor = moved[i, 0], moved[i, 1], moved[i, 2]
+            column = tree.column[node]
+            value = values[column, donor if column == swapped else person]
+            node = tree.left[node] + (value > tree.threshold[node])
+            # Those who go on gather at the front.
+            for part in range(3):
+                moved[i, part] = moved[going, part]
+            moved[going, 0], moved[going, 1], moved[going, 2] = node, person, donor
+            going += tree.column[node] != LEAF
+        count = going
 
 
 @inner_kernel
@@ -205,6 +242,18 @@ def _loss(truth: Truth, tree: Nodes, leaf: int, person: int) -> float:
     if len(truth.values) == 1:
         return (np.float64(tree.threshold[leaf]) - truth.values[0, person]) ** 2
     return np.float64(tree.left[leaf] != truth.labels[person])
+
+
+@inner_kernel
+def _find_repeats(tree: Nodes, growth: Growth, size: int) -> None:
+    """Mark the nodes that use an ancestor's column, and the first such ancestor."""
+    for node in range(size):
+        growth.repeats[node], above = 0, node
+        while above > 0 and tree.column[node] != LEAF:
+            above = growth.parent[above]
+            if tree.column[above] == tree.column[node]:
+                growth.repeats[node] = _REPEATS
+                growth.repeats[above] = max(growth.repeats[above], _IS_REPEATED)
 
 
 @inner_kernel
@@ -219,7 +268,8 @@ def _add_importance(
 ) -> None:
     """Add the out-of-bag loss, with all classes weighing equally, of permuting each column.
 
-    Only those who reach a node that uses the column can change leaf, so only they draw a donor.
+    Only those who reach the first node that uses the column can change leaf, so only they draw a
+    donor.
     """
     outside, labels, present = growth.spans[0, OUT_OF_BAG, 1], truth.labels, 0
     worth, lost = growth.by_class[0], growth.by_class[1]
@@ -231,22 +281,23 @@ def _add_importance(
         worth[labels[person]] += 1
     for label in range(len(worth)):
         worth[label] = 1 / max(present * worth[label], 1)
+    _find_repeats(tree, growth, size)
     for node in range(size):
-        column, above = tree.column[node], node
-        if column == LEAF:
+        column, moved, count = tree.column[node], growth.moved, 0
+        if column == LEAF or growth.repeats[node] == _REPEATS:
             continue
-        while above > 0 and tree.column[growth.parent[above]] != column:
-            above = growth.parent[above]
-        if above > 0:  # an ancestor has the same column, and has counted these participants
-            continue
+        own, threshold = values[column], tree.threshold[node]
         for used, person in enumerate(growth.people[_reaching(growth, node, np.int64(OUT_OF_BAG))]):
             donor = draw_unused(state, growth.donors, used, outside)
-            leaf, before = (
-                _descend(values, tree, node, person, column, donor),
-                growth.verdict[person],
-            )
-            change = _loss(truth, tree, leaf, person) - _loss(truth, tree, before, person)
-            lost[labels[person]] += change
+            moved[count, 0], moved[count, 1], moved[count, 2] = node, person, donor
+            # Whoever goes the same way here reaches the same leaf, unless the column comes again.
+            turns = (own[donor] > threshold) != (own[person] > threshold)
+            count += turns | (growth.repeats[node] == _IS_REPEATED)
+        _descend(values, tree, moved, count, column)
+        for i in range(count):
+            leaf, person = moved[i, 0], moved[i, 1]
+            before = _loss(truth, tree, growth.verdict[person], person)
+            lost[labels[person]] += _loss(truth, tree, leaf, person) - before
         total = 0.0
         for label in range(len(worth)):
             total += lost[label] * worth[label]
@@ -288,6 +339,7 @@ def count_votes(values: np.ndarray, nodes: Nodes, roots: np.ndarray, votes: np.n
     for root in roots:
         tree = Nodes(nodes.column[root:], nodes.threshold[root:], nodes.left[root:])
         for person in range(len(votes)):
-            who = np.uint32(person)
-            leaf = _descend(values, tree, np.int64(0), who, np.int32(LEAF), who)
+            leaf = 0
+            while tree.column[leaf] != LEAF:
+                leaf = tree.left[leaf] + (values[tree.column[leaf], person] > tree.threshold[leaf])
             votes[person, tree.left[leaf]] += tree.threshold[leaf] if votes.shape[1] == 1 else 1

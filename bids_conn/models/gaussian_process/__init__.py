@@ -9,5 +9,5 @@ METHOD = Description(
         "A Gaussian process classifier with a linear kernel", given
     ),
     colours="joined",
-    cost=(0.01, 0.5, 0.6),
+    memory=(1, 6),
 )

@@ -19,5 +19,5 @@ METHOD = Description(
     ),
     default_for=("morphology",),
     shows="ranking",
-    cost=(0.009, 1, 0.5),
+    memory=(1, 2),
 )

@@ -71,5 +71,5 @@ METHOD = Description(
         ),
     ),
     default_for=("single",),
-    cost=(0.002, 1.85, 0.75),
+    memory=(2, 2),
 )

@@ -24,6 +24,8 @@ from bids_conn.models.lasso.training_sets import prepare
 
 #: The default penalties, as shares of λ_max.
 RELATIVE_PENALTIES = np.geomspace(1, 0.2, 6)
+#: In a smaller subsample the inner error is too noisy to stop by, and a whole path is cheap.
+MOST_ON_WHOLE_PATH = 256
 #: Training sets that are prepared together, and a bound on the entries of their scales.
 _MOST_SETS = 100
 _MOST_SCALES = 2**25
@@ -120,20 +122,53 @@ class Ensemble(Predictor):
         penalties: np.ndarray,
     ) -> tuple[np.ndarray, Fits]:
         """Return each training set's (S, n) scores and model. Of equal penalties the first wins."""
-        in_fold = inner[:, None] == np.arange(INNER_FOLDS)[:, None]
-        tested, trained = members[:, None] & in_fold, members[:, None] & ~in_fold
-        own, fold = np.nonzero(tested.any(axis=2) & trained.any(axis=2))
-        totals = np.zeros(penalties.shape)
-        if len(own) and penalties.shape[1] > 1:
-            stop = np.full(len(own), penalties.shape[1])
-            fits = solve(Problems(own, trained[own, fold], penalties[own], stop))
-            losses = self._losses(fits.scores, targets[own, None])
-            np.add.at(totals, own, (losses * tested[own, fold, None]).sum(axis=2))
-        best, every = totals.argmin(axis=1), np.arange(len(members))
+        losses = self._inner_losses(solve, targets, members, inner, penalties)
+        best, every = losses.argmin(axis=1), np.arange(len(members))
         fits = solve(Problems(every, members, penalties, best + 1))
         # An empty model scores zero, whatever the rounding.
         selects = np.isin(every, fits.path)[:, None]
         return np.where(selects, fits.scores[every, best], 0.0), fits
+
+    def _inner_losses(
+        self,
+        solve: Callable[[Problems], Fits],
+        targets: np.ndarray,
+        members: np.ndarray,
+        inner: np.ndarray,
+        penalties: np.ndarray,
+    ) -> np.ndarray:
+        """Return each set's (S, steps) losses in its inner folds; infinite where it has stopped.
+
+        A large set goes no further down the default penalties once its squared error has risen, and
+        exceeds the empty model's. Without a signal that is at the second, and the smaller
+        penalties, which cost the most, would only fit more noise.
+        """
+        in_fold = inner[:, None] == np.arange(INNER_FOLDS)[:, None]
+        tested, trained = members[:, None] & in_fold, members[:, None] & ~in_fold
+        own, fold = np.nonzero(tested.any(axis=2) & trained.any(axis=2))
+        tested, trained, steps = tested[own, fold], trained[own, fold], penalties.shape[1]
+        losses = np.full(penalties.shape, np.inf)
+        means = np.vecdot(trained, targets[own]) / trained.sum(axis=1)
+        empty = np.bincount(own, np.vecdot(tested, np.square(targets[own] - means[:, None])))
+        going, may_stop = np.arange(len(own)), self._may_stop(members)
+        # The few paths that go on are solved anew: each step costs more than all before it.
+        for depth in range(2 if may_stop.any() else max(steps, 2), steps + 1):
+            if not len(going):
+                break
+            sets, stop, these = own[going], np.full(len(going), depth), np.unique(own[going])
+            scores = solve(Problems(sets, trained[going], penalties[sets, :depth], stop)).scores
+            truth, of_set = targets[sets, None], np.equal.outer(these, sets)
+            loss, error = (
+                of_set @ np.vecdot(each, tested[going, None].astype(float))
+                for each in (self._losses(scores, truth), np.square(scores - truth))
+            )
+            losses[these, :depth] = loss
+            is_overfit = error[:, -1] > np.maximum(error[:, -2], empty[these])
+            going = going[~(is_overfit & may_stop[these]) @ of_set]
+        return losses
+
+    def _may_stop(self, members: np.ndarray) -> np.ndarray:
+        return (members.sum(axis=1) > MOST_ON_WHOLE_PATH) & (self.lambdas is None)
 
     def _outer_sets(
         self, strata: np.ndarray, families: np.ndarray, rng: np.random.Generator

@@ -19,6 +19,8 @@ from bids_conn.models.lasso.working_set import WorkingSet
 
 #: Enough paths for the product to run at full speed.
 _MOST_PATHS = 100
+#: Room for so many columns in a solution, which is doubled when one needs more.
+_FIRST_SLOTS = 20 * LANES
 #: A bound on the factors and gradients of the paths that are solved together.
 _MOST_BYTES = 2**28
 #: A solution that is further from optimal is refused. glmnet's default allows about this much.
@@ -30,9 +32,13 @@ class NativeSolver:
 
     def __init__(self, matrix: ScaledMatrix) -> None:
         self.matrix = matrix
-        p, n = matrix.columns.shape
         # A solution has at most min(n, p) columns. Vectors are cleared a whole vector further.
-        slots = min(n, p) + 2 * LANES
+        self.most_slots = min(matrix.columns.shape) + 2 * LANES
+        self._make_room(_FIRST_SLOTS)
+
+    def _make_room(self, slots: int) -> None:
+        p, n = self.matrix.columns.shape
+        self.slots = slots = min(slots, self.most_slots)
         self.width = int(np.clip(_MOST_BYTES // (4 * (slots**2 + p)), 1, _MOST_PATHS))
         self.products = aligned_zeros(self.width, p)
         self.solutions = ActiveSet(
@@ -46,13 +52,20 @@ class NativeSolver:
     def __call__(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
         """Solve paths for targets of unit variance: (n,), or (S, n) for each training set."""
         parts, targets = [], np.broadcast_to(targets, (len(sets.sizes), targets.shape[-1]))
-        for start in range(0, len(problems.stop), self.width):
+        start = 0
+        while start < len(problems.stop):
             some = Problems(*(field[start : start + self.width] for field in problems))
-            fits = self._solve_together(sets, targets, some)
+            if (fits := self._solve_together(sets, targets, some)) is None:
+                self._make_room(2 * self.slots)
+                continue
             parts.append(fits._replace(path=fits.path + start))
+            start += len(some.stop)
         return Fits(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _solve_together(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
+    def _solve_together(
+        self, sets: TrainingSets, targets: np.ndarray, problems: Problems
+    ) -> Fits | None:
+        """Return None if a solution outgrows its slots."""
         columns, solutions = self.matrix.columns, self.solutions
         (count, n), length = problems.members.shape, columns.shape[1]
         paths = Paths(
@@ -81,6 +94,8 @@ class NativeSolver:
             advance(
                 columns, sets, padded_targets, paths, solutions, unfinished, products, self.buffers
             )
+            if self.slots < self.most_slots and paths.counts.max() >= self.slots - LANES:
+                return None
             _check_progress(paths)
         path, slot = np.nonzero(solutions.sizes[:count] > 0)
         value = solutions.signs[path, slot] * solutions.sizes[path, slot]

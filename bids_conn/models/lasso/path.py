@@ -77,6 +77,8 @@ def _solve(
         # What error is left is rounding. Active columns and their copies lie within it.
         slack = paths.tolerance[path] + error + error
         waiting = find_entrants(problem, space.residual, working, size, penalty, slack, entrants)
+        if waiting and count >= len(active.sizes) - LANES:  # no slot is left
+            paths.passes[path] = MOST_PASSES + 1
         if waiting == 0 or paths.passes[path] > MOST_PASSES:
             paths.counts[path] = count
             return slack, entered

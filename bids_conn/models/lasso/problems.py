@@ -6,10 +6,12 @@ import numpy as np
 
 from bids_conn.kernels.vectors import aligned_zeros, padded
 from bids_conn.models.base import Data
+from bids_conn.models.common.linear import column_blocks
 
 #: BLAS multiplies by a panel of this many columns in the cache, without first copying it.
 PANEL = 64
-_BLOCK_ENTRIES = 2**17
+#: A larger matrix is not copied into panels: the memory is worth more than the time.
+_MOST_COPIED = 2**25
 
 
 class ScaledMatrix(NamedTuple):
@@ -69,30 +71,30 @@ def scale_matrix(data: Data) -> ScaledMatrix:
         shifted = values - np.partition(values, n // 2, axis=1)[:, [n // 2]]
         units[block] = np.ldexp(1.0, np.frexp(np.abs(shifted).max(axis=1))[1])
         columns[block, :n] = shifted / units[block, None]
-    panels = aligned_zeros(len(columns) // PANEL, n, PANEL)
-    panels[:] = columns[:, :n].reshape(-1, PANEL, n).mT
-    return ScaledMatrix(data, columns, panels, units)
+    return ScaledMatrix(data, columns, _panels(columns, n), units)
+
+
+def _panels(columns: np.ndarray, n: int) -> np.ndarray:
+    view = columns.reshape(-1, PANEL, columns.shape[1])[:, :, :n].mT
+    if columns.size > _MOST_COPIED:
+        return view
+    panels = aligned_zeros(*view.shape)
+    panels[:] = view
+    return panels
 
 
 def replace_columns(
     matrix: ScaledMatrix, which: np.ndarray, values: np.ndarray, units: np.ndarray
 ) -> ScaledMatrix:
     """Return a copy of a matrix with other (n, k) values, and their units, in k columns."""
-    columns, panels, all_units = matrix.columns.copy(), matrix.panels.copy(), matrix.units.copy()
-    columns[which, : len(values)] = panels[which // PANEL, :, which % PANEL] = (values / units).T
-    all_units[which] = units
-    return ScaledMatrix(matrix.data, columns, panels, all_units)
+    columns, all_units = matrix.columns.copy(), matrix.units.copy()
+    columns[which, : len(values)], all_units[which] = (values / units).T, units
+    return ScaledMatrix(matrix.data, columns, _panels(columns, len(values)), all_units)
 
 
 def multiply(vectors: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     """Fill a (P, columns) array with the products of (P, n) float32 vectors and the columns."""
     np.matmul(vectors, panels, out=out.reshape(len(out), -1, PANEL).transpose(1, 0, 2))
-
-
-def column_blocks(p: int, height: int) -> list[slice]:
-    """Cut p columns of some height into blocks that stay in the cache."""
-    width = max(_BLOCK_ENTRIES // height, 256)
-    return [slice(start, min(start + width, p)) for start in range(0, p, width)]
 
 
 def null_residuals(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from bids_conn.kernels.vectors import aligned_zeros
+from bids_conn.models.common.linear import column_blocks
 from bids_conn.models.lasso.problems import (
     ScaledMatrix,
     TrainingSets,
-    column_blocks,
     replace_columns,
 )
 

@@ -9,5 +9,5 @@ METHOD = Description(
     "inner folds; an edge's score was the size of its activation pattern [@haufe2014].",
     default_for=("single", "morphology", "joined"),
     is_baseline=True,
-    cost=(0.0008, 1.3, 0.4),
+    memory=(0.7, 4.5),
 )

@@ -1,6 +1,4 @@
-"""Tune and fit logistic regressions, with one decomposition for all label vectors of a fold."""
-
-from typing import NamedTuple
+"""Tune and fit logistic regressions, for all the label vectors of a fold at once."""
 
 import numpy as np
 
@@ -14,20 +12,15 @@ from bids_conn.models.base import (
     batch_of_everyone,
 )
 from bids_conn.models.common.linear import (
-    Components,
-    column_weights,
     haufe_contrast,
-    principal_components,
     reciprocal,
-    training_spread,
 )
 from bids_conn.models.common.logistic_solver import (
     FINAL_TOLERANCE,
     TUNING_TOLERANCE,
-    Basis,
     solve_logistic,
-    with_intercept,
 )
+from bids_conn.models.logistic.folds import Fold, prepare_fold
 
 #: Candidates for scikit-learn's C on standardised edges, times the number of edges that vary.
 COSTS = np.array([0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0])
@@ -70,19 +63,19 @@ class Logistic(Probabilities, Method):
         self.random_state = random_state
 
     def bind(self, data: Data) -> Solver:
-        """Return a solver for one outer fold, which it decomposes at its first batch.
+        """Return a solver for one outer fold, which it prepares at its first batch.
 
         Parameters
         ----------
         data : Data
             The (participants, edges) matrix.
         """
-        fold: _Fold | None = None
+        fold: Fold | None = None
 
         def solve(batch: Batch) -> Outcome:
             nonlocal fold
             if fold is None:
-                fold = _prepare(data, batch.train[0, 0], batch.inner[0, 0])
+                fold = prepare_fold(data, batch.train[0, 0], batch.inner[0, 0])
             return _evaluate(fold, data.values, batch.labels)
 
         return solve
@@ -94,13 +87,10 @@ class Logistic(Probabilities, Method):
 
     def _fit_data(self, data: Data, labels: np.ndarray, rng: np.random.Generator) -> None:
         values, batch = data.values, batch_of_everyone(labels, np.asarray(data.families), rng)
-        fold = _prepare(data, batch.train[0, 0], batch.inner[0, 0])
+        fold = prepare_fold(data, batch.train[0, 0], batch.inner[0, 0])
         solutions, costs, separations = _tune_and_fit(fold, batch.labels)
         solution, cost = (each if len(each) > 1 else each[0] for each in (solutions, costs))
-        basis = fold.basis
-        components = Components(basis.train[:, 1:], basis.others[:, 1:], basis.energy[1:])
-        scale = fold.precision / np.sqrt(fold.varying)
-        self.coef_ = (scale * column_weights(values * scale, components, solution[..., 1:])).T
+        self.coef_ = fold.weights(values, solution)
         self.intercept_ = solution[..., 0] - values.mean(axis=0) @ self.coef_
         self.cost_ = cost / fold.varying
         self.separation_ = max(float(separations.mean()), _LEAST_SEPARATION)
@@ -113,59 +103,13 @@ class Logistic(Probabilities, Method):
         return values @ self.coef_ + self.intercept_
 
 
-class _Fold(NamedTuple):
-    """All that labels do not change about one outer fold with m training participants."""
-
-    #: (n,) bool.
-    train: np.ndarray
-    #: (edges,): 1 / standard deviation in the training set, or 0 for a constant edge.
-    precision: np.ndarray
-    #: How many edges are not constant, and at least 1.
-    varying: int
-    basis: Basis
-    #: For each inner fold, who of the m it holds out, and the basis of the rest.
-    inner: list[tuple[np.ndarray, Basis]]
-
-
-def _prepare(data: Data, train: np.ndarray, inner: np.ndarray) -> _Fold:
-    values, removed = data.values, None if data.removed is None else data.removed[train]
-    known = values[train].astype(np.float64, copy=False)
-    precision = reciprocal(training_spread(known))
-    varying = max(int(np.count_nonzero(precision)), 1)
-    scale = precision / np.sqrt(varying)
-    known *= scale
-    outer = principal_components(known, values[~train] * scale)
-    splits = [inner[train] == fold for fold in np.unique(inner[train])]
-    # Tuning only compares losses, so single precision is enough: half the time and memory.
-    bases = [
-        (out, with_intercept(principal_components(*_split(outer.train, out, removed)), np.float32))
-        for out in splits
-        if not out.all()
-    ]
-    return _Fold(train, precision, varying, with_intercept(outer, np.float64), bases)
-
-
-def _split(
-    rows: np.ndarray, out: np.ndarray, removed: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return an inner training set and those it holds out, with the confounds removed anew.
-
-    Removing them from both at once makes each side the mirror of the other in the confounds. Light
-    penalties would then predict the held-out backwards, and never be chosen.
-    """
-    if removed is not None and removed.size:
-        terms = (removed - removed[~out].mean(axis=0)) * reciprocal(training_spread(removed[~out]))
-        rows = rows - terms @ (np.linalg.pinv(terms[~out], rcond=1e-8) @ rows[~out])
-    return rows[~out], rows[out]
-
-
 def _questions(labels: np.ndarray) -> np.ndarray:
     """Return (L × questions, m) labels of 0 and 1: the two classes, or each against the rest."""
     classes = np.arange(labels.max() + 1)[:, None] if labels.max() > 1 else 1
     return (labels[:, None] == classes).astype(np.int8).reshape(-1, labels.shape[1])
 
 
-def _evaluate(fold: _Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
+def _evaluate(fold: Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
     known = labels[:, fold.train]
     solution = _tune_and_fit(fold, known)[0]
     scores, contrast = np.zeros((2, len(solution), len(values)))
@@ -179,7 +123,7 @@ def _evaluate(fold: _Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
     return Outcome(scores[:, None], patterns, {})
 
 
-def _tune_and_fit(fold: _Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _tune_and_fit(fold: Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return each question's (k,) solution, chosen cost and d′, for (L, m) classes.
 
     Log-loss would choose the heaviest penalty wherever a class is small, since a few confident
@@ -203,14 +147,14 @@ def _tune_and_fit(fold: _Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
     )
 
 
-def _inner_scores(fold: _Fold, labels: np.ndarray, keeps_intercept: bool) -> np.ndarray:
+def _inner_scores(fold: Fold, labels: np.ndarray, keeps_intercept: bool) -> np.ndarray:
     """Return (L, costs, m) held-out log-odds; NaN where an inner training set lacks a class."""
     scores = np.full((len(labels), len(COSTS), labels.shape[1]), np.nan)
     terms = slice(0 if keeps_intercept else 1, None)
     for out, basis in fold.inner:
         rows = np.flatnonzero(np.ptp(labels[:, ~out], axis=1))
         known = labels[rows][:, ~out]
-        solution = previous = np.zeros((len(rows), len(basis.energy)))
+        solution = previous = np.zeros((len(rows), basis.train.shape[1]))
         for index, cost in enumerate(COSTS):
             # Solutions move about evenly along the path, so the last move is repeated.
             costs, start = np.full(len(rows), cost), 2 * solution - previous

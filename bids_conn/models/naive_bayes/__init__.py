@@ -7,5 +7,5 @@ METHOD = Description(
     title="naive Bayes",
     sentence=lambda given: after_filter("A naive Bayes classifier", given),
     colours="joined",
-    cost=(0.003, 0.75, 1),
+    memory=(1, 0),
 )

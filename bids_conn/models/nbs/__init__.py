@@ -20,5 +20,5 @@ METHOD = Description(
         Option("--nbs-threshold", "T", "the t that an edge must pass; 3.1 unless given.", POSITIVE),
     ),
     tests="components",
-    cost=(0.0005, 0.5, 1),
+    memory=(0, 0),
 )

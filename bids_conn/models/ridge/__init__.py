@@ -11,5 +11,4 @@ METHOD = Description(
     targets=(SCORE,),
     default_for=("single", "morphology", "joined"),
     is_baseline=True,
-    cost=(0.0001, 1, 1),
 )

@@ -7,5 +7,5 @@ METHOD = Description(
     title="linear SVM",
     sentence=lambda given: after_filter("A linear support vector machine", given),
     colours="joined",
-    cost=(0.005, 1, 0.9),
+    memory=(1, 2),
 )

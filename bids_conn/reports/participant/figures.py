@@ -1,6 +1,7 @@
 """The pictures of a participant's page, painted pixel by pixel: a study has thousands."""
 
 import io
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -12,19 +13,22 @@ _MISSING_COLOUR = (120, 170, 120)
 _LEVELS = 63
 _SLICE_WIDTH = 180
 _CARPET_LIMIT = 2.5
+#: A colour scale's end is a percentile of at most this many entries.
+_MOST_SCALED = 100_000
 
 
 def matrix_picture(matrix: np.ndarray, kind: str) -> tuple[bytes, dict[str, object]]:
     """Return a PNG of a matrix without its diagonal, and its scale: ends, colours and note."""
     values = np.log1p(matrix / _smallest_positive(matrix)) if kind == "counts" else matrix.copy()
     np.fill_diagonal(values, np.where(np.isnan(values).all(axis=1), np.nan, 0))
-    known = np.abs(values[np.isfinite(values) & (values != 0)])
+    some = values.ravel()[:: 1 + values.size // _MOST_SCALED]
+    known = np.abs(some[np.isfinite(some) & (some != 0)])
     top = float(np.percentile(known, 99)) if len(known) else 1.0
     signed = kind == "correlation" or bool((values < 0).any())
     top = 1.0 if kind == "correlation" else top
     low, colours = (-top, _BLUE_WHITE_RED) if signed else (0.0, _WHITE_TO_DARK)
     high = np.expm1(top) * _smallest_positive(matrix) if kind == "counts" else top
-    scale = {"low": low, "high": high, "colours": colours, "logarithmic": kind == "counts"}
+    scale = {"low": low, "high": float(high), "colours": colours, "logarithmic": kind == "counts"}
     return _paint(values, low, top, colours), scale
 
 
@@ -60,12 +64,13 @@ def _paint(
     colours: tuple[tuple[int, int, int], ...],
     missing: tuple[int, int, int] = _MISSING_COLOUR,
 ) -> bytes:
-    shares = np.clip((values - low) / ((high - low) or 1), 0, 1)
-    levels = np.where(np.isnan(shares), _LEVELS, np.rint(shares * (_LEVELS - 1)))
+    levels = ((values - low) * ((_LEVELS - 1) / ((high - low) or 1))).astype(np.float32)
+    np.rint(np.clip(levels, 0, _LEVELS - 1, out=levels), out=levels)
+    levels[np.isnan(levels)] = _LEVELS
     stops = np.linspace(0, _LEVELS - 1, len(colours))
     ramp = [np.interp(np.arange(_LEVELS), stops, channel) for channel in zip(*colours, strict=True)]
     picture = Image.fromarray(np.ascontiguousarray(levels, dtype=np.uint8))
     picture.putpalette(np.vstack([np.transpose(ramp), missing]).astype(np.uint8).tobytes())
     content = io.BytesIO()
-    picture.save(content, "PNG", compress_level=3)
+    picture.save(content, "PNG", compress_type=zlib.Z_RLE)
     return content.getvalue()

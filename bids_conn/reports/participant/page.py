@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Mapping
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,13 @@ import numpy as np
 from bids_conn.io.bids.names import format_entities
 from bids_conn.io.files import write_text
 from bids_conn.io.func.confounds import Nuisance
-from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_matrix, read_series
+from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_series
 from bids_conn.io.store.records import read_records
 from bids_conn.io.tables.tsv import read_table
 from bids_conn.phrases import counted
-from bids_conn.reports.participant.figures import carpet_picture, matrix_picture, overlay_picture
-from bids_conn.reports.participant.summary import Summary, Surroundings, describe_matrix
+from bids_conn.reports.participant.figures import carpet_picture, overlay_picture
+from bids_conn.reports.participant.glance import glance_at
+from bids_conn.reports.participant.summary import Summary, Surroundings
 from bids_conn.reports.templating import render
 from bids_conn.runtime.folders import write_bytes
 
@@ -100,9 +100,8 @@ def warnings_of(motion: float, retained_share: float, missing: int) -> list[str]
 
 
 def _section(output_dir: Path, stored: StoredMatrix, listed_motion: float | None) -> dict[str, Any]:
-    names, matrix = read_matrix(stored)
-    picture, scale = matrix_picture(matrix, stored.kind)
-    pictures = {"matrix": _data_uri(picture, ".png")}
+    glance = glance_at(output_dir, stored)
+    pictures = {"matrix": _data_uri(base64.b64decode(glance["picture"]), ".png")}
     if (series := read_series(stored)) is not None:
         pictures["after"] = _data_uri(carpet_picture(series), ".png")
         for name in _FIGURES:
@@ -111,22 +110,12 @@ def _section(output_dir: Path, stored: StoredMatrix, listed_motion: float | None
     path = _registration_path(output_dir, stored.entities)
     if "Streamlines" in stored.sidecar and path.is_file():
         pictures["registration"] = _data_uri(path.read_bytes(), path.suffix)
-    edges = matrix[np.triu_indices(len(names), 1)]
-    edges = edges[np.isfinite(edges)]
-    absent = (np.isnan(matrix) | np.eye(len(names), dtype=bool)).all(axis=1)
-    missing = [stored.explain_missing(name) for name in compress(names, absent)]
-    return {
+    return glance | {
         "stored": stored,
         "title": format_entities({**stored.entities, "sub": "", "stat": ""}).replace("_", " "),
-        "names": names,
-        "missing": missing,
-        "median": float(np.median(edges)) if len(edges) else None,
-        "zeros": float(np.mean(edges == 0)) if len(edges) else 0.0,
         "coverage": _coverage(stored),
-        "warnings": _warnings(stored, listed_motion, len(missing)),
-        "summary": describe_matrix(stored, names, matrix, len(missing)),
+        "warnings": _warnings(stored, listed_motion, len(glance["missing"])),
         "pictures": pictures,
-        "scale": scale,
     }
 
 

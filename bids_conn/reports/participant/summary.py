@@ -59,9 +59,10 @@ def describe_matrix(
 ) -> dict[str, Any]:
     """Return its figures, a sample of its edges, and a key that matrices like it share."""
     order, sidecar = np.argsort(names), stored.sidecar
-    values = matrix[np.ix_(order, order)][np.triu_indices(len(order), 1)]
+    upper = np.flatnonzero(~np.tri(len(order), dtype=bool))
+    some = upper[np.linspace(0, len(upper) - 1, min(len(upper), _SAMPLED_EDGES), dtype=int)]
+    values = matrix[order[some // len(order)], order[some % len(order)]]
     values = edges.analysable(edges.poolable(values, stored.kind), stored.kind, for_colouring=False)
-    values = values[np.linspace(0, len(values) - 1, min(len(values), _SAMPLED_EDGES), dtype=int)]
     if len(known := values[np.isfinite(values)]):
         values = (values - known.mean()) / (known.std() or 1)
     alike = repr((stored.connectome, stored.kind, sidecar.get("Denoise"), sorted(names)))

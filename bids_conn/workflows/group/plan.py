@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from bids_conn.errors import UsageError, listed
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis
 from bids_conn.inference.folds import Scheme, count_folds
 from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.models.base import Predictor
+from bids_conn.models.base import EdgeTest, Predictor
 from bids_conn.models.description import Description
 from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.settings import MethodSettings
@@ -44,19 +44,6 @@ class Planned:
         is_fitted = self.analysis.fixed_scores is None
         return count_folds(design, self.analysis.scheme) if is_fitted else None
 
-    def fits(self, design: Design) -> int:
-        """Return the number of training sets for each label vector."""
-        method = self.analysis.method
-        if not isinstance(method, Predictor):
-            return 1
-        return method.members * self.training_sets(design)
-
-    def training_sets(self, design: Design) -> int:
-        """Return the number of outer folds, in all their draws."""
-        return (
-            self.analysis.draws * count_folds(design, self.analysis.scheme) if self.is_model else 0
-        )
-
 
 def able_methods(asked: Sequence[str], kind: str) -> dict[str, Description]:
     """Return the methods that take a kind of target, or refuse an asked one that does not."""
@@ -71,21 +58,33 @@ def able_methods(asked: Sequence[str], kind: str) -> dict[str, Description]:
 def plan_analyses(
     settings: MethodSettings, connectomes: Sequence[Connectome], design: Design, by_name: bool
 ) -> list[Planned]:
-    """Return every combination that was asked for, or the defaults for each connectome.
+    """Return every combination that was asked for, or the defaults for each connectome."""
+    chosen = choose_methods(settings, [c.kinds for c in connectomes], design.target.kind, by_name)
+    return [
+        planned
+        for connectome, names in zip(connectomes, chosen, strict=True)
+        for name in names
+        for planned in _with_schemes(settings, connectome, name, design)
+    ]
+
+
+def choose_methods(
+    settings: MethodSettings, connectomes: Sequence[Sequence[str]], kind: str, by_name: bool
+) -> list[list[str]]:
+    """Return the methods for each connectome, given what its parts hold and the kind of target.
 
     Unless the connectomes were chosen ``by_name``, a method that is made for a join gets only that.
     """
-    able = able_methods(settings.method, design.target.kind)
-    has_join = any(len(each.parts) > 1 for each in connectomes)
-    planned = []
-    for connectome in connectomes:
-        defaults = [name for name in able if _kind_of(connectome) in able[name].default_for]
+    able = able_methods(settings.method, kind)
+    has_join = any(len(parts) > 1 for parts in connectomes)
+    chosen = []
+    for parts in connectomes:
+        defaults = [name for name in able if _kind_of(parts) in able[name].default_for]
         names = list(dict.fromkeys(settings.method)) or defaults
-        if has_join and not by_name and len(connectome.parts) == 1:
+        if has_join and not by_name and len(parts) == 1:
             names = [name for name in names if not is_made_for_joins(name)]
-        for name in names:
-            planned += _with_schemes(settings, connectome, name, design)
-    return planned
+        chosen.append(names)
+    return chosen
 
 
 def is_made_for_joins(method: str) -> bool:
@@ -93,24 +92,33 @@ def is_made_for_joins(method: str) -> bool:
     return METHODS[method].default_for == ("joined",)
 
 
-def _kind_of(connectome: Connectome) -> str:
-    if len(connectome.parts) > 1:
+def create_method(
+    settings: MethodSettings, name: str, kind: str, modalities: int
+) -> Predictor | EdgeTest:
+    """Return a method with the run's options, for a kind of target and so many joined parts."""
+    coloured = METHODS[name].uses_colours(modalities)
+    options = {**settings.method_options, "random_state": settings.seed, "categorical": coloured}
+    return cast(Predictor | EdgeTest, METHODS[name].given(kind).create(options))
+
+
+def usual_folds(method: Predictor | EdgeTest, coloured: bool) -> int:
+    """Return the number of folds unless ``--cv`` is given."""
+    own: int = getattr(method, "default_folds", Predictor.default_folds)
+    return _FOLDS_ON_COLOURINGS if coloured else own
+
+
+def _kind_of(parts: Sequence[str]) -> str:
+    if len(parts) > 1:
         return "joined"
-    return "morphology" if connectome.kinds == ["morphology"] else "single"
+    return "morphology" if parts[0] == "morphology" else "single"
 
 
 def _with_schemes(
     settings: MethodSettings, connectome: Connectome, name: str, design: Design
 ) -> list[Planned]:
     coloured = METHODS[name].uses_colours(len(connectome.parts))
-    options = {**settings.method_options, "random_state": settings.seed, "categorical": coloured}
-    method = METHODS[name].given(design.target.kind).create(options)
-    features = connectome.features(for_colouring=coloured)
-    usual = (
-        _FOLDS_ON_COLOURINGS
-        if coloured
-        else getattr(method, "default_folds", Predictor.default_folds)
-    )
+    method = create_method(settings, name, design.target.kind, len(connectome.parts))
+    features, usual = connectome.features(for_colouring=coloured), usual_folds(method, coloured)
     schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
     schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
     for scheme in schemes:

@@ -1,76 +1,108 @@
-"""The memory and time that a group analysis will need, estimated before it starts."""
+"""The memory that a group analysis needs, and how what is granted is shared out.
 
-import logging
+It is worked out before any matrix is read, from bounds that ``benchmarks/resources.py`` checks.
+"""
+
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from bids_conn.inference.design import Design
+from bids_conn.inference.batches import SPARE_BYTES
 from bids_conn.models.base import Predictor
-from bids_conn.models.registry import METHODS
-from bids_conn.settings import Resources
-from bids_conn.workflows.group.plan import Planned
-from bids_conn.workflows.group.study.size import PROCESS_MEGABYTES, require_memory
+from bids_conn.models.registry import METHODS, baseline_for
+from bids_conn.settings import GroupSettings, MethodSettings
+from bids_conn.workflows.group.plan import choose_methods, create_method, usual_folds
+from bids_conn.workflows.group.study.size import PROCESS_MEGABYTES, Shape, require_memory
 
-logger = logging.getLogger(__name__)
-
-#: Seconds for one participant in one fold: an edge's mixtures, and a 116-node tangent step.
-_MIXTURE_SECONDS = 4e-5
-_TANGENT_SECONDS = 0.03
-#: Setting up a check costs about as much as this many of its permutations.
-_SETTING_UP = 50
-
-
-def processes_within_memory(settings: Resources, planned: Sequence[Planned], design: Design) -> int:
-    """Return how many processes fit in ``--mem``, at most ``--nprocs``."""
-    matrices = {id(each.analysis.features): each.analysis.features for each in planned}
-    shared = sum(3e-6 * features.values.nbytes for features in matrices.values())
-    stacks, working = {}, []
-    for each in planned:
-        analysis = each.analysis
-        megabytes = 1e-6 * analysis.features.values.nbytes
-        folds = max(1, each.training_sets(design))
-        if analysis.features.in_tangent_space:
-            stacks[id(analysis.features), analysis.scheme] = (folds + 4) * megabytes
-        elif analysis.colouring:
-            stacks[id(analysis.features), analysis.scheme] = folds * megabytes / 4
-        kept = min(1500, 2 * folds * megabytes) if design.is_adjusted or analysis.draws > 1 else 0
-        working.append(4 * megabytes + kept + 5e-5 * len(design.sites) ** 2)
-    main = PROCESS_MEGABYTES + shared + sum(stacks.values())
-    require_memory(settings.mem, main + max(working), len(design.sites))
-    fitting = max(1, int((settings.mem - main) // (PROCESS_MEGABYTES + max(working))))
-    if fitting < settings.nprocs:
-        logger.info("Using %d of %d cores, to stay within memory.", fitting, settings.nprocs)
-    return min(fitting, settings.nprocs)
+_WORKER_MEGABYTES = 260
+#: What is worked on a block of columns at a time.
+_BLOCKS_MEGABYTES = 50
+#: A batch of permutations holds some hundreds of numbers for each column, and for each row.
+_BATCH_BYTES_A_COLUMN, _BATCH_BYTES_A_ROW = 3200, 20_000
+#: Copies of the matrix that fitting a tangent space or colourings takes.
+_COSTLY_COPIES = 3
 
 
-def seconds_a_permutation(planned: Planned, design: Design) -> float:
-    """Return roughly how long one label vector takes on one core."""
-    analysis = planned.analysis
-    seconds, by_participants, by_edges = METHODS[planned.method].given(design.target.kind).cost
-    n, columns = analysis.features.values.shape
-    edges = analysis.features.n_edges if analysis.colouring else columns
-    effort = analysis.method.effort if isinstance(analysis.method, Predictor) else 1.0
-    if len(design.target.names) > 2:  # each against the rest, or all at once at a like cost
-        effort *= len(design.target.names)
-    growth = (n / 148) ** by_participants * (edges / 6670) ** by_edges
-    return float(seconds * growth * effort * planned.fits(design))
+class Need(NamedTuple):
+    """Megabytes."""
+
+    #: Held by the main process to the end.
+    held: float
+    #: The part of that of which workers need a copy, one between them.
+    shared: float
+    #: Used for a while by each process that fits.
+    working: float
+
+    def with_workers(self, workers: int) -> float:
+        """Return the most that is used at once."""
+        alone = PROCESS_MEGABYTES + self.held + self.working
+        sharing = PROCESS_MEGABYTES + self.held + self.shared + workers * self.working
+        return max(alone, sharing) + workers * _WORKER_MEGABYTES if workers else alone
 
 
-def checking_seconds(core: Sequence[Planned], design: Design, permutations: Sequence[int]) -> float:
-    """Return roughly how long checks with so many permutations each take on one core."""
-    label_vectors = sum(permutations) + _SETTING_UP * len(permutations)
-    return label_vectors * sum(seconds_a_permutation(each, design) for each in core)
+class Allowance(NamedTuple):
+    """What a run may use."""
+
+    processes: int
+    #: What each process may keep between batches.
+    spare_bytes: float
+    #: The ``--mem`` that is left for reading and checking other matrices of the same people.
+    for_other_data: int
 
 
-def expected_seconds(planned: Sequence[Planned], design: Design, permutations: int) -> float:
-    """Return roughly how long everything takes on one core."""
-    once = {}
-    for each in planned:
-        features, scheme, a_row = each.analysis.features, each.analysis.scheme, 0.0
-        if each.analysis.colouring == "mixture":
-            a_row += features.n_edges * _MIXTURE_SECONDS
-        if features.in_tangent_space:
-            a_row += (features.n_edges / 6670) ** 1.5 * _TANGENT_SECONDS
-        folds = each.training_sets(design)
-        once[id(features), scheme] = a_row * len(design.sites) * (folds + 1)
-    repeated = sum(seconds_a_permutation(each, design) for each in planned)
-    return sum(once.values()) + repeated * (1 + permutations)
+def allow(
+    settings: GroupSettings, asked: MethodSettings, kind: str, sites: int, shapes: Sequence[Shape]
+) -> Allowance:
+    """Return as many processes as fit in ``--mem``, or refuse a study for which one does not."""
+    chosen = choose_methods(asked, [each.kinds for each in shapes], kind, bool(settings.connectome))
+    needs = [_need(asked, kind, sites, *each) for each in zip(shapes, chosen, strict=True)]
+    held, shared, working = zip(*needs, strict=True)
+    need = Need(sum(held), sum(shared), max(working))
+    require_memory(settings.mem, need.with_workers(0), shapes[0].people)
+    fitting = (n for n in range(settings.nprocs, 1, -1) if need.with_workers(n) <= settings.mem)
+    workers = next(fitting, 0)
+    # Half, since a laptop's memory is not all ours. Without permutations nothing is used twice.
+    spare = (settings.mem - need.with_workers(workers)) / 2 / (workers + 1)
+    spare = spare if asked.permutations else 0
+    left = int(settings.mem - need.held - workers * (_WORKER_MEGABYTES + spare))
+    # Nothing is known here of the memory on a cluster's nodes.
+    return Allowance(workers or 1, SPARE_BYTES if settings.scheduler else 1e6 * spare, left)
+
+
+def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: list[str]) -> Need:
+    """Return what these methods need on one connectome."""
+    stacks = _fold_stacks(asked, kind, sites, shape, names)
+    # Colourings have their own matrix, and keep what the mixtures saw. ComBat keeps its result.
+    copies = 2.2 * any(coloured for coloured, _ in stacks) + (asked.harmonise == "combat")
+    shared = shape.held + copies * shape.megabytes + sum(stacks.values())
+    checking = [baseline_for(kind)] if asked.permutations else []
+    working = max((_working(name, kind, shape) for name in (*names, *checking)), default=0)
+    if asked.permutations:
+        columns = shape.edges * len(shape.kinds)
+        working += 1e-6 * (_BATCH_BYTES_A_COLUMN * columns + _BATCH_BYTES_A_ROW * shape.rows)
+        working += shape.megabytes  # a check's copy of its rows
+    return Need(shared + shape.tables(len(names) * max(1, len(asked.cv))), shared, working)
+
+
+def _working(name: str, kind: str, shape: Shape) -> float:
+    method = METHODS[name].given(kind)
+    copies, squares = method.memory
+    copies += method.tests == "predictions"  # a fold's copy without the confounds
+    copies += _COSTLY_COPIES * bool(shape.covariances or method.uses_colours(len(shape.kinds)))
+    return _BLOCKS_MEGABYTES + copies * shape.megabytes + 8e-6 * squares * shape.rows**2
+
+
+def _fold_stacks(
+    asked: MethodSettings, kind: str, sites: int, shape: Shape, names: list[str]
+) -> dict[tuple[bool, str], float]:
+    """Return the megabytes of everyone's tangent edges or colours in every fold of each scheme."""
+    stacks, modalities = {}, len(shape.kinds)
+    for name in names:
+        method = create_method(asked, name, kind, modalities)
+        coloured = METHODS[name].uses_colours(modalities)
+        if isinstance(method, Predictor) and (coloured or shape.covariances):
+            a_fold = shape.megabytes / (8 * modalities if coloured else 2)
+            for scheme in asked.cv or (str(usual_folds(method, coloured)),):
+                named = {"loo": shape.people, "site": sites}
+                folds = named[scheme] if scheme in named else int(scheme) * asked.repeats
+                stacks[coloured, scheme] = a_fold * folds
+    return stacks

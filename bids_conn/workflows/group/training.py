@@ -4,15 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bids_conn.errors import UsageError
-from bids_conn.inference.batches import Executor
-from bids_conn.inference.design import Design
+from bids_conn.inference.batches import Store
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.exchangeability import mobility
 from bids_conn.inference.power import detectable_effect
@@ -22,18 +19,19 @@ from bids_conn.io.store.checkpoints import Checkpoints, code_fingerprint
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
 from bids_conn.phrases import joined
-from bids_conn.runtime.progress import duration, logging_to, showing_progress
+from bids_conn.runtime.progress import logging_to
 from bids_conn.runtime.threads import one_thread
-from bids_conn.settings import GroupSettings, MethodSettings, Resources, StudySettings
-from bids_conn.workflows.group import resources
+from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
+from bids_conn.workflows.group import pace
 from bids_conn.workflows.group.cluster.executor import executor_for
 from bids_conn.workflows.group.final_models import fit_models
 from bids_conn.workflows.group.outputs.provenance import analysis_folder, describe_run
 from bids_conn.workflows.group.outputs.publishing import write_result
-from bids_conn.workflows.group.plan import Planned, able_methods, is_made_for_joins, plan_analyses
+from bids_conn.workflows.group.plan import Planned, is_made_for_joins, plan_analyses
+from bids_conn.workflows.group.resources import Allowance, allow
 from bids_conn.workflows.group.result import GroupResult
-from bids_conn.workflows.group.robustness.checks import Check, plan_checks
-from bids_conn.workflows.group.robustness.core import PERMUTATIONS, plan_core
+from bids_conn.workflows.group.robustness.checks import plan_checks
+from bids_conn.workflows.group.robustness.core import plan_core
 from bids_conn.workflows.group.robustness.running import Checker
 from bids_conn.workflows.group.study.balance_table import balance_table
 from bids_conn.workflows.group.study.ledger import Ledger
@@ -53,31 +51,42 @@ def train(settings: GroupSettings) -> None:
     asked = settings.only(MethodSettings)
     if settings.networks and asked.method:  # networks are tested along with single edges
         asked = replace(asked, method=(*asked.method, *methods_with(tests="edges")))
-    study = _load(settings.only(StudySettings), asked)
+    study, allowed = _load(settings, asked)
     planned = plan_analyses(asked, study.connectomes, study.design, bool(settings.connectome))
     note_untested([p.connectome for p in planned if p.analysis.tests_single_edges], study.ledger)
     core = plan_core(asked, study.connectomes, study.design) if asked.permutations else []
-    granted = settings.only(Resources)
-    processes = resources.processes_within_memory(granted, [*planned, *core], study.design)
     folder = analysis_folder(settings)
     log = settings.output_dir / "logs" / f"group_{folder.name}.log"
     with nullcontext() if settings.dry_run else logging_to(log):
         _introduce(study, planned)
+        if allowed.processes < settings.nprocs:
+            cores = allowed.processes, settings.nprocs
+            logger.info("Using %d of %d cores, to stay within memory.", *cores)
         tables, checks = {"balance": balance_table(study), **quality_tables(study)}, []
         if core and asked.robustness == "auto":
-            checks = plan_checks(
-                study, settings.only(StudySettings), tables, core[0].analysis.scheme
-            )
-        _announce_time(asked.permutations, study.design, planned, core, checks, processes)
+            of_checks = replace(settings.only(StudySettings), mem=allowed.for_other_data)
+            checks = plan_checks(study, of_checks, tables, core[0].analysis.scheme)
+            names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
+            logger.info("Robustness will be checked: %s.", joined(names, 8) or "no check applies")
+        saved = settings.work_dir / "permutations" / code_fingerprint()
+        store: Store = {} if settings.dry_run else Checkpoints(saved)
+        engine = Engine(
+            study.design,
+            asked.permutations,
+            asked.seed,
+            allowed.processes,
+            store,
+            allowed.spare_bytes,
+        )
+        costs = pace.time_analyses(engine, planned)
+        pace.announce_time(engine, planned, costs, core, checks)
         if settings.dry_run:
             study.ledger.list_exclusions()
             return
         provenance = describe_run(settings, study)
-        store = Checkpoints(settings.work_dir / "permutations" / code_fingerprint())
-        engine = Engine(study.design, asked.permutations, asked.seed, processes, store)
         _note_limits(study.ledger, engine, asked)
         with executor_for(settings.scheduler, settings.scheduler_config, settings.work_dir) as pool:
-            results = _evaluate(engine, planned, pool)
+            results = pace.evaluate(engine, planned, costs, pool)
             if core:  # a learning curve alone is not worth waiting for a cluster again
                 checker = Checker(study, engine, asked, core, results)
                 tables |= checker.tables(checks, pool if checks else None)
@@ -85,7 +94,7 @@ def train(settings: GroupSettings) -> None:
         write_result(_complete(study, provenance, engine, results, tables), folder)
 
 
-def _load(settings: StudySettings, asked: MethodSettings) -> Study:
+def _load(settings: GroupSettings, asked: MethodSettings) -> tuple[Study, Allowance]:
     wants_join = not asked.method or any(map(is_made_for_joins, asked.method))
     needs_site = "--cv site" if "site" in asked.cv else ""
     if wants_combat := asked.harmonise == "combat":
@@ -95,13 +104,19 @@ def _load(settings: StudySettings, asked: MethodSettings) -> Study:
                 "cancels, and a change of site is adjusted for. Leave it out."
             )
         needs_site = "--harmonise combat"
-    study = load_study(settings, wants_join, needs_site, partial(able_methods, asked.method))
+    allowed: list[Allowance] = []
+    study = load_study(
+        settings.only(StudySettings),
+        wants_join,
+        needs_site,
+        lambda kind, sites, shapes: allowed.append(allow(settings, asked, kind, sites, shapes)),
+    )
     if wants_combat and not study.design.sites.any():
         raise UsageError(
             "--harmonise combat needs two or more sites, and everyone is at one. Leave it out, or "
             "name another column with --site."
         )
-    return study
+    return study, allowed[0]
 
 
 def _introduce(study: Study, planned: Sequence[Planned]) -> None:
@@ -126,26 +141,6 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
         )
 
 
-def _announce_time(
-    permutations: int,
-    design: Design,
-    planned: Sequence[Planned],
-    core: Sequence[Planned],
-    checks: Sequence[Check],
-    processes: int,
-) -> None:
-    if checks:
-        names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
-        logger.info("Robustness will be checked: %s.", joined(names, 8) or "no check applies")
-    repeated = [0 if each.draw else min(permutations, PERMUTATIONS) for each in checks]
-    seconds = resources.expected_seconds(planned, design, permutations)
-    seconds += resources.checking_seconds(core, design, repeated)
-    logger.info(
-        "Expected time for %d permutations on %d core(s): roughly %s.",
-        *(permutations, processes, duration(seconds / processes)),
-    )
-
-
 def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
     if engine.permutations and (share := mobility(engine.labels)) < _LOW_MOBILITY:
         ledger.note(
@@ -159,18 +154,6 @@ def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
             "When a site is left out, training has never seen it, so its participants are "
             "predicted uncorrected for site."
         )
-
-
-def _evaluate(
-    engine: Engine, planned: Sequence[Planned], executor: Executor | None
-) -> dict[Planned, Result]:
-    seconds = np.array([resources.seconds_a_permutation(each, engine.design) for each in planned])
-    shares = seconds / (seconds.sum() * len(engine.labels))
-    with showing_progress("Permutations") as show:
-        analyses = [each.analysis for each in planned]
-        results = engine.evaluate(analyses, executor, lambda done: show(float(shares @ done)))
-    logger.info("Permutations: 100% done.")
-    return dict(zip(planned, results, strict=True))
 
 
 def _complete(

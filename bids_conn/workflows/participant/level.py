@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bids_conn.errors import DataError, OutputError, UsageError, listed
 from bids_conn.io.atlases.loading import atlas_label, is_atlas_file, load_atlas
@@ -24,7 +25,7 @@ from bids_conn.workflows.participant.advice import explain_absence
 from bids_conn.workflows.participant.pages import update_pages
 from bids_conn.workflows.participant.runner import bookkeeping
 from bids_conn.workflows.participant.runner.execution import run_jobs
-from bids_conn.workflows.participant.runner.jobs import Job, Plan
+from bids_conn.workflows.participant.runner.jobs import MAIN_MEGABYTES, Job, Plan, too_little_memory
 from bids_conn.workflows.participant.sources import plan_sources
 
 logger = logging.getLogger(__name__)
@@ -45,12 +46,13 @@ def run_participant_level(settings: ParticipantSettings) -> None:
     plan = _make_plan(settings)
     _check_size(plan, settings)
     output_dir = settings.output_dir
+    resources = replace(settings.only(Resources), mem=settings.mem - MAIN_MEGABYTES - plan.held)
     pending = [job for job in plan.jobs if not bookkeeping.is_current(output_dir, job)]
     participants = sorted(_participants(plan))
     logger.info(
         "Participants: %d. Jobs: %d, of which %d are up to date. Expected time: %s.",
         *(len(participants), len(plan.jobs), len(plan.jobs) - len(pending)),
-        _expected_time(pending, settings),
+        _expected_time(pending, resources),
     )
     if settings.dry_run:
         _list_plan(plan, pending, settings)
@@ -60,7 +62,6 @@ def run_participant_level(settings: ParticipantSettings) -> None:
     changed = bookkeeping.record_omissions(output_dir, plan.omissions)
     changed |= bookkeeping.forget_superseded(output_dir, plan.jobs, plan.omissions)
     renamed = bookkeeping.forget_misnamed(output_dir, plan.owners)
-    resources = settings.only(Resources)
     run_jobs(pending, resources, min(settings.omp_nthreads, settings.nprocs))
     read_stack.cache_clear()
     changed |= renamed | {job.participant for job in pending}
@@ -125,11 +126,8 @@ def _check_size(plan: Plan, settings: Resources) -> None:
             "--derivatives, and give each atlas and connectome a name of its own."
         )
     largest = max(plan.jobs, key=lambda job: job.memory, default=None)
-    if largest and largest.memory > settings.mem:
-        raise UsageError(
-            f"{largest.inputs[0]} needs about {largest.memory} MB of memory, but the limit is "
-            f"{settings.mem} MB. Give --mem {largest.memory} or more."
-        )
+    if largest and (needed := MAIN_MEGABYTES + plan.held + largest.memory) > settings.mem:
+        raise too_little_memory(largest.inputs[0], needed, settings.mem)
 
 
 def _expected_time(jobs: Sequence[Job], settings: Resources) -> str:

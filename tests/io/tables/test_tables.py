@@ -3,16 +3,18 @@
 import gzip
 import math
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from bids_conn.errors import DataError, MissingInputError
 from bids_conn.io.tables.cells import parse_number
 from bids_conn.io.tables.sheets import read_rows
-from bids_conn.io.tables.tsv import read_table, write_table
+from bids_conn.io.tables.tsv import format_numbers, parse_upper_triangle, read_table, write_table
 from bids_conn.runtime import limits
 
 ROWS = [["id", "full name"], ["01", "a, b"], ["02", "c"]]
@@ -80,3 +82,37 @@ def test_text_survives_writing_and_never_becomes_a_formula(tmp_path_factory, tex
     cells = pd.read_csv(path, sep="\t", header=None, dtype=str, keep_default_na=False)[0]
     for cell in cells[cells.str.match(r"[=+\-@\t]")]:
         assert math.isfinite(float(cell))
+
+
+NUMBERS = st.floats(-1e300, 1e300) | st.floats(-1, 1) | st.integers(0, 10**9) | st.just(np.nan)
+
+
+@given(arrays(float, (5, 5), elements=NUMBERS))
+def test_a_written_matrix_keeps_ten_digits_for_other_programs_and_for_us(values):
+    matrix = np.where(np.tri(5, dtype=bool), values, values.T)
+    text = format_numbers(["a", "n/a", "null", "1.0", "e"], matrix, labelled=True)
+    cells = [line.split("\t")[1:] for line in text.decode().splitlines()[1:]]
+    plain = np.array([[float(cell.replace("n/a", "nan")) for cell in row] for row in cells])
+    np.testing.assert_allclose(plain, matrix, rtol=6e-10)
+    np.testing.assert_array_equal(parse_upper_triangle(text.splitlines(True)[1:]), plain)
+
+
+@given(
+    arrays(float, 6, elements=st.floats()), st.lists(st.text('ab "\t\n'), min_size=6, max_size=6)
+)
+def test_a_written_table_is_read_as_one_that_pandas_wrote(tmp_path_factory, numbers, texts):
+    with np.errstate(over="ignore"):
+        columns = {"double": numbers, "single": numbers.astype(np.float32), "flag": numbers > 0}
+    frame = pd.DataFrame(columns).assign(
+        text=["x" + text for text in texts],
+        count=pd.array([1, None, 3, 4, 5, 2**40], dtype="Int64"),
+        mixed=[None, 0.5, "a", 2, np.nan, "b"],
+    )
+    folder = tmp_path_factory.mktemp("table")
+    write_table(folder / "ours.tsv", frame)
+    frame.to_csv(folder / "theirs.tsv", sep="\t", index=False, na_rep="n/a")
+    ours, theirs = (
+        pd.read_csv(folder / f"{name}.tsv", sep="\t", float_precision="round_trip")
+        for name in ("ours", "theirs")
+    )
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)

@@ -52,7 +52,7 @@ def tables(folder, name):
 
 
 def batches(folder, name):
-    return list((folder / name).glob("permutations/*/*/[!.]*.npz"))
+    return list((folder / name).glob("permutations/*/*/[0-9]*.npz"))
 
 
 def start(arguments, **options):

@@ -76,7 +76,7 @@ def test_losing_a_worker_changes_no_table(study, client, confounds):
     workers = client.run(os.getpid)
 
     def kill_the_holder():
-        wait_until(lambda: len(batches(study, name)) > 3)
+        wait_until(lambda: len(batches(study, name)) > 8)
         holders = next(where for key, where in client.who_has().items() if "Parcel" in key)
         psutil.Process(workers[holders[0]]).kill()
         return len(batches(study, name))
@@ -117,7 +117,7 @@ def test_a_worker_with_other_code_is_refused(study, client, monkeypatch, capsys)
     address = ["--scheduler", client.scheduler.address]
     assert main(group_arguments(study, "other", *QUICK, *address)) == 64
     assert "another version" in capsys.readouterr().err
-    assert not batches(study, "other")
+    assert all("0-0-" in path.name for path in batches(study, "other"))  # only what was timed here
 
 
 def test_a_scheduler_that_stops_or_is_absent_is_a_temporary_fault(study, monkeypatch, capsys):

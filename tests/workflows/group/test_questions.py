@@ -118,7 +118,7 @@ def test_where_keeps_those_who_meet_every_condition(study, conditions, kept):
 def test_what_cannot_be_asked_is_refused_before_a_matrix_is_read(
     study, monkeypatch, capsys, options, code, message
 ):
-    monkeypatch.setattr("bids_conn.workflows.group.study.inclusion.read_matrix", None)
+    monkeypatch.setattr("bids_conn.workflows.group.study.scans.read_matrix", None)
     assert study.run(options) == code
     assert message in capsys.readouterr().err
 

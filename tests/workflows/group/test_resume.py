@@ -69,7 +69,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(study, capsys, how, code, con
     assert main(group_arguments(study, f"whole-{confounds}", *options)) == 0
     arguments = group_arguments(study, how.name, *options, "--nprocs", "2")
     run = start(arguments)
-    wait_until(lambda: len(batches(study, how.name)) > 3 or run.poll() is not None)
+    wait_until(lambda: len(batches(study, how.name)) > 8 or run.poll() is not None)
     assert "Traceback" not in stop(run, how)
     assert run.returncode == code
     kept = len(batches(study, how.name))
@@ -77,7 +77,8 @@ def test_a_killed_run_leaves_no_worker_and_resumes(study, capsys, how, code, con
     assert not (study / "out/group" / how.name).exists()
 
     assert main(arguments) == 0
-    assert f"Reusing {kept} of" in capsys.readouterr().out
+    # One more was only timed, for the learning curve.
+    assert f"Reusing {kept - 1} of" in capsys.readouterr().out
     assert tables(study, how.name) == tables(study, f"whole-{confounds}")
 
 
@@ -130,7 +131,7 @@ def evaluate(store, *, permutations=200, seed=0, shift=0.0, trees=10, cv=3, **de
     ran = []
 
     def counting(tasks, jobs):
-        ran.extend(len(job.labels) for job in jobs if job.computation == 0)
+        ran.extend(len(job.labels) for job in jobs if job.computation == 0 and not job.piece)
         return local_executor(1)(tasks, jobs)
 
     analysis = Analysis(Features(values), METHODS["forest"].create({"trees": trees}), cv)

@@ -150,7 +150,7 @@ def test_a_full_disk_is_reported_and_earlier_results_stay(tmp_path, monkeypatch)
 
 def test_limits_are_checked_before_anything_is_written(tmp_path, monkeypatch):
     write_series(tmp_path, "abc")
-    with pytest.raises(UsageError, match="--mem 200"):
+    with pytest.raises(UsageError, match=r"Give --mem \d+ or more"):
         run(tmp_path, mem=100, **TEMPLATE)
     monkeypatch.setattr(limits, "MAX_PARTICIPANTS", 2)
     with pytest.raises(DataError, match="limit is 2"):

@@ -132,7 +132,7 @@ def mat(**variables):
     [
         (npy(R[1:]), {}, DataError, "holds 19 people or scans, but --stack-ids lists 20"),
         (npy(R), {"stack_ids": None}, UsageError, "say who is who with --stack-ids"),
-        (npy(R), {"mem": 300}, UsageError, "Give --mem 400"),
+        (npy(R), {"mem": 100}, UsageError, r"all.npy needs about .* Give --mem"),
         (npy(np.ones((20, 20, 20))), {}, DataError, "who is who cannot be told"),
         (npy(R[:, *np.triu_indices(8)]), {}, DataError, "save the whole matrices"),
         (mat(r=R, p=R * R), {}, UsageError, r"several variables .* p, r\. Name one"),

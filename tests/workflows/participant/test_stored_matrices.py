@@ -22,7 +22,7 @@ TEMPLATE = {"timeseries": "sub-{subject}.txt"}
 
 
 def change_a_digit(lines):
-    position = lines[1].index(".") + 3
+    position = lines[1].index("0.") + 4
     digit = str(9 - int(lines[1][position]))
     return [lines[0], lines[1][:position] + digit + lines[1][position + 1 :], *lines[2:]]
 

@@ -61,7 +61,7 @@ def _contrasts(
         return []
     most = _MOST_CONTRASTS // math.comb(len(design.target.names), 2)
     found = found.nlargest(most, design.target.words.effect)
-    values = described.values[:, described.columns[found.index]]
+    values = described.values(described.columns[found.index])
     pairs = design.target.contrasts(values, design.confounds.terms)
     return [found[[*_EDGE, "modality"]].reset_index(drop=True).join(pairs)]
 

@@ -1,15 +1,18 @@
 """The direction, size and distribution of the effect at each edge or pair of networks."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.inference.design import Design
+from bids_conn.inference.edge_statistics import InBlocks
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.targets.base import Target
 from bids_conn.io.store.results import PERCENTILES
+from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.registry import methods_with
 from bids_conn.workflows.group.study.connectome import Connectome
 
@@ -22,8 +25,9 @@ class Described:
     names: pd.DataFrame
     #: Those, then ``higher_in``, the effect size, its limits and ``modality``.
     effects: pd.DataFrame
-    #: (n, modalities × edges), adjusted as the test is.
-    values: np.ndarray
+    #: (n, modalities × edges), as they were tested.
+    plain: np.ndarray
+    design: Design
     #: (edges,) the column of the values that describes each.
     columns: np.ndarray
 
@@ -33,22 +37,28 @@ class Described:
     ) -> Self:
         """Take the (n, modalities × edges) values that were tested."""
         target, confounds = design.target, design.confounds.terms
-        values, best = target.adjusted(plain, confounds), np.zeros(len(names), dtype=int)
-        if is_join := len(connectome.parts) > 1:
-            z = target.edge_statistic(plain, confounds).test(target.values[None])[1]
+        best = np.zeros(len(names), dtype=int)
+        if len(connectome.parts) > 1:
+            statistic = InBlocks(partial(target.edge_statistic, confounds=confounds), plain, 0)
+            z = statistic.test(target.values[None])[1]
             best = z.reshape(-1, len(names)).argmax(axis=0)
-        columns = best * len(names) + np.arange(len(names))
-        chosen = values[:, columns] if is_join else values
-        low, high = target.effect_limits(chosen, confounds, design.families)
-        effects = names.join(target.effects(chosen, confounds)).assign(
-            effect_low=low, effect_high=high, modality=np.array(connectome.modalities)[best]
-        )
-        return cls(names, effects, values, columns)
+        columns, parts = best * len(names) + np.arange(len(names)), []
+        for block in column_blocks(len(names), len(plain), BLOCK_ENTRIES):
+            values = target.adjusted(plain.take(columns[block], axis=1), confounds)
+            low, high = target.effect_limits(values, confounds, design.families)
+            parts.append(target.effects(values, confounds).assign(effect_low=low, effect_high=high))
+        effects = names.join(pd.concat(parts, ignore_index=True))
+        modalities = np.array(connectome.modalities, dtype=object)[best]
+        return cls(names, effects.assign(modality=modalities), plain, design, columns)
+
+    def values(self, columns: np.ndarray | slice) -> np.ndarray:
+        """Return some columns, adjusted as the test is."""
+        return self.design.target.adjusted(self.plain[:, columns], self.design.confounds.terms)
 
     def percentiles(self, target: Target, positions: np.ndarray) -> pd.DataFrame:
         """Return one row for each of these, and each of the sets that the target compares."""
         names, tables = self.effects.iloc[positions][[*self.names, "modality"]], []
-        for name, own in target.distributions(self.values[:, self.columns[positions]]).items():
+        for name, own in target.distributions(self.values(self.columns[positions])).items():
             ranks = np.rint(np.array([*PERCENTILES.values()]) / 100 * (len(own) - 1)).astype(int)
             picked = np.sort(own, axis=0)[ranks].astype(np.float32)
             tables.append(

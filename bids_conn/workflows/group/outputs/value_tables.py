@@ -1,12 +1,13 @@
 """The tables of the edges' values, from which the report draws."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.targets.base import Target
+from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.registry import methods_with
 from bids_conn.reports.group.findings import strongest_first
 from bids_conn.reports.group.listings import MOST_ROWS
@@ -21,6 +22,8 @@ from bids_conn.workflows.group.study.loading import Study
 _DRAWN = 12
 #: Rows of percentiles for a connectome's edges, which many groups would multiply.
 _MOST_DISTRIBUTIONS = 20_000
+#: Gives some columns of a (rows, modalities × edges) matrix.
+_Columns = Callable[[np.ndarray | slice], np.ndarray]
 
 
 def value_tables(
@@ -35,7 +38,11 @@ def value_tables(
         rows["group"] = run.study.question.values[run.study.roster].to_numpy()
     passing = pd.concat(_passing(table) for table in tables.values())
     yield "percentiles", described.percentiles(target, _listed(passing, target))
-    shown = described.values + run.levels[connectome] if connectome.is_paired else described.values
+
+    def shown(columns: np.ndarray | slice) -> np.ndarray:
+        values = described.values(columns)
+        return values + run.levels[connectome][:, columns] if connectome.is_paired else values
+
     yield "means", _means(run.study, connectome, shown)
     on_colours = [each for each in tables if each.analysis.colouring]
     shifted = findings_among(passing[~passing["method"].isin([p.method for p in on_colours])])
@@ -44,8 +51,9 @@ def value_tables(
     if coloured := _drawn(tables[each] for each in on_colours):
         # The values that the mixtures saw, confounds removed, with each one's colour.
         before, colours = run.colourings[connectome]
+        values = _values(connectome, lambda columns: before[:, columns], coloured, rows)
         repeated = np.repeat(colours.T[coloured], len(connectome.parts), axis=0).ravel()
-        yield "signatures", _values(connectome, before, coloured, rows).assign(colour=repeated)
+        yield "signatures", values.assign(colour=repeated)
 
 
 def _passing(edges: pd.DataFrame) -> pd.DataFrame:
@@ -67,13 +75,14 @@ def _listed(passing: pd.DataFrame, target: Target) -> np.ndarray:
     return np.union1d(tiers[:most], _strongest(passing[of_components], effect)[:most]).astype(int)
 
 
-def _means(study: Study, connectome: Connectome, values: np.ndarray) -> pd.DataFrame:
+def _means(study: Study, connectome: Connectome, values: _Columns) -> pd.DataFrame:
     """Return each group's mean at every edge. A join leaves out the parts that run alone too."""
     target, names = study.design.target, connectome.edge_names()
-    means = {
-        f"mean_{name}": values[target.sets == code].mean(axis=0).astype(np.float32)
-        for code, name in enumerate(target.names)
-    }
+    members = target.sets == np.arange(len(target.names))[:, None]
+    shares = members / members.sum(axis=1, keepdims=True)
+    blocks = column_blocks(len(names) * len(connectome.parts), len(target.sets), BLOCK_ENTRIES)
+    found = np.hstack([shares @ values(block) for block in blocks], dtype=np.float32)
+    means = {f"mean_{name}": own for name, own in zip(target.names, found, strict=True)}
     table = stack([names.assign(modality=each) for each in connectome.modalities]).assign(**means)
     alone = [
         c.name for c in study.connectomes if c.atlas == connectome.atlas and c is not connectome
@@ -88,10 +97,11 @@ def _drawn(tables: Iterable[pd.DataFrame]) -> list[int]:
 
 
 def _values(
-    connectome: Connectome, values: np.ndarray, positions: list[int], rows: pd.DataFrame
+    connectome: Connectome, values: _Columns, positions: list[int], rows: pd.DataFrame
 ) -> pd.DataFrame:
     """Return one row for each edge, modality and row of the values, in that order."""
-    chosen = values.reshape(len(values), len(connectome.parts), -1)[:, :, positions]
+    starts = len(connectome.pairs) * np.arange(len(connectome.parts))
+    chosen = values(np.add.outer(np.array(positions, dtype=int), starts).ravel())
     table = connectome.edge_names().iloc[positions]
     for each in (pd.DataFrame({"modality": connectome.modalities}), rows):
         table = table.merge(each, how="cross")

@@ -28,6 +28,7 @@ from bids_conn.workflows.group.robustness.learning import learning_reruns, learn
 from bids_conn.workflows.group.robustness.table import Checked, robustness_table
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.size import TooLargeError
 
 logger = logging.getLogger(__name__)
 
@@ -117,13 +118,14 @@ class Checker:
         rows = np.flatnonzero(pd.Index(self.study.rows).isin(check.roster))
         analyses, seed = [each.analysis for each in planned], self.engine.seed
         permutations = min(PERMUTATIONS, self.engine.permutations) if is_tested else 0
+        spare = self.engine.spare_bytes if permutations and not check.data else 0
         if check.draw:
             return Rerun(design, analyses, rows, permutations, seed + check.draw)
         scheme, draws = analyses[0].scheme, analyses[0].draws
         train = folds.fixed_training_sets(self.study.design, scheme, seed, draws)
         kept = train.reshape(draws, -1, train.shape[1]).argmin(axis=1)[:, rows]
         own = np.arange(len(rows)) if check.data else rows
-        return Rerun(design, analyses, own, permutations, seed, kept)
+        return Rerun(design, analyses, own, permutations, seed, kept, spare)
 
     def _on_other_data(self, check: Check) -> Checked:
         """Each is read, run here and let go in turn, so that memory holds only one."""
@@ -141,6 +143,8 @@ class Checker:
             core = [at_one_reference(engine, p) for p in plan_core(self.asked, connectomes, design)]
         except _CannotRunError as error:
             return Checked(len(check.roster), str(error))
+        except TooLargeError:
+            return Checked(len(check.roster), "those matrices need a larger --mem")
         except BidsConnError as error:
             logger.info("The check %s is not run. %s", check.name, error)
             return Checked(len(check.roster), "those matrices cannot be used; the log says why")

@@ -186,6 +186,13 @@ def site_columns(table: ParticipantTable, target: str | None) -> list[pd.Series]
     return [read_column(table, name) for name in names]
 
 
+def most_sites(settings: TableSettings, table: ParticipantTable, target: str | None) -> int:
+    """Return how many sites there can be, whoever is left out."""
+    if settings.site:
+        return int(read_column(table, settings.site, as_categories=True).nunique())
+    return max((each.nunique() for each in site_columns(table, target)), default=0)
+
+
 def coded_confounds(
     coding: Mapping[str, Any],
     adjustment: Adjustment,

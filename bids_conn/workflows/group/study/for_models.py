@@ -48,10 +48,9 @@ def load_for_models(
     table, stored, ledger = listing.table, listing.stored, listing.ledger
     roster = listing.with_connectomes(listing.roster)
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
-    modalities = list(dict.fromkeys(modality for each in parts for modality in each))
     if not settings.denoise:
         stored = _as_in_training(stored, models)
-    roster, scans = read_modalities(settings, modalities, stored, roster, table, ledger)
+    roster, scans = read_modalities(settings, [*map(tuple, parts)], stored, roster, table, ledger)
     for each in scans.values():
         each.kept[:] = False
     for model, own in zip(models, parts, strict=True):

@@ -1,21 +1,25 @@
 """The rules that decide who is analysed. Whoever they leave out is entered in the ledger."""
 
+import math
 import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
-from bids_conn.inference.quality import find_duplicates
+from bids_conn.inference.quality import find_duplicates, sampled_edges
 from bids_conn.io.phenotypes.columns import listed_motion
 from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.io.phenotypes.participants import ParticipantTable, read_participants
 from bids_conn.io.phenotypes.scan_rows import by_scan, having
-from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions, read_matrix
+from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions
+from bids_conn.io.store.node_tables import read_nodes
 from bids_conn.models.description import SCORE
 from bids_conn.phrases import joined
 from bids_conn.runtime import limits
@@ -30,8 +34,8 @@ from bids_conn.workflows.group.study.scans import (
     run_motion,
     run_name,
 )
-from bids_conn.workflows.group.study.selection import Modality, choose_runs, is_of
-from bids_conn.workflows.group.study.size import check_size
+from bids_conn.workflows.group.study.selection import Join, Modality, choose_runs, is_of
+from bids_conn.workflows.group.study.size import Admission, Shape, admit_plainly
 
 
 class Listing(NamedTuple):
@@ -128,14 +132,16 @@ def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> li
 
 def read_modalities(
     settings: ConnectomeSettings,
-    modalities: Sequence[Modality],
+    choices: Sequence[Join],
     stored: Sequence[StoredMatrix],
     roster: list[str],
     table: ParticipantTable,
     ledger: Ledger,
+    admit: Admission | None = None,
 ) -> tuple[list[str], dict[Modality, Scans]]:
     """Return who has every modality, since all analyses share their people, and their runs."""
     pairing = settings.pairing
+    modalities = dict.fromkeys(modality for choice in choices for modality in choice)
     chosen = {modality: choose_runs(settings, modality, stored) for modality in modalities}
     for modality, runs in chosen.items():
         roster = ledger.keep(roster, runs, f"Has no {modality.name} matrix on {modality.atlas}.")
@@ -150,12 +156,20 @@ def read_modalities(
                 roster, kept, f"Has no {modality.name} in {pairing.entity} {label}."
             )
     ledger.require_someone(roster)
-    sizes = [len(read_matrix(runs[roster[0]][0])[0]) for runs in chosen.values()]
-    check_size(settings.mem, len(roster), sizes * (2 if pairing.is_within else 1))
+    examples = [[chosen[modality][roster[0]][0] for modality in choice] for choice in choices]
+    shapes = [_shape(settings, each, len(roster)) for each in examples]
+    (admit or partial(admit_plainly, settings.mem))(shapes)
     return roster, {
         modality: read_scans(settings.output_dir, modality, {n: runs[n] for n in roster}, pairing)
         for modality, runs in chosen.items()
     }
+
+
+def _shape(settings: ConnectomeSettings, parts: Sequence[StoredMatrix], people: int) -> Shape:
+    kinds, pairing = tuple(each.kind for each in parts), settings.pairing
+    edges = math.comb(len(read_nodes(settings.output_dir, parts[0])), 2)
+    tangent = kinds.count("correlation") if settings.features == "tangent" else 0
+    return Shape(kinds, people, edges, pairing.is_within, tangent * max(1, len(pairing.labels)))
 
 
 def drop_duplicates(
@@ -163,7 +177,10 @@ def drop_duplicates(
 ) -> list[str]:
     """Keep one copy of a scan, or a model would be tested on what it was trained on."""
     for modality, each in scans.items():
-        values = join([each], roster, "fisherz", ()).features().values
+        whole = join([each], roster, "fisherz", ())
+        values = (
+            replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
+        )
         if each.pairing.is_within:  # people are compared by their change
             changed = values[1::2].any(axis=1)
             reason = f"Duplicate scan: its two {modality.name} matrices are the same."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 
@@ -35,6 +35,7 @@ from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.questions.reading import read_question
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Join, Modality, choose_connectomes
+from bids_conn.workflows.group.study.size import Admission, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,19 +90,21 @@ def load_study(
     settings: StudySettings,
     wants_join: bool = True,
     needs_site: str = "",
-    check_kind: Callable[[str], object] = str,
+    admit: Callable[[str, int, Sequence[Shape]], object] | None = None,
 ) -> Study:
     """Apply every rule of inclusion, and return what is left.
 
-    ``check_kind`` is shown the kind of target before any matrix is read, and may refuse it.
+    Before any matrix is read, ``admit`` is shown the kind of target, the most sites that there may
+    be and the connectomes' shapes, and may refuse them.
     """
     listing = list_participants(settings, need_table=not settings.within or bool(settings.where))
     table, stored, ledger = listing.table, listing.stored, listing.ledger
     question = read_question(settings, table)
     candidates = question.members(listing.roster, ledger)
     question, roster = question.narrowed(listing.with_connectomes(candidates), ledger)
-    check_kind(question.kind)
-    roster, choices, scans = _read_chosen(settings, listing, roster, wants_join)
+    sites = adjusting.most_sites(settings, table, question.column) if needs_site else 0
+    admit_shapes = partial(admit, question.kind, sites) if admit else None
+    roster, choices, scans = _read_chosen(settings, listing, roster, wants_join, admit_shapes)
     question, roster = question.narrowed(roster, ledger)
     roster = drop_duplicates(scans, roster, question, ledger)
     measures = Measures(table, list(scans.values()), stored)
@@ -136,13 +139,16 @@ def load_connectomes_of(settings: StudySettings, roster: list[str]) -> list[Conn
 
 
 def _read_chosen(
-    settings: ConnectomeSettings, listing: Listing, roster: list[str], wants_join: bool = False
+    settings: ConnectomeSettings,
+    listing: Listing,
+    roster: list[str],
+    wants_join: bool = False,
+    admit: Admission | None = None,
 ) -> tuple[list[str], list[Join], dict[Modality, Scans]]:
     """Read the chosen connectomes; drop nodes that many lack, then those who still lack one."""
     stored, table, ledger = of_participants(listing.stored, roster), listing.table, listing.ledger
     choices = choose_connectomes(settings, stored, ledger, wants_join)
-    modalities = list(dict.fromkeys(modality for choice in choices for modality in choice))
-    roster, scans = read_modalities(settings, modalities, stored, roster, table, ledger)
+    roster, scans = read_modalities(settings, choices, stored, roster, table, ledger, admit)
     for choice in choices:
         check_joinable([scans[modality] for modality in choice])
     for each in scans.values():

@@ -32,7 +32,7 @@ def quality_tables(study: Study) -> dict[str, pd.DataFrame]:
             typical[part.modality] = pd.DataFrame(key | columns)
             if known.sum() > 2 and part.example.kind != "morphology":
                 ends = connectome.nodes[["x", "y", "z"]].to_numpy(dtype=float)[connectome.pairs]
-                following = quality.motion_correlation(by_person(values)[known], motion[known])
+                following = quality.motion_correlation(by_person(values), motion)
                 table = connectome.edge_names().assign(
                     **key,
                     correlation=following.round(5),

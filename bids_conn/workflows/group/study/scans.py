@@ -1,10 +1,15 @@
 """Read one modality's matrices, apply the missing-node rule, and pool each person's runs."""
 
+import math
+import os
+import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,16 +23,22 @@ from bids_conn.settings import Pairing
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.selection import Modality, is_of
 
+#: A modality's runs stay in memory up to this size.
+SPOOLED_BYTES = 2**24
+
 
 class RunEdges(NamedTuple):
     """One matrix, as its upper triangle in the modality's order of nodes."""
 
     stored: StoredMatrix
-    edges: np.ndarray
+    #: Where its edges start in the modality's file.
+    offset: int
     #: Each of the modality's nodes' position in the file.
     order: np.ndarray
     #: (nodes,) bool.
     missing: np.ndarray
+    #: (gaps, 2) the pairs of other nodes that have no value.
+    gaps: np.ndarray
 
 
 @dataclass
@@ -41,6 +52,8 @@ class Scans:
     pairing: Pairing
     #: (nodes,) bool.
     kept: np.ndarray
+    #: Every run's edges. People may have ten runs, so beyond a size they wait on disk.
+    file: IO[bytes]
 
     @property
     def example(self) -> StoredMatrix:
@@ -67,11 +80,9 @@ class Scans:
 
     def drop_incomplete_runs(self, roster: list[str], ledger: Ledger) -> list[str]:
         """Drop runs that miss a kept node, and return who is left. Nothing is imputed."""
-        rows, columns = np.triu_indices(len(self.kept), 1)
-        needed = self.kept[rows] & self.kept[columns]
         for participant in roster:
             runs = self.runs[participant]
-            faults = [self._fault(run, needed) for run in runs]
+            faults = [self._fault(run) for run in runs]
             usable = [run for run, fault in zip(runs, faults, strict=True) if not fault]
             self.runs[participant] = usable
             if all(self._scans(participant)):
@@ -90,11 +101,12 @@ class Scans:
         positions = self._positions(nodes)
         low, high = np.sort(positions[pairs], axis=1).T
         columns = low * (2 * len(self.kept) - low - 1) // 2 + high - low - 1
-        kind = self.example.kind
+        kind, size = self.example.kind, 8 * math.comb(len(self.kept), 2)
 
         def of_run(run: RunEdges) -> np.ndarray:
             if features != "partial" or kind != "correlation":
-                return run.edges[columns]
+                self.file.seek(run.offset)
+                return np.frombuffer(self.file.read(size)).take(columns)
             partial = edges.partial_correlation(_covariance(run, positions))
             return edges.poolable(partial[tuple(pairs.T)], kind)
 
@@ -109,8 +121,10 @@ class Scans:
     def covariances(self, roster: list[str], nodes: Sequence[str]) -> np.ndarray:
         """Return (rows, scans in a row, nodes, nodes) for the tangent space."""
         positions = self._positions(nodes)
-        pooled = [self._pool(name, lambda run: _covariance(run, positions)) for name in roster]
-        return np.concatenate(pooled)[:, None] if self.pairing.is_within else np.array(pooled)
+        pooled = np.empty((len(roster), len(self._scans(roster[0])), len(nodes), len(nodes)))
+        for row, name in enumerate(roster):
+            pooled[row] = self._pool(name, lambda run: _covariance(run, positions))
+        return pooled.reshape(-1, 1, *pooled.shape[2:]) if self.pairing.is_within else pooled
 
     def motion(self, participant: str) -> np.ndarray:
         """Return each scan's mean framewise displacement, NaN where it was not measured."""
@@ -125,9 +139,13 @@ class Scans:
         """Return each scan's mean over runs, weighted by retained volumes."""
         means = []
         for runs in self._scans(participant):
+            if len(runs) == 1:
+                means.append(of_run(runs[0]))
+                continue
             volumes = np.array([run.stored.sidecar.get("RetainedVolumes") or 1 for run in runs])
             shares = volumes / volumes.sum()
-            means.append(sum(share * of_run(run) for share, run in zip(shares, runs, strict=True)))
+            weighted = (share * of_run(run) for share, run in zip(shares, runs, strict=True))
+            means.append(reduce(np.add, weighted))
         return np.array(means)
 
     def _positions(self, nodes: Sequence[str]) -> np.ndarray:
@@ -138,11 +156,11 @@ class Scans:
         causes = {sidecar.get("MissingNodes", {}).get(node) for sidecar in sidecars} - {None}
         return f": {', or '.join(sorted(causes))}" if causes else ""
 
-    def _fault(self, run: RunEdges, needed: np.ndarray) -> str:
+    def _fault(self, run: RunEdges) -> str:
         if (lacking := run.missing & self.kept).any():
             explained = map(run.stored.explain_missing, self.nodes["name"][lacking])
             return f"{self.modality.name} has no value for {listed(explained, 5)}."
-        if gaps := np.count_nonzero(~np.isfinite(run.edges[needed])):
+        if gaps := np.count_nonzero(self.kept[run.gaps].all(axis=1)):
             return f"{self.modality.name} has no value for {gaps} of its edges."
         return ""
 
@@ -157,20 +175,29 @@ def read_scans(
     example = next(iter(stored.values()))[0]
     nodes = with_aal_networks(read_nodes(output_dir, example), modality.atlas)
     index = pd.Index(nodes["name"])
-    upper = np.triu_indices(len(nodes), 1)
-    runs: dict[str, list[RunEdges]] = {}
+    upper = np.flatnonzero(~np.tri(len(nodes), dtype=bool))
+    # Not the system's folder for such files if there is a choice: on clusters it may be memory.
+    folder = str(output_dir) if os.access(output_dir, os.W_OK) else None
+    file = tempfile.SpooledTemporaryFile(SPOOLED_BYTES, dir=folder)  # noqa: SIM115
+    scans = Scans(modality, nodes, {}, pairing, np.ones(len(nodes), dtype=bool), file)
+    weakref.finalize(scans, file.close)
     for participant, matrices in stored.items():
         for each in matrices:
             names, matrix = read_matrix(each)
             if set(names) != set(index):
                 raise _different_nodes(modality, stored)
             order = pd.Index(names).get_indexer(index)
-            matrix = matrix[np.ix_(order, order)]
+            if (np.diff(order) < 0).any():
+                matrix = matrix[np.ix_(order, order)]
             np.fill_diagonal(matrix, np.nan)
             missing = np.isnan(matrix).all(axis=1)
-            run = RunEdges(each, edges.poolable(matrix[upper], each.kind), order, missing)
-            runs.setdefault(participant, []).append(run)
-    return Scans(modality, nodes, runs, pairing, np.ones(len(nodes), dtype=bool))
+            values = edges.poolable(matrix.take(upper), each.kind)
+            gaps = np.column_stack(np.divmod(upper[~np.isfinite(values)], len(nodes)))
+            gaps = gaps[~missing[gaps].any(axis=1)].astype(np.int16)
+            run = RunEdges(each, file.tell(), order.astype(np.int16), missing, gaps)
+            file.write(values.data)
+            scans.runs.setdefault(participant, []).append(run)
+    return scans
 
 
 def run_name(stored: StoredMatrix) -> str:

@@ -28,7 +28,7 @@ from bids_conn.io.images import same_grid
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.settings import BoldSettings
 from bids_conn.workflows.participant.func.bold_job import Cleaning, build_connectome
-from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
+from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan, matrix_megabytes
 
 logger = logging.getLogger(__name__)
 
@@ -191,7 +191,7 @@ def _add_run(
     files = (image, run.mask, run.grey_matter, *tables, *run.sidecars, *atlas.files)
     arguments = {"run": run, "entities": entities, "atlas_name": atlas_name, "cleaning": cleaning}
     context = {"cache": work_dir / "regional-means", "companions": []}
-    memory = 400 + len(atlas.nodes) ** 2 // 20_000
+    memory = 400 + matrix_megabytes(len(atlas.nodes))
     seconds = 0.15 + size_of(image) / _BYTES_PER_SECOND
     inputs = tuple(path for path in files if path)
     result.jobs.append(Job(name, build_connectome, arguments, inputs, context, memory, seconds))

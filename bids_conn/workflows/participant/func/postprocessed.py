@@ -142,6 +142,6 @@ def _job(found: Postprocessed) -> Job:
         function=adopt,
         arguments={"found": found},
         inputs=found.files,
-        memory=200 + round(10 * megabytes),
+        memory=200 + round(15 * megabytes),
         seconds=0.03 + 0.1 * megabytes,
     )

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.io.bids.names import bids_path
-from bids_conn.io.files import checksum, read_json, write_json, write_text
+from bids_conn.io.files import checksum, read_json, write_json
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.tables.tsv import format_numbers, write_table
+from bids_conn.reports.participant.glance import keep_glance
+from bids_conn.runtime.folders import write_bytes
 
 
 def store_functional(
@@ -32,7 +34,7 @@ def store_functional(
     metadata = dict(metadata)
     if series is not None:
         path = bids_path(output_dir, "func", {**entities, "stat": "mean"}, "timeseries.tsv")
-        write_text(path, format_numbers(names, series, labelled=False))
+        write_bytes(path, format_numbers(names, series, labelled=False))
         companions["Timeseries"] = path
         metadata |= {"RetainedVolumes": len(series), "TimeseriesSHA256": checksum(path)}
     if coverage is not None:
@@ -62,7 +64,7 @@ def store_functional(
             {"Sources": uris[:1]} if shared else {**metadata, "Sources": uris},
         )
         written += [path, path.with_suffix(".json")]
-    return written
+    return written + keep_glance(output_dir, written[0], names, matrix)
 
 
 def mean_displacement(displacement: np.ndarray) -> dict[str, float]:

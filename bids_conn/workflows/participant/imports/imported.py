@@ -16,7 +16,6 @@ from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.bids.names import Entities, format_entities, to_label
 from bids_conn.io.bids.templates import match_all
-from bids_conn.io.files import size_of
 from bids_conn.io.imports import formats, importers
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
@@ -24,17 +23,21 @@ from bids_conn.io.store.matrices import IMPORTED_ATLAS, write_matrix
 from bids_conn.io.store.node_tables import write_atlas, write_nodes
 from bids_conn.io.store.recipes import normalisation
 from bids_conn.io.tables.numeric import Numbers
+from bids_conn.reports.participant.glance import keep_glance
 from bids_conn.runtime.limits import check_node_count
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.func.series import store_functional
-from bids_conn.workflows.participant.imports.locating import Located, locate
-from bids_conn.workflows.participant.runner.jobs import Job, Plan
+from bids_conn.workflows.participant.imports.locating import (
+    JOB_MEGABYTES,
+    Located,
+    locate,
+    reading_megabytes,
+)
+from bids_conn.workflows.participant.runner.jobs import Job, Plan, matrix_megabytes
 
 logger = logging.getLogger(__name__)
 
 _FILES_SAMPLED = 5
-# A cell of text takes a few bytes in the file, and tens as a Python string.
-_MEMORY_PER_BYTE = {False: 16, True: 50}
 
 
 def plan_imports(settings: ImportSettings) -> Plan:
@@ -54,7 +57,7 @@ def plan_imports(settings: ImportSettings) -> Plan:
 
 def _plan_timeseries(text: str, settings: ImportSettings) -> Plan:
     located = locate(text, settings, of_matrices=False)
-    plan = Plan(owners=located.owners)
+    plan = Plan(owners=located.owners, held=located.held)
     atlas, naming = _named_nodes(settings, "func", plan)
     sample = _sample(located, formats.read_series)
     if 2 * sum(importers.has_time_across(each, naming) for each in sample.values()) > len(sample):
@@ -71,7 +74,7 @@ def _plan_timeseries(text: str, settings: ImportSettings) -> Plan:
 
 def _plan_matrices(name: str, kind: str, text: str, settings: ImportSettings) -> Plan:
     located = locate(text, settings, of_matrices=True)
-    plan = Plan(owners=located.owners)
+    plan = Plan(owners=located.owners, held=located.held)
     atlas, naming = _named_nodes(settings, name, plan)
     sample = _sample(located, partial(formats.read_square, naming=naming))
     naming = naming or _own_nodes(sample, name, plan)
@@ -119,7 +122,7 @@ def import_matrix(
     """Store one matrix. ``facts`` are further keys of its sidecar."""
     names, matrix, steps = importers.import_matrix(source, kind, naming, waytotal)
     structural = kind == "counts" or connectome == "dwi" or importers.is_fsl_matrix(source.path)
-    return write_matrix(
+    written = write_matrix(
         output_dir,
         "dwi" if structural else "func",
         entities,
@@ -131,6 +134,7 @@ def import_matrix(
         metadata={"Normalisation": normalisation(steps), **_part_of_file(source), **facts}
         | ({"ImportSteps": steps} if steps else {}),
     )
+    return written + keep_glance(output_dir, written[0], names, matrix)
 
 
 def _part_of_file(source: Source) -> dict[str, object]:
@@ -231,14 +235,14 @@ def _check_time_axis(sample: Mapping[Source, Numbers]) -> None:
 def _job(
     function: Callable[..., list[Path]], entities: Entities, source: Source, **arguments: Any
 ) -> Job:
-    size = size_of(source.path) / max(1, source.people)
-    megabytes = size * _MEMORY_PER_BYTE[source.path.suffix == ".gz"] / 1e6
+    naming = arguments["naming"]
+    reading, matrix = reading_megabytes(source), matrix_megabytes(naming.count if naming else 0)
     return Job(
         name=format_entities(entities),
         function=function,
         arguments={"entities": entities, "source": source, **arguments},
         inputs=(source.path, *filter(None, [arguments.get("waytotal")])),
-        memory=200 + round(megabytes),
-        seconds=0.02 + megabytes / 100,
+        memory=JOB_MEGABYTES + round(max(reading, matrix)),
+        seconds=0.02 + (reading + matrix) / 1000,
         part=source.variable,
     )

@@ -1,20 +1,32 @@
 """Whose series or matrix is where: in a file of their own, or in one that holds everyone."""
 
 import logging
+import math
 from dataclasses import dataclass, field, replace
 
-from bids_conn.errors import DataError, UsageError
+from bids_conn.errors import BidsConnError, DataError, UsageError
 from bids_conn.io.bids.names import Entities, format_entities
 from bids_conn.io.bids.templates import check_fields, match_all, match_template, select_matches
 from bids_conn.io.imports import conn, formats, stacks
 from bids_conn.io.imports.source import Source
+from bids_conn.runtime.limits import MAX_NODES
 from bids_conn.settings import ImportSettings
-from bids_conn.workflows.participant.runner.jobs import Origin
+from bids_conn.workflows.participant.runner.jobs import (
+    MAIN_MEGABYTES,
+    Origin,
+    matrix_megabytes,
+    too_little_memory,
+)
 
 logger = logging.getLogger(__name__)
 
-# Reading a stack holds it twice for a while, beside the interpreter's megabytes.
-_COPIES, _INTERPRETER = 2.2, 400
+#: Reading a stack holds it twice for a while.
+_COPIES = 2.2
+#: A cell of text takes a few bytes in the file, and tens as a Python string.
+_TEXT_COPIES, _BINARY_COPIES = 16, 4
+_BINARY = (".npy", ".npy.gz", ".npz", ".nii")
+#: An importing process before it has read anything.
+JOB_MEGABYTES = 200
 
 
 @dataclass
@@ -27,6 +39,22 @@ class Located:
     owners: dict[Origin, set[str]] = field(default_factory=dict)
     #: How many subjects CONN has, if the labels are only its running numbers.
     running_numbers: int = 0
+
+    @property
+    def held(self) -> int:
+        """The megabytes of the stacks, which stay in memory while the jobs run."""
+        stacks = {source.stack for _, source in self.scans if source.people}
+        return round(sum(map(formats.checked_bytes, stacks)) / 1e6)
+
+
+def reading_megabytes(source: Source) -> float:
+    """Return the most that reading one scan takes."""
+    try:
+        size = formats.checked_bytes(source) / max(1, source.people)
+    except BidsConnError:  # its job says so, and reads nothing
+        return 0
+    is_binary = source.people or source.path.name.lower().endswith(_BINARY)
+    return size * (_BINARY_COPIES if is_binary else _TEXT_COPIES) / 1e6
 
 
 def locate(text: str, settings: ImportSettings, *, of_matrices: bool) -> Located:
@@ -44,6 +72,7 @@ def locate(text: str, settings: ImportSettings, *, of_matrices: bool) -> Located
             (entities | ids[number - 1], replace(pattern, path=path))
             for number, (entities, path) in zip(numbers, everyone, strict=True)
         ]
+        _check_memory([source for _, source in scans], settings.mem)
         return _by_ids(scans, template, settings)
     if running_numbers:
         logger.warning(
@@ -56,6 +85,7 @@ def locate(text: str, settings: ImportSettings, *, of_matrices: bool) -> Located
         for entities, path in match_template(template, settings)
         if path != settings.nodes
     ]
+    _check_memory([source for _, source in scans], settings.mem)
     return Located(scans, running_numbers=running_numbers)
 
 
@@ -69,20 +99,27 @@ def _in_stacks(
             "with --stack-ids; a table of thickness or area goes to --freesurfer-tables."
         )
     ids, scans = stacks.read_stack_ids(settings.stack_ids), []
-    for entities, path in match_all(str(pattern.path), settings):
-        stack = Source(path, pattern.variable, people=len(ids))
-        needed = _INTERPRETER + round(_COPIES * formats.stack_bytes(stack) / 1e6)
-        if needed > settings.mem:
-            raise UsageError(
-                f"{path} needs about {needed} MB of memory, but the limit is {settings.mem} MB. "
-                f"Give --mem {needed} or more."
-            )
+    matches = match_all(str(pattern.path), settings)
+    files = [Source(path, pattern.variable, people=len(ids)) for _, path in matches]
+    _check_memory(files, settings.mem)
+    for (entities, path), stack in zip(matches, files, strict=True):
         stacks.check_stated_ids(path, formats.read_stack(stack, of_matrices)[0].rows or (), ids)
         scans += [
             (entities | own, replace(stack, nodes=pattern.nodes, position=position))
             for position, own in enumerate(ids)
         ]
     return scans
+
+
+def _check_memory(files: list[Source], granted: int) -> None:
+    """Refuse files before planning reads them. Their nodes are not known, so allow for the most."""
+    stacks = [formats.checked_bytes(each) / 1e6 for each in files if each.people]
+    held, scans = MAIN_MEGABYTES + sum(stacks), [*map(reading_megabytes, files)]
+    reading = held + max([(_COPIES - 1) * each for each in stacks] + scans, default=0)
+    if files and reading > granted:
+        job = JOB_MEGABYTES + max(matrix_megabytes(MAX_NODES), *scans)
+        largest = files[scans.index(max(scans))].path
+        raise too_little_memory(largest, math.ceil(max(reading, held + job)), granted)
 
 
 def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[Entities]:

@@ -13,9 +13,10 @@ from threadpoolctl import threadpool_limits
 from bids_conn.errors import BidsConnError, TemporaryError
 from bids_conn.reports.participant.page import write_participant_page
 from bids_conn.reports.participant.summary import Surroundings
+from bids_conn.runtime.limits import MAX_NODES
 from bids_conn.settings import Resources
 from bids_conn.workflows.participant.runner import bookkeeping
-from bids_conn.workflows.participant.runner.jobs import Job
+from bids_conn.workflows.participant.runner.jobs import Job, matrix_megabytes
 from bids_conn.workflows.participant.runner.scheduler import Work, run_in_parallel
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 # A node costs about a tenth of a second, so quick jobs share one.
 _SECONDS_PER_NODE = 4.0
 _PAGES_PER_NODE = 50
-_PAGE_MEMORY = 250
+_PAGE_MEMORY = 250 + matrix_megabytes(MAX_NODES)
 _KILLED = (
     "Its process was killed, most likely for want of memory. Ask for more memory, or check that "
     "its files are sound."

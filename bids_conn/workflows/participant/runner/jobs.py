@@ -1,12 +1,29 @@
 """The units of work that planners hand to the participant level."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bids_conn.errors import BidsConnError
+from bids_conn.errors import BidsConnError, UsageError
 from bids_conn.workflows.participant.runner.fingerprints import fingerprint
+
+#: The process that plans the jobs and waits for them.
+MAIN_MEGABYTES = 200
+
+
+def matrix_megabytes(nodes: int) -> int:
+    """Return the most that making, storing and drawing a matrix takes: a dozen copies of it."""
+    return math.ceil(12 * 8e-6 * nodes**2)
+
+
+def too_little_memory(source: Path, needed: int, granted: int) -> UsageError:
+    """Return the refusal of a run, given the input that takes most."""
+    return UsageError(
+        f"{source} needs about {needed} MB of memory, but the limit is {granted} MB. "
+        f"Give --mem {needed} or more."
+    )
 
 
 class Origin(NamedTuple):
@@ -81,8 +98,11 @@ class Plan:
     #: For inputs that do not say whose they are: the scans that they now count as, such as
     #: ``sub-01_ses-2``. What an earlier run stored from them under other labels is removed.
     owners: dict[Origin, set[str]] = field(default_factory=dict)
+    #: Megabytes that were read in planning, and stay in memory for the jobs.
+    held: int = 0
 
     def __add__(self, other: "Plan") -> "Plan":
         jobs, omissions = self.jobs + other.jobs, self.omissions + other.omissions
         preparations, owners = self.preparations + other.preparations, self.owners | other.owners
-        return Plan(jobs, omissions, preparations, self.obstacle or other.obstacle, owners)
+        obstacle, held = self.obstacle or other.obstacle, self.held + other.held
+        return Plan(jobs, omissions, preparations, obstacle, owners, held)

@@ -1,0 +1,105 @@
+"""All that labels do not change about a training set and its inner folds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bids_conn.models.base import Data
+from bids_conn.models.common.linear import (
+    Components,
+    column_blocks,
+    components_of,
+    principal_components,
+    reciprocal,
+    training_spread,
+    weighted_sum,
+)
+from bids_conn.models.common.logistic_solver import Basis, Coordinates, with_intercept
+from bids_conn.models.logistic.dual import dual_of
+
+#: Up to so many training participants, a decomposition costs less than it saves.
+MOST_DECOMPOSED = 300
+
+
+class Fold(NamedTuple):
+    """One outer fold with m training participants."""
+
+    #: (n,) bool.
+    train: np.ndarray
+    #: (edges,): 1 / standard deviation in the training set, or 0 for a constant edge.
+    precision: np.ndarray
+    #: How many edges are not constant, and at least 1.
+    varying: int
+    basis: Coordinates
+    #: For each inner fold, who of the m it holds out, and the basis of the rest. Tuning only
+    #: compares losses, so single precision is enough there: half the time and memory.
+    inner: list[tuple[np.ndarray, Coordinates]]
+
+    def weights(self, values: np.ndarray, models: np.ndarray) -> np.ndarray:
+        """Turn (..., k) models of everyone into (edges, ...) weights, in the data's units."""
+        slopes, basis = models[..., 1:], self.basis
+        if isinstance(basis, Basis):
+            slopes = (slopes / basis.energy[1:]) @ basis.train[:, 1:].T
+        return (self.precision**2 / self.varying * weighted_sum(values, slopes)).T
+
+
+def prepare_fold(data: Data, train: np.ndarray, inner: np.ndarray) -> Fold:
+    """Standardise by an (n,) training set, and find its coordinates and its inner folds'."""
+    values, size = data.values, int(train.sum())
+    removed = np.empty((size, 0)) if data.removed is None else data.removed[train]
+    blocks = column_blocks(values.shape[1], len(values))
+    precision = reciprocal(np.concatenate([training_spread(values[train, b]) for b in blocks]))
+    varying = max(int(np.count_nonzero(precision)), 1)
+    scale = precision / np.sqrt(varying)
+    outs = [inner[train] == fold for fold in np.unique(inner[train])]
+    splits = [(out, _terms(removed, out)) for out in outs if not out.all()]
+    is_large = size > MOST_DECOMPOSED
+    if 2 * varying <= size:
+        points = values[:, precision > 0] * scale[precision > 0]
+        outer = principal_components(points[train], points[~train])
+    elif is_large:
+        out, ones = np.arange(len(values)) >= size, np.ones((len(values), 1))
+        dual = dual_of(_gram(values, train, scale), out, ones, np.float64)
+        duals = [(out, dual_of(dual.train[:, 1:], out, terms, np.float32)) for out, terms in splits]
+        return Fold(train, precision, varying, dual, [*duals])
+    else:
+        outer = components_of(*np.split(_gram(values, train, scale)[:, :size], [size]))
+    # With far more people than edges, the outer fold's components nearly are the inner folds'.
+    rotate = _as_they_are if is_large else principal_components
+    bases = [
+        (out, with_intercept(rotate(*_split(outer.train, out, terms)), np.float32))
+        for out, terms in splits
+    ]
+    return Fold(train, precision, varying, with_intercept(outer, np.float64), [*bases])
+
+
+def _gram(values: np.ndarray, train: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Return the products of the scaled points about the training mean, the training set first."""
+    order, size = np.argsort(~train, kind="stable"), int(train.sum())
+    gram = np.zeros((len(values), len(values)))
+    for block in column_blocks(values.shape[1], len(values), max(gram.size // 2, 2**18)):
+        points = values[order, block] * scale[block]
+        points -= points[:size].mean(axis=0)
+        gram += points @ points.T
+    return gram
+
+
+def _terms(removed: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Return an intercept, and the confounds as standardised by an inner training set.
+
+    They are removed anew in each. Removing them from it and those it holds out at once makes each
+    side the mirror of the other in the confounds. Light penalties would then predict the held-out
+    backwards, and never be chosen.
+    """
+    standard = (removed - removed[~out].mean(axis=0)) * reciprocal(training_spread(removed[~out]))
+    return np.column_stack([np.ones(len(out)), standard])
+
+
+def _split(rows: np.ndarray, out: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return an inner training set and those it holds out, less its fit on the terms."""
+    rows = rows - terms @ (np.linalg.pinv(terms[~out], rcond=1e-8) @ rows[~out])
+    return rows[~out], rows[out]
+
+
+def _as_they_are(train: np.ndarray, others: np.ndarray) -> Components:
+    return Components(train, others, np.square(train).sum(axis=0))
