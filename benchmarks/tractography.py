@@ -1,7 +1,8 @@
 """Time and memory of tracking and of counting streamlines, each in a process of its own.
 
 The phantom has a brain's size at 2 mm, but far less white matter, so the first table also gives
-the time for 100,000 streamlines. Times include starting Python and reading the files.
+the time for 100,000 streamlines. Times include starting Python and reading the files; those of
+counting are medians of five.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def ours(folder: Path, options: dict) -> int:
     out = Path(tempfile.mkdtemp(dir=folder))
     settings = ParticipantSettings(bids_dir=folder, output_dir=out, work_dir=out, **options)
     (job,) = (streamlines.plan_named if settings.tractogram else structural.plan)(settings).jobs
-    job.function(out, **job.arguments)
+    job.function(out, **job.arguments, **job.context)
     return find_matrices(out)[0].sidecar["Streamlines"]
 
 
@@ -101,7 +102,7 @@ def plain_dipy_counting(folder: Path) -> int:
 
 def mrtrix_seconds(folder: Path) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = "tck2connectome sub-01.tck aal.nii mrtrix.csv -quiet -nthreads 0"
+    command = "tck2connectome sub-01.tck aal.nii mrtrix.csv -quiet -force -nthreads 0"
     subprocess.run(command.split(), cwd=folder, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -131,11 +132,12 @@ def main() -> None:
         )
 
         counts: dict[str, tuple] = {
-            "bids-conn, radial": measure(ours, folder, named),
+            "bids-conn, radial": sorted(measure(ours, folder, named) for _ in range(5))[2],
             "nibabel and DIPY, end voxels": measure(plain_dipy_counting, folder),
         }
         if shutil.which("tck2connectome"):
-            counts["tck2connectome, radial"] = (n_streamlines, mrtrix_seconds(folder), "n/a")
+            seconds = sorted(mrtrix_seconds(folder) for _ in range(5))[2]
+            counts["tck2connectome, radial"] = (n_streamlines, seconds, "n/a")
         base = next(iter(counts.values()))[1]
         print()
         print_table(

@@ -1,7 +1,6 @@
 """From a participant's matrices to the row of edge values that the group level analyses."""
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
 
 # A correlation of exactly one has no finite z.
 _LARGEST_R = 0.99999
@@ -38,6 +37,9 @@ def shrunk_covariance(series: np.ndarray) -> np.ndarray:
 
     It can be inverted even when there are fewer volumes than nodes.
     """
+    # Not at the top: the participant level would spend a second on it, and never use it.
+    from sklearn.covariance import ledoit_wolf
+
     return ledoit_wolf((series - series.mean(axis=0)) / series.std(axis=0))[0]
 
 

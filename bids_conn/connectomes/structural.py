@@ -78,7 +78,7 @@ class StreamlineCounter:
     def __init__(self, parcellation: Parcellation, assignment: str) -> None:
         if assignment not in ASSIGNMENTS:
             raise ValueError(f"assignment must be one of {ASSIGNMENTS}, not {assignment!r}")
-        labels = np.ascontiguousarray(parcellation.labels, dtype=np.int32)
+        labels = np.ascontiguousarray(parcellation.labels, dtype=np.int16)
         self._parcellation = parcellation._replace(labels=labels)
         self._assignment = assignment
         self._to_voxel = np.linalg.inv(parcellation.affine)
@@ -119,7 +119,8 @@ class StreamlineCounter:
             If there was no streamline, or the streamlines and the regions lie apart.
         """
         n_nodes = self._parcellation.n_nodes
-        present = np.bincount(self._parcellation.labels.ravel(), minlength=n_nodes + 1)[1:] > 0
+        labels = self._parcellation.labels
+        present = np.bincount(labels[labels > 0], minlength=n_nodes + 1)[1:] > 0
         self._require_overlap(int(present.sum()))
         totals = self._totals[1:, 1:]
         matrix = totals + totals.T - np.diag(np.diag(totals))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from scipy.io import loadmat, whosmat
+import scipy  # loads scipy.io only if it is used
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.nodes import check_distinct
@@ -25,7 +25,7 @@ COUNTS = {
 def list_measures(path: Path) -> dict[str, list[str]]:
     """Return each atlas in a file, with its measures."""
     with _reading(path):
-        keys = [key.removeprefix("atlas_") for key, _, _ in whosmat(path)]
+        keys = [key.removeprefix("atlas_") for key, _, _ in scipy.io.whosmat(path)]
     atlases = [key.removesuffix("_region_ids") for key in keys if key.endswith("_region_ids")]
     found: dict[str, list[str]] = {}
     for key in keys:
@@ -61,7 +61,7 @@ def read_measure(path: Path, atlas: str, measure: str) -> tuple[list[str], np.nd
         )
     keys = [f"{atlas}_{end}" for end in ("region_ids", "region_labels", f"{measure}_connectivity")]
     with _reading(path):
-        loaded = loadmat(path, variable_names=keys + [f"atlas_{key}" for key in keys])
+        loaded = scipy.io.loadmat(path, variable_names=keys + [f"atlas_{key}" for key in keys])
         content = {key.removeprefix("atlas_"): value for key, value in loaded.items()}
         ids = content[keys[0]].ravel().astype(int)
         names = [str(np.squeeze(name)).strip() for name in content.get(keys[1], ids).ravel()]

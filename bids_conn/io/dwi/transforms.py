@@ -4,10 +4,10 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import scipy  # loads scipy.ndimage only if it is used
 from nibabel.affines import apply_affine
 from nitransforms.io.base import TransformIOError
 from nitransforms.io.itk import ITKCompositeH5
-from scipy.ndimage import map_coordinates
 
 from bids_conn.errors import DataError
 from bids_conn.io.files import require_file
@@ -41,6 +41,9 @@ def _displacements(field: nib.Nifti1Image, points: np.ndarray) -> np.ndarray:
     """Interpolate as ITK does: linearly, and as zero beyond the outermost voxels."""
     voxels = apply_affine(np.linalg.inv(field.affine), points)
     vectors = np.asarray(field.dataobj)
-    shifts = [map_coordinates(vectors[..., a], voxels.T, order=1, mode="nearest") for a in range(3)]
+    shifts = [
+        scipy.ndimage.map_coordinates(vectors[..., a], voxels.T, order=1, mode="nearest")
+        for a in range(3)
+    ]
     inside = ((voxels >= -0.5) & (voxels < np.array(field.shape[:3]) - 0.5)).all(axis=1)
     return np.column_stack(shifts) * inside[:, None]

@@ -69,11 +69,10 @@ def registration_picture(
         regions = np.repeat(grey[..., None], 3, axis=2).astype(np.uint8)
         tracts = regions // 2
         regions[(labels != np.roll(labels, 1, 0)) | (labels != np.roll(labels, 1, 1))] = _BORDER
-        offsets = (points - centre)[:, [up, across]] * [-1, 1] / side
-        seen = (np.abs(points[:, axis] - grid[0, 0, axis]) < _SLAB * side) & (
-            np.abs(offsets) < 0.499
-        ).all(axis=1)
-        tracts[tuple(((offsets[seen] + 0.5) * _PIXELS).astype(int).T)] = colours[seen]
+        near = np.flatnonzero(np.abs(points[:, axis] - grid[0, 0, axis]) < _SLAB * side)
+        offsets = (points[near] - centre)[:, [up, across]] * [-1, 1] / side
+        seen = (np.abs(offsets) < 0.499).all(axis=1)
+        tracts[tuple(((offsets[seen] + 0.5) * _PIXELS).astype(int).T)] = colours[near[seen]]
         columns.append(np.vstack([regions, tracts]))
     content = io.BytesIO()
     Image.fromarray(np.hstack(columns)).save(content, "PNG", compress_level=3)

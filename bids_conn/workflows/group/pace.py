@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 #: The learning curve's sixteen studies cost about as much as so many whole ones.
 _LEARNING_FITS = 8
 #: Seconds for what is not timed: starting workers, the report, and a row of ``edges.tsv``.
-_STARTING, _REPORT, _A_ROW = 3.0, 4.0, 2e-5
+_STARTING, _REPORT, _A_ROW = 3.0, 3.0, 8e-6
 
 
 def time_analyses(engine: Engine, planned: Sequence[Planned]) -> list[Cost]:

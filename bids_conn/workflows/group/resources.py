@@ -18,7 +18,7 @@ _WORKER_MEGABYTES = 260
 _BLOCKS_MEGABYTES = 50
 #: A batch of permutations holds some hundreds of numbers for each column, and for each row.
 _BATCH_BYTES_A_COLUMN, _BATCH_BYTES_A_ROW = 3200, 20_000
-#: Copies of the matrix that fitting a tangent space or colourings takes.
+#: Copies of the matrix that fitting a tangent space, colourings or ComBat takes.
 _COSTLY_COPIES = 3
 
 
@@ -76,6 +76,7 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
     shared = shape.held + copies * shape.megabytes + sum(stacks.values())
     checking = [baseline_for(kind)] if asked.permutations else []
     working = max((_working(name, kind, shape) for name in (*names, *checking)), default=0)
+    working += _COSTLY_COPIES * shape.megabytes * (asked.harmonise == "combat")
     if asked.permutations:
         columns = shape.edges * len(shape.kinds)
         working += 1e-6 * (_BATCH_BYTES_A_COLUMN * columns + _BATCH_BYTES_A_ROW * shape.rows)
