@@ -123,7 +123,9 @@ def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = F
     return adjustment.design(roster, question)
 
 
-def _draw(cohort: Cohort, design: str, name: str, number: int, size: int) -> SimulatedStudy:
+def _draw(
+    cohort: Cohort, design: str, name: str, number: int, size: int, people: int
+) -> SimulatedStudy:
     """Draw one study. Each of its connectomes is on ``size`` random nodes of the cohort."""
     scenario, position = DESIGNS[design][name], list(DESIGNS[design]).index(name)
     rng = np.random.default_rng([100 * list(DESIGNS).index(design) + position, number])
@@ -132,7 +134,7 @@ def _draw(cohort: Cohort, design: str, name: str, number: int, size: int) -> Sim
     for _ in range(scenario.connectomes):
         nodes = rng.choice(n_nodes, size, replace=False)
         blocks.append(cohort.values[:, np.isin(np.triu_indices(n_nodes, 1), nodes).all(axis=0)])
-    return draw_study(cohort._replace(values=np.hstack(blocks)), scenario, PARTICIPANTS, rng)
+    return draw_study(cohort._replace(values=np.hstack(blocks)), scenario, people, rng)
 
 
 def _analyses(
@@ -234,12 +236,15 @@ def run(
     processes: int = 1,
     nodes: int = NODES,
     design: str = "two",
+    people: int = PARTICIPANTS,
 ) -> pd.DataFrame:
     """Return one row for each scenario, study and method."""
     draws = [(name, number) for name in scenarios for number in range(studies)]
     # Shared arrays would all be kept until the end, and every study has its own.
     found = joblib.Parallel(processes, max_nbytes=None)(
-        joblib.delayed(measure)(_draw(cohort, design, name, number, nodes), number, methods, nodes)
+        joblib.delayed(measure)(
+            _draw(cohort, design, name, number, nodes, people), number, methods, nodes
+        )
         for name, number in draws
     )
     pairs = zip(draws, found, strict=True)
@@ -262,8 +267,9 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", help="all that take the design, unless given")
     parser.add_argument("--scenarios", nargs="+", help="all of the design's, unless given")
     parser.add_argument("--nodes", type=int, default=NODES)
+    parser.add_argument("--people", type=int, default=PARTICIPANTS, help="or scans, if paired")
     parser.add_argument("--harmonise", default="regress", choices=["regress", "combat"])
-    parser.add_argument("--only", choices=["tests", "intervals"])
+    parser.add_argument("--only", choices=["tests", "defaults", "intervals"])
     parser.add_argument("--nprocs", type=int, default=2)
     options = parser.parse_args()
     every = DESIGNS[options.design]
@@ -293,6 +299,7 @@ def main() -> None:
                     options.nprocs,
                     nodes,
                     options.design,
+                    options.people,
                 )
             )
         return pd.concat(tables) if tables else pd.DataFrame()
@@ -304,6 +311,7 @@ def main() -> None:
     if options.only != "intervals":
         found = repeat(partial(claims, harmonise=options.harmonise), list(scenarios), methods)
         misleading = [name for name, each in scenarios.items() if is_confounded(each)]
+        misleading = [] if options.only == "defaults" else misleading
         for method in (each for each in ("logistic", "ridge", "edgewise") if each in methods):
             naive = repeat(partial(claims, adjust=False), misleading, [method])
             found = pd.concat([found, naive.assign(method=f"{method}, unprotected")])
@@ -311,7 +319,7 @@ def main() -> None:
         _show("Studies with a false edge", found, "false_edge", list(scenarios))
         _show("Power of the accuracy test", found, "accuracy", planted)
         _show("Studies with a true edge", found, "true_edge", planted)
-    if options.only != "tests":
+    if options.only in (None, "intervals"):
         plain = [n for n in [*null, *planted] if scenarios[n].cause == "random"]
         plain = [name for name in plain if scenarios[name].connectomes == 1]
         _show("Coverage of the interval", repeat(coverage, plain, methods), "covered", plain)

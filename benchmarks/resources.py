@@ -29,8 +29,8 @@ LARGE = [
     (WIDE, f"{GROUP} {ONCE} --nprocs 1"),
     (TALL, f"{GROUP} {ONCE} --method logistic --nprocs 1"),
     (TALL, f"{SCORE} {ONCE} --method ridge --nprocs 1"),
-    (TALL, f"{GROUP} --method logistic --robustness none"),
-    (TALL, f"{SCORE} --method ridge --robustness none"),
+    (TALL, f"{GROUP} --method logistic --robustness none --nprocs 1"),
+    (TALL, f"{SCORE} --method ridge --robustness none --nprocs 1"),
 ]
 MEMORY = [
     (FINEST, f"{GROUP} --method edgewise {ONCE}"),

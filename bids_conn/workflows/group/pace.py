@@ -56,7 +56,7 @@ def evaluate(
         if step := engine.costly_step(analysis):
             with showing_progress(step.capitalize()) as show:
                 engine.fold_stack(analysis, show)
-    total = sum(cost.until(len(engine.labels)) for cost in costs)
+    total = sum(cost.until(len(engine.labels)) for cost in costs) or 1
     what = "Permutations" if engine.permutations else "The real labels"
     with showing_progress(what) as show:
         results = engine.evaluate(
