@@ -22,6 +22,7 @@ from bids_conn.inference.targets.several_groups import SeveralGroups
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.base import Predictor
 from bids_conn.models.forest.bins import LEVELS
+from bids_conn.models.forest.estimator import RandomForest
 from bids_conn.models.registry import METHODS, methods_for
 
 _PARTICIPANTS = 40
@@ -60,7 +61,7 @@ def rehearse_method(name: str) -> None:
 def rehearse_large_forest() -> None:
     """Grow a tree on so many people that their values are binned."""
     rows = np.arange(2 * LEVELS)
-    METHODS["forest"].create({"trees": 1}).fit(rows[:, None], rows % 2)
+    RandomForest(trees=1).fit(rows[:, None], rows % 2)
 
 
 def rehearse_streamlines() -> None:

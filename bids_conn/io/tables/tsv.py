@@ -58,6 +58,7 @@ def _cells(column: pd.Series) -> Sequence[bytes]:
         text = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)
         return (text.replace(b"null", b"n/a") if b"n" in text else text)[1:-1].split(b",")
     codes, values = pd.factorize(column)
+    values = values.to_numpy() if column.dtype == np.float32 else values  # keeps them short
     texts = [*_format_cells(map(str, values)), "n/a"]  # missing values have the code -1
     return np.array([text.encode() for text in texts], dtype=object)[codes].tolist()
 
