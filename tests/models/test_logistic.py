@@ -13,7 +13,7 @@ from bids_conn.inference.permutation import permutation_test
 from bids_conn.models.base import Data
 from bids_conn.models.common.linear import principal_components
 from bids_conn.models.common.logistic_solver import FINAL_TOLERANCE, solve_logistic, with_intercept
-from bids_conn.models.logistic import folds
+from bids_conn.models.logistic import estimator, folds
 from bids_conn.models.logistic.estimator import COSTS, Logistic
 from tests.models.linear_cases import one_fold, study
 
@@ -69,8 +69,11 @@ def test_tuning_scores_and_pattern_equal_a_plain_implementation(n, edges, effect
     )
 
 
+# At each penalty, since at rank 8 the light ones tie in d′ and rounding picks among them.
+@pytest.mark.parametrize("cost", COSTS)
 @pytest.mark.parametrize(("edges", "rank"), [(400, 400), (400, 8), (30, 30)])
-def test_a_large_study_s_model_is_that_of_the_decompositions(edges, rank, monkeypatch):
+def test_a_large_study_s_model_is_that_of_the_decompositions(edges, rank, cost, monkeypatch):
+    monkeypatch.setattr(estimator, "COSTS", np.array([cost]))
     values, labels = study(330, rank, effect=0.8)
     rng = np.random.default_rng(0)
     values = values if rank == edges else values @ rng.normal(size=(rank, edges))
@@ -78,7 +81,6 @@ def test_a_large_study_s_model_is_that_of_the_decompositions(edges, rank, monkey
     large = Logistic(0).fit(values, labels, removed=removed)
     monkeypatch.setattr(folds, "MOST_DECOMPOSED", 1000)
     small = Logistic(0).fit(values, labels, removed=removed)
-    assert large.cost_ == small.cost_
     assert large.separation_ == pytest.approx(small.separation_, abs=0.005)
     np.testing.assert_allclose(*(m.decision_function(values) for m in (large, small)), atol=0.02)
 
