@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class CrossValidation:
         own = self.method.batch_size
         self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_rebound else own
 
-    @property
+    @cached_property
     def sets(self) -> int:
         """How many sets of folds a round has; fixed ones are counted over all their draws."""
         is_fixed = self.fixed_train is not None

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from bids_conn.inference import folds
-from bids_conn.inference.batches import Computation, Portion, Store, evaluate_portion, key_of
+from bids_conn.inference.batches import (
+    Arrays,
+    Computation,
+    Portion,
+    Store,
+    evaluate_portion,
+    key_of,
+)
 from bids_conn.inference.crossvalidation import CrossValidation
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
@@ -65,40 +72,57 @@ def measure_costs(
             for computation in need[:1] if analysis.colouring else need:
                 if computation.fingerprint not in timed:
                     timed.add(computation.fingerprint)
-                    _add_cost(
-                        cost, engine, computation, engine.store if stand_in is analysis else {}
-                    )
+                    store = engine.store if stand_in is analysis else {}
+                    if isinstance(computation, CrossValidation):
+                        _add_model(cost, engine, computation, store)
+                    else:
+                        _add_test(cost, engine, computation, store)
     return costs
 
 
-def _add_cost(cost: Cost, engine: Engine, computation: Computation, store: Store) -> None:
-    is_model = isinstance(computation, CrossValidation)
-    own: Any = computation
-    size = own.method.batch_size if is_model else computation.batch_size
+def _add_test(cost: Cost, engine: Engine, test: Computation, store: Store) -> None:
+    real, permutation = _seconds(engine, test, test.run, test.batch_size, store)
+    cost.real_labels += real
+    cost.permutation += permutation
+
+
+def _add_model(cost: Cost, engine: Engine, validation: CrossValidation, store: Store) -> None:
+    # The first fold's solver is kept for the batch, and no other.
+    probe = replace(validation, spare_bytes=validation.solver_bytes)
+    method, sets = validation.method, validation.sets
+
+    def in_first_fold(labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
+        return probe.tally(labels, first, range(1), scratch)
+
+    piece, permutation = _seconds(engine, probe, in_first_fold, method.batch_size, store)
+    real = piece * sets / (sets // validation.pieces)
+    cost.real_labels += real
+    cost.permutation += sets * permutation + validation.share_rebound * real / validation.batch_size
+    # An ensemble's model is the mean of a whole cross-validation.
+    cost.model += real if method.members > 1 else 1.5 * real / sets
+
+
+def _seconds(
+    engine: Engine,
+    computation: Computation,
+    run_batch: Callable[[np.ndarray, int, dict[Any, Any]], Arrays],
+    batch_size: int,
+    store: Store,
+) -> tuple[float, float]:
+    """Return the time of the real labels' first piece, and that of a permutation in a batch."""
     # A tenth of a short run is as much as its estimate is worth.
-    labels = engine.labels[1 : 1 + min(size, math.ceil(engine.permutations / 10))]
+    labels = engine.labels[1 : 1 + min(batch_size, math.ceil(engine.permutations / 10))]
     name = f"{computation.fingerprint}-seconds-{len(labels)}"
     if (saved := store.get(name)) is None:
         first, scratch = Portion(0, 0, engine.labels[:1]), dict[Any, Any]()
-        # The first fold's solver is kept for the batch, and no other.
-        probe = replace(own, spare_bytes=own.solver_bytes) if is_model else own
-        seconds = [time.process_time()]
-        store[key_of(computation, first)] = evaluate_portion(probe, first, scratch)
-        seconds.append(time.process_time())
-        if len(labels) and is_model:
-            probe.tally(labels, 1, range(1), scratch)
-        elif len(labels):
-            probe.run(labels, 1, scratch)
-        store[name] = saved = {"seconds": np.diff([*seconds, time.process_time()])}
+        times = [time.process_time()]
+        store[key_of(computation, first)] = evaluate_portion(computation, first, scratch)
+        times.append(time.process_time())
+        if len(labels):
+            run_batch(labels, 1, scratch)
+        store[name] = saved = {"seconds": np.diff([*times, time.process_time()])}
     piece, batch = saved["seconds"].tolist()
-    sets = own.sets if is_model else 1
-    real = piece * (sets / (sets // own.pieces) if is_model else 1)
-    cost.real_labels += real
-    cost.permutation += batch * sets / max(len(labels), 1)
-    if is_model:
-        cost.permutation += own.share_rebound * real / own.batch_size
-        # An ensemble's model is the mean of a whole cross-validation.
-        cost.model += real if own.method.members > 1 else 1.5 * real / sets
+    return piece, batch / max(len(labels), 1)
 
 
 def _stand_in(engine: Engine, analysis: Analysis) -> Analysis:

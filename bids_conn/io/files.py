@@ -75,10 +75,10 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def verify(path: Path, recorded: str | None, remedy: str, found: str | None = None) -> None:
+def verify(path: Path, recorded: str | None, remedy: str) -> None:
     """Refuse a file that differs from its recorded checksum, if it has one."""
     require_file(path)
-    if recorded and (found or checksum(path)) != recorded:
+    if recorded and checksum(path) != recorded:
         raise DataError(
             f"{path} is not the file that bids-conn wrote: it was edited, damaged or replaced. "
             f"{remedy}"

@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.forest import agreement, has_ranger
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data
+from bids_conn.models.forest import METHOD
 from bids_conn.models.forest.bins import BINS, LEVELS, list_entries, quantile_ranks
 from bids_conn.models.forest.estimator import RandomForest
 from bids_conn.models.forest.growing import empty_histogram, empty_outputs, rank_columns
@@ -282,3 +283,8 @@ def test_relatives_have_no_out_of_bag_accuracy():
     assert RandomForest(100, 0).fit(values, labels).summarise(values, labels)["oob_accuracy"] > 0.8
     related = RandomForest(100, 0).fit(values, labels, families)
     assert np.isnan(related.summarise(values, labels)["oob_accuracy"])
+
+
+def test_the_methods_text_states_the_sizes_that_are_used():
+    assert f"over {LEVELS} training participants" in METHOD.sentence
+    assert f"between {BINS} quantiles" in METHOD.sentence

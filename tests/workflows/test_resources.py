@@ -67,6 +67,25 @@ def test_the_participant_level_s_amount_is_enough(tmp_path, granted, series, cap
     assert main([*arguments, "--mem", named_amount(arguments, granted, capsys)]) == 0
 
 
+def test_the_amount_covers_the_stacks_of_every_option_and_none_is_read_before(
+    tmp_path, monkeypatch, capsys
+):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "ids.txt").write_text("\n".join("abcd"))
+    arguments = [str(tmp_path / "in"), str(tmp_path / "out"), "participant", "--dry-run"]
+    arguments += ["--stack-ids", str(tmp_path / "ids.txt"), "--matrices"]
+    for name in "abc":
+        np.save(tmp_path / "in" / f"{name}.npy", np.ones((4, 5, 5)))
+        arguments.append(f"{name}={name}.npy")
+    sized = []
+    monkeypatch.setattr(formats, "checked_bytes", lambda file: sized.append(file) or 10**9)
+    with monkeypatch.context() as patch:
+        patch.setattr(numeric, "read_numbers", None)
+        amount = named_amount(arguments, 2500, capsys)  # one alone would fit
+    assert len(sized) == 3
+    assert main([*arguments, "--mem", amount]) == 0
+
+
 def test_a_large_matrix_s_page_is_the_same_without_reading_it_back(tmp_path, monkeypatch):
     template = write_study(tmp_path / "in", 1, 300)
     path = tmp_path / "in" / template.format(subject="00000", run=1)
@@ -87,11 +106,13 @@ def test_a_large_matrix_s_page_is_the_same_without_reading_it_back(tmp_path, mon
     assert "1 missing node" in kept
 
 
-@pytest.mark.parametrize("form", ["npy", "csv", "mat"])
+@pytest.mark.parametrize("form", ["npy", "npz", "csv", "semicolons", "mat"])
 def test_too_many_nodes_are_refused_before_the_file_is_loaded(tmp_path, form, monkeypatch):
     path, matrix = tmp_path / f"wide.{form}", np.eye(2100, dtype=np.int8)
-    if form == "csv":
-        path.write_text(("0," * 2099 + "1\n") * 2100)
+    if form in ("csv", "semicolons"):
+        path.write_text((("0," if form == "csv" else "0,5;") * 2099 + "1\n") * 2100)
+    elif form == "npz":
+        np.savez_compressed(path, m=matrix, tr=2.0)
     else:
         np.save(path, matrix) if form == "npy" else savemat(path, {"m": matrix, "tr": 2.0})
     monkeypatch.setattr(numeric, "read_numbers", None)

@@ -78,13 +78,16 @@ def checked_bytes(source: Source) -> int:
     """
     form, path = _format(source.path), source.path
     # A number takes about as much room as text as it does in memory; gzip leaves it a third.
-    size = path.stat().st_size * (3 if path.suffix == ".gz" else 1)
-    size = variables.stored_bytes(source) if form == "variables" else size
+    on_disk = path.stat().st_size
+    size = on_disk * (3 if path.suffix == ".gz" else 1)
+    stated = variables.stated_sizes(source) if form == "variables" else []
+    # The headers do not say what is inside a structure or a cell array.
+    size = max(size, sum(each for _, each in stated))
     if not source.people:
-        check_table_size(path, path.stat().st_size if form == "table" else size)
+        check_table_size(path, on_disk if form == "table" else size)
     if not source.people and size > MAX_NODES**2:
         if form == "variables":
-            shapes = variables.stored_shapes(source)
+            shapes = [shape for shape, _ in stated]
         else:
             shapes = [load_image(path).shape if form == "cifti" else numeric.stated_shape(path)]
         # Series may lie either way, so only the shorter side is surely no more than the nodes.

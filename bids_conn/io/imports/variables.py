@@ -13,33 +13,29 @@ import numpy as np
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.io.imports.source import Source
+from bids_conn.io.tables.numeric import array_header
 
 #: An array, or the 2-D arrays of a cell array.
 Values = np.ndarray | list[np.ndarray]
 
 
-def stored_bytes(source: Source) -> int:
-    """Return how large the wanted variables are in memory, from the file's headers alone."""
+def stated_sizes(source: Source) -> list[tuple[tuple[int, ...], int]]:
+    """Return each wanted variable's shape and its bytes in memory, from the headers alone."""
     from pymatreader import whosmat
 
-    wanted = source.variable.partition(".")[0]
+    sizes = {}
     with _reading(source.path):
         if _is_npz(source.path):
             with zipfile.ZipFile(source.path) as archive:
-                sizes = {Path(each.filename).stem: each.file_size for each in archive.infolist()}
+                for member in archive.infolist():
+                    with archive.open(member) as stream:
+                        shape = array_header(stream)[0]
+                    sizes[Path(member.filename).stem] = shape, member.file_size
         else:
-            sizes = {name: 8 * math.prod(shape) for name, shape, _ in whosmat(source.path)}
-    # The headers do not say what is inside a structure or a cell array.
-    return max(sizes.get(wanted, sum(sizes.values())), source.path.stat().st_size)
-
-
-def stored_shapes(source: Source) -> list[tuple[int, ...]]:
-    """Return the shapes of a MATLAB file's wanted variables, from its headers alone."""
-    from pymatreader import whosmat
-
-    with _reading(source.path):
-        listing = [] if _is_npz(source.path) else whosmat(source.path)
-    return [tuple(shape) for name, shape, _ in listing if source.variable in ("", name)]
+            for name, shape, _ in whosmat(source.path):
+                sizes[name] = tuple(shape), 8 * math.prod(shape)
+    wanted = source.variable.partition(".")[0]
+    return [sizes[wanted]] if wanted in sizes else [*sizes.values()]
 
 
 def read_variables(source: Source) -> dict[str, Any]:
@@ -56,8 +52,8 @@ def read_variables(source: Source) -> dict[str, Any]:
                 return dict(_flattened(archive))
         names = [
             name
-            for name, shape, _ in whosmat(source.path)
-            if wanted in ("", name) or min(shape) < 2 or math.prod(shape) < 2**20
+            for name, shape, _ in (whosmat(source.path) if wanted else [])
+            if name == wanted or min(shape) < 2 or math.prod(shape) < 2**20
         ]
         return dict(_flattened(read_mat(source.path, names or None)))
 

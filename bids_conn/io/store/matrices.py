@@ -82,8 +82,8 @@ class StoredMatrix:
 
     @cached_property
     def sha256(self) -> str:
-        """The checksum of the file as it is now."""
-        return checksum(self.path)
+        """The file's checksum. :func:`read_matrix` refuses a file that has another."""
+        return self.sidecar.get("SHA256") or checksum(self.path)
 
 
 def find_matrices(output_dir: Path, participant: str = "sub-*") -> list[StoredMatrix]:
@@ -113,7 +113,7 @@ def read_matrix(stored: StoredMatrix) -> tuple[list[str], np.ndarray]:
     if (found := _read_as_written(stored)) is not None:
         return found
     names, rows, matrix = _read_numbers(stored.path, labelled=True)
-    verify(stored.path, stored.sidecar.get("SHA256"), _OR_IMPORT, stored.sha256)
+    verify(stored.path, stored.sidecar.get("SHA256"), _OR_IMPORT)
     # Format version 1 has no checksum, but most edits spoil the order or the symmetry.
     if rows != names or not np.allclose(matrix, matrix.T, rtol=1e-8, atol=0, equal_nan=True):
         raise DataError(f"{stored.path} is damaged: its rows are not as its columns. {RUN_AGAIN}")
@@ -128,8 +128,7 @@ def _read_as_written(stored: StoredMatrix) -> tuple[list[str], np.ndarray] | Non
         digest = hashlib.sha256(header)
         for line in lines:
             digest.update(line)
-        vars(stored)["sha256"] = digest.hexdigest()  # so that the file is not read again for that
-        if stored.sha256 == stored.sidecar.get("SHA256") and b'"' not in header:
+        if digest.hexdigest() == stored.sidecar.get("SHA256") and b'"' not in header:
             names = normalised(header.decode()).removesuffix("\n").split("\t")[1:]
             return [*map(unescape_formula, names)], parse_upper_triangle(lines)
     return None

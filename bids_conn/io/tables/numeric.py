@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Literal, Self
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import check_table_size, normalised, open_bytes, size_of
+from bids_conn.io.files import check_table_size, normalised, open_bytes, open_text
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
 from bids_conn.io.tables.plain import load_plain
 from bids_conn.io.tables.sheets import (
@@ -24,8 +23,6 @@ from bids_conn.io.tables.sheets import (
     split_at_header,
 )
 from bids_conn.runtime.limits import MAX_NODES, check_node_count
-
-_LINES_PEEKED, _LONGEST_LINE = 8, 2**20
 
 _INDEX_HEADERS = {"", "node", "index", "time", "volume", "frame", "tr", "unnamed: 0"}
 #: So many lines tell how a large table is laid out.
@@ -57,8 +54,6 @@ def read_numbers(path: Path, *, of_everyone: bool = False) -> Numbers:
 
     A plain file ``of_everyone`` may be past the limit for a table, and an array may have 3 axes.
     """
-    if not of_everyone:
-        check_table_size(path, size_of(path))
     if path.name.lower().endswith((".npy", ".npy.gz")):
         return Numbers(_read_array(path, of_everyone), time_axis="either")
     if table := _read_plain(path, of_everyone):
@@ -111,20 +106,21 @@ def stated_shape(path: Path) -> tuple[int, ...]:
     """Return a table's rows and columns of numbers, without holding it; () if unsure."""
     if path.suffix.lower() == ".xlsx":
         return ()
-    with open_bytes(path) as stream, suppress(ValueError):
+    with suppress(ValueError):
         if path.name.lower().endswith((".npy", ".npy.gz")):
-            return _array_header(stream)[0]
-        lines = iter(partial(stream.readline, _LONGEST_LINE), b"")
-        last = b"".join([*islice(lines, _LINES_PEEKED)][-1:])
-        separator = next((each for each in (b"\t", b";", b",") if each in last), None)
-        width = sum(is_number(cell.decode().strip()) for cell in last.split(separator))
-        rows = _LINES_PEEKED + sum(1 for _ in islice(lines, width))
+            with open_bytes(path) as stream:
+                return array_header(stream)[0]
+        width = sum(map(is_number, [[], *read_first_rows(path, _LINES_SAMPLED)[1]][-1]))
         # Headers and row numbers may add a few, so a table near the limit must be read to tell.
-        return (rows, width) if min(rows, width) > MAX_NODES + _LINES_PEEKED else ()
+        if width > (most := MAX_NODES + _LINES_SAMPLED):
+            with open_text(path) as lines:
+                rows = sum(1 for _ in islice(lines, width))
+            return (rows, width) if rows > most else ()
     return ()
 
 
-def _array_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def array_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Read what a ``.npy`` file begins with: its shape, order and type."""
     version = np.lib.format.read_magic(stream)
     return getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")(stream)
 
@@ -133,7 +129,7 @@ def _read_array(path: Path, of_everyone: bool) -> np.ndarray:
     try:
         with open_bytes(path) as stream:
             if not of_everyone:
-                shape, _, dtype = _array_header(stream)
+                shape, _, dtype = array_header(stream)
                 check_table_size(path, math.prod(shape) * dtype.itemsize)
                 stream.seek(0)
             array = np.lib.format.read_array(stream, allow_pickle=False).squeeze()

@@ -96,8 +96,8 @@ def format_numbers(names: Sequence[str], values: np.ndarray, *, labelled: bool) 
         for row, numbers in enumerate(_rounded(values[start : start + _ROWS_AT_ONCE]), start):
             # JSON's numbers are ours, and orjson writes them ten times as fast as Python does.
             line = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] + b","
-            if np.count_nonzero(np.rint(numbers) == numbers) > 1:  # more than the diagonal
-                line = line.replace(b".0,", b",")
+            # With their count, the search ends at the last whole number.
+            line = line.replace(b".0,", b",", np.count_nonzero(np.rint(numbers) == numbers))
             if b"n" in line:
                 line = line.replace(b"null", b"n/a")
             line = line[:-1].translate(_COMMAS_TO_TABS)

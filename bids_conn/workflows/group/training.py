@@ -35,7 +35,7 @@ from bids_conn.workflows.group.robustness.core import plan_core
 from bids_conn.workflows.group.robustness.running import Checker
 from bids_conn.workflows.group.study.balance_table import balance_table
 from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.loading import Study, load_study
+from bids_conn.workflows.group.study.loading import Study, load_study, outline_study
 from bids_conn.workflows.group.study.networks import note_untested
 from bids_conn.workflows.group.study.quality_tables import quality_tables
 
@@ -104,19 +104,16 @@ def _load(settings: GroupSettings, asked: MethodSettings) -> tuple[Study, Allowa
                 "cancels, and a change of site is adjusted for. Leave it out."
             )
         needs_site = "--harmonise combat"
-    allowed: list[Allowance] = []
-    study = load_study(
-        settings.only(StudySettings),
-        wants_join,
-        needs_site,
-        lambda kind, sites, shapes: allowed.append(allow(settings, asked, kind, sites, shapes)),
-    )
+    outline = outline_study(settings.only(StudySettings), wants_join, needs_site)
+    kind, shapes = outline.question.kind, outline.chosen.shapes
+    allowed = allow(settings, asked, kind, outline.most_sites, shapes)
+    study = load_study(outline)
     if wants_combat and not study.design.sites.any():
         raise UsageError(
             "--harmonise combat needs two or more sites, and everyone is at one. Leave it out, or "
             "name another column with --site."
         )
-    return study, allowed[0]
+    return study, allowed
 
 
 def _introduce(study: Study, planned: Sequence[Planned]) -> None:

@@ -10,7 +10,7 @@ from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.results import read_analysis
-from bids_conn.workflows.group.study.loading import load_study
+from bids_conn.workflows.group.study.loading import load_study, outline_study
 
 NODES = [f"n{k}" for k in range(11)]
 
@@ -80,7 +80,8 @@ class SmallStudy:
     def load(self, options=""):
         """Return who and what would be analysed."""
         settings = parse_settings(self.arguments(f"--target group {options}"))
-        study = load_study(settings, needs_site="--cv site" if "site" in settings.cv else "")
+        needs_site = "--cv site" if "site" in settings.cv else ""
+        study = load_study(outline_study(settings, needs_site=needs_site))
         assert len(study.design.sites) == len(study.roster)
         return study
 

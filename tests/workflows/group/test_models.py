@@ -13,7 +13,7 @@ from bids_conn.workflows.group.final_models import fit_models
 from bids_conn.workflows.group.plan import plan_analyses
 from bids_conn.workflows.group.study.adjustment import coded_confounds
 from bids_conn.workflows.group.study.for_models import load_for_models
-from bids_conn.workflows.group.study.loading import load_study
+from bids_conn.workflows.group.study.loading import load_study, outline_study
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
 
 CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
@@ -41,7 +41,7 @@ def with_series(root, first, seed, sites):
 def compare_saved_with_memory(old, new, options):
     """Train with the first arguments, apply with the second; both must give equal scores."""
     settings = parse_settings(old)
-    study = load_study(settings)
+    study = load_study(outline_study(settings))
     planned = plan_analyses(settings, study.connectomes, study.design, True)
     engine = Engine(study.design, permutations=0)
     results = engine.evaluate([each.analysis for each in planned])

@@ -35,7 +35,8 @@ def study(tmp_path_factory):
 
 
 def load(study, *options):
-    return loading.load_study(parse_settings(study.arguments([*options, "--confounds", "none"])))
+    settings = parse_settings(study.arguments([*options, "--confounds", "none"]))
+    return loading.load_study(loading.outline_study(settings))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The checks of robustness, on studies whose truth is known."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,6 +122,19 @@ def test_other_strategies_and_atlases_on_disk_are_tried(tmp_path):
     other = table.loc["on the atlas other"]
     assert other["findings"] == 1 and pd.isna(other["kept"]) and other["p_value"] <= 0.05
     assert "50 regions" in table.at["on the atlas fine", "note"]
+
+
+def test_other_matrices_that_do_not_fit_in_memory_are_named_and_left(tmp_path, capsys):
+    study, rng = people(tmp_path, 60, group=GROUPS), np.random.default_rng(0)
+    coarse, fine = ([f"n{k}" for k in range(count)] for count in (100, 400))
+    for name in study.ids:
+        study.store(name, symmetric(rng, nodes=coarse), nodes=coarse)
+        study.store(name, symmetric(rng, nodes=fine), atlas="fine", nodes=fine)
+    options = f"{QUICK} --atlas toy --analysis-name group"
+    assert study.run(f"{options} --mem 100") != 0
+    enough = re.search(r"Give --mem (\d+)", capsys.readouterr().err)[1]
+    table = checked(study, f"{options} --mem {enough}")[0]
+    assert table.at["on the atlas fine", "note"] == "those matrices need a larger --mem"
 
 
 def test_components_are_followed_too(tmp_path):

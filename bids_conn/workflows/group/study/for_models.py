@@ -22,7 +22,7 @@ from bids_conn.settings import StudySettings, TableSettings
 from bids_conn.workflows.group.study import adjustment as adjusting
 from bids_conn.workflows.group.study.automatic import adjust_automatically
 from bids_conn.workflows.group.study.connectome import Connectome
-from bids_conn.workflows.group.study.inclusion import list_participants, read_modalities
+from bids_conn.workflows.group.study.inclusion import choose_modalities, list_participants
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.loading import Study
 from bids_conn.workflows.group.study.measures import Measures
@@ -32,6 +32,7 @@ from bids_conn.workflows.group.study.questions.score import Scores, read_score
 from bids_conn.workflows.group.study.questions.two_scans import read_within
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Modality
+from bids_conn.workflows.group.study.size import admit_plainly
 from bids_conn.workflows.group.study.training_set import independent_of_training
 
 
@@ -50,7 +51,9 @@ def load_for_models(
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
     if not settings.denoise:
         stored = _as_in_training(stored, models)
-    roster, scans = read_modalities(settings, [*map(tuple, parts)], stored, roster, table, ledger)
+    chosen = choose_modalities(settings, [*map(tuple, parts)], stored, roster, table, ledger)
+    admit_plainly(settings.mem, chosen.shapes)
+    roster, scans = chosen.roster, chosen.read(settings)
     for each in scans.values():
         each.kept[:] = False
     for model, own in zip(models, parts, strict=True):

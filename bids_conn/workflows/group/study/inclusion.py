@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +34,7 @@ from bids_conn.workflows.group.study.scans import (
     run_name,
 )
 from bids_conn.workflows.group.study.selection import Join, Modality, choose_runs, is_of
-from bids_conn.workflows.group.study.size import Admission, Shape, admit_plainly
+from bids_conn.workflows.group.study.size import Shape
 
 
 class Listing(NamedTuple):
@@ -130,15 +129,30 @@ def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> li
     return [matrix for matrix in stored if matrix.participant in members]
 
 
-def read_modalities(
+class ChosenRuns(NamedTuple):
+    """The matrices that are to be read."""
+
+    roster: list[str]
+    runs: dict[Modality, dict[str, list[StoredMatrix]]]
+    #: One for each connectome.
+    shapes: list[Shape]
+
+    def read(self, settings: ConnectomeSettings) -> dict[Modality, Scans]:
+        """Return each modality's scans."""
+        return {
+            modality: read_scans(settings.output_dir, modality, runs, settings.pairing)
+            for modality, runs in self.runs.items()
+        }
+
+
+def choose_modalities(
     settings: ConnectomeSettings,
     choices: Sequence[Join],
     stored: Sequence[StoredMatrix],
     roster: list[str],
     table: ParticipantTable,
     ledger: Ledger,
-    admit: Admission | None = None,
-) -> tuple[list[str], dict[Modality, Scans]]:
+) -> ChosenRuns:
     """Return who has every modality, since all analyses share their people, and their runs."""
     pairing = settings.pairing
     modalities = dict.fromkeys(modality for choice in choices for modality in choice)
@@ -157,12 +171,11 @@ def read_modalities(
             )
     ledger.require_someone(roster)
     examples = [[chosen[modality][roster[0]][0] for modality in choice] for choice in choices]
-    shapes = [_shape(settings, each, len(roster)) for each in examples]
-    (admit or partial(admit_plainly, settings.mem))(shapes)
-    return roster, {
-        modality: read_scans(settings.output_dir, modality, {n: runs[n] for n in roster}, pairing)
-        for modality, runs in chosen.items()
-    }
+    return ChosenRuns(
+        roster,
+        {modality: {name: runs[name] for name in roster} for modality, runs in chosen.items()},
+        [_shape(settings, each, len(roster)) for each in examples],
+    )
 
 
 def _shape(settings: ConnectomeSettings, parts: Sequence[StoredMatrix], people: int) -> Shape:

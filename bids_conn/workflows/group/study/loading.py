@@ -1,8 +1,9 @@
 """From the participant level's files and the participants table to who and what is analysed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -21,12 +22,13 @@ from bids_conn.workflows.group.study.connectome import (
     join,
 )
 from bids_conn.workflows.group.study.inclusion import (
+    ChosenRuns,
     Listing,
+    choose_modalities,
     drop_duplicates,
     list_participants,
     note_biased_exclusion,
     of_participants,
-    read_modalities,
 )
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import Measures
@@ -35,7 +37,7 @@ from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.questions.reading import read_question
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Join, Modality, choose_connectomes
-from bids_conn.workflows.group.study.size import Admission, Shape
+from bids_conn.workflows.group.study.size import admit_plainly
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,25 +88,40 @@ class Study:
         return self.adjustment.design(self.scored, self.question)
 
 
-def load_study(
-    settings: StudySettings,
-    wants_join: bool = True,
-    needs_site: str = "",
-    admit: Callable[[str, int, Sequence[Shape]], object] | None = None,
-) -> Study:
-    """Apply every rule of inclusion, and return what is left.
+class Outline(NamedTuple):
+    """A study before any matrix is read, when its size is known and it can still be refused."""
 
-    Before any matrix is read, ``admit`` is shown the kind of target, the most sites that there may
-    be and the connectomes' shapes, and may refuse them.
-    """
+    settings: StudySettings
+    listing: Listing
+    question: Question
+    #: All who have a value of the target.
+    candidates: list[str]
+    choices: list[Join]
+    chosen: ChosenRuns
+    #: The option that needs everyone's site, if any, and the most sites that there may then be.
+    needs_site: str
+    most_sites: int
+
+
+def outline_study(
+    settings: StudySettings, wants_join: bool = True, needs_site: str = ""
+) -> Outline:
+    """Apply the rules of inclusion that need only the table and the sidecars."""
     listing = list_participants(settings, need_table=not settings.within or bool(settings.where))
-    table, stored, ledger = listing.table, listing.stored, listing.ledger
+    table, ledger = listing.table, listing.ledger
     question = read_question(settings, table)
     candidates = question.members(listing.roster, ledger)
     question, roster = question.narrowed(listing.with_connectomes(candidates), ledger)
     sites = adjusting.most_sites(settings, table, question.column) if needs_site else 0
-    admit_shapes = partial(admit, question.kind, sites) if admit else None
-    roster, choices, scans = _read_chosen(settings, listing, roster, wants_join, admit_shapes)
+    choices, chosen = _choose(settings, listing, roster, wants_join)
+    return Outline(settings, listing, question, candidates, choices, chosen, needs_site, sites)
+
+
+def load_study(outline: Outline) -> Study:
+    """Read the matrices, apply the other rules of inclusion, and return what is left."""
+    settings, listing, question, candidates, choices, chosen, needs_site, _ = outline
+    table, stored, ledger = listing.table, listing.stored, listing.ledger
+    roster, scans = _read(settings, choices, chosen, ledger)
     question, roster = question.narrowed(roster, ledger)
     roster = drop_duplicates(scans, roster, question, ledger)
     measures = Measures(table, list(scans.values()), stored)
@@ -126,36 +143,45 @@ def load_study(
 def load_unlabelled(settings: StudySettings) -> tuple[Connectome, Ledger]:
     """Return the one connectome that the settings name, for everyone who has it."""
     listing = list_participants(settings, need_table=False)
-    roster, ledger = listing.with_connectomes(listing.roster), listing.ledger
-    roster, choices, scans = _read_chosen(settings, listing, roster)
-    return build_connectomes(settings, choices, scans, roster, ledger)[0], ledger
+    roster = listing.with_connectomes(listing.roster)
+    return _load_connectomes(settings, listing, roster)[0], listing.ledger
 
 
 def load_connectomes_of(settings: StudySettings, roster: list[str]) -> list[Connectome]:
     """Return the connectomes that the settings name, for those of a roster who have them."""
     listing = list_participants(settings, need_table=False)._replace(ledger=Ledger(is_quiet=True))
-    roster, choices, scans = _read_chosen(settings, listing, roster)
+    return _load_connectomes(settings, listing, roster)
+
+
+def _load_connectomes(
+    settings: ConnectomeSettings, listing: Listing, roster: list[str]
+) -> list[Connectome]:
+    choices, chosen = _choose(settings, listing, roster, wants_join=False)
+    admit_plainly(settings.mem, chosen.shapes)
+    roster, scans = _read(settings, choices, chosen, listing.ledger)
     return build_connectomes(settings, choices, scans, roster, listing.ledger)
 
 
-def _read_chosen(
-    settings: ConnectomeSettings,
-    listing: Listing,
-    roster: list[str],
-    wants_join: bool = False,
-    admit: Admission | None = None,
-) -> tuple[list[str], list[Join], dict[Modality, Scans]]:
-    """Read the chosen connectomes; drop nodes that many lack, then those who still lack one."""
+def _choose(
+    settings: ConnectomeSettings, listing: Listing, roster: list[str], wants_join: bool
+) -> tuple[list[Join], ChosenRuns]:
     stored, table, ledger = of_participants(listing.stored, roster), listing.table, listing.ledger
     choices = choose_connectomes(settings, stored, ledger, wants_join)
-    roster, scans = read_modalities(settings, choices, stored, roster, table, ledger, admit)
+    return choices, choose_modalities(settings, choices, stored, roster, table, ledger)
+
+
+def _read(
+    settings: ConnectomeSettings, choices: Sequence[Join], chosen: ChosenRuns, ledger: Ledger
+) -> tuple[list[str], dict[Modality, Scans]]:
+    """Read the matrices; drop nodes that many lack, then those who still lack one."""
+    roster, scans = chosen.roster, chosen.read(settings)
     for choice in choices:
         check_joinable([scans[modality] for modality in choice])
     for each in scans.values():
         each.drop_missing_nodes(settings.max_missing, ledger)
         roster = each.drop_incomplete_runs(roster, ledger)
     ledger.require_someone(roster)
-    return roster, choices, scans
+    return roster, scans
 
 
 def build_connectomes(

@@ -1,7 +1,7 @@
 """How large a study is, told before its matrices are read, and the memory that holds it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bids_conn.errors import DataError
@@ -47,10 +47,6 @@ class Shape(NamedTuple):
     def tables(self, analyses: int) -> float:
         """Return the megabytes of the results of so many analyses."""
         return 1e-6 * _ROW_BYTES * self.edges * (analyses + len(self.kinds))
-
-
-#: Is shown the connectomes before any matrix is read, and may refuse them.
-Admission = Callable[[Sequence[Shape]], object]
 
 
 def admit_plainly(granted: int, shapes: Sequence[Shape]) -> None:

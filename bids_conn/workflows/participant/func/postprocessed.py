@@ -24,7 +24,7 @@ from bids_conn.io.imports.source import Source
 from bids_conn.io.store.node_tables import atlas_description, write_nodes
 from bids_conn.settings import Inputs
 from bids_conn.workflows.participant.func.series import mean_displacement, store_functional
-from bids_conn.workflows.participant.runner.jobs import Job, Plan
+from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan
 
 logger = logging.getLogger(__name__)
 
@@ -142,6 +142,6 @@ def _job(found: Postprocessed) -> Job:
         function=adopt,
         arguments={"found": found},
         inputs=found.files,
-        memory=200 + round(15 * megabytes),
+        memory=JOB_MEGABYTES + round(15 * megabytes),
         seconds=0.03 + 0.1 * megabytes,
     )

@@ -28,12 +28,12 @@ from bids_conn.runtime.limits import check_node_count
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.func.series import store_functional
 from bids_conn.workflows.participant.imports.locating import (
-    JOB_MEGABYTES,
     Located,
+    check_ids,
+    check_memory,
     locate,
-    reading_megabytes,
 )
-from bids_conn.workflows.participant.runner.jobs import Job, Plan, matrix_megabytes
+from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan, matrix_megabytes
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +44,15 @@ def plan_imports(settings: ImportSettings) -> Plan:
     """Plan a job for each scan of ``--timeseries`` and ``--matrices``."""
     formats.read_stack.cache_clear()
     kinds = _kinds(settings)
-    plans = [_plan_timeseries(settings.timeseries, settings)] if settings.timeseries else []
-    plans += [_plan_matrices(name, kinds[name], text, settings) for name, text in settings.matrices]
-    plan = sum(plans, Plan())
+    series = [locate(settings.timeseries, settings)] if settings.timeseries else []
+    matrices = [(name, text, locate(text, settings)) for name, text in settings.matrices]
+    everything = [*series, *(located for *_, located in matrices)]
+    check_memory(everything, settings.mem)
+    plan = Plan(held=int(sum(sum(each.stack_megabytes.values()) for each in everything)))
+    for located in series:
+        plan += _plan_timeseries(located, settings)
+    for name, text, located in matrices:
+        plan += _plan_matrices(name, kinds[name], text, located, settings)
     if settings.stack_ids and not plan.owners:
         raise UsageError(
             "--stack-ids is for a file of --matrices or --timeseries that holds everyone, and so "
@@ -55,9 +61,9 @@ def plan_imports(settings: ImportSettings) -> Plan:
     return plan
 
 
-def _plan_timeseries(text: str, settings: ImportSettings) -> Plan:
-    located = locate(text, settings, of_matrices=False)
-    plan = Plan(owners=located.owners, held=located.held)
+def _plan_timeseries(located: Located, settings: ImportSettings) -> Plan:
+    check_ids(located, settings, of_matrices=False)
+    plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, "func", plan)
     sample = _sample(located, formats.read_series)
     if 2 * sum(importers.has_time_across(each, naming) for each in sample.values()) > len(sample):
@@ -68,13 +74,15 @@ def _plan_timeseries(text: str, settings: ImportSettings) -> Plan:
         naming = _own_nodes(sample, "func", plan)
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": "pearsoncorrelation"}
-        plan.jobs.append(_job(import_timeseries, entities, source, naming=naming))
+        plan.jobs.append(_job(import_timeseries, entities, source, located, naming=naming))
     return plan
 
 
-def _plan_matrices(name: str, kind: str, text: str, settings: ImportSettings) -> Plan:
-    located = locate(text, settings, of_matrices=True)
-    plan = Plan(owners=located.owners, held=located.held)
+def _plan_matrices(
+    name: str, kind: str, text: str, located: Located, settings: ImportSettings
+) -> Plan:
+    check_ids(located, settings, of_matrices=True)
+    plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, name, plan)
     sample = _sample(located, partial(formats.read_square, naming=naming))
     naming = naming or _own_nodes(sample, name, plan)
@@ -87,8 +95,10 @@ def _plan_matrices(name: str, kind: str, text: str, settings: ImportSettings) ->
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": to_label(name)}
         arguments = {"connectome": name, "kind": kind, "naming": naming, "facts": facts}
-        job = _job(import_matrix, entities, source, waytotal=totals.get(source.path), **arguments)
-        plan.jobs.append(job)
+        waytotal = totals.get(source.path)
+        plan.jobs.append(
+            _job(import_matrix, entities, source, located, waytotal=waytotal, **arguments)
+        )
     return plan
 
 
@@ -233,10 +243,15 @@ def _check_time_axis(sample: Mapping[Source, Numbers]) -> None:
 
 
 def _job(
-    function: Callable[..., list[Path]], entities: Entities, source: Source, **arguments: Any
+    function: Callable[..., list[Path]],
+    entities: Entities,
+    source: Source,
+    located: Located,
+    **arguments: Any,
 ) -> Job:
     naming = arguments["naming"]
-    reading, matrix = reading_megabytes(source), matrix_megabytes(naming.count if naming else 0)
+    reading = located.reading_megabytes(source)
+    matrix = matrix_megabytes(naming.count if naming else 0)
     return Job(
         name=format_entities(entities),
         function=function,

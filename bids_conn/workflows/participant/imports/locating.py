@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from bids_conn.errors import BidsConnError, DataError, UsageError
 from bids_conn.io.bids.names import Entities, format_entities
@@ -12,6 +14,7 @@ from bids_conn.io.imports.source import Source
 from bids_conn.runtime.limits import MAX_NODES
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.runner.jobs import (
+    JOB_MEGABYTES,
     MAIN_MEGABYTES,
     Origin,
     matrix_megabytes,
@@ -25,8 +28,6 @@ _COPIES = 2.2
 #: A cell of text takes a few bytes in the file, and tens as a Python string.
 _TEXT_COPIES, _BINARY_COPIES = 16, 4
 _BINARY = (".npy", ".npy.gz", ".npz", ".nii")
-#: An importing process before it has read anything.
-JOB_MEGABYTES = 200
 
 
 @dataclass
@@ -40,29 +41,30 @@ class Located:
     #: How many subjects CONN has, if the labels are only its running numbers.
     running_numbers: int = 0
 
+    @cached_property
+    def megabytes(self) -> dict[Source, float]:
+        """What the numbers of each whole file take in memory."""
+        files = dict.fromkeys(source.stack for _, source in self.scans)
+        return {file: _megabytes(file) for file in files}
+
     @property
-    def held(self) -> int:
-        """The megabytes of the stacks, which stay in memory while the jobs run."""
-        stacks = {source.stack for _, source in self.scans if source.people}
-        return round(sum(map(formats.checked_bytes, stacks)) / 1e6)
+    def stack_megabytes(self) -> dict[Source, float]:
+        """Those of the files of everyone, which stay in memory while the jobs run."""
+        return {file: size for file, size in self.megabytes.items() if file.people}
+
+    def reading_megabytes(self, source: Source) -> float:
+        """Return the most that reading one scan takes."""
+        is_binary = source.people or source.path.name.lower().endswith(_BINARY)
+        size = self.megabytes[source.stack] / max(1, source.people)
+        return size * (_BINARY_COPIES if is_binary else _TEXT_COPIES)
 
 
-def reading_megabytes(source: Source) -> float:
-    """Return the most that reading one scan takes."""
-    try:
-        size = formats.checked_bytes(source) / max(1, source.people)
-    except BidsConnError:  # its job says so, and reads nothing
-        return 0
-    is_binary = source.people or source.path.name.lower().endswith(_BINARY)
-    return size * (_BINARY_COPIES if is_binary else _TEXT_COPIES) / 1e6
-
-
-def locate(text: str, settings: ImportSettings, *, of_matrices: bool) -> Located:
-    """Find the scans of a value of ``--timeseries`` or ``--matrices``."""
+def locate(text: str, settings: ImportSettings) -> Located:
+    """Find the scans of a value of ``--timeseries`` or ``--matrices``, without reading them."""
     pattern = Source.parse(text)
     template = str(pattern.path)
     if "{subject}" not in check_fields(template):
-        return _by_ids(_in_stacks(pattern, settings, of_matrices), template, settings)
+        return _by_ids(_in_stacks(pattern, settings), template, settings)
     everyone = match_all(template, settings) if template.endswith(".mat") else []
     numbers = [conn.running_number(path, entities["sub"]) or 0 for entities, path in everyone]
     running_numbers = max(numbers, default=0) if all(numbers) else 0
@@ -72,7 +74,6 @@ def locate(text: str, settings: ImportSettings, *, of_matrices: bool) -> Located
             (entities | ids[number - 1], replace(pattern, path=path))
             for number, (entities, path) in zip(numbers, everyone, strict=True)
         ]
-        _check_memory([source for _, source in scans], settings.mem)
         return _by_ids(scans, template, settings)
     if running_numbers:
         logger.warning(
@@ -85,41 +86,51 @@ def locate(text: str, settings: ImportSettings, *, of_matrices: bool) -> Located
         for entities, path in match_template(template, settings)
         if path != settings.nodes
     ]
-    _check_memory([source for _, source in scans], settings.mem)
     return Located(scans, running_numbers=running_numbers)
 
 
-def _in_stacks(
-    pattern: Source, settings: ImportSettings, of_matrices: bool
-) -> list[tuple[Entities, Source]]:
+def _in_stacks(pattern: Source, settings: ImportSettings) -> list[tuple[Entities, Source]]:
     if settings.stack_ids is None:
         raise UsageError(
             f"The template {pattern.path} must hold {{subject}} where a participant's label goes, "
             "as in 'timeseries/sub-{subject}.tsv'. If one file holds everyone, say who is who "
             "with --stack-ids; a table of thickness or area goes to --freesurfer-tables."
         )
-    ids, scans = stacks.read_stack_ids(settings.stack_ids), []
-    matches = match_all(str(pattern.path), settings)
-    files = [Source(path, pattern.variable, people=len(ids)) for _, path in matches]
-    _check_memory(files, settings.mem)
-    for (entities, path), stack in zip(matches, files, strict=True):
-        stacks.check_stated_ids(path, formats.read_stack(stack, of_matrices)[0].rows or (), ids)
-        scans += [
-            (entities | own, replace(stack, nodes=pattern.nodes, position=position))
-            for position, own in enumerate(ids)
-        ]
-    return scans
+    ids = stacks.read_stack_ids(settings.stack_ids)
+    return [
+        (entities | own, replace(pattern, path=path, people=len(ids), position=position))
+        for entities, path in match_all(str(pattern.path), settings)
+        for position, own in enumerate(ids)
+    ]
 
 
-def _check_memory(files: list[Source], granted: int) -> None:
+def _megabytes(file: Source) -> float:
+    try:
+        return formats.checked_bytes(file) / 1e6
+    except BidsConnError:
+        if file.people:
+            raise
+        return 0  # its job says so, and reads nothing
+
+
+def check_memory(imports: Sequence[Located], granted: int) -> None:
     """Refuse files before planning reads them. Their nodes are not known, so allow for the most."""
-    stacks = [formats.checked_bytes(each) / 1e6 for each in files if each.people]
-    held, scans = MAIN_MEGABYTES + sum(stacks), [*map(reading_megabytes, files)]
-    reading = held + max([(_COPIES - 1) * each for each in stacks] + scans, default=0)
-    if files and reading > granted:
-        job = JOB_MEGABYTES + max(matrix_megabytes(MAX_NODES), *scans)
-        largest = files[scans.index(max(scans))].path
-        raise too_little_memory(largest, math.ceil(max(reading, held + job)), granted)
+    wholes = [size for each in imports for size in each.stack_megabytes.values()]
+    scans = {file: each.reading_megabytes(file) for each in imports for file in each.megabytes}
+    held = MAIN_MEGABYTES + sum(wholes)
+    reading = held + max([*((_COPIES - 1) * size for size in wholes), *scans.values()], default=0)
+    if scans and reading > granted:
+        largest = max(scans, key=scans.__getitem__)
+        job = JOB_MEGABYTES + max(matrix_megabytes(MAX_NODES), scans[largest])
+        raise too_little_memory(largest.path, math.ceil(max(reading, held + job)), granted)
+
+
+def check_ids(located: Located, settings: ImportSettings, *, of_matrices: bool) -> None:
+    """Read the files of everyone, and refuse one that lists its people in another order."""
+    for stack in located.stack_megabytes:
+        assert settings.stack_ids
+        stated = formats.read_stack(stack, of_matrices)[0].rows or ()
+        stacks.check_stated_ids(stack.path, stated, stacks.read_stack_ids(settings.stack_ids))
 
 
 def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[Entities]:

@@ -11,6 +11,8 @@ from bids_conn.workflows.participant.runner.fingerprints import fingerprint
 
 #: The process that plans the jobs and waits for them.
 MAIN_MEGABYTES = 200
+#: A process that works on tables, before it has read any.
+JOB_MEGABYTES = 200
 
 
 def matrix_megabytes(nodes: int) -> int:
