@@ -11,6 +11,8 @@ from bids_conn.models.common.linear import column_blocks
 #: ABIDE and AOMIC cohorts stay above both.
 _SAME_SCAN = 0.1
 _SAME_FILE = 1e-3
+#: The same, once each row is divided by its own spread. Those people stay above 0.4.
+_SAME_PATTERN = 0.25
 #: With fewer edges, two people can be that close by chance.
 _FEWEST_EDGES = 45
 _MOST_EDGES = 20_000
@@ -28,7 +30,18 @@ def find_duplicates(values: np.ndarray) -> list[tuple[int, int, bool]]:
     varying = np.ptp(values, axis=0) > 0
     if varying.sum() < _FEWEST_EDGES:
         return []
-    rows = _standardised(values[:, varying], axis=0)
+    close = _close_pairs(values[:, varying], _SAME_SCAN)
+    if not close:
+        return []
+    # Where a site's values are far smaller than the others', all its people seem close.
+    on_one_scale = _close_pairs(_standardised(values[:, varying], axis=1), _SAME_PATTERN)
+    shares = {pair: max(close[pair], own) for pair, own in on_one_scale.items() if pair in close}
+    return [(*pair, share < _SAME_FILE) for pair, share in shares.items()]
+
+
+def _close_pairs(values: np.ndarray, share: float) -> dict[tuple[int, int], float]:
+    """Return the pairs of rows within a share of the usual squared distance, each with its own."""
+    rows = _standardised(values, axis=0)
     norms = np.einsum("ij,ij->i", rows, rows)
 
     def distances(start: int) -> np.ndarray:
@@ -40,12 +53,13 @@ def find_duplicates(values: np.ndarray) -> list[tuple[int, int, bool]]:
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     nearest = np.concatenate([distances(start).min(axis=1) for start in starts])
     usual = max(float(np.median(nearest)), 1e-7 * float(norms.mean()))
-    pairs = []
-    for start in starts if nearest.min() < _SAME_SCAN * usual else []:
+    pairs = {}
+    for start in starts if nearest.min() < share * usual else []:
         shares = distances(start) / usual
-        for row, other in np.argwhere(shares < _SAME_SCAN):
-            pairs.append((int(start + row), int(other), bool(shares[row, other] < _SAME_FILE)))
-    return [pair for pair in pairs if pair[0] < pair[1]]
+        for row, other in np.argwhere(shares < share):
+            if start + row < other:
+                pairs[int(start + row), int(other)] = float(shares[row, other])
+    return pairs
 
 
 def typicality(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

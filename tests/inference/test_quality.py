@@ -15,6 +15,18 @@ def test_copies_are_told_from_near_copies_and_from_other_people():
     assert quality.find_duplicates(values) == [(2, 7, True), (9, 20, False)]
 
 
+@pytest.mark.parametrize("scale", [4, 20, 1000])
+@pytest.mark.parametrize("small_site", [2, 12])
+def test_a_site_on_a_smaller_scale_is_not_taken_for_copies(scale, small_site):
+    rng = np.random.default_rng(0)
+    values = rng.uniform(1, 9, 200) + rng.normal(size=(40, 200))
+    values[small_site:] *= scale
+    assert quality.find_duplicates(values) == []
+    values[30] = values[20]
+    values = np.vstack([values, values[0]])
+    assert quality.find_duplicates(values) == [(0, 40, True), (20, 30, True)]
+
+
 def test_copies_are_found_when_everyone_has_one():
     values = np.tile(np.random.default_rng(0).normal(size=(3, 100)), (2, 1))
     assert quality.find_duplicates(values) == [(0, 3, True), (1, 4, True), (2, 5, True)]
