@@ -14,7 +14,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.lasso import native
+from bids_conn.models.lasso import METHOD, native
+from bids_conn.models.lasso.ensemble import MOST_ON_WHOLE_PATH
 from bids_conn.models.lasso.estimator import LassoEnsemble
 from bids_conn.models.lasso.problems import Problems, scale_matrix
 from bids_conn.models.lasso.subsample import balanced_subsamples
@@ -297,3 +298,8 @@ def test_a_path_that_does_not_converge_is_refused(monkeypatch):
     monkeypatch.setattr(native, "MOST_PASSES", 2)
     with pytest.raises(DataError, match="--lambdas"):
         LassoEnsemble(1).fit(*planted(20, 20, 30))
+
+
+def test_the_methods_text_states_the_size_past_which_paths_stop_early():
+    given = LassoEnsemble().get_params() | {"on": "on func"}
+    assert f"over {MOST_ON_WHOLE_PATH} participants" in METHOD.sentence(given)

@@ -3,7 +3,6 @@
 from bids_conn.errors import UsageError
 from bids_conn.settings import GroupSettings, StudySettings
 from bids_conn.workflows.group.applying import apply_models
-from bids_conn.workflows.group.outputs.provenance import analysis_folder
 from bids_conn.workflows.group.outputs.publishing import redraw
 from bids_conn.workflows.group.study.questions.reading import check_question
 from bids_conn.workflows.group.training import train
@@ -19,7 +18,7 @@ def run_group_level(settings: GroupSettings) -> None:
             raise UsageError(
                 "--report-only needs the analysis's --target, --within or --analysis-name."
             )
-        redraw(analysis_folder(settings))
+        redraw(settings)
     elif settings.apply_model:
         apply_models(settings, settings.apply_model)
     else:

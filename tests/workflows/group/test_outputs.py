@@ -106,6 +106,18 @@ def test_redrawing_needs_nothing_but_the_analysis(tmp_path):
     assert report.read_text() == page
 
 
+def test_redrawing_names_the_options_that_it_cannot_apply(tmp_path, capsys):
+    study = SmallStudy.create(tmp_path)
+    assert study.run(QUICK) == 0
+    for same in (QUICK, "--target group --nprocs 1 --mem 900"):
+        assert study.run(f"{same} --report-only") == 0
+    assert "as it was run" not in capsys.readouterr().err
+    (tmp_path / "networks.tsv").write_text("name\tnetwork\n")
+    changed = f"--networks {tmp_path / 'networks.tsv'} --seed 3 --trees 9"
+    assert study.run(f"{QUICK} {changed} --report-only") == 0
+    assert "without the new --networks, --seed and --trees." in capsys.readouterr().err
+
+
 def test_a_dry_run_lists_the_plan_and_writes_nothing(tmp_path, capsys):
     study = SmallStudy.create(tmp_path)
     study.remove("sub-01_*")

@@ -4,6 +4,7 @@ import json
 import math
 import platform
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import requires, version
 from pathlib import Path
@@ -15,7 +16,7 @@ from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.io.store.checkpoints import code_fingerprint
 from bids_conn.models.base import parameters_of
 from bids_conn.models.registry import METHOD_OPTIONS
-from bids_conn.settings import GroupSettings
+from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
 from bids_conn.workflows.group.result import GroupResult
 from bids_conn.workflows.group.study.loading import Study
 
@@ -41,8 +42,6 @@ def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
 def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
     """Return what is known before any analysis runs."""
     table, connectomes = study.table, study.connectomes
-    options = dict.fromkeys(option.field for option in METHOD_OPTIONS) | vars(settings)
-    options |= options.pop("method_options") or {}
     matrices = {each.path: each for connectome in connectomes for each in connectome.matrices()}
     files = [table.path, table.path.with_suffix(".json"), *filter(None, [settings.networks])]
     for path, matrix in matrices.items():
@@ -53,7 +52,7 @@ def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
     return {
         "Created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "Simulated": any(each.sidecar.get("Simulated") for each in matrices.values()),
-        "Settings": json.loads(json.dumps(options, default=str)),
+        "Settings": _as_saved(settings),
         "Software": software_versions(),
         "Code": code_fingerprint(),
         "Connectomes": [each.describe() for each in connectomes],
@@ -65,6 +64,25 @@ def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
             if path.is_file()
         },
     }
+
+
+def options_changed(settings: GroupSettings, saved: Mapping[str, Any]) -> list[str]:
+    """Return the options of the analysis that were given, and differ from the saved ones."""
+    places = {name: getattr(settings, name) for name in ("bids_dir", "output_dir", "work_dir")}
+    defaults, given = _as_saved(GroupSettings(**places)), _as_saved(settings)
+    of_analysis = {*vars(settings.only(StudySettings)), *vars(settings.only(MethodSettings))}
+    of_analysis = (of_analysis | set(settings.method_options or ())) - {"mem"}
+    return [
+        f"--{name.replace('_', '-')}"
+        for name, value in sorted(given.items())
+        if name in of_analysis and value not in (defaults[name], saved.get(name))
+    ]
+
+
+def _as_saved(settings: GroupSettings) -> dict[str, Any]:
+    options = dict.fromkeys(option.field for option in METHOD_OPTIONS) | vars(settings)
+    options |= options.pop("method_options") or {}
+    return dict(json.loads(json.dumps(options, default=str)))
 
 
 def describe_result(run: GroupResult) -> dict[str, Any]:

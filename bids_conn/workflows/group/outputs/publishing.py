@@ -6,13 +6,19 @@ from pathlib import Path
 from bids_conn.io.store.model_files import write_model
 from bids_conn.io.store.results import read_analysis, write_analysis
 from bids_conn.io.store.staging import publish, staged
+from bids_conn.phrases import joined
 from bids_conn.reports.group.conclusions import Verdict
 from bids_conn.reports.group.page import write_report
 from bids_conn.reports.index import write_index
+from bids_conn.settings import GroupSettings
 from bids_conn.workflows.group.outputs.comparison_table import comparisons
 from bids_conn.workflows.group.outputs.edge_tables import edge_tables
 from bids_conn.workflows.group.outputs.prediction_tables import prediction_tables
-from bids_conn.workflows.group.outputs.provenance import describe_result
+from bids_conn.workflows.group.outputs.provenance import (
+    analysis_folder,
+    describe_result,
+    options_changed,
+)
 from bids_conn.workflows.group.outputs.sample_tables import sample_tables
 from bids_conn.workflows.group.result import GroupResult
 
@@ -32,9 +38,17 @@ def write_result(run: GroupResult, folder: Path) -> None:
     _announce(verdict, folder)
 
 
-def redraw(folder: Path) -> None:
+def redraw(settings: GroupSettings) -> None:
     """Draw a finished analysis's report and figures again, from its tables."""
-    _announce(write_report(read_analysis(folder), folder), folder)
+    folder = analysis_folder(settings)
+    saved = read_analysis(folder)
+    _announce(write_report(saved, folder), folder)
+    if changed := options_changed(settings, saved.settings["Settings"]):
+        logger.warning(
+            "The report shows the analysis as it was run, without the new %s. Leave out "
+            "--report-only to run it anew.",
+            joined(changed),
+        )
 
 
 def _announce(verdict: Verdict, folder: Path) -> None:
