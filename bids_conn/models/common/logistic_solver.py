@@ -8,7 +8,7 @@ from bids_conn.models.common.linear import Components, balanced_weights
 
 #: Solved when a further step would move the training log-odds by about this much.
 TUNING_TOLERANCE = 3e-3
-FINAL_TOLERANCE = 1e-9
+FINAL_TOLERANCE = 1e-7
 _MAX_STEPS = 2000
 #: Keeps exp finite, and its reciprocal normal, in single precision.
 _LARGEST_MARGIN = 40.0
