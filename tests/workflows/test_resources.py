@@ -56,6 +56,16 @@ def test_the_group_level_s_amount_is_just_enough_and_changes_no_table(
     assert tables(study, "tight") == tables(study, "roomy")
 
 
+def test_saved_models_of_one_connectome_need_the_memory_of_one(tmp_path, capsys):
+    template = write_study(tmp_path / "in", 20, 80)
+    places = [str(tmp_path / "in"), str(tmp_path / "out")]
+    assert main([*places, "participant", "--matrices", f"func={template}", "--nprocs", "1"]) == 0
+    assert main([*places, "group", *f"--target group {QUICK} --nprocs 1".split()]) == 0
+    applying = [*places, "group", "--apply-model", str(tmp_path / "out/group/group")]
+    amount = named_amount([*applying, "--method", "forest"], 100, capsys)
+    assert main([*applying, "--mem", amount]) == 0
+
+
 @pytest.mark.parametrize("granted", [100, 300])
 @pytest.mark.parametrize("series", [False, True])
 def test_the_participant_level_s_amount_is_enough(tmp_path, granted, series, capsys):

@@ -51,7 +51,8 @@ def load_for_models(
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
     if not settings.denoise:
         stored = _as_in_training(stored, models)
-    chosen = choose_modalities(settings, [*map(tuple, parts)], stored, roster, table, ledger)
+    joins = [*dict.fromkeys(map(tuple, parts))]  # models of one connectome share its matrix
+    chosen = choose_modalities(settings, joins, stored, roster, table, ledger)
     admit_plainly(settings.mem, chosen.shapes)
     roster, scans = chosen.roster, chosen.read(settings)
     for each in scans.values():
