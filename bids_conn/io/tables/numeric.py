@@ -110,7 +110,8 @@ def stated_shape(path: Path) -> tuple[int, ...]:
         if path.name.lower().endswith((".npy", ".npy.gz")):
             with open_bytes(path) as stream:
                 return array_header(stream)[0]
-        width = sum(map(is_number, [[], *read_first_rows(path, _LINES_SAMPLED)[1]][-1]))
+        first_rows = read_first_rows(path, _LINES_SAMPLED)[1]
+        width = sum(map(is_number, first_rows[-1])) if first_rows else 0
         # Headers and row numbers may add a few, so a table near the limit must be read to tell.
         if width > (most := MAX_NODES + _LINES_SAMPLED):
             with open_text(path) as lines:
