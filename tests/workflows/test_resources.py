@@ -116,11 +116,13 @@ def test_a_large_matrix_s_page_is_the_same_without_reading_it_back(tmp_path, mon
     assert "1 missing node" in kept
 
 
-@pytest.mark.parametrize("form", ["npy", "npz", "csv", "semicolons", "mat"])
+@pytest.mark.parametrize("form", ["npy", "npz", "csv", "semicolons", "titled", "mat"])
 def test_too_many_nodes_are_refused_before_the_file_is_loaded(tmp_path, form, monkeypatch):
     path, matrix = tmp_path / f"wide.{form}", np.eye(2100, dtype=np.int8)
     if form in ("csv", "semicolons"):
         path.write_text((("0," if form == "csv" else "0,5;") * 2099 + "1\n") * 2100)
+    elif form == "titled":
+        path.write_text("My matrix\n\n" + ("0," * 2099 + "1\n") * 2100)
     elif form == "npz":
         np.savez_compressed(path, m=matrix, tr=2.0)
     else:

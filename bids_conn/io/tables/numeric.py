@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Literal, Self
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import check_table_size, normalised, open_bytes, open_text
+from bids_conn.io.files import check_table_size, normalised, open_bytes
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
 from bids_conn.io.tables.plain import load_plain
 from bids_conn.io.tables.sheets import (
@@ -23,6 +24,8 @@ from bids_conn.io.tables.sheets import (
     split_at_header,
 )
 from bids_conn.runtime.limits import MAX_NODES, check_node_count
+
+_LINES_PEEKED, _LONGEST_LINE = 8, 2**20
 
 _INDEX_HEADERS = {"", "node", "index", "time", "volume", "frame", "tr", "unnamed: 0"}
 #: So many lines tell how a large table is laid out.
@@ -106,17 +109,17 @@ def stated_shape(path: Path) -> tuple[int, ...]:
     """Return a table's rows and columns of numbers, without holding it; () if unsure."""
     if path.suffix.lower() == ".xlsx":
         return ()
-    with suppress(ValueError):
+    with open_bytes(path) as stream, suppress(ValueError):
         if path.name.lower().endswith((".npy", ".npy.gz")):
-            with open_bytes(path) as stream:
-                return array_header(stream)[0]
-        first_rows = read_first_rows(path, _LINES_SAMPLED)[1]
-        width = sum(map(is_number, first_rows[-1])) if first_rows else 0
+            return array_header(stream)[0]
+        # Not read_first_rows, which holds a line of any length and gives up at an empty one.
+        lines = iter(partial(stream.readline, _LONGEST_LINE), b"")
+        last = b"".join([*islice(lines, _LINES_PEEKED)][-1:])
+        separator = next((each for each in (b"\t", b";", b",") if each in last), None)
+        width = sum(is_number(cell.decode().strip()) for cell in last.split(separator))
+        rows = _LINES_PEEKED + sum(1 for _ in islice(lines, width))
         # Headers and row numbers may add a few, so a table near the limit must be read to tell.
-        if width > (most := MAX_NODES + _LINES_SAMPLED):
-            with open_text(path) as lines:
-                rows = sum(1 for _ in islice(lines, width))
-            return (rows, width) if rows > most else ()
+        return (rows, width) if min(rows, width) > MAX_NODES + _LINES_PEEKED else ()
     return ()
 
 
