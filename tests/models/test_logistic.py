@@ -69,18 +69,28 @@ def test_tuning_scores_and_pattern_equal_a_plain_implementation(n, edges, effect
     )
 
 
-# At each penalty, since at rank 8 the light ones tie in d′ and rounding picks among them.
-@pytest.mark.parametrize("cost", COSTS)
-@pytest.mark.parametrize(("edges", "rank"), [(400, 400), (400, 8), (30, 30)])
-def test_a_large_study_s_model_is_that_of_the_decompositions(edges, rank, cost, monkeypatch):
-    monkeypatch.setattr(estimator, "COSTS", np.array([cost]))
+def by_both_solvers(edges, rank, monkeypatch):
     values, labels = study(330, rank, effect=0.8)
     rng = np.random.default_rng(0)
     values = values if rank == edges else values @ rng.normal(size=(rank, edges))
     removed = rng.normal(size=(330, 2)) + labels[:, None]
     large = Logistic(0).fit(values, labels, removed=removed)
     monkeypatch.setattr(folds, "MOST_DECOMPOSED", 1000)
-    small = Logistic(0).fit(values, labels, removed=removed)
+    return values, large, Logistic(0).fit(values, labels, removed=removed)
+
+
+# Not at rank 8, where the light penalties tie in d′ and rounding picks among them.
+@pytest.mark.parametrize("edges", [400, 30])
+def test_a_large_study_gets_the_penalty_of_the_decompositions(edges, monkeypatch):
+    _, large, small = by_both_solvers(edges, edges, monkeypatch)
+    assert large.cost_ == small.cost_
+
+
+@pytest.mark.parametrize("cost", COSTS)
+@pytest.mark.parametrize(("edges", "rank"), [(400, 400), (400, 8), (30, 30)])
+def test_a_large_study_s_model_is_that_of_the_decompositions(edges, rank, cost, monkeypatch):
+    monkeypatch.setattr(estimator, "COSTS", np.array([cost]))
+    values, large, small = by_both_solvers(edges, rank, monkeypatch)
     assert large.separation_ == pytest.approx(small.separation_, abs=0.005)
     np.testing.assert_allclose(*(m.decision_function(values) for m in (large, small)), atol=0.02)
 

@@ -111,5 +111,10 @@ def test_a_written_table_is_read_as_one_that_pandas_wrote(tmp_path_factory, numb
     folder = tmp_path_factory.mktemp("table")
     write_table(folder / "ours.tsv", frame)
     frame.to_csv(folder / "theirs.tsv", sep="\t", index=False, na_rep="n/a")
-    ours, theirs = (pd.read_csv(folder / f"{name}.tsv", sep="\t") for name in ("ours", "theirs"))
-    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-12, atol=0)
+    # Python's float is exact, where pandas' parser may be a digit off.
+    exact = dict.fromkeys(["double", "single"], lambda cell: float(cell.replace("n/a", "nan")))
+    ours, theirs = (
+        pd.read_csv(folder / f"{name}.tsv", sep="\t", converters=exact)
+        for name in ("ours", "theirs")
+    )
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -201,8 +202,8 @@ def test_everyone_who_is_not_analysed_has_a_reason(study, rng):
 
 
 def test_sizes_past_the_limits_are_refused_before_reading(study, monkeypatch, capsys):
-    assert study.run("--target group --mem 100") != 0
-    assert "MB of memory, and 100 MB is granted" in capsys.readouterr().err
+    assert study.run("--target group --mem 100") == 65
+    assert re.search(r"needs about .* MB of memory, and 100 MB", capsys.readouterr().err)
     monkeypatch.setattr(limits, "MAX_PARTICIPANTS", 20)
     with pytest.raises(DataError, match="the limit is 20"):
         study.load()
