@@ -76,7 +76,8 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
     shared = shape.held + copies * shape.megabytes + sum(stacks.values())
     checking = [baseline_for(kind)] if asked.permutations else []
     working = max((_working(name, kind, shape) for name in (*names, *checking)), default=0)
-    working += _COSTLY_COPIES * shape.megabytes * (asked.harmonise == "combat")
+    if asked.harmonise == "combat":
+        working += _COSTLY_COPIES * shape.megabytes
     if asked.permutations:
         columns = shape.edges * len(shape.kinds)
         working += 1e-6 * (_BATCH_BYTES_A_COLUMN * columns + _BATCH_BYTES_A_ROW * shape.rows)

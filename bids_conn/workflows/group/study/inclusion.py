@@ -134,7 +134,8 @@ class ChosenRuns(NamedTuple):
 
     roster: list[str]
     runs: dict[Modality, dict[str, list[StoredMatrix]]]
-    #: One for each connectome.
+    #: The connectomes that they make, and each one's size.
+    joins: Sequence[Join]
     shapes: list[Shape]
 
     def read(self, settings: ConnectomeSettings) -> dict[Modality, Scans]:
@@ -174,6 +175,7 @@ def choose_modalities(
     return ChosenRuns(
         roster,
         {modality: {name: runs[name] for name in roster} for modality, runs in chosen.items()},
+        choices,
         [_shape(settings, each, len(roster)) for each in examples],
     )
 

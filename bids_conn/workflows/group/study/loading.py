@@ -96,7 +96,6 @@ class Outline(NamedTuple):
     question: Question
     #: All who have a value of the target.
     candidates: list[str]
-    choices: list[Join]
     chosen: ChosenRuns
     #: The option that needs everyone's site, if any, and the most sites that there may then be.
     needs_site: str
@@ -113,15 +112,15 @@ def outline_study(
     candidates = question.members(listing.roster, ledger)
     question, roster = question.narrowed(listing.with_connectomes(candidates), ledger)
     sites = adjusting.most_sites(settings, table, question.column) if needs_site else 0
-    choices, chosen = _choose(settings, listing, roster, wants_join)
-    return Outline(settings, listing, question, candidates, choices, chosen, needs_site, sites)
+    chosen = _choose(settings, listing, roster, wants_join)
+    return Outline(settings, listing, question, candidates, chosen, needs_site, sites)
 
 
 def load_study(outline: Outline) -> Study:
     """Read the matrices, apply the other rules of inclusion, and return what is left."""
-    settings, listing, question, candidates, choices, chosen, needs_site, _ = outline
+    settings, listing, question, candidates, chosen, needs_site, _ = outline
     table, stored, ledger = listing.table, listing.stored, listing.ledger
-    roster, scans = _read(settings, choices, chosen, ledger)
+    roster, scans = _read(settings, chosen, ledger)
     question, roster = question.narrowed(roster, ledger)
     roster = drop_duplicates(scans, roster, question, ledger)
     measures = Measures(table, list(scans.values()), stored)
@@ -136,7 +135,7 @@ def load_study(outline: Outline) -> Study:
             f"No one's two scans differ in {joined(adjustment.cancelling)}, so comparing people "
             "with themselves allows for that already."
         )
-    connectomes = build_connectomes(settings, choices, scans, roster, ledger)
+    connectomes = build_connectomes(settings, chosen.joins, scans, roster, ledger)
     return Study(roster, roster, connectomes, question, adjustment, measures, ledger)
 
 
@@ -156,26 +155,26 @@ def load_connectomes_of(settings: StudySettings, roster: list[str]) -> list[Conn
 def _load_connectomes(
     settings: ConnectomeSettings, listing: Listing, roster: list[str]
 ) -> list[Connectome]:
-    choices, chosen = _choose(settings, listing, roster, wants_join=False)
+    chosen = _choose(settings, listing, roster, wants_join=False)
     admit_plainly(settings.mem, chosen.shapes)
-    roster, scans = _read(settings, choices, chosen, listing.ledger)
-    return build_connectomes(settings, choices, scans, roster, listing.ledger)
+    roster, scans = _read(settings, chosen, listing.ledger)
+    return build_connectomes(settings, chosen.joins, scans, roster, listing.ledger)
 
 
 def _choose(
     settings: ConnectomeSettings, listing: Listing, roster: list[str], wants_join: bool
-) -> tuple[list[Join], ChosenRuns]:
+) -> ChosenRuns:
     stored, table, ledger = of_participants(listing.stored, roster), listing.table, listing.ledger
     choices = choose_connectomes(settings, stored, ledger, wants_join)
-    return choices, choose_modalities(settings, choices, stored, roster, table, ledger)
+    return choose_modalities(settings, choices, stored, roster, table, ledger)
 
 
 def _read(
-    settings: ConnectomeSettings, choices: Sequence[Join], chosen: ChosenRuns, ledger: Ledger
+    settings: ConnectomeSettings, chosen: ChosenRuns, ledger: Ledger
 ) -> tuple[list[str], dict[Modality, Scans]]:
     """Read the matrices; drop nodes that many lack, then those who still lack one."""
     roster, scans = chosen.roster, chosen.read(settings)
-    for choice in choices:
+    for choice in chosen.joins:
         check_joinable([scans[modality] for modality in choice])
     for each in scans.values():
         each.drop_missing_nodes(settings.max_missing, ledger)

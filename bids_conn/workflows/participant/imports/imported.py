@@ -62,7 +62,7 @@ def plan_imports(settings: ImportSettings) -> Plan:
 
 
 def _plan_timeseries(located: Located, settings: ImportSettings) -> Plan:
-    check_ids(located, settings, of_matrices=False)
+    check_ids(located, of_matrices=False)
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, "func", plan)
     sample = _sample(located, formats.read_series)
@@ -81,7 +81,7 @@ def _plan_timeseries(located: Located, settings: ImportSettings) -> Plan:
 def _plan_matrices(
     name: str, kind: str, text: str, located: Located, settings: ImportSettings
 ) -> Plan:
-    check_ids(located, settings, of_matrices=True)
+    check_ids(located, of_matrices=True)
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, name, plan)
     sample = _sample(located, partial(formats.read_square, naming=naming))

@@ -40,6 +40,8 @@ class Located:
     owners: dict[Origin, set[str]] = field(default_factory=dict)
     #: How many subjects CONN has, if the labels are only its running numbers.
     running_numbers: int = 0
+    #: For files of everyone: who they hold, in order.
+    ids: Sequence[Entities] = ()
 
     @cached_property
     def megabytes(self) -> dict[Source, float]:
@@ -64,7 +66,7 @@ def locate(text: str, settings: ImportSettings) -> Located:
     pattern = Source.parse(text)
     template = str(pattern.path)
     if "{subject}" not in check_fields(template):
-        return _by_ids(_in_stacks(pattern, settings), template, settings)
+        return _in_stacks(pattern, settings)
     everyone = match_all(template, settings) if template.endswith(".mat") else []
     numbers = [conn.running_number(path, entities["sub"]) or 0 for entities, path in everyone]
     running_numbers = max(numbers, default=0) if all(numbers) else 0
@@ -89,7 +91,7 @@ def locate(text: str, settings: ImportSettings) -> Located:
     return Located(scans, running_numbers=running_numbers)
 
 
-def _in_stacks(pattern: Source, settings: ImportSettings) -> list[tuple[Entities, Source]]:
+def _in_stacks(pattern: Source, settings: ImportSettings) -> Located:
     if settings.stack_ids is None:
         raise UsageError(
             f"The template {pattern.path} must hold {{subject}} where a participant's label goes, "
@@ -97,11 +99,12 @@ def _in_stacks(pattern: Source, settings: ImportSettings) -> list[tuple[Entities
             "with --stack-ids; a table of thickness or area goes to --freesurfer-tables."
         )
     ids = stacks.read_stack_ids(settings.stack_ids)
-    return [
+    scans = [
         (entities | own, replace(pattern, path=path, people=len(ids), position=position))
         for entities, path in match_all(str(pattern.path), settings)
         for position, own in enumerate(ids)
     ]
+    return replace(_by_ids(scans, str(pattern.path), settings), ids=ids)
 
 
 def _megabytes(file: Source) -> float:
@@ -125,12 +128,11 @@ def check_memory(imports: Sequence[Located], granted: int) -> None:
         raise too_little_memory(largest.path, math.ceil(max(reading, held + job)), granted)
 
 
-def check_ids(located: Located, settings: ImportSettings, *, of_matrices: bool) -> None:
+def check_ids(located: Located, *, of_matrices: bool) -> None:
     """Read the files of everyone, and refuse one that lists its people in another order."""
     for stack in located.stack_megabytes:
-        assert settings.stack_ids
         stated = formats.read_stack(stack, of_matrices)[0].rows or ()
-        stacks.check_stated_ids(stack.path, stated, stacks.read_stack_ids(settings.stack_ids))
+        stacks.check_stated_ids(stack.path, stated, located.ids)
 
 
 def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[Entities]:
