@@ -130,16 +130,15 @@ def _tune_and_fit(fold: Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
     misses outweigh all else. d′ ignores the scores' size and offset, which are set afterwards.
     """
     labels = _questions(classes)
-    # A class against the rest is the smaller side, and its intercept then depends on the number
-    # of people. That of the inner folds would favour the class that the training set has least
-    # of, which the held-out have most of: 41% right among three classes of pure noise.
-    keeps_intercept = len(labels) == len(classes)
-    midway, gap, spread = _separation(_inner_scores(fold, labels, keeps_intercept), labels)
+    # The intercept is fitted, but scores leave it out. With more edges than people it favours the
+    # class that the training set has most of, which the held-out have least of: pooled over folds,
+    # pure noise then has an AUC of 0.44.
+    midway, gap, spread = _separation(_inner_scores(fold, labels), labels)
     d_prime = gap * reciprocal(spread)
     chosen = np.arange(len(labels)), d_prime.argmax(axis=1)
     costs = COSTS[chosen[1]]
     solution = solve_logistic(fold.basis, labels, costs, FINAL_TOLERANCE)
-    solution[:, 0] = (solution[:, 0] if keeps_intercept else 0) - midway[chosen]
+    solution[:, 0] = -midway[chosen]
     return (
         solution / np.where(spread[chosen] > 0, spread[chosen], 1)[:, None],
         costs,
@@ -147,10 +146,9 @@ def _tune_and_fit(fold: Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
     )
 
 
-def _inner_scores(fold: Fold, labels: np.ndarray, keeps_intercept: bool) -> np.ndarray:
-    """Return (L, costs, m) held-out log-odds; NaN where an inner training set lacks a class."""
+def _inner_scores(fold: Fold, labels: np.ndarray) -> np.ndarray:
+    """Return (L, costs, m) held-out log-odds less the intercept; NaN where a fold lacks a class."""
     scores = np.full((len(labels), len(COSTS), labels.shape[1]), np.nan)
-    terms = slice(0 if keeps_intercept else 1, None)
     for out, basis in fold.inner:
         rows = np.flatnonzero(np.ptp(labels[:, ~out], axis=1))
         known = labels[rows][:, ~out]
@@ -160,7 +158,7 @@ def _inner_scores(fold: Fold, labels: np.ndarray, keeps_intercept: bool) -> np.n
             costs, start = np.full(len(rows), cost), 2 * solution - previous
             previous = solution
             solution = solve_logistic(basis, known, costs, TUNING_TOLERANCE, start)
-            held_out = solution[:, terms] @ basis.others[:, terms].T
+            held_out = solution[:, 1:] @ basis.others[:, 1:].T
             scores[rows[:, None], index, np.flatnonzero(out)] = held_out
     return scores
 
