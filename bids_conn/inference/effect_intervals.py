@@ -53,9 +53,7 @@ def difference_interval(
             (_variance(influence, families) + unseen) * reciprocal(spreads.mean(0)) ** 2
         )
     margin = _quantile(g, families, basis) * np.sqrt(np.concatenate(variances))
-    # Confounds take degrees of freedom from the spreads, which makes d a little too large.
-    centre = d * np.sqrt(max(len(g) - basis.shape[1] - 1, 1) / (len(g) - len(members)))
-    return np.array([np.minimum(centre - margin, d), np.maximum(centre + margin, d)])
+    return np.array([d - margin, d + margin])
 
 
 def correlation_limits(

@@ -14,7 +14,9 @@ from bids_conn.inference.targets.intervals import (
     auc_interval,
     grown_rate,
 )
+from bids_conn.inference.welch_f import GroupModel
 from bids_conn.models.base import predicted_codes, snap_to_zero
+from bids_conn.models.common.linear import confound_basis
 
 _RESAMPLES = 4999
 
@@ -100,8 +102,8 @@ class Classes(Target):
     def association(self, column: pd.Series) -> float:
         """A measure gets Welch's t, or with more classes Kruskal and Wallis's test.
 
-        Categories get chi-square by Monte Carlo, for small sites. That has a seed of its own: what
-        is adjusted for must not change with the analysis's seed.
+        Categories get chi-square by Monte Carlo, for small sites. That has a seed of its own, so
+        that the table of balance does not change with the analysis's.
         """
         labels, known = self.values[column.notna().to_numpy()], column.dropna().to_numpy()
         if not pd.api.types.is_float_dtype(column):
@@ -128,6 +130,10 @@ class Classes(Target):
             return bool((spans[1:, 0] > spans[:-1, 1]).all())
         return bool(labels.groupby(column).nunique().max() == 1)
 
+    def residual_freedom(self, confounds: np.ndarray) -> np.ndarray:
+        """Return each class's residual degrees of freedom, given (n, q) confounds."""
+        return GroupModel.create(self.values, confound_basis(confounds)).freedom
+
     def named(self, codes: np.ndarray) -> np.ndarray:
         """Return the names of (any,) class codes."""
         return np.array(self.names, dtype=object)[codes.astype(int)]
@@ -147,13 +153,19 @@ def area_under_curve(scores: np.ndarray, positive: np.ndarray) -> float:
     return float(wins / n_pairs) if n_pairs else np.nan
 
 
-def cohens_d(negative: np.ndarray, positive: np.ndarray) -> np.ndarray:
+def cohens_d(negative: np.ndarray, positive: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     """Return the difference of two groups' column means over the mean of their standard deviations.
 
-    A constant column has 0, and one that varies only between the groups has NaN.
+    Each group has its own residual degrees of ``freedom``, of which covariates take some. A
+    constant column has 0, and one that varies only between the groups has NaN.
     """
     difference = positive.mean(axis=0) - negative.mean(axis=0)
-    spread = (positive.std(axis=0, ddof=1) + negative.std(axis=0, ddof=1)) / 2
+    spread = (deviation(negative, freedom[0]) + deviation(positive, freedom[1])) / 2
     varies_within = (np.ptp(positive, axis=0) > 0) | (np.ptp(negative, axis=0) > 0)
     d = difference / np.where(varies_within, spread, np.nan)
     return np.where(varies_within | (positive[0] != negative[0]), d, 0.0)
+
+
+def deviation(values: np.ndarray, freedom: float) -> np.ndarray:
+    """Return the residual standard deviation of each of (n, columns) adjusted values."""
+    return values.std(axis=0) * np.sqrt(len(values) / freedom)

@@ -100,9 +100,10 @@ class SeveralGroups(Classes):
         """
         pairs, means = np.column_stack(np.triu_indices(len(self.names), 1)), self._means(values)
         tables, margins = [], pair_margins(values, confounds, self.values, pairs)
+        freedom = self.residual_freedom(confounds)
         for (a, b), margin in zip(pairs, margins, strict=True):
             difference = means[b] - means[a]
-            d = cohens_d(values[self.values == a], values[self.values == b])
+            d = cohens_d(values[self.values == a], values[self.values == b], freedom[[a, b]])
             named = {"group_a": self.names[a], "group_b": self.names[b], "difference": difference}
             interval = {"ci_low": difference - margin, "ci_high": difference + margin}
             higher = pd.Series(self.named(np.where(difference > 0, b, a))).mask(d == 0)

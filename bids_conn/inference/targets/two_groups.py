@@ -80,15 +80,16 @@ class TwoGroups(Classes):
 
     def effects(self, values: np.ndarray, confounds: np.ndarray) -> pd.DataFrame:
         negative, positive = values[self.values == 0], values[self.values == 1]
-        d = self._effect(negative, positive)
+        d = self._effect(values, confounds)
         higher = pd.Series(self.named(positive.mean(axis=0) > negative.mean(axis=0))).mask(d == 0)
         return pd.DataFrame({"higher_in": higher, "cohens_d": d})
 
     def effect_limits(
         self, values: np.ndarray, confounds: np.ndarray, families: np.ndarray
     ) -> np.ndarray:
-        d = self.effects(values, confounds)["cohens_d"].to_numpy()
+        d = self._effect(values, confounds)
         return difference_interval(d, values, confound_basis(confounds), self.values, families)
 
-    def _effect(self, negative: np.ndarray, positive: np.ndarray) -> np.ndarray:
-        return cohens_d(negative, positive)
+    def _effect(self, values: np.ndarray, confounds: np.ndarray) -> np.ndarray:
+        groups = values[self.values == 0], values[self.values == 1]
+        return cohens_d(*groups, self.residual_freedom(confounds))

@@ -9,7 +9,7 @@ from scipy import special
 
 from bids_conn.inference.edge_statistics import EdgeStatistic, PairedT, change_basis
 from bids_conn.inference.effect_intervals import difference_interval
-from bids_conn.inference.targets.classes import Classes
+from bids_conn.inference.targets.classes import Classes, deviation
 from bids_conn.inference.targets.intervals import SiteSetting, accuracy_interval, wilson_interval
 from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.description import TWO_SCANS
@@ -105,13 +105,14 @@ class TwoScans(TwoGroups):
     def effect_limits(
         self, values: np.ndarray, confounds: np.ndarray, families: np.ndarray
     ) -> np.ndarray:
-        d, changes = self._effect(values[::2], values[1::2]), change_within(values)
+        d, changes = self._effect(values, confounds), change_within(values)
         basis, everyone = change_basis(confounds), np.ones(len(changes))
         return difference_interval(d, changes, basis, everyone, families[1::2])
 
-    def _effect(self, negative: np.ndarray, positive: np.ndarray) -> np.ndarray:
-        changes = positive - negative
-        spread = np.where(np.ptp(changes, axis=0) > 0, changes.std(axis=0, ddof=1), np.nan)
+    def _effect(self, values: np.ndarray, confounds: np.ndarray) -> np.ndarray:
+        changes = change_within(values)
+        freedom = max(len(changes) - change_basis(confounds).shape[1] - 1, 1)
+        spread = np.where(np.ptp(changes, axis=0) > 0, deviation(changes, freedom), np.nan)
         return np.where(changes.any(axis=0), changes.mean(axis=0) / spread, 0.0)
 
     def association(self, column: pd.Series) -> float:
