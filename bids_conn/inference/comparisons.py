@@ -4,12 +4,17 @@ import numpy as np
 from scipy import special
 
 from bids_conn.inference.design import Design
+from bids_conn.inference.targets.base import Target
 from bids_conn.inference.targets.intervals import shared_training
 from bids_conn.models.description import SCORE
 
 
 def compare(
-    design: Design, first: np.ndarray, second: np.ndarray, n_folds: int | None
+    design: Design,
+    first: np.ndarray,
+    second: np.ndarray,
+    n_folds: int | None,
+    second_target: Target | None = None,
 ) -> tuple[float, float, float]:
     """Return the first's metric less the second's, and the limits of its 95% interval.
 
@@ -24,10 +29,13 @@ def compare(
         Scores, as the target takes them.
     n_folds : int or None
         None for models that were fitted on other people.
+    second_target : Target, optional
+        That on which the second is scored, if not on the design's.
     """
     target = design.target
-    one, other = (float(target.metric(target.values, each)) for each in (first, second))
-    a, b = (np.bincount(design.families, target.influence(each)) for each in (first, second))
+    models = (target, first), (second_target or target, second)
+    one, other = (float(own.metric(own.values, scores)) for own, scores in models)
+    a, b = (np.bincount(design.families, own.influence(scores)) for own, scores in models)
     freedom = max(len(a) - 1, 1)
     paired = (a - b) @ (a - b) * len(a) / freedom + target.unseen_variance
     # r changes with each fold's scale of predictions, which two models' tuning does not share.

@@ -1,13 +1,17 @@
 """The target, and what else is known about the participants."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.stats import rankdata
 
 from bids_conn.inference.exchangeability import Exchangeability, ScanSwaps
+from bids_conn.inference.splines import Knots, choose_knots, spline_terms
 from bids_conn.inference.targets.base import Target
 from bids_conn.inference.targets.two_scans import within_people
+from bids_conn.models.common.linear import confound_basis
 
 
 class Confounds(NamedTuple):
@@ -76,17 +80,34 @@ class Design:
     def draw_labels(self, permutations: int, seed: int) -> np.ndarray:
         """Return (1 + permutations, n): the target's real values, then the permuted ones."""
         values, coding = self.target.values, self.target.coding
-        orders = self.exchangeability.draw(coding, self.covariates, permutations, seed)
+        # Where there is no room for a spline, ranks let the odds bend, as with skewed head motion.
+        straight = self.covariates[:, [not each for each in self.knots]]
+        terms = np.hstack([self._curved, rankdata(straight, axis=0)])
+        orders = self.exchangeability.draw(coding, terms, permutations, seed)
         return np.array([values, *(values[order] for order in orders)])
 
-    @property
+    @cached_property
+    def knots(self) -> tuple[Knots, ...]:
+        """Those of each covariate's spline."""
+        people = len(self.sites) // self.target.rows_each
+        rank = confound_basis(self._coded(self.covariates).terms).shape[1] if people else 1
+        return choose_knots(self.covariates, people, rank - 1)
+
+    @cached_property
     def confounds(self) -> Confounds:
-        """The covariates, and the sites as indicators. What a person's scans share cancels."""
-        if self.target.rows_each > 1:
-            return Confounds(within_people(self.covariates), np.empty((len(self.sites), 0)))
+        """The covariates with their splines, and the sites as indicators."""
+        return self._coded(self._curved)
+
+    @property
+    def _curved(self) -> np.ndarray:
+        return np.hstack([self.covariates, spline_terms(self.covariates, self.knots)])
+
+    def _coded(self, covariates: np.ndarray) -> Confounds:
+        if self.target.rows_each > 1:  # what a person's scans share cancels
+            return Confounds(within_people(covariates), np.empty((len(self.sites), 0)))
         n_sites = self.sites.max(initial=0) + 1
         indicators = np.eye(n_sites)[self.sites] if n_sites > 1 else np.empty((len(self.sites), 0))
-        return Confounds(self.covariates, indicators)
+        return Confounds(covariates, indicators)
 
     @property
     def has_relatives(self) -> bool:

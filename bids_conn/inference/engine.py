@@ -30,17 +30,21 @@ from bids_conn.inference.crossvalidation import CrossValidation, FixedSplit
 from bids_conn.inference.design import Design
 from bids_conn.inference.edge_tests import LargestChiSquare, LargestComponent, LargestT
 from bids_conn.inference.features import Features
+from bids_conn.inference.mobility import ImmobileLabelsError, cannot_move
 from bids_conn.inference.network_pairs import NetworkPairs
+from bids_conn.inference.overall import overall_test
 from bids_conn.inference.pooled_null import Pools
 from bids_conn.inference.results import (
+    NETWORKS,
     Result,
-    correct_for_trying,
-    correct_over_run,
+    correct_edges,
+    correct_networks,
+    correct_predictions,
     edge_test_result,
-    edges_of_model,
-    network_tests,
+    network_tables,
     prediction_result,
     uncorrected_edges,
+    with_edges,
 )
 from bids_conn.inference.steps.base import Step
 from bids_conn.inference.steps.colouring import Colouring
@@ -90,6 +94,13 @@ class Analysis:
         """``combat`` or ``regress``."""
         return "combat" if any(isinstance(step, ComBat) for step in self.steps) else "regress"
 
+    def scored(self, design: Design) -> Design:
+        """Return the design, with the target as this analysis's predictions are scored on it."""
+        is_external = self.fixed_scores is not None
+        if not is_external and self.scheme != "site":
+            return design
+        return replace(design, target=design.target.at_new_sites(design.sites, is_external))
+
 
 @dataclass
 class Engine:
@@ -110,6 +121,13 @@ class Engine:
     def __post_init__(self) -> None:
         with one_thread():
             self.labels = self.design.draw_labels(self.permutations, self.seed)
+            is_stuck = cannot_move(self.design, self.labels)
+        if is_stuck:
+            raise ImmobileLabelsError(
+                "The covariates, sites and families together determine the target, so the "
+                "permutations repeat the real labels and no effect could be significant. Adjust "
+                "for less, or add participants who overlap."
+            )
         design = self.design
         blocks = design.sites, design.families
         self._setting = digest(design.target.kind, design.covariates, *blocks, self.seed)
@@ -126,7 +144,8 @@ class Engine:
 
         ``p_fwer`` of a prediction corrects for all the models, and that of an edge or a
         component for every edge, connectome and method, and that of a pair of networks for every
-        pair. ``progress`` is told how many label vectors each analysis has finished.
+        pair. ``overall`` allows for those three families. ``progress`` is told how many label
+        vectors each analysis has finished.
         """
         needs = self.needs(analyses)
         wanted = {each.fingerprint: each for need in needs for each in need}
@@ -143,29 +162,30 @@ class Engine:
         def of_kind(*kinds: type) -> dict[str, Statistics]:
             return {name: found[name] for name in found if isinstance(wanted[name], kinds)}
 
-        edge_p, threshold = correct_over_run(
-            of_kind(LargestT, LargestChiSquare), of_kind(LargestComponent)
-        )
+        models = correct_predictions(of_kind(CrossValidation, FixedSplit))
+        edges = correct_edges(of_kind(LargestT, LargestChiSquare), of_kind(LargestComponent))
         tests = {name: each for name, each in wanted.items() if isinstance(each, LargestT)}
         pooled = uncorrected_edges({k: (t.pools, found[k]) for k, t in tests.items() if t.pools})
-        networks = network_tests(
-            {k: (t.networks, found[k]) for k, t in tests.items() if t.networks}
-        )
+        of_pairs = {k: (t.networks, found[k]) for k, t in tests.items() if t.networks}
+        networks = correct_networks(of_pairs)
+        tables = network_tables(of_pairs, networks)
         results = []
         for analysis, need in zip(analyses, needs, strict=True):
-            name = need[0].fingerprint
-            own = found[name]
+            name, design = need[0].fingerprint, analysis.scored(self.design)
             if analysis.fixed_scores is not None:
-                results.append(prediction_result(self.design, None, own))
+                result = prediction_result(design, None, found[name], models[name])
             elif isinstance(analysis.method, Predictor):
-                n_folds = folds.count_folds(self.design, analysis.scheme)
-                edges = edges_of_model(own, edge_p[need[1].fingerprint])
-                results.append(replace(prediction_result(self.design, n_folds, own), edges=edges))
+                n_folds = folds.count_folds(design, analysis.scheme)
+                result = prediction_result(design, n_folds, found[name], models[name])
+                result = with_edges(result, found[name], edges[need[1].fingerprint])
             else:
-                result = edge_test_result(own, edge_p[name], pooled.get(name))
-                results.append(replace(result, networks=networks.get(name, result.networks)))
-        results = [replace(each, edge_threshold=threshold) for each in results]
-        return correct_for_trying(results, self.design.target.words.metric)
+                result = edge_test_result(found[name], edges[name], pooled.get(name))
+            if name in networks:
+                families = {**result.families, NETWORKS: networks[name]}
+                result = replace(result, networks=tables[name], families=families)
+            results.append(result)
+        overall = overall_test(results)
+        return [replace(each, overall=overall) for each in results]
 
     def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
         """Return what must run for each analysis. Costly steps are fitted now, if they are not."""
@@ -221,7 +241,7 @@ class Engine:
         """Return what must run: for a model, its cross-validation and the edges' own test."""
         method, features = analysis.method, analysis.features
         if (scores := analysis.fixed_scores) is not None:
-            return [FixedSplit(self.design.target, scores, digest(scores))]
+            return [FixedSplit(analysis.scored(self.design).target, scores, digest(scores))]
         if isinstance(method, ComponentTest):
             if features.pairs is None:
                 raise ValueError("A test of components needs each edge's pair of nodes.")
@@ -251,7 +271,7 @@ class Engine:
         return replace(test, pools=pools, networks=networks, fingerprint=name)
 
     def _cross_validation(self, analysis: Analysis, method: Predictor) -> CrossValidation:
-        design, features, scheme = self.design, analysis.features, analysis.scheme
+        design, features, scheme = analysis.scored(self.design), analysis.features, analysis.scheme
         train = folds.fixed_training_sets(design, scheme, self.seed, analysis.draws)
         steps = [step for step in analysis.steps if step.is_needed(features, design.confounds)]
         absorbs = method.absorbs_confounds and isinstance(scheme, int)

@@ -28,7 +28,6 @@ _INVERSE_PENALTY = 100.0
 #: The odds are fitted on every possible swap, or on about this many in a large study.
 _SWAPS_FITTED = 200_000
 _ASSOCIATION_DRAWS = 999
-_DRAWS_RANKED = 100
 
 
 class _Families(NamedTuple):
@@ -118,14 +117,14 @@ class Exchangeability:
     def association(self, confound: np.ndarray, target: np.ndarray) -> float:
         """Return the p with which (n, q) columns go with the target, under free swaps.
 
-        It has a seed of its own: what is adjusted for must not change with the analysis's seed.
+        It has a seed of its own, so that the table of balance does not change with the analysis's.
 
         Parameters
         ----------
         confound : (n, q) array
         target : (n,) or (n, d) array of numbers
         """
-        terms = self._terms(confound)
+        terms = self._terms(np.hstack([confound, rankdata(confound, axis=0)]))
         if not terms.size:
             return 1.0
         rng = np.random.default_rng(0)
@@ -146,10 +145,8 @@ class Exchangeability:
         return _Families(members, starts, np.flatnonzero(np.diff(kinds, prepend=-1, append=-1)))
 
     def _terms(self, covariates: np.ndarray) -> np.ndarray:
-        """Return each covariate's standardised value and rank, between and within families."""
-        varying = covariates[:, np.ptp(covariates, axis=0) > 0]
-        # Ranks beside values let the odds bend, as they do with a skewed measure like head motion.
-        terms = np.hstack([varying, rankdata(varying, axis=0)])
+        """Return each covariate's standardised value, between and within families."""
+        terms = covariates[:, np.ptp(covariates, axis=0) > 0]
         terms = (terms - terms.mean(axis=0)) / terms.std(axis=0)
         sizes = np.bincount(self.families)
         if sizes.max() == 1:
@@ -218,15 +215,6 @@ class ScanSwaps(Exchangeability):
     def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
         swapped = rng.integers(2, size=self.families.max() + 1)[self.families]
         return np.arange(len(swapped)) ^ swapped
-
-
-def mobility(labels: np.ndarray) -> float:
-    """Return how far the draws changed the labels, as a share of what free shuffling changes."""
-    if labels.dtype.kind == "f":  # nearly every score moves, but perhaps only to a neighbour
-        ranks = rankdata(labels[:_DRAWS_RANKED], axis=1)
-        return float(np.mean((ranks[1:] - ranks[0]) ** 2) / (2 * ranks[0].var()))
-    shares = np.unique(labels[0], return_counts=True)[1] / labels.shape[1]
-    return float(np.mean(labels[1:] != labels[0]) / (1 - np.sum(shares**2)))
 
 
 @kernel

@@ -1,7 +1,8 @@
 """The participants-by-edges matrix that steps transform and methods see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -33,6 +34,11 @@ class Features:
     def in_tangent_space(self) -> bool:
         """Whether any modality needs a reference."""
         return any(each is not None for each in self.covariances)
+
+    def subset(self, rows: np.ndarray | slice) -> Self:
+        """Return some of the rows."""
+        covariances = tuple(each if each is None else each[rows] for each in self.covariances)
+        return replace(self, values=self.values[rows], covariances=covariances)
 
     @cached_property
     def fingerprint(self) -> str:

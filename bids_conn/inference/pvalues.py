@@ -1,13 +1,16 @@
 """Permutation p-values. The observed value always counts as one of the permutations."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 #: A corrected p at or under this level makes a finding.
 ALPHA = 0.05
-#: Site, head motion or head size that goes with the target at this level is adjusted for.
-GATE = 0.1
+#: With fewer, no p can reach it.
+FEWEST_PERMUTATIONS = math.ceil(1 / ALPHA) - 1
 # Equal statistics can differ by rounding. A tie must count against the observed value.
 _TIE = 1e-9
 
@@ -19,10 +22,8 @@ def permutation_p(observed: np.ndarray | float, null: np.ndarray) -> np.ndarray:
     return np.asarray((1 + _count_at_least(null, np.asarray(observed))) / (1 + len(null)))
 
 
-def family_wise_p(
-    largest: np.ndarray, observed: Sequence[np.ndarray] | None = None, as_one: Sequence[int] = ()
-) -> list[np.ndarray]:
-    """Correct for trying several tests that share their permutations.
+class Family:
+    """Tests that share their permutations and one family-wise error rate.
 
     Single-step min-p (Westfall and Young 1993). With many tests many permutations tie for the
     smallest p, which would hide even an overwhelming effect; ties are broken by the largest
@@ -32,39 +33,98 @@ def family_wise_p(
     ----------
     largest : (tests, 1 + permutations) array
         Each test's largest statistic, that of the real labels first.
-    observed : one array for each test, optional
-        The real labels' statistics that need a p. Unless given, only the largest does.
     as_one : positions of tests
         These are first corrected for each other, and then count as one test among the rest.
-
-    Returns
-    -------
-    For each test, an array like that in ``observed``.
     """
-    statistics = list(largest[:, 0] if observed is None else observed)
-    if largest.shape[1] == 1:
-        return [np.full(np.shape(each), np.nan) for each in statistics]
 
-    null = [_keys(row, row) for row in largest]
-    real = [_keys(row, values) for row, values in zip(largest, statistics, strict=True)]
-    if len(as_one) > 1:
-        best = _best([null[test] for test in as_one])
-        for keys in (null, real):
-            for test in as_one:
-                keys[test] = _rank(best, keys[test]) + 1j * keys[test].imag
-    best = _best(null)
-    return [np.asarray(_rank(best, each) / len(best)) for each in real]
+    def __init__(self, largest: np.ndarray, as_one: Sequence[int] = ()) -> None:
+        self.largest, self.as_one = largest, as_one if len(as_one) > 1 else ()
+        self.permutations = largest.shape[1] - 1
+
+    def p_fwer(self, test: int, statistics: np.ndarray | float) -> np.ndarray:
+        """Return the corrected p that these statistics have in one of the tests."""
+        if not self.permutations:
+            return np.full(np.shape(statistics), np.nan)
+        return _rank(self._sorted, self._key(test, np.asarray(statistics))) / len(self._sorted)
+
+    @cached_property
+    def best_results(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each label vector, the corrected p of its best result, and that result's z."""
+        return _rank(self._sorted, self._best) / len(self._best), -self._best.imag
+
+    @cached_property
+    def _best(self) -> np.ndarray:
+        return _best([self._key(test, row) for test, row in enumerate(self.largest)])
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        return np.sort(self._best)
+
+    @cached_property
+    def _sorted_as_one(self) -> np.ndarray:
+        return np.sort(_best([_keys(row, row) for row in self.largest[list(self.as_one)]]))
+
+    def _key(self, test: int, statistics: np.ndarray) -> np.ndarray:
+        keys = _keys(self.largest[test], statistics)
+        return _rank(self._sorted_as_one, keys) + 1j * keys.imag if test in self.as_one else keys
+
+
+class FamilyTests(NamedTuple):
+    """One analysis's tests within a family."""
+
+    family: Family
+    #: The family's test that all the statistics belong to, or one for each statistic.
+    tests: int | range
+    statistics: np.ndarray
+    #: Their corrected p, as it is reported.
+    p_fwer: np.ndarray
+
+    @classmethod
+    def create(cls, family: Family, tests: int | range, statistics: np.ndarray) -> Self:
+        """Correct the real labels' statistics."""
+        uncorrected = cls(family, tests, statistics, np.empty(0))
+        return uncorrected._replace(p_fwer=uncorrected.correct(statistics))
+
+    def correct(self, statistics: np.ndarray) -> np.ndarray:
+        """Return the corrected p that other statistics would have in place of the real ones."""
+        if isinstance(self.tests, int):
+            return self.family.p_fwer(self.tests, statistics)
+        return np.array([*map(self.family.p_fwer, self.tests, statistics)])
+
+
+def overall_p(families: Sequence[tuple[Family, float]]) -> float:
+    """Return the p of finding anything in any family, by Tippett's combination.
+
+    Each label vector's best result in each family has a corrected p, and the smallest of those is
+    its statistic. Ties are broken by the largest z, standardised anew in each family, since the
+    best of many tests has a large z by chance.
+
+    Each family comes with the smallest p that it reports. That can only count against the real
+    labels, as where an edge passes its own test but no model uses it.
+    """
+    if not families[0][0].permutations:
+        return np.nan
+    keys = []
+    for family, reported in families:
+        p, z = family.best_results
+        keys.append(np.append(max(p[0], reported), p[1:]) - 1j * _standardised(z, z))
+    best = _best(keys)
+    combined = float(_rank(np.sort(best), best[0])) / len(best)
+    return max(combined, min(reported for _, reported in families))
 
 
 def _keys(largest: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return rank − i·z. NumPy sorts complex numbers by their real part, and then by the other."""
-    z = (values - largest.mean()) / max(largest.std(), _TIE)
-    return np.asarray(_count_at_least(largest, values) - 1j * z)
+    return np.asarray(_count_at_least(largest, values) - 1j * _standardised(values, largest))
+
+
+def _standardised(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    return (values - among.mean()) / max(among.std(), _TIE)
 
 
 def _best(keys: Sequence[np.ndarray]) -> np.ndarray:
-    """Return each permutation's best rank and z over the tests, sorted."""
-    return np.sort(np.real(keys).min(axis=0) + 1j * np.imag(keys).min(axis=0))
+    """Return each permutation's best rank and z over the tests."""
+    return np.real(keys).min(axis=0) + 1j * np.imag(keys).min(axis=0)
 
 
 def _rank(best: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Turn raw statistics into performance, intervals and p-values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,12 +11,13 @@ from bids_conn.inference.batches import Arrays, Statistics
 from bids_conn.inference.design import Design
 from bids_conn.inference.network_pairs import NetworkPairs
 from bids_conn.inference.pooled_null import Pools, pooled_p
-from bids_conn.inference.pvalues import ALPHA, family_wise_p, permutation_p
+from bids_conn.inference.pvalues import Family, FamilyTests, permutation_p
 
 _NO_PERMUTATIONS = np.empty(0)
 #: Permuted sums of z² are in single precision, and a tie must count against the observed one.
 _ROUNDING = 1e-3
-_CANDIDATES = 2000
+#: The families of tests, as ``overall.tsv`` names them.
+PREDICTION, EDGES, NETWORKS = "prediction", "edges", "networks"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +43,11 @@ class Result:
         For a score: what the confounds alone predict, or the training mean if there are none.
     networks : DataFrame
         The tests of pairs of networks, which the command line runs.
-    edge_threshold : float
-        The |z| at which an edge passes its own test after correction; NaN if none can.
+    families : dict
+        By the name of each family of tests that it is part of, its statistics there.
+    overall : dict of str to float
+        The run's ``overall.tsv``: each family's best corrected p, and the ``overall`` p that allows
+        for all the families having been tried.
     """
 
     edges: pd.DataFrame
@@ -53,7 +57,8 @@ class Result:
     folds: np.ndarray | None = None
     baseline: np.ndarray | None = None
     networks: pd.DataFrame = field(default_factory=pd.DataFrame)
-    edge_threshold: float = np.nan
+    families: Mapping[str, FamilyTests] = field(default_factory=dict)
+    overall: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def outputs(self) -> np.ndarray:
@@ -72,50 +77,72 @@ class Result:
         return replace(self, performance={**self.performance, **figures})
 
 
-def correct_over_run(
+def correct_predictions(models: Mapping[str, Statistics]) -> dict[str, FamilyTests]:
+    """Return each model's test by its name, corrected for all of them having been tried."""
+    if not models:
+        return {}
+    family = Family(np.array([_of_every_vector(each, "statistic") for each in models.values()]))
+    return {
+        name: FamilyTests.create(family, test, family.largest[test, 0])
+        for test, name in enumerate(models)
+    }
+
+
+def correct_edges(
     edges: Mapping[str, Statistics], components: Mapping[str, Statistics]
-) -> tuple[Arrays, float]:
-    """Return each edge test's p by its name, corrected for the whole run; and the z that passes.
+) -> dict[str, FamilyTests]:
+    """Return each test of edges by its name, corrected for the whole run.
 
-    Single edges all have a z, so the largest stands for them all. The sizes of components differ
-    between connectomes, so those are joined by min-p. The two kinds share the error rate equally.
+    Single edges all have a z, so the largest stands for them all, as the family's last test. The
+    sizes of components differ between connectomes, so those are joined by min-p. The two kinds
+    share the error rate equally.
     """
-
-    def largest(test: Statistics) -> np.ndarray:
-        return np.append(test.observed["largest"], test.null.get("largest", _NO_PERMUTATIONS))
-
-    families = [each for each in (*({k: v} for k, v in components.items()), edges) if each]
-    if not families:
-        return {}, np.nan
-    maxima = [np.max([largest(test) for test in each.values()], axis=0) for each in families]
-    statistics = [[test.observed["statistic"] for test in each.values()] for each in families]
-    joined = [np.concatenate(each) for each in statistics]
-    joint = family_wise_p(np.array(maxima), joined, as_one=range(len(components)))
-    corrected: Arrays = {}
-    for family, parts, p in zip(families, statistics, joint, strict=True):
-        shares = np.split(p, np.cumsum([len(part) for part in parts])[:-1])
-        corrected |= dict(zip(family, map(_one_if_constant, parts, shares), strict=True))
-    return corrected, _threshold(np.array(maxima), joined) if edges else np.nan
+    kinds = [each for each in (*({k: v} for k, v in components.items()), edges) if each]
+    if not kinds:
+        return {}
+    maxima = [np.max([_of_every_vector(t, "largest") for t in k.values()], axis=0) for k in kinds]
+    family, corrected = Family(np.array(maxima), as_one=range(len(components))), {}
+    for position, kind in enumerate(kinds):
+        for name, test in kind.items():
+            own = FamilyTests.create(family, position, test.observed["statistic"])
+            corrected[name] = own._replace(p_fwer=_one_if_constant(own.statistics, own.p_fwer))
+    return corrected
 
 
-def _threshold(maxima: np.ndarray, observed: Sequence[np.ndarray]) -> float:
-    """Return the least z that is significant in the last family, that of single edges."""
-    candidates = np.linspace(0, maxima[-1, 1:].max(initial=0) + 0.01, _CANDIDATES)
-    maxima[-1, 0] = candidates[-1]  # such an edge would be the real labels' largest
-    p = family_wise_p(maxima, [*observed[:-1], candidates], range(len(maxima) - 1))[-1]
-    return float(next(iter(candidates[p <= ALPHA]), np.nan))
+def correct_networks(
+    tests: Mapping[str, tuple[NetworkPairs, Statistics]],
+) -> dict[str, FamilyTests]:
+    """Return every pair's ``mean`` test and then its ``any`` test, corrected over all of them."""
+    rows = []
+    for networks, test in tests.values():
+        means = np.vstack([test.observed["mean"], *test.null.get("mean", ())])
+        sums = np.vstack([test.observed["any"] * (1 - _ROUNDING), *test.null.get("any", ())])
+        # As a root mean square, a sum is on the scale of |z|, by which ties in p are broken.
+        rows.append(np.hstack([means, np.sqrt(sums / networks.sizes)]).T)
+    if not rows:
+        return {}
+    family, ends = Family(np.vstack(rows)), np.cumsum([len(each) for each in rows])
+    return {
+        name: FamilyTests.create(family, range(end - len(own), end), own[:, 0])
+        for name, own, end in zip(tests, rows, ends, strict=True)
+    }
 
 
-def edge_test_result(test: Statistics, corrected: np.ndarray, more: pd.DataFrame | None) -> Result:
+def _of_every_vector(found: Statistics, name: str) -> np.ndarray:
+    return np.append(found.observed[name], found.null.get(name, _NO_PERMUTATIONS))
+
+
+def edge_test_result(test: Statistics, corrected: FamilyTests, more: pd.DataFrame | None) -> Result:
     """Return the result of a test of edges alone, given its p over the run and further columns."""
     p = _edge_p(test.observed["statistic"], test)
     others = {name: test.observed[name] for name in ["component"] if name in test.observed}
-    edges = {"score": np.abs(test.observed["signed"]), "p_selected": p, "p_fwer": corrected}
+    edges = {"score": np.abs(test.observed["signed"]), "p_selected": p, "p_fwer": corrected.p_fwer}
     return Result(
         pd.concat([pd.DataFrame(edges | others), more], axis=1),
         {},
         _NO_PERMUTATIONS,
         _NO_PERMUTATIONS,
+        families={EDGES: corrected},
     )
 
 
@@ -136,28 +163,24 @@ def uncorrected_edges(tests: Mapping[str, tuple[Pools, Statistics]]) -> dict[str
     return _with_q(tables)
 
 
-def network_tests(tests: Mapping[str, tuple[NetworkPairs, Statistics]]) -> dict[str, pd.DataFrame]:
-    """Return every pair's ``mean`` test and then its ``any`` test, corrected over all of them."""
-    tables, rows = {}, []
+def network_tables(
+    tests: Mapping[str, tuple[NetworkPairs, Statistics]], corrected: Mapping[str, FamilyTests]
+) -> dict[str, pd.DataFrame]:
+    """Return each connectome's rows of ``networks.tsv``, without their effect sizes."""
+    tables = {}
     for name, (networks, test) in tests.items():
-        real, sizes = test.observed, networks.sizes
-        means = np.vstack([real["mean"], *test.null.get("mean", ())])
-        sums = np.vstack([real["any"] * (1 - _ROUNDING), *test.null.get("any", ())])
-        # As a root mean square, a sum is on the scale of |z|, by which ties in p are broken.
-        own = np.hstack([means, np.sqrt(sums / sizes)]).T
-        rows.append(own)
+        own, sizes = corrected[name], networks.sizes
         first, second = np.tile(networks.names, (2, 1)).T
         columns = {"network_a": first, "network_b": second, "edges": np.tile(sizes, 2)}
         tables[name] = pd.DataFrame(columns).assign(
             test=np.repeat(["mean", "any"], len(sizes)),
-            statistic=np.append(real["of_mean"], real["any"]),
-            p_uncorrected=[float(permutation_p(each[0], each[1:])) for each in own],
+            statistic=np.append(test.observed["of_mean"], test.observed["any"]),
+            p_uncorrected=[
+                float(permutation_p(row[0], row[1:])) for row in own.family.largest[own.tests]
+            ],
+            p_fwer=own.p_fwer,
         )
-    corrected = iter(family_wise_p(np.vstack(rows)) if rows else ())
-    return {
-        name: table.assign(p_fwer=[float(next(corrected)) for _ in table.index])
-        for name, table in _with_q(tables).items()
-    }
+    return _with_q(tables)
 
 
 def _with_q(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -169,43 +192,41 @@ def _with_q(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     return {name: table.assign(q_fdr=q[name]) for name, table in tables.items()}
 
 
-def prediction_result(design: Design, n_folds: int | None, found: Statistics) -> Result:
-    """Return how well a model predicts. Its ``p_fwer`` is yet to be corrected."""
+def prediction_result(
+    design: Design, n_folds: int | None, found: Statistics, corrected: FamilyTests
+) -> Result:
+    """Return how well a model predicts."""
     target, scores = design.target, found.observed["scores"]
     null = found.null.get("statistic", _NO_PERMUTATIONS)
     low, high = target.interval(scores, null, n_folds, design.has_relatives)
     p = float(permutation_p(found.observed["statistic"], null))
-    tests = {"ci_low": low, "ci_high": high, "p_value": p, "p_fwer": p, "permutations": len(null)}
+    tests = {"ci_low": low, "ci_high": high, "p_value": p, "p_fwer": float(corrected.p_fwer)}
+    tests["permutations"] = len(null)
     further = {name: float(each) for name, each in _named("figure:", found.observed).items()}
     performance = {"n": len(scores) // target.rows_each, **target.performance(scores), **tests}
     predicted, baseline = target.scores_and_baseline(scores)
-    folds = found.observed.get("folds")
-    return Result(pd.DataFrame(), performance | further, predicted, null, folds, baseline)
+    figures, folds = performance | further, found.observed.get("folds")
+    families = {PREDICTION: corrected}
+    return Result(pd.DataFrame(), figures, predicted, null, folds, baseline, families=families)
 
 
 def _named(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
 
 
-def edges_of_model(validation: Statistics, own_p: np.ndarray) -> pd.DataFrame:
-    """Return a model's edges, given the p of each one's own test over the whole run."""
+def with_edges(model: Result, validation: Statistics, own_test: FamilyTests) -> Result:
+    """Return a model's result with its edges, given each one's own test over the whole run."""
     details = _named("edge:", validation.observed)
     score = details.pop("edge_scores")
     p_selected = _edge_p(score, validation)
     # A model also leans on edges that merely correlate with a true one, so both tests must pass.
-    p_fwer = np.maximum(p_selected, own_p)
+    p_fwer = np.maximum(p_selected, own_test.p_fwer)
     edges = {"score": score, "p_selected": p_selected, "p_fwer": p_fwer, **details}
     if "ranking_score" in edges:
         ranking = np.where(score > 0, edges.pop("ranking_score"), 0.0)
         edges |= {"score": ranking, "tested_score": score}
-    return pd.DataFrame(edges)
-
-
-def correct_for_trying(results: Sequence[Result], metric: str) -> list[Result]:
-    """Give each model the ``p_fwer`` that allows for all of them having been tried."""
-    rows = [[each.performance[metric], *each.null] for each in results if each.performance]
-    p = iter(family_wise_p(np.array(rows)) if rows else ())
-    return [r.adding({"p_fwer": float(next(p))}) if r.performance else r for r in results]
+    families = {**model.families, EDGES: own_test._replace(p_fwer=p_fwer)}
+    return replace(model, edges=pd.DataFrame(edges), families=families)
 
 
 def _edge_p(statistic: np.ndarray, found: Statistics) -> np.ndarray:

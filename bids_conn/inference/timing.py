@@ -157,9 +157,7 @@ def _step_seconds(engine: Engine, analysis: Analysis) -> float:
         return time.process_time() - start
 
     if features.in_tangent_space:
-        some = slice(_ROWS_SAMPLED)
-        covariances = tuple(each if each is None else each[some] for each in features.covariances)
-        sample = replace(features, values=features.values[some], covariances=covariances)
+        sample = features.subset(slice(_ROWS_SAMPLED))
         seconds += fitting(TangentSpace(), sample) * n / len(sample.values)
     if analysis.colouring:
         step, sample = Colouring(analysis.colouring), _few_edges(analysis).features

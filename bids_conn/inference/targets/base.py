@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.inference.edge_statistics import EdgeStatistic, adjusted_values
+from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.targets.intervals import SiteSetting
 from bids_conn.inference.targets.words import Words
 
@@ -248,6 +249,27 @@ class Target(ABC):
         ----------
         column : (n,) Series
         """
+
+    def merit(self, performance: Mapping[str, Any]) -> tuple[float, ...]:
+        """Return the key by which models are ranked: significance first, and then the metric.
+
+        Parameters
+        ----------
+        performance : dict
+            A row of ``performance.tsv``.
+        """
+        return performance["p_fwer"] <= ALPHA, performance[self.words.metric]
+
+    def at_new_sites(self, sites: np.ndarray, is_new_study: bool) -> Self:
+        """Return the target on which models are scored at sites that they were not trained on.
+
+        Parameters
+        ----------
+        sites : (n,) array of numbers from 0
+        is_new_study : bool
+            Whether the models are saved ones, as opposed to cross-validated by site.
+        """
+        return self
 
     def of(self, rows: np.ndarray) -> Self:
         """Return the target of some participants.

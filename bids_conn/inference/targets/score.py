@@ -4,8 +4,8 @@ The baseline is what the confounds alone predict. The connectome is judged by wh
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,11 @@ class Score(Target):
     """Everyone's score, as float64. The tested metric is the r of predicted with true."""
 
     names: Sequence[str] = ("low", "high")
+    #: (n,) sites of which the baseline knows nothing. r is then taken within them, or a model that
+    #: recognises a site's scanner would get the credit for that site's mean score.
+    sites: np.ndarray | None = None
+    #: The baseline is that of another study, and may do worse here than this sample's mean.
+    is_new_study: bool = False
 
     kind = SCORE
     columns: ClassVar[Mapping[str, str]] = {
@@ -150,15 +155,21 @@ class Score(Target):
 
     def metric(self, drawn: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """A model that adds nothing to the baseline has an r of 0."""
-        return np.vecdot(*_departures(drawn, scores))
+        return np.vecdot(*self._departures(drawn, scores))
 
     def performance(self, scores: np.ndarray) -> dict[str, float]:
         errors, spread = (self.values[:, None] - scores).T
-        total = spread @ spread
+        mae = float(np.abs(errors).mean()) if len(errors) else np.nan
+        if self.is_new_study:
+            total = min(spread @ spread, np.sum(_centred(self.values, None) ** 2))
+        else:
+            if self.sites is not None:
+                errors, spread = _centred(np.array([errors, spread]), self.sites)
+            total = spread @ spread
         return {
             "r": float(self.metric(self.values, scores)) if self.is_complete else np.nan,
             "r2": float(1 - errors @ errors / total) if total and self.is_complete else np.nan,
-            "mae": float(np.abs(errors).mean()) if len(errors) else np.nan,
+            "mae": mae,
         }
 
     def interval(
@@ -166,13 +177,13 @@ class Score(Target):
     ) -> tuple[float, float]:
         if not self.is_complete:
             return np.nan, np.nan
-        return correlation_interval(*_departures(self.values, scores), null, n_folds, related)
+        return correlation_interval(*self._departures(self.values, scores), null, n_folds, related)
 
     def predictions(self, scores: np.ndarray) -> dict[str, np.ndarray]:
         return {"predicted": scores[:, 0], "baseline": scores[:, 1]}
 
     def influence(self, scores: np.ndarray) -> np.ndarray:
-        return correlation_influence(*_departures(self.values, scores))
+        return correlation_influence(*self._departures(self.values, scores))
 
     def grown(self, metric: float, n_folds: int | None) -> float:
         return grown_correlation(metric, n_folds)
@@ -180,7 +191,7 @@ class Score(Target):
     def of_site(self, scores: np.ndarray, setting: SiteSetting) -> dict[str, float]:
         low = high = np.nan
         if self.is_complete:
-            z, sd = fisher_z(*_departures(self.values, scores))
+            z, sd = fisher_z(*self._departures(self.values, scores))
             low, high = np.tanh(z + np.array([-1, 1]) * stats.norm.ppf(0.975) * sd * setting.widen)
             high = self.grown(high, setting.n_folds)
         return self.performance(scores) | {"ci_low": low, "ci_high": high}
@@ -216,12 +227,30 @@ class Score(Target):
             return column.nunique() > 1 and abs(score.corr(column, method="spearman")) > 1 - 1e-9
         return bool(score.groupby(column).nunique().max() == 1)
 
+    def merit(self, performance: Mapping[str, Any]) -> tuple[float, ...]:
+        """Of significant models, one that lowers the error comes first."""
+        is_significant, r = super().merit(performance)
+        return is_significant, is_significant and performance["r2"] > 0, r
 
-def _departures(drawn: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return true and predicted less the baseline, each centred and of unit norm, or zero."""
+    def at_new_sites(self, sites: np.ndarray, is_new_study: bool) -> Self:
+        return replace(self, sites=sites, is_new_study=is_new_study)
 
-    def unit(values: np.ndarray) -> np.ndarray:
-        centred = values - values.sum(axis=-1, keepdims=True) / max(values.shape[-1], 1)
-        return centred * reciprocal(np.linalg.norm(centred, axis=-1, keepdims=True))
+    def of(self, rows: np.ndarray) -> Self:
+        return replace(super().of(rows), sites=None if self.sites is None else self.sites[rows])
 
-    return unit(drawn - scores[..., 1]), unit(scores[..., 0] - scores[..., 1])
+    def _departures(self, drawn: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return true and predicted less the baseline, each centred and of unit norm, or zero."""
+
+        def unit(values: np.ndarray) -> np.ndarray:
+            centred = _centred(values, self.sites)
+            return centred * reciprocal(np.linalg.norm(centred, axis=-1, keepdims=True))
+
+        return unit(drawn - scores[..., 1]), unit(scores[..., 0] - scores[..., 1])
+
+
+def _centred(values: np.ndarray, sites: np.ndarray | None) -> np.ndarray:
+    """Return (..., n) values less their mean, or less that of each one's site."""
+    if sites is None:
+        return values - values.sum(axis=-1, keepdims=True) / max(values.shape[-1], 1)
+    members = (sites == np.unique(sites)[:, None]).astype(float)
+    return values - (values @ members.T / members.sum(axis=1)) @ members

@@ -25,6 +25,10 @@ _NOT_MEAN_MOTION = re.compile(
     r"|sickness|range|task|score|perception|coherence|fractal)\b"
 )
 _HEAD_SIZE = re.compile(r"\b((e|s|sb)? ?tiv|e?icv)\b|intra ?cranial ?vol|head ?size")
+_SCAN_LENGTH = re.compile(
+    r"(n|num|numberof)?(retained|usable|remaining)?(volumes|vols|frames)(retained|used|remaining)?"
+    r"|scan(length|duration)"
+)
 _FAMILY = re.compile(
     r"(rel)?(family|fam|twinpair|sibpair|siblingpair|sibship|pedigree|household)(id|code|number|no)?"
     r"|(twin|pair|mother)id"
@@ -55,6 +59,11 @@ def names_motion(header: str) -> bool:
 def names_head_size(header: str) -> bool:
     """Tell whether it names intracranial volume."""
     return bool(_HEAD_SIZE.search(_words(header))) and "ratio" not in _words(header)
+
+
+def names_scan_length(header: str) -> bool:
+    """Tell whether it names how many volumes a scan has, or how long it took."""
+    return _SCAN_LENGTH.fullmatch(_letters(header)) is not None
 
 
 def names_age_or_sex(header: str) -> bool:

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, listed
+from bids_conn.inference.overall import OVERALL
+from bids_conn.inference.results import EDGES, NETWORKS, PREDICTION
 from bids_conn.inference.targets.base import Target
 from bids_conn.inference.targets.kinds import TARGETS
 from bids_conn.io.files import checksum, read_json, verify, write_json
@@ -17,7 +20,7 @@ from bids_conn.io.tables.tsv import read_table, write_table
 from bids_conn.models.description import SCORE, TWO_GROUPS
 
 #: Of ``settings.json``, the tables and the saved models. Version 1 has no checksums.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SETTINGS = "settings.json"
 MODELS = "models"
 REPORT = "report.html"
@@ -34,15 +37,21 @@ FOLLOWED = {
     "components": ("component_edges", "component_kept", "component_size"),
     "pairs": ("main_pairs", "pairs_kept", "pairs_size"),
 }
+#: The columns of ``edges.tsv`` and ``networks.tsv`` that say how a finding fares in the checks.
+SURVIVAL = ("checks_survived", "checks_run")
+#: The kinds of check that speak neither for a result nor against it. To need an adjustment is no
+#: fault.
+NO_TESTS = ("main", "unadjusted")
 #: Each table's columns. In place of ``*`` come the target's own, and ``{effect}`` and ``{metric}``
 #: are its too. A method may add its own to ``performance`` and ``edges``, each of several groups
 #: adds one to ``predictions``, ``balance`` and ``means``, and ``sample`` one for each confound.
 _COLUMNS = {
+    "overall": "family p_value",
     "performance": "connectome method n * ci_low ci_high p_value p_fwer permutations atlas cv",
     "edges": "connectome method node_a node_b score higher_in {effect} p_selected p_fwer "
-    "atlas cv modality",
+    "atlas cv modality checks_survived checks_run",
     "networks": "connectome network_a network_b test edges statistic higher_in p_uncorrected q_fdr "
-    "p_fwer {effect} effect_low effect_high atlas modality",
+    "p_fwer {effect} effect_low effect_high atlas modality checks_survived checks_run",
     "robustness": "check connectome method n estimate p_value findings kept ci_low ci_high "
     "p_fwer permutations main_findings kept_size atlas cv kind column note",
     "comparisons": "first second difference ci_low ci_high first_row second_row",
@@ -72,7 +81,15 @@ _TEXT_COLUMNS = (
     *("check", "note", "first", "second"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
-_LATER_TABLES = ("networks", "percentiles", "means", "robustness", "comparisons", "learning")
+_LATER_TABLES = (
+    "networks",
+    "percentiles",
+    "means",
+    "robustness",
+    "comparisons",
+    "learning",
+    "overall",
+)
 _SETTINGS_KEYS = {
     "": "Name Created Simulated Settings Software Code Connectomes Inputs Design Analyses "
     "Models Notes",
@@ -139,7 +156,17 @@ def read_analysis(folder: Path) -> SavedAnalysis:
     tables = {
         name: read_result_table(folder, name, settings) for name in columns_of(target_of(settings))
     }
+    if tables["overall"].empty:
+        tables["overall"] = _overall_by_bonferroni(tables)
     return SavedAnalysis(folder, settings, tables)
+
+
+def _overall_by_bonferroni(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Before format version 3 there was no overall test, and its permutations were not kept."""
+    sources = {PREDICTION: "performance", EDGES: "edges", NETWORKS: "networks"}
+    best = {name: tables[t]["p_fwer"].min() for name, t in sources.items() if len(tables[t])}
+    best[OVERALL] = np.minimum(len(best) * pd.Series(best, dtype=float).min(), 1)
+    return pd.DataFrame(best.items(), columns=["family", "p_value"])
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -165,6 +192,8 @@ def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> p
     is_number = ("true", "predicted") if target.kind == SCORE else ()
     columns, text = columns_of(target)[name], [c for c in _TEXT_COLUMNS if c not in is_number]
     table = read_table(path, text)
+    if settings["FormatVersion"] < 3:
+        table = table.assign(**{each: np.nan for each in SURVIVAL if each in columns})
     numeric = [each for each in columns if each not in text]
     damaged = [each for each in columns if each not in table] or [
         each for each in numeric if len(table) and not pd.api.types.is_numeric_dtype(table[each])

@@ -5,30 +5,32 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA
-from bids_conn.io.store.results import FOLLOWED
-from bids_conn.models.registry import methods_with
-from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key
-from bids_conn.reports.group.network_results import network_results, units_of
+from bids_conn.io.store.results import FOLLOWED, NO_TESTS
+from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
+from bids_conn.reports.group.network_results import network_results
 
 #: A check has one of these outcomes, by whether the result is significant and keeps half its size.
 HOLDS, SMALLER, UNCLEAR, LOST = "holds", "smaller", "unclear", "lost"
 OTHER_FOLDS = "on other draws of the folds"
 _HALF = 0.5
-_NO_TESTS = ["main", "unadjusted"]
 #: With this share of the people, a loss of significance is not put down to the sample's size.
 _SAME_SAMPLE = 0.9
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A prediction from one connectome, or all the run's findings of one kind."""
+    """One connectome's best prediction, or its findings of one kind."""
 
-    #: "the prediction", or "the result for edges".
+    #: What it is called in a sentence: "the prediction", or "the result for single edges".
     noun: str
     #: One for each check, that of the main analysis first: ``check kind n size significant
     #: outcome is_fragile``. A prediction adds ``estimate``, and the others ``kept`` and ``of``.
     rows: pd.DataFrame
+    #: What findings are counted as, in the singular and the plural.
+    units: tuple[str, str] = ("", "")
+    #: The places of the findings that survive every check, strongest first. Results before format
+    #: version 3 do not say.
+    survivors: list[str] | None = None
 
     @property
     def is_prediction(self) -> bool:
@@ -43,7 +45,7 @@ class Claim:
     @property
     def checks(self) -> pd.DataFrame:
         """The rows that can speak for it or against it. To need an adjustment is no fault."""
-        return self.rows[~self.rows["kind"].isin(_NO_TESTS)]
+        return self.rows[~self.rows["kind"].isin(NO_TESTS)]
 
     @property
     def fragile(self) -> pd.DataFrame:
@@ -58,28 +60,42 @@ class Claim:
 
 
 def claims(findings: Findings) -> list[Claim]:
-    """Return those that were checked, in the order in which the headline would speak of them."""
-    table = checks_run(findings)
-    if not findings.is_tested or table["check"].nunique() < 2:
+    """Return those that were checked: predictions, the best first, and then the findings."""
+    if not findings.alpha or checks_run(findings)["check"].nunique() < 2:
         return []
     predicting = findings.ranked[findings.ranked["significant"]].drop_duplicates(CONNECTOME)
     found = [prediction_claim(findings, best) for best in predicting.to_dict("records")]
-    found = [each for each in found if each.main["can_speak"]]
-    nouns = {
-        "edges": "single edges",
-        "components": f"{findings.title_of(tests='components')} components",
-        "pairs": f"pairs of {units_of(network_results(findings))}",
-    }
-    for kind, (total, kept, size) in FOLLOWED.items():
-        rows = table.reindex(columns=[*CONNECTOME, "check", "kind", "n", total, kept, size])
-        rows = rows.dropna(subset=size).drop_duplicates(["check", *CONNECTOME])
-        if not rows["kind"].isin(_NO_TESTS).all():
-            rows = rows.assign(of=rows[total], kept=rows[kept], size=rows[size] * rows[total])
-            sums = dict.fromkeys(["of", "kept", "size"], "sum")
-            rows = rows.groupby(["check", "kind", "n"], sort=False, as_index=False).agg(sums)
-            rows = rows.assign(size=rows["size"] / rows["of"], significant=rows["kept"] > 0)
-            found.append(Claim(f"the result for {nouns[kind]}", _judged(rows)))
-    return found
+    for each in network_results(findings):
+        units = f"pair of {each.unit}s", f"pairs of {each.unit}s"
+        found.append(_claim_of_findings(findings, "pairs", units, each.found))
+    component = f"of {findings.title_of(tests='components')} components"
+    for kind, table, units in (
+        ("edges", findings.edges, ("single edge", "single edges")),
+        ("components", findings.component_edges, (f"edge {component}", f"edges {component}")),
+    ):
+        for _, rows in table.groupby(CONNECTOME, sort=False):
+            places = "between " + rows["node_a"] + " and " + rows["node_b"]
+            found.append(_claim_of_findings(findings, kind, units, rows.assign(place=places)))
+    return [each for each in found if each and len(each.checks)]
+
+
+def _claim_of_findings(
+    findings: Findings, kind: str, units: tuple[str, str], found: pd.DataFrame
+) -> Claim | None:
+    """Follow one connectome's findings, which have a ``place`` each."""
+    if found.empty:
+        return None
+    own = dict(zip(FOLLOWED[kind], ("of", "kept", "size"), strict=True))
+    rows = matching(checks_run(findings), found.iloc[0], CONNECTOME)
+    rows = rows.reindex(columns=[*CONNECTOME, "check", "kind", "column", "n", *own])
+    rows = rows.rename(columns=own).dropna(subset="size").drop_duplicates("check")
+    if rows.empty:
+        return None
+    survives = found["checks_survived"] == found["checks_run"]
+    survivors = list(found["place"][survives]) if found["checks_run"].notna().any() else None
+    place = f" in {findings.connectome_label(found.iloc[0])}" if findings.has_several else ""
+    rows = _judged(findings, rows.assign(significant=rows["kept"] > 0))
+    return Claim(f"the result for {units[1]}{place}", rows, units, survivors)
 
 
 def checks_run(findings: Findings) -> pd.DataFrame:
@@ -88,12 +104,11 @@ def checks_run(findings: Findings) -> pd.DataFrame:
     return table[table["note"].isna()]
 
 
-def prediction_claim(findings: Findings, best: Key) -> Claim:
-    """Follow the model that stands for a connectome's best: the baseline, or else itself."""
-    table, chance = checks_run(findings), findings.target.chance
-    rows = table.merge(pd.DataFrame([best])[CONNECTOME])
-    is_baseline = rows["method"].isin(methods_with(is_baseline=True))
-    rows = rows[~is_baseline] if (~is_baseline).sum() > 1 else rows[is_baseline]
+def prediction_claim(findings: Findings, model: Key) -> Claim | None:
+    """Follow one model, if the checks repeated it."""
+    rows, chance = matching(checks_run(findings), model, ANALYSIS), findings.target.chance
+    if rows.empty:
+        return None
     main, is_draw = rows.iloc[0], rows["kind"] == "folds"
     draws = (
         rows[is_draw].head(1).assign(check=OTHER_FOLDS, estimate=rows["estimate"][is_draw].mean())
@@ -102,16 +117,15 @@ def prediction_claim(findings: Findings, best: Key) -> Claim:
     rows = pd.concat([rows[~is_draw], draws.assign(**ends)], ignore_index=True)
     expected = (main["estimate"] - chance) * _share_expected(findings, main, rows["n"])
     size = (rows["estimate"] - chance) / np.maximum(expected, 1e-9)
-    # A costly model is not permuted again, so it is set against the main analysis's permutations.
+    # Format version 2 has no p for a costly model.
     null = findings.rows_of("null", main, ANALYSIS)[findings.words.metric]
-    significant = (rows["p_value"] <= ALPHA).mask(
-        rows["p_value"].isna(), rows["estimate"] > null.quantile(1 - ALPHA)
+    significant = (rows["p_fwer"] <= findings.alpha).mask(
+        rows["p_fwer"].isna(), rows["estimate"] > null.quantile(1 - findings.alpha)
     )
     significant = significant.mask(rows["kind"] == "folds", size >= _HALF).astype(bool)
-    can_speak = main["estimate"] > chance and (significant[0] or main["method"] == best["method"])
-    source = f" from {findings.connectome_label(best)}" if findings.has_several else ""
-    rows = rows.assign(size=size, significant=significant, can_speak=can_speak)
-    return Claim(f"the prediction{source}", _judged(rows))
+    source = f" from {findings.connectome_label(model)}" if findings.has_several else ""
+    rows = _judged(findings, rows.assign(size=size, significant=significant))
+    return Claim(f"the prediction{source}", rows)
 
 
 def _share_expected(findings: Findings, main: Key, sizes: pd.Series) -> np.ndarray:
@@ -127,14 +141,16 @@ def _share_expected(findings: Findings, main: Key, sizes: pd.Series) -> np.ndarr
     return np.clip(learned, shares, 1)
 
 
-def _judged(rows: pd.DataFrame) -> pd.DataFrame:
+def _judged(findings: Findings, rows: pd.DataFrame) -> pd.DataFrame:
     """A smaller sample loses significance by itself, so there the size must go too."""
     main, significant, is_large = rows.iloc[0], rows["significant"], rows["size"] >= _HALF
     outcome = np.select(
         [significant & is_large, significant, is_large], [HOLDS, SMALLER, UNCLEAR], LOST
     )
     is_like_for_like = (rows["kind"] == "adjustment") & (rows["n"] >= _SAME_SAMPLE * main["n"])
+    # The main analysis would have been adjusted for these, had enough people had a value.
+    is_like_for_like |= rows["column"].isin(findings.design.get("Incomplete", ()))
     fails = (outcome == LOST) | (~significant & is_like_for_like & main["significant"])
     if "kept_size" in rows:  # fewer people cost a model accuracy, but leave edges their size
         fails &= ~(rows["kind"].isin(["sample", "site"]) & (rows["kept_size"] >= _HALF))
-    return rows.assign(outcome=outcome, is_fragile=fails & ~rows["kind"].isin(_NO_TESTS))
+    return rows.assign(outcome=outcome, is_fragile=fails & ~rows["kind"].isin(NO_TESTS))

@@ -1,16 +1,16 @@
 """The verdict, in plain words."""
 
-import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
-from bids_conn.inference.pvalues import ALPHA
+from bids_conn.inference.pvalues import ALPHA, FEWEST_PERMUTATIONS
 from bids_conn.io.phenotypes.headers import names_head_size
-from bids_conn.phrases import counted, joined, with_article
+from bids_conn.phrases import counted, joined
 from bids_conn.reports.group import robustness, score_terms
+from bids_conn.reports.group.claims import claims
 from bids_conn.reports.group.findings import Findings, Key
 from bids_conn.reports.group.imbalance import can_fake_a_finding, imbalances
 from bids_conn.reports.group.network_results import found_pairs, network_results
@@ -18,11 +18,14 @@ from bids_conn.reports.group.statements import MOST_NAMED, found_edges, statemen
 from bids_conn.reports.wording import number, p_text
 
 Tone = Literal["found", "qualified", "null", "untested"]
-_FEWEST_PERMUTATIONS = math.ceil(1 / ALPHA) - 1
-_OUTDATED = (
-    "These results were computed by bids-conn 0.1, which could report false edges and wrong "
-    "directions. Run the analysis again before you rely on them."
-)
+#: By format version: what was wrong with the results that have it.
+_OUTDATED = {
+    1: "These results were computed by bids-conn 0.1, which could report false edges and wrong "
+    "directions. Run the analysis again before you rely on them.",
+    2: "These results were computed by bids-conn 0.2, which did not allow for scan length or for "
+    "curved effects of covariates. The overall p is Bonferroni's. Rerun the analysis before you "
+    "publish them.",
+}
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,21 @@ class Verdict:
         return "\n".join([self.headline, *topics, *(f"Note: {c}" for c in self.cautions)])
 
 
+class _Headline(NamedTuple):
+    tone: Tone
+    text: str
+    #: How it opens if a check casts doubt on it: its beginning alone must reassure no one.
+    doubted: str = ""
+
+
 def conclude(findings: Findings) -> Verdict:
-    """Return the verdict. That on accuracy rests on ``p_fwer`` of ``performance.tsv`` alone."""
-    tone, headline = _headline(findings)
-    if doubt := robustness.doubt(findings):
-        tone, headline = "qualified", _with_doubt(tone, headline, doubt)
-    imbalanced, survived = imbalanced_columns(findings), robustness.survived_columns(findings)
-    settled = survived | robustness.doubted_columns(findings)
+    """Return the verdict. It claims something only if the overall test is significant."""
+    (tone, headline, doubted), checked = _headline(findings), claims(findings)
+    if doubt := robustness.doubt(findings, checked):
+        tone, headline = "qualified", f"{doubted or f'{headline} But'} {doubt}."
+    imbalanced = imbalanced_columns(findings)
+    survived = robustness.survived_columns(findings, checked)
+    settled = survived | robustness.doubted_columns(findings, checked)
     artefacts = [
         name
         for name in imbalanced["column"]
@@ -63,6 +74,8 @@ def conclude(findings: Findings) -> Verdict:
     if motion:
         tone = "qualified"
         headline += " But the head motion of each scan is not known, and may explain the result."
+    if unchecked := robustness.unchecked(findings, checked):
+        headline += f" {unchecked}"
     if findings.settings["Simulated"]:
         headline = f"Simulated data. {headline}"
     cautions = [
@@ -72,9 +85,9 @@ def conclude(findings: Findings) -> Verdict:
         *motion,
     ]
     cautions += findings.settings["Notes"]
-    if findings.is_version_1:
-        cautions.append(_OUTDATED)
-    return Verdict(tone, headline, statements(findings), cautions)
+    if outdated := _OUTDATED.get(findings.settings["FormatVersion"]):
+        cautions.append(outdated)
+    return Verdict(tone, headline, statements(findings, checked), cautions)
 
 
 def imbalanced_columns(findings: Findings) -> pd.DataFrame:
@@ -82,54 +95,51 @@ def imbalanced_columns(findings: Findings) -> pd.DataFrame:
     return imbalances(findings.tables["balance"], findings.design.get("HeadSize"))
 
 
-def _with_doubt(tone: Tone, headline: str, doubt: str) -> str:
-    if tone == "found":  # no one who reads just its beginning should come away reassured
-        return f"{headline.replace(' better than chance (', ' (').removesuffix('.')}, but {doubt}."
-    return f"{headline} But {doubt}."
-
-
-def _headline(findings: Findings) -> tuple[Tone, str]:
+def _headline(findings: Findings) -> _Headline:
     if not findings.is_tested:
-        return "untested", _why_untested(findings)
-    words = findings.words
+        return _Headline("untested", _why_untested(findings))
+    words, subject = findings.words, _subject(findings)
     predict, differ = findings.say(words.predict), findings.say(words.differ)
-    found, subject = found_edges(findings), _subject(findings)
-    opening = subject[0].upper() + subject[1:]
-    if pairs := found_pairs(findings):
-        pairs = f"The network tests do find {with_article(words.difference)}, in {pairs}."
+    opening, overall = subject[0].upper() + subject[1:], f"overall p = {p_text(findings.overall_p)}"
+    found = joined([*found_edges(findings), *filter(None, [found_pairs(findings)])])
     if findings.ranked.empty:
-        if found:
-            return "found", f"{opening} {differ} in {found}."
-        if pairs:
-            return "qualified", f"No evidence that {subject} {differ} in any single edge. {pairs}"
-        return "null", f"No evidence that {subject} {differ}."
+        if not found:
+            return _Headline("null", f"No evidence that {subject} {differ} ({overall}).")
+        claim = f"{opening} {differ} in {found} ({overall})"
+        return _Headline("found", f"{claim}.", f"{claim}, but")
     best = findings.ranked.iloc[0]
-    if findings.is_score:
-        figures = score_terms.headline_figures(findings, best)
-    else:
-        name = f"best {words.metric_name}" if len(findings.ranked) > 1 else words.metric_name
-        figure = findings.metric_text(best[words.metric])
-        figures = f"{name} {figure}, corrected p = {p_text(best['p_fwer'])}"
-    accuracy, unusable = (
-        "the correlation" if findings.is_score else "accuracy",
-        f"No usable {findings.say(words.prediction)}",
-    )
+    accuracy, figures = "the correlation" if findings.is_score else "accuracy", _figures(findings)
     if not best["significant"]:
-        headline = f"No evidence that {subject} {predict}: {accuracy} is within chance ({figures})."
-        if found:
-            return (
-                "qualified",
-                f"{headline} The edge tests do find {with_article(words.difference)}, in {found}.",
-            )
-        return ("qualified", f"{headline} {pairs}") if pairs else ("null", headline)
+        if not found:
+            within_chance = f"{accuracy} is within chance ({figures}, {overall})"
+            return _Headline("null", f"No evidence that {subject} {predict}: {within_chance}.")
+        return _Headline(
+            "qualified",
+            f"{opening} {differ} in {found} ({overall}). No model could {predict}: {accuracy} is "
+            f"within chance ({figures}).",
+        )
+    figures += f", {overall}"
     if best[words.metric] <= findings.target.chance:
-        return "qualified", (
-            f"{unusable}: {accuracy} beats that of the permutations, but is not above "
-            f"{findings.say('{chance}')} ({figures})."
+        return _Headline(
+            "qualified",
+            f"No usable {findings.say(words.prediction)}: {accuracy} beats that of the "
+            f"permutations, but is not above {findings.say('{chance}')} ({figures}).",
         )
     if findings.is_score and (doubt := _doubt_of_a_score(findings, best, opening, figures)):
-        return "qualified", doubt
-    return "found", f"{opening} {predict} better than chance ({figures})."
+        return _Headline("qualified", doubt)
+    claim = f"{opening} {predict}"
+    return _Headline(
+        "found", f"{claim} better than chance ({figures}).", f"{claim} ({figures}), but"
+    )
+
+
+def _figures(findings: Findings) -> str:
+    """Return how well the best model did."""
+    best, words = findings.ranked.iloc[0], findings.words
+    opening = "best " if len(findings.ranked) > 1 else ""
+    if findings.is_score:
+        return f"{opening}r = {number(best['r'])}, R² = {number(best['r2'])}"
+    return f"{opening}{words.metric_name} {findings.metric_text(best[words.metric])}"
 
 
 def _doubt_of_a_score(findings: Findings, best: Key, opening: str, figures: str) -> str:
@@ -163,7 +173,7 @@ def _why_untested(findings: Findings) -> str:
         return "Nothing was tested: without permutations, no claim can be made."
     return (
         f"No verdict: with {counted(findings.permutations, 'permutation')}, p cannot reach "
-        f"{ALPHA}. That takes at least {_FEWEST_PERMUTATIONS}."
+        f"{ALPHA}. That takes at least {FEWEST_PERMUTATIONS}."
     )
 
 
@@ -181,7 +191,7 @@ def _imbalance(findings: Findings, rows: pd.DataFrame, survived: set[str]) -> li
     was, it = ("was", "it") if len(named) == 1 else ("were", "them")
     advice = f"Unless that is the effect under study, add {it} to --confounds."
     if survived.issuperset(rows["column"]):
-        advice = f"The result holds when {'it' if len(named) == 1 else 'each'} is."
+        advice = f"The checks say how much remains when {'it' if len(named) == 1 else 'each'} is."
     return [
         f"{findings.say(findings.words.imbalance)} {joined(named, MOST_NAMED)}, which {was} not "
         f"adjusted for. {advice}"

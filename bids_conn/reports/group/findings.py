@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_conn.inference.overall import OVERALL
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.targets.base import Target
-from bids_conn.io.store.results import SavedAnalysis, target_of
+from bids_conn.io.store.results import SURVIVAL, SavedAnalysis, target_of
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import methods_with
 from bids_conn.phrases import joined
@@ -76,6 +77,22 @@ class Findings:
         """Whether there were permutations enough for anything to be significant."""
         return self.smallest_p <= ALPHA
 
+    @cached_property
+    def family_p(self) -> dict[str, float]:
+        """The best corrected p of each family of tests, and then the overall p."""
+        table = self.tables["overall"]
+        return dict(zip(table["family"], table["p_value"], strict=True))
+
+    @property
+    def overall_p(self) -> float:
+        """The p of finding anything, which allows for every test of the run."""
+        return self.family_p[OVERALL]
+
+    @property
+    def alpha(self) -> float:
+        """The corrected p that makes a finding. None does unless the overall test is passed."""
+        return ALPHA if self.overall_p <= ALPHA else 0.0
+
     @property
     def adjusted_for(self) -> list[str]:
         """The confounds, then the site, unless people are compared with themselves."""
@@ -118,21 +135,19 @@ class Findings:
         """``performance.tsv`` with ``significant`` and ``label``."""
         table = self.tables["performance"]
         labels = [self.analysis_label(row) for row in table.to_dict("records")]
-        return table.assign(significant=table["p_fwer"] <= ALPHA, label=labels)
+        return table.assign(significant=table["p_fwer"] <= self.alpha, label=labels)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
         """The scored models, best first: by significance, then use, then the metric."""
         scored = self.performance.dropna(subset=self.words.metric)
-        beats_a_guess = scored["r2"] > 0 if self.is_score else True
-        return scored.assign(useful=scored["significant"] & beats_a_guess).sort_values(
-            ["significant", "useful", self.words.metric], ascending=False, kind="stable"
-        )
+        merits = [self.target.merit(row) for row in scored.to_dict("records")]
+        return scored.iloc[sorted(range(len(merits)), key=merits.__getitem__, reverse=True)]
 
     @cached_property
     def _passing(self) -> pd.DataFrame:
         edges = self.tables["edges"]
-        return edges[edges["p_fwer"] <= ALPHA]
+        return edges[edges["p_fwer"] <= self.alpha]
 
     @cached_property
     def edges(self) -> pd.DataFrame:
@@ -141,7 +156,9 @@ class Findings:
         ``p_fwer`` is the smallest of those methods'. Belonging to a component is no finding.
         """
         rows = self._passing[~self._passing["method"].isin(self.methods(tests="components"))]
-        first = dict.fromkeys(["higher_in", self.words.effect, *_OPTIONAL[:2], "modality"], "first")
+        first = dict.fromkeys(
+            ["higher_in", self.words.effect, *_OPTIONAL[:2], "modality", *SURVIVAL], "first"
+        )
         table = rows.groupby(EDGE, sort=False, as_index=False).agg({"p_fwer": "min", **first})
         methods: dict[tuple[str, ...], dict[str, None]] = {}
         for *edge, method in rows[[*EDGE, "method"]].to_numpy().tolist():
@@ -193,7 +210,7 @@ class Findings:
         """What the corrected p of an edge allows for."""
         if self.is_version_1:
             return "the edges of one method and connectome, but not for trying several"
-        return "every edge, connectome and method of this run"
+        return "every edge, connectome and method that was tested"
 
     @property
     def confounds_alone(self) -> dict[str, Any] | None:

@@ -2,14 +2,17 @@
 
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA, GATE
-from bids_conn.io.phenotypes.headers import names_motion, names_site
+from bids_conn.inference.pvalues import ALPHA
+from bids_conn.io.phenotypes.headers import names_motion, names_scan_length, names_site
+
+#: What can make a finding out of nothing is named at this p already.
+_SUSPECT = 0.1
 
 
 def imbalances(balance: pd.DataFrame, head_size: str | None) -> pd.DataFrame:
     """Return those rows of ``balance.tsv``, strongest first, given any column of head size."""
     differs = [
-        p < GATE if can_fake_a_finding(name, head_size) else p <= ALPHA
+        p < _SUSPECT if can_fake_a_finding(name, head_size) else p <= ALPHA
         for name, p in zip(balance["column"], balance["p_value"], strict=True)
     ]
     rows = balance[pd.Series(differs, balance.index, dtype=bool) & (balance["adjusted"] == "no")]
@@ -18,4 +21,5 @@ def imbalances(balance: pd.DataFrame, head_size: str | None) -> pd.DataFrame:
 
 def can_fake_a_finding(column: str, head_size: str | None) -> bool:
     """Tell whether a column is one of those that are adjusted for automatically."""
-    return names_site(column) or names_motion(column) or column == head_size
+    named = any(fits(column) for fits in (names_site, names_motion, names_scan_length))
+    return named or column == head_size

@@ -1,6 +1,7 @@
 """The methods text on what describes the main result: its checks, comparisons and power."""
 
 from bids_conn.inference.power import POWER
+from bids_conn.models.registry import methods_with
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.claims import checks_run
 from bids_conn.reports.group.findings import Findings
@@ -36,20 +37,21 @@ def _robustness(findings: Findings) -> list[str]:
         one_by_one = ", one at a time" if columns[1:] else ""
         changes.append(f"with further adjustment for {columns_in_words(columns)}{one_by_one}")
     changes += ["without adjustment"] if "unadjusted" in names else []
-    changes += [
-        each.replace("the fifth", "the fifth of participants") for each in names.get("sample", [])
-    ]
+    changes += names.get("sample", [])
     changes += ["without each site in turn"] if "site" in names else []
     changes += names.get("data", [])
     if "folds" in names:
         changes.append(f"on {counted(len(names['folds']), 'other draw')} of the folds")
     if not changes:
         return []
-    repeated = table["method"][table["kind"] != "main"].unique()
-    models = joined([*(f"the {method_title(each)}" for each in repeated), "the edge tests"])
-    permutations = table["permutations"][table["kind"] != "main"].max()
-    tested = f" ({permutations:,.0f} permutations each)" if permutations else ""
+    ran = table["method"][table["kind"] != "main"].unique()
+    repeated = [f"the {method_title(each)}" for each in methods_with(ran, tests="predictions")]
+    repeated += ["the edge tests"] if table["main_findings"].notna().any() or not repeated else []
+    is_judged_anew = findings.settings["FormatVersion"] < 3
+    judged = (
+        "permuted anew" if is_judged_anew else "judged by the main analysis's corrected thresholds"
+    )
     return [
-        f"To describe the robustness of the result, {models} were repeated{tested} "
-        f"{'; '.join(changes)}. These checks were not used to select findings."
+        f"To describe the robustness of the result, we repeated {joined(repeated)} "
+        f"{'; '.join(changes)}. These checks were {judged}, and were not used to select findings."
     ]

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from bids_conn.inference.overall import OVERALL
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.models.registry import description_of
 from bids_conn.phrases import counted, joined
@@ -120,11 +121,27 @@ def _adjustment(findings: Findings, bibliography: Bibliography) -> list[str]:
         sentences.append(f"The effects of {confounds} were {where}.")
     else:
         sentences.append("No confound was adjusted for.")
+    if curved := design.get("Splines"):
+        knots = joined(map(str, sorted({len(each) for each in curved.values()})))
+        sentences.append(
+            f"For {columns_in_words(curved)}, a natural cubic spline with {knots} knots at "
+            "quantiles allowed for a curved effect."
+        )
     if design["Unasked"]:
+        rule = (
+            "site, head motion, scan length and head size were adjusted for whenever known"
+            if findings.settings["FormatVersion"] >= 3
+            else "site, head motion and head size were adjusted for if they were associated with "
+            "the target at p < 0.1, overall or within sites or families"
+        )
         sentences.append(
             f"The adjustment for {columns_in_words(design['Unasked'])} followed a rule that was "
-            "set in advance: site, head motion and head size were adjusted for if they were "
-            "associated with the target at p < 0.1, overall or within sites or families."
+            f"set in advance: {rule}."
+        )
+    if lacking := design.get("Incomplete"):
+        sentences.append(
+            f"Over a tenth of the participants lacked {columns_in_words(lacking)}, so the main "
+            "analysis was not adjusted for that."
         )
     if "site" in findings.options["cv"] and findings.site:
         sentences.append("A site that was left out was predicted without correction for site.")
@@ -156,6 +173,14 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
     how = f"{times}, {joined(rules)}" if rules else times
     sentences = [f"{findings.words.permuted} {how}, and {repeated} each time."]
     tested = f"The tested statistic was {findings.words.metric_name}"
+    if (
+        findings.is_score
+        and findings.site
+        and (findings.is_applied or "site" in findings.options["cv"])
+    ):
+        tested += ", taken within sites" + (
+            "" if findings.is_applied else " where sites were left out"
+        )
     if classifiers > 1:
         tested += (
             f", with p corrected across the {classifiers} analyses by the smallest p of each "
@@ -166,13 +191,29 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
             [f"{tested}."] if findings.is_applied else [f"{tested}.", findings.words.interval]
         )
     if findings.is_tested:
-        return [*sentences, f"A corrected p of at most {ALPHA} was taken as significant."]
+        return [*sentences, *_overall_test(findings)]
     return [*sentences, f"So few permutations cannot give a p of {ALPHA} or less."]
+
+
+def _overall_test(findings: Findings) -> list[str]:
+    families = [each for each in findings.family_p if each != OVERALL]
+    if len(families) == 1:
+        return [f"A corrected p of at most {ALPHA} was taken as significant."]
+    how = (
+        "the smallest corrected p of each permutation (Tippett's method)"
+        if findings.settings["FormatVersion"] >= 3
+        else "Bonferroni's correction"
+    )
+    return [
+        f"The tests of {joined(families)} were combined into one overall test by {how}.",
+        f"A result was taken as significant if both its corrected p and the overall p were at "
+        f"most {ALPHA}.",
+    ]
 
 
 def _edge_tests(findings: Findings, bibliography: Bibliography) -> list[str]:
     of_components, sentences = findings.methods(tests="components"), []
-    scope = findings.correction_scope.replace("of this run", "that was tested")
+    scope = findings.correction_scope
     if findings.methods(tests="predictions"):
         coloured = any(each["colouring"] for each in findings.analyses)
         own = findings.words.edge_test[bool(findings.adjusted_for)]

@@ -13,62 +13,71 @@ from bids_conn.reports.group.claims import (
     UNCLEAR,
     Claim,
     checks_run,
-    claims,
 )
-from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
-from bids_conn.reports.group.network_results import found_pairs
+from bids_conn.reports.group.findings import ANALYSIS, Findings, Key
 from bids_conn.reports.wording import method_title, p_text
 
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_PLACES = 3, 5
 _ADJUSTED = "adjusted for "
 
 
-def doubt(findings: Findings) -> str:
+def doubt(findings: Findings, every: Sequence[Claim]) -> str:
     """Return the clause that follows "but" in the headline, if its result is fragile."""
-    if not (every := claims(findings)) or not (lead := _headline_claim(findings, every)):
-        return ""
-    if not len(lead.fragile):
-        inseparable = _inseparable(findings)
+    leads = _headline_claims(findings, every)
+    for lead in (each for each in leads if len(each.fragile)):
+        is_all = all(len(each.fragile) for each in every)
+        return f"{'the result' if is_all else lead.noun} {_failure(lead, findings, False)}"
+    if leads and (inseparable := _inseparable(findings)):
         target = findings.design["Target"]
-        return (
-            inseparable and f"{inseparable} cannot be told apart from {target}, and may explain it"
-        )
-    is_all = all(len(each.fragile) for each in every)
-    return f"{'the result' if is_all else lead.noun} {_failure(lead, findings, False)}"
+        return f"{inseparable} cannot be told apart from {target}, and may explain it"
+    return ""
 
 
-def doubted_columns(findings: Findings) -> set[str]:
+def unchecked(findings: Findings, every: Sequence[Claim]) -> str:
+    """Return the headline's sentence on the checks that its own result did not get."""
+    if findings.is_applied or not findings.alpha:
+        return ""
+    leads, is_model = _headline_claims(findings, every), findings.ranked["significant"].any()
+    subject = "this model" if is_model else "this result"
+    if not leads:
+        return f"The robustness of {subject} was not checked."
+    if is_model and set(leads[0].checks["kind"]) == {"adjustment"}:
+        return _sentence(f"{subject} was checked only with further covariates")
+    return ""
+
+
+def doubted_columns(findings: Findings, every: Sequence[Claim]) -> set[str]:
     """Return the columns whose adjustment the headline's result does not survive."""
-    lead = _headline_claim(findings, every) if (every := claims(findings)) else None
-    return {each.removeprefix(_ADJUSTED) for each in lead.fragile["check"]} if lead else set()
+    leads = _headline_claims(findings, every)
+    return {name for each in leads for name in each.fragile["column"].dropna()}
 
 
-def survived_columns(findings: Findings) -> set[str]:
-    """Return the columns after whose adjustment every claim holds."""
-    table, every = checks_run(findings), claims(findings)
-    if not every or not _headline_claim(findings, every):
+def survived_columns(findings: Findings, every: Sequence[Claim]) -> set[str]:
+    """Return the columns after whose adjustment every claim is significant and large."""
+    if not _headline_claims(findings, every):
         return set()
-    held = set.intersection(*({*c.rows["check"][c.rows["outcome"] == HOLDS]} for c in every))
-    return set(table["column"][table["check"].isin(held)].dropna())
+    return set.intersection(
+        *({*c.rows["column"][c.rows["outcome"] == HOLDS].dropna()} for c in every)
+    )
 
 
-def statement(findings: Findings) -> str:
-    """Return the verdict's line: the headline's claim in figures, and the others in a word."""
+def statement(findings: Findings, every: Sequence[Claim]) -> str:
+    """Return the verdict's line: what is left of the best prediction, and of all the findings."""
     if not findings.is_tested or checks_run(findings)["check"].nunique() < 2:
         return ""
-    if not (every := claims(findings)):
-        unchecked = _unchecked(findings, every)
-        return " ".join(unchecked or [*_unadjusted(findings), *_without_claims(findings)])
-    lead, *others = every
-    sentences = [describe(findings, lead)]
-    failing = [each for each in others if len(each.fragile)]
+    if not every:
+        return " ".join([*_unadjusted(findings), *_without_claims(findings)])
+    models = [each for each in every if each.is_prediction]
+    sentences = [describe(findings, each) for each in models[:1]]
+    sentences += _survivors(findings, [each for each in every if not each.is_prediction])
+    failing = [each for each in every[len(models[:1]) :] if len(each.fragile)]
     sentences += [
         _sentence(f"{each.noun} {_failure(each, findings, False)}")
         for each in failing[:_MOST_NAMED]
     ]
     if rest := [each.noun for each in failing[_MOST_NAMED:]]:
         sentences.append(_sentence(f"a check also removes {joined(rest, _MOST_NAMED)}"))
-    if sound := [each for each in others if not len(each.fragile)]:
+    if sound := [each for each in models[1:] if not len(each.fragile)]:
         weakening = {n for c in sound for n in c.checks["check"][c.checks["outcome"] != HOLDS]}
         nouns = joined((each.noun for each in sound), 4)
         always = f"{nouns} {'hold' if sound[1:] else 'holds'} in every check"
@@ -78,7 +87,35 @@ def statement(findings: Findings) -> str:
         sentences.append(_sentence(f"{mostly}, but never lost" if weakening else always))
     if findings.tables["balance"].empty:
         sentences.append("No confound could be checked: the participants table describes none.")
-    return " ".join([*sentences, *_unchecked(findings, every), *_unadjusted(findings)])
+    return " ".join([*sentences, *_unadjusted(findings)])
+
+
+def _survivors(findings: Findings, every: Sequence[Claim]) -> list[str]:
+    """Count, for each connectome, the findings that survive every check; name the strongest."""
+    by_connectome: dict[str, list[Claim]] = {}
+    for each in every:
+        by_connectome.setdefault(findings.connectome_label(each.main), []).append(each)
+    sentences: list[str] = []
+    for label, own in by_connectome.items():
+        counts = joined(f"{_share(each)} ({_size_kept(each.checks)})" for each in own)
+        text = f"every check leaves significant {counts}"
+        if not sentences and (places := [c.survivors[0] for c in own if c.survivors]):
+            text += f", the strongest {joined(dict.fromkeys(places))}"
+        sentences.append(_sentence(f"in {label}, {text}" if findings.has_several else text))
+    return sentences
+
+
+def _share(claim: Claim) -> str:
+    """Write "12 of 20 pairs of networks", for those that survive every check."""
+    total = counted(int(claim.main["of"]), *claim.units)
+    if claim.survivors is None:
+        return f"at most {claim.checks['kept'].min():,.0f} of {total}"
+    return f"{len(claim.survivors):,} of {total}"
+
+
+def _size_kept(rows: pd.DataFrame) -> str:
+    span = _span(f"{max(each, 0):.0%}" for each in rows["size"].agg(["min", "max"]))
+    return f"{span} of the effect size is kept"
 
 
 def describe(findings: Findings, claim: Claim) -> str:
@@ -90,7 +127,10 @@ def describe(findings: Findings, claim: Claim) -> str:
         total = counted(len(claim.checks), "check")
         share = {1: "its one check", 2: "both checks"}.get(len(held), f"all {total}")
         share = share if len(held) == len(claim.checks) else f"{len(held)} of {total}"
-        clauses.append(f"holds in {share} ({_figures(findings, claim, held)})")
+        verb = (
+            "holds" if claim.is_prediction or held["kept"].eq(held["of"]).all() else "holds in part"
+        )
+        clauses.append(f"{verb} in {share} ({_figures(findings, claim, held)})")
     if len(rows := by_outcome[SMALLER]):
         clauses.append(f"stays significant but loses over half of its size {_when(rows['check'])}")
     if len(rows := by_outcome[UNCLEAR]):
@@ -104,7 +144,11 @@ def describe(findings: Findings, claim: Claim) -> str:
         elif row["outcome"] == LOST:
             clauses.append("does not show without the adjustment")
     first, *rest = clauses
-    return " ".join(map(_sentence, [f"{claim.noun} {first}", *(f"it {each}" for each in rest)]))
+    sentences = [f"{claim.noun} {first}", *(f"it {each}" for each in rest)]
+    if not claim.is_prediction:
+        places = f": {joined(claim.survivors, _MOST_PLACES)}" if claim.survivors else ""
+        sentences.append(f"every check leaves significant {_share(claim)}{places}")
+    return " ".join(map(_sentence, sentences))
 
 
 def not_run(findings: Findings) -> list[str]:
@@ -113,21 +157,12 @@ def not_run(findings: Findings) -> list[str]:
     return [f"Not checked {_when([row.check])}: {row.note}." for row in rows.itertuples()]
 
 
-def _headline_claim(findings: Findings, every: Sequence[Claim]) -> Claim | None:
-    """The first, unless the headline is of a model for which no check can speak."""
-    return None if _is_unchecked(findings, every, findings.ranked.head(1)).any() else every[0]
-
-
-def _is_unchecked(findings: Findings, every: Sequence[Claim], models: pd.DataFrame) -> pd.Series:
-    checked = {tuple(each.main[CONNECTOME]) for each in every if each.is_prediction}
-    is_checked = [tuple(key) in checked for key in models[CONNECTOME].to_numpy()]
-    return models["significant"].astype(bool) & ~pd.Series(is_checked, models.index, dtype=bool)
-
-
-def _unchecked(findings: Findings, every: Sequence[Claim]) -> list[str]:
-    models = findings.ranked[_is_unchecked(findings, every, findings.ranked)]
-    names = joined(map(findings.analysis_phrase, models.to_dict("records")), _MOST_NAMED)
-    return [f"The checks say nothing of {names}, where the baseline model fails."] if names else []
+def _headline_claims(findings: Findings, every: Sequence[Claim]) -> list[Claim]:
+    """Return the claim of the headline's own model or, if it has none, those of the findings."""
+    if not findings.ranked["significant"].any():
+        return list(every)
+    best = list(findings.ranked.iloc[0][ANALYSIS])
+    return [each for each in every if each.is_prediction and list(each.main[ANALYSIS]) == best]
 
 
 def _inseparable(findings: Findings) -> str:
@@ -141,7 +176,7 @@ def _inseparable(findings: Findings) -> str:
 def _unadjusted(findings: Findings) -> list[str]:
     """Say so if there is no prediction, but there would have seemed to be one."""
     rows = checks_run(findings).query("kind == 'unadjusted'")
-    if findings.ranked["significant"].any() or not (rows["p_fwer"] <= ALPHA).any():
+    if (findings.ranked["p_fwer"] <= ALPHA).any() or not (rows["p_fwer"] <= ALPHA).any():
         return []
     best = rows.loc[rows["estimate"].idxmax()]
     figure = _metric(findings, best["estimate"])
@@ -155,15 +190,17 @@ def _without_claims(findings: Findings) -> list[str]:
     is_said = bool(_unadjusted(findings))
     untested = ["main", "folds", *(["unadjusted"] if is_said else [])]
     rows = checks_run(findings).loc[lambda table: ~table["kind"].isin(untested)]
-    if rows.empty or len(findings.edges) or findings.components or found_pairs(findings):
+    if findings.alpha and not rows.empty:
+        return []  # the headline says that its result was not checked
+    if rows.empty:
         return [] if is_said else ["No check of confounds, participants or matrices applies."]
     total = counted(rows["check"].nunique(), "other check" if is_said else "check")
     names = rows["check"][(rows["p_fwer"] <= ALPHA) | (rows["findings"] > 0)].unique()
     if not len(names):
         return [f"{total.capitalize()} found nothing significant either."]
     return [
-        f"Something is significant in {len(names)} of {total}: {_when(names)}. That is no finding, "
-        "since the checks do not allow for trying so many."
+        f"Something has a corrected p of at most {ALPHA} in {len(names)} of {total}: "
+        f"{_when(names)}. That is no finding, since the checks do not allow for trying so many."
     ]
 
 
@@ -183,8 +220,8 @@ def _figures(findings: Findings, claim: Claim, rows: pd.DataFrame, lead: str = "
         size = _span(f"{max(each, 0):.0%}" for each in rows["size"].agg(["min", "max"]))
         return f"{lead}{kept} of {main['of']:,.0f} still significant, at {size} of the effect size"
     span = _span(map(findings.metric_text, rows["estimate"].agg(["min", "max"])))
-    if len(rows) == 1 and rows["p_value"].notna().all():
-        span += f", p = {p_text(rows['p_value'].iloc[0])}"
+    if len(rows) == 1 and rows["p_fwer"].notna().all():
+        span += f", corrected p = {p_text(rows['p_fwer'].iloc[0])}"
     span = f"r = {span}" if findings.is_score else span
     unchanged = findings.metric_text(main["estimate"])
     return f"{method_title(main['method'])}: {lead}{span}, against {unchanged} unchanged"

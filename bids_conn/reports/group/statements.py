@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from bids_conn.inference.overall import OVERALL
 from bids_conn.inference.power import POWER
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.phrases import counted, joined, with_article
 from bids_conn.reports.group import robustness, score_terms
+from bids_conn.reports.group.claims import Claim
 from bids_conn.reports.group.comparisons import best_model
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
 from bids_conn.reports.group.places import where
@@ -20,7 +22,7 @@ MOST_NAMED = 5
 _PERMUTATIONS_FOR_A_COUNT = 999
 
 
-def statements(findings: Findings) -> dict[str, str]:
+def statements(findings: Findings, checked: Sequence[Claim]) -> dict[str, str]:
     """Return what there is to say, by topic."""
     texts = {
         "Models": _models(findings),
@@ -28,23 +30,38 @@ def statements(findings: Findings) -> dict[str, str]:
         if findings.is_scored
         else _unscored(findings),
         "Where": where(findings),
+        "Robustness": robustness.statement(findings, checked),
         "Edges": _edges(findings),
         "Likely edges": _likely_edges(findings),
-        "Robustness": robustness.statement(findings),
+        "Overall test": _overall(findings),
         "Power": _power(findings),
         "Adjustment": _adjustment(findings),
     }
     return {topic: text for topic, text in texts.items() if text}
 
 
-def found_edges(findings: Findings) -> str:
-    """Return "3 edges and 1 NBS component", or nothing if there are none."""
+def found_edges(findings: Findings) -> list[str]:
+    """Return "3 edges" and "1 NBS component", as far as there are any."""
     counts = {"edge": findings.edge_count, _component(findings): len(findings.components)}
-    return joined(counted(count, name) for name, count in counts.items() if count)
+    return [counted(count, name) for name, count in counts.items() if count]
 
 
 def _component(findings: Findings) -> str:
     return f"{findings.title_of(tests='components')} component"
+
+
+def _overall(findings: Findings) -> str:
+    """Say what the headline's p combines."""
+    families = {name: p for name, p in findings.family_p.items() if name != OVERALL}
+    if not findings.is_tested or len(families) < 2:
+        return ""
+    best = joined(f"{p_text(p)} for {name}" for name, p in families.items())
+    text = (
+        f"The best corrected p is {best}. Allowing for all of these having been tried, "
+        f"p = {p_text(findings.overall_p)}"
+    )
+    is_near = not findings.alpha and min(families.values()) <= ALPHA
+    return f"{text}, so nothing counts as significant." if is_near else f"{text}."
 
 
 def _models(findings: Findings) -> str:
@@ -120,7 +137,13 @@ def _certainty(findings: Findings) -> str:
             f"{'are' if passed > 1 else 'is'} significant"
         )
     if not passed:
-        if best["ci_low"] > findings.target.chance:
+        if best["p_fwer"] <= ALPHA:
+            text += (
+                " once the tests of edges are allowed for too"
+                if len(ranked) > 1
+                else ", which is not significant once the tests of edges are allowed for too"
+            )
+        elif best["ci_low"] > findings.target.chance:
             text += f". The interval lies above {chance}, but the permutations decide"
         return f"Chance can explain it: {text}. This is not proof that {findings.words.not_proved}."
     if best[findings.words.metric] <= findings.target.chance:
@@ -168,9 +191,6 @@ def _edges(findings: Findings) -> str:
             f"With only {counted(findings.permutations, 'permutation')} the count is not stable: "
             f"another seed may change it. Run the default 1,000 before reporting it."
         )
-    if not predicts and not findings.ranked.empty:
-        measure = "the correlation" if findings.is_score else "accuracy"
-        parts.append(f"With {measure} within chance, treat this as a lead to replicate.")
     return " ".join(parts)
 
 
@@ -212,6 +232,11 @@ def _power(findings: Findings) -> str:
     if not findings.is_tested:
         return ""
     parts, size = [], findings.design.get("DetectableEffect")
+    if findings.design.get("IsPowerless") and findings.edges.empty:
+        parts.append(
+            "No single edge could have been found, however large its effect: that takes more "
+            "permutations, more participants or fewer covariates."
+        )
     if size and findings.edges.empty:
         parts.append(
             f"An edge with {findings.words.effect_symbol} = {number(size)} would have been found "
@@ -257,10 +282,10 @@ def _adjustment(findings: Findings) -> str:
         parts.insert(0, "Each person is compared with themselves.")
     if automatic := design["Unasked"]:
         parts.append(
-            f"Adjusted automatically for {joined(automatic)}, which "
-            f"{'go' if automatic[1:] else 'goes'} with {design['Target']}; --confounds none turns "
-            "that off."
+            f"Adjusted automatically for {joined(automatic)}; --confounds none turns that off."
         )
+    if redundant := design.get("Redundant"):
+        parts.append(f"That allows for {joined(redundant)} too.")
     if alone := findings.confounds_alone:
         scheme = f" ({alone['scheme']})" if "scheme" in alone else ""
         figure = f"R² = {number(alone['r2'])}" if findings.is_score else _metric(findings, alone)

@@ -10,7 +10,6 @@ from bids_conn.inference.timing import Cost, measure_costs
 from bids_conn.runtime.progress import duration, showing_progress
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.robustness.checks import Check
-from bids_conn.workflows.group.robustness.core import PERMUTATIONS
 
 logger = logging.getLogger(__name__)
 
@@ -27,17 +26,15 @@ def time_analyses(engine: Engine, planned: Sequence[Planned]) -> list[Cost]:
 
 
 def announce_time(
-    engine: Engine,
-    planned: Sequence[Planned],
-    costs: Sequence[Cost],
-    core: Sequence[Planned],
-    checks: Sequence[Check],
+    engine: Engine, planned: Sequence[Planned], costs: Sequence[Cost], checks: Sequence[Check]
 ) -> None:
     """Say how long the rest of the run will take."""
     shared = sum(cost.steps + cost.until(len(engine.labels)) for cost in costs)
-    vectors = [1 + (0 if each.draw else min(engine.permutations, PERMUTATIONS)) for each in checks]
-    for cost in time_analyses(engine, core):
-        shared += sum(map(cost.until, vectors)) + _LEARNING_FITS * cost.real_labels
+    # Which models the checks will repeat is not known yet: about half of those on edge values.
+    for each, cost in zip(planned, costs, strict=True):
+        if engine.permutations and not each.analysis.colouring:
+            fits = (len(checks) + _LEARNING_FITS) / 2 if each.is_model else len(checks)
+            shared += fits * cost.real_labels
     rows = sum(each.analysis.features.n_edges for each in planned)
     alone = sum(cost.model for cost in costs) + _REPORT + _A_ROW * rows
     seconds = shared / engine.processes + alone + _STARTING * (engine.processes > 1)

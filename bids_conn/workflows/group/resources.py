@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bids_conn.inference.batches import SPARE_BYTES
 from bids_conn.models.base import Predictor
-from bids_conn.models.registry import METHODS, baseline_for
+from bids_conn.models.registry import METHODS
 from bids_conn.settings import GroupSettings, MethodSettings
 from bids_conn.workflows.group.plan import choose_methods, create_method, usual_folds
 from bids_conn.workflows.group.study.size import PROCESS_MEGABYTES, Shape, require_memory
@@ -74,8 +74,7 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
     # Colourings have their own matrix, and keep what the mixtures saw. ComBat keeps its result.
     copies = 2.2 * any(coloured for coloured, _ in stacks) + (asked.harmonise == "combat")
     shared = shape.held + copies * shape.megabytes + sum(stacks.values())
-    checking = [baseline_for(kind)] if asked.permutations else []
-    working = max((_working(name, kind, shape) for name in (*names, *checking)), default=0)
+    working = max((_working(name, kind, shape) for name in names), default=0)
     if asked.harmonise == "combat":
         working += _COSTLY_COPIES * shape.megabytes
     if asked.permutations:

@@ -13,6 +13,10 @@ from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.study.connectome import Connectome
 from bids_conn.workflows.group.study.loading import Study
 
+#: By connectome and kind of finding: ``checks_survived`` and ``checks_run``, indexed by each
+#: finding's position among the edges or the tests of networks.
+Survival = Mapping[tuple[Connectome, str], pd.DataFrame]
+
 
 @dataclass(frozen=True, eq=False)
 class GroupResult:
@@ -32,7 +36,9 @@ class GroupResult:
     colourings: Mapping[Connectome, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     #: For each cross-validation scheme, the held-out scores of the confounds alone.
     confounds_alone: Mapping[str, np.ndarray] = field(default_factory=dict)
-    #: The effect size that an edge's own test would find 80% of the time.
-    detectable: float = np.nan
+    #: The effect size that makes an edge a finding 80% of the time. NaN if no size does, and None
+    #: if single edges were not tested.
+    detectable: float | None = None
     #: Finished tables by name: those of balance, quality, robustness and the learning curve.
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    survival: Survival = field(default_factory=dict)

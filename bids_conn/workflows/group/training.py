@@ -6,12 +6,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from bids_conn.errors import UsageError
 from bids_conn.inference.batches import Store
 from bids_conn.inference.engine import Engine
-from bids_conn.inference.exchangeability import mobility
+from bids_conn.inference.mobility import mobility
+from bids_conn.inference.overall import edge_threshold
 from bids_conn.inference.power import detectable_effect
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.sequence import steps_for
@@ -29,9 +28,8 @@ from bids_conn.workflows.group.outputs.provenance import analysis_folder, descri
 from bids_conn.workflows.group.outputs.publishing import write_result
 from bids_conn.workflows.group.plan import Planned, is_made_for_joins, plan_analyses
 from bids_conn.workflows.group.resources import Allowance, allow
-from bids_conn.workflows.group.result import GroupResult
+from bids_conn.workflows.group.result import GroupResult, Survival
 from bids_conn.workflows.group.robustness.checks import plan_checks
-from bids_conn.workflows.group.robustness.core import plan_core
 from bids_conn.workflows.group.robustness.running import Checker
 from bids_conn.workflows.group.study.balance_table import balance_table
 from bids_conn.workflows.group.study.ledger import Ledger
@@ -54,7 +52,6 @@ def train(settings: GroupSettings) -> None:
     study, allowed = _load(settings, asked)
     planned = plan_analyses(asked, study.connectomes, study.design, bool(settings.connectome))
     note_untested([p.connectome for p in planned if p.analysis.tests_single_edges], study.ledger)
-    core = plan_core(asked, study.connectomes, study.design) if asked.permutations else []
     folder = analysis_folder(settings)
     log = settings.output_dir / "logs" / f"group_{folder.name}.log"
     with nullcontext() if settings.dry_run else logging_to(log):
@@ -63,23 +60,25 @@ def train(settings: GroupSettings) -> None:
             cores = allowed.processes, settings.nprocs
             logger.info("Using %d of %d cores, to stay within memory.", *cores)
         tables, checks = {"balance": balance_table(study), **quality_tables(study)}, []
-        if core and asked.robustness == "auto":
+        if asked.permutations and asked.robustness == "auto":
             of_checks = replace(settings.only(StudySettings), mem=allowed.for_other_data)
-            checks = plan_checks(study, of_checks, tables, core[0].analysis.scheme)
+            schemes = [each.analysis.scheme for each in planned if each.is_model]
+            checks = plan_checks(study, of_checks, tables, schemes)
             names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
             logger.info("Robustness will be checked: %s.", joined(names, 8) or "no check applies")
         saved = settings.work_dir / "permutations" / code_fingerprint()
         store: Store = {} if settings.dry_run else Checkpoints(saved)
-        engine = Engine(
-            study.design,
-            asked.permutations,
-            asked.seed,
-            allowed.processes,
-            store,
-            allowed.spare_bytes,
-        )
+        with study.adjustment.explaining_immobility(study.question):
+            engine = Engine(
+                study.design,
+                asked.permutations,
+                asked.seed,
+                allowed.processes,
+                store,
+                allowed.spare_bytes,
+            )
         costs = pace.time_analyses(engine, planned)
-        pace.announce_time(engine, planned, costs, core, checks)
+        pace.announce_time(engine, planned, costs, checks)
         if settings.dry_run:
             study.ledger.list_exclusions()
             return
@@ -87,11 +86,14 @@ def train(settings: GroupSettings) -> None:
         _note_limits(study.ledger, engine, asked)
         with executor_for(settings.scheduler, settings.scheduler_config, settings.work_dir) as pool:
             results = pace.evaluate(engine, planned, costs, pool)
-            if core:  # a learning curve alone is not worth waiting for a cluster again
-                checker = Checker(study, engine, asked, core, results)
-                tables |= checker.tables(checks, pool if checks else None)
+            survival: Survival = {}
+            if asked.permutations:  # a learning curve alone is not worth waiting for a cluster
+                checker = Checker(study, engine, results)
+                checked, survival = checker.run(checks, pool if checks else None)
+                tables |= checked
         logger.info("Saving the models and drawing the report.")
-        write_result(_complete(study, provenance, engine, results, tables), folder)
+        run = _complete(study, provenance, engine, results)
+        write_result(replace(run, tables=tables, survival=survival), folder)
 
 
 def _load(settings: GroupSettings, asked: MethodSettings) -> tuple[Study, Allowance]:
@@ -125,10 +127,8 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
     )
     logger.info("Adjusting for: %s.", ", ".join(adjustment.columns) or "nothing")
     if adjustment.automatic:
-        logger.info(
-            "Adjusted automatically for what goes with %s: %s. --confounds none turns that off.",
-            *(question.column, ", ".join(adjustment.automatic)),
-        )
+        automatic = ", ".join(adjustment.automatic)
+        logger.info("Adjusted automatically: %s. --confounds none turns that off.", automatic)
     for connectome in study.connectomes:
         methods = dict.fromkeys(each.method for each in planned if each.connectome is connectome)
         logger.info(
@@ -158,7 +158,6 @@ def _complete(
     provenance: Mapping[str, Any],
     engine: Engine,
     results: Mapping[Planned, Result],
-    tables: Mapping[str, pd.DataFrame],
 ) -> GroupResult:
     """Add all that takes a fit on everyone."""
     models, results = fit_models(study, engine, results)
@@ -180,8 +179,12 @@ def _complete(
         for scheme, draws in schemes.items()
         if study.design.is_adjusted
     }
-    with one_thread():
-        detectable = detectable_effect(study.design, next(iter(results.values())).edge_threshold)
+    detectable = None
+    # An edge of a model must be chosen by it too, and that of a component has no test of its own.
+    if any(each.analysis.tests_single_edges for each in results) and engine.permutations:
+        with one_thread():
+            threshold = edge_threshold(results.values())
+            detectable = detectable_effect(study.design, engine.labels, threshold)
     return GroupResult(
-        study, provenance, results, models, plain, levels, colourings, alone, detectable, tables
+        study, provenance, results, models, plain, levels, colourings, alone, detectable
     )

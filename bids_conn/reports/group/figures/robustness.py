@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bids_conn.reports.group.claims import OTHER_FOLDS, Claim, checks_run, claims, prediction_claim
+from bids_conn.phrases import counted, joined
+from bids_conn.reports.group.claims import OTHER_FOLDS, Claim, claims, prediction_claim
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import CONNECTOME, Findings
@@ -19,20 +20,22 @@ _FRAGILE, _MAIN = "#b3261e", sheet.PALETTE[0]
 
 def plates(findings: Findings) -> Iterator[Plate]:
     """Yield every check beside the main estimate, and the learning curve."""
-    if checks_run(findings)["check"].nunique() > 1:
-        yield _checks(findings)
+    if shown := claims(findings) or _null_result(findings):
+        yield _checks(findings, shown)
     if findings.tables["learning"]["n"].nunique() > 1:
         yield _learning(findings)
 
 
-def _checks(findings: Findings) -> Plate:
-    every = claims(findings)
+def _null_result(findings: Findings) -> list[Claim]:
+    """Return the best model that was repeated: a null result has checks too."""
+    repeated = (prediction_claim(findings, each) for each in findings.ranked.to_dict("records"))
+    best = next((each for each in repeated if each and len(each.rows) > 1), None)
+    return [Claim("", best.rows.assign(is_fragile=False))] if best else []
+
+
+def _checks(findings: Findings, every: list[Claim]) -> Plate:
     models = [each for each in every if each.is_prediction]
     others = [each for each in every if not each.is_prediction]
-    if not models:  # a null result has checks too
-        first = findings.ranked if len(findings.ranked) else checks_run(findings)
-        null = prediction_claim(findings, first.iloc[0])
-        models = [Claim("", null.rows.assign(is_fragile=False))]
     shown = [*models[: max(1, _MOST_PANELS - len(others))], *others][:_MOST_PANELS]
     checks = pd.concat(each.rows for each in shown).drop_duplicates("check")
     sizes = [f" (n\xa0=\xa0{n:,})" if n != checks["n"].iloc[0] else "" for n in checks["n"]]
@@ -52,10 +55,12 @@ def _checks(findings: Findings) -> Plate:
     if any(len(each.fragile) for each in shown):
         key["does not survive"] = sheet.marker(colour=_FRAGILE, filled=False)
     sheet.key_below(grid[0], key | {"main analysis": {"color": _MAIN, "linewidth": 1}}, 0.48)
-    caption = "The result with one thing changed at a time. Lines are 95% intervals"
-    if OTHER_FOLDS in set(checks["check"]):
-        caption += ", but the cross and its line are the mean and the range over other folds"
-    caption += ". Beside a model is its uncorrected p."
+    caption = "The result with one thing changed at a time."
+    if models:
+        caption += " Lines are 95% intervals"
+        if OTHER_FOLDS in set(checks["check"]):
+            caption += ", but the cross and its line are the mean and the range over other folds"
+        caption += ". Beside a model is its corrected p."
     caption += " Beside the findings is how many of them stay significant." if others else ""
     return Plate(
         "robustness",
@@ -67,7 +72,8 @@ def _checks(findings: Findings) -> Plate:
 
 def _title(findings: Findings, claim: Claim) -> str:
     if not claim.is_prediction:
-        return f"{claim.noun.removeprefix('the result for ')} ({claim.main['of']:,.0f})"
+        total = counted(int(claim.main["of"]), *claim.units)
+        return f"{findings.connectome_label(claim.main)}: {total}"
     return f"{findings.connectome_label(claim.main)}: {method_title(claim.main['method'])}"
 
 
@@ -80,13 +86,13 @@ def _panel(findings: Findings, axes: Axes, claim: Claim, places: np.ndarray) -> 
         axes.axhline(y, color=FAINT, linewidth=0.3, zorder=0)
         if claim.is_prediction:
             axes.plot([row["ci_low"], row["ci_high"]], [y, y], color=colour, linewidth=0.8)
-            text = "" if np.isnan(row["p_value"]) else p_text(row["p_value"])
+            text = "" if np.isnan(row["p_fwer"]) else p_text(row["p_fwer"])
         else:
             text = f"{row['kept']:,.0f}"
         shape = "x" if row["kind"] == "folds" else "o"
         axes.plot(row[column], y, **sheet.marker(shape, colour, row["significant"]))
         axes.text(1.04, y, text, transform=axes.get_yaxis_transform(), va="center", color=colour)
-    beside = "kept" if not claim.is_prediction else "p" if claim.checks["p_value"].any() else ""
+    beside = "kept" if not claim.is_prediction else "p" if claim.checks["p_fwer"].any() else ""
     axes.text(1.04, 0, beside, transform=axes.transAxes, va="top", color=MUTED)
     axes.set_xlabel(findings.words.metric_name if claim.is_prediction else "effect size left")
     axes.margins(x=0.08)
@@ -113,8 +119,9 @@ def _learning(findings: Findings) -> Plate:
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if len(curves) > 1:
         sheet.key_below(axes, key, 0.48, 3)
+    methods = joined(dict.fromkeys(method_title(rows["method"].iloc[0]) for rows in shown))
     caption = (
-        f"The learning curve of {method_title(shown[0]['method'].iloc[0])}: the mean and the range "
+        f"The learning curve of {methods}: the mean and the range "
         "of four studies at each size. If it still rises, more participants would help. The "
         "dotted line is chance."
     )

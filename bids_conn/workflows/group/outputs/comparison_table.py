@@ -18,10 +18,11 @@ def comparisons(run: GroupResult) -> pd.DataFrame:
     is_scored = pd.Index(study.rows).isin(study.scored)
     scores = [run.results[each].outputs[is_scored] for each in models]
     names, folds = _names(pd.DataFrame([p.key for p in models])), [p.folds(design) for p in models]
+    scored = [each.analysis.scored(design) for each in models]
     rows: list[tuple[object, ...]] = []
     for a, b in combinations(range(len(models)), 2):
         fewest = min(filter(None, (folds[a], folds[b])), default=None)
-        figures = compare(design, scores[a], scores[b], fewest)
+        figures = compare(scored[a], scores[a], scores[b], fewest, scored[b].target)
         rows.append((names[a], names[b], *figures, a + 1, b + 1))
     for a, each in enumerate(models if run.confounds_alone else []):
         if design.target.kind == SCORE:  # r is what is added to the confounds already

@@ -13,12 +13,13 @@ from bids_conn.inference.targets.several_groups import SeveralGroups
 from bids_conn.models.common.fisher import fisher_p
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_with
-from bids_conn.workflows.group.outputs.effects import Described, findings_among
+from bids_conn.workflows.group.outputs.effects import Described, findings_among, with_survival
 from bids_conn.workflows.group.outputs.network_tables import network_tables
 from bids_conn.workflows.group.outputs.prediction_tables import stack
 from bids_conn.workflows.group.outputs.value_tables import value_tables
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.result import GroupResult
+from bids_conn.workflows.group.robustness.following import kinds_followed
 
 _EDGE = ["connectome", "atlas", "node_a", "node_b"]
 _RANKED = 5
@@ -105,5 +106,7 @@ def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> 
         table["component"] = table["component"].astype("Int64")
     if planned.analysis.colouring and target.kind == TWO_GROUPS:
         table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], target.values)
+    for kind in kinds_followed(planned)[:1]:
+        table = with_survival(table, run.survival.get((planned.connectome, kind)))
     size = table[target.words.effect].abs()
     return table.iloc[np.lexsort((-size, table["p_fwer"], -table["score"]))]

@@ -71,3 +71,10 @@ def findings_among(edges: pd.DataFrame) -> pd.DataFrame:
     """Return the rows of ``edges.tsv`` that are findings. Belonging to a component is none."""
     of_components = edges["method"].isin(methods_with(tests="components"))
     return edges[(edges["p_fwer"] <= ALPHA) & ~of_components]
+
+
+def with_survival(tests: pd.DataFrame, survival: pd.DataFrame | None) -> pd.DataFrame:
+    """Give the significant ones, among tests in their own order, the checks that they survive."""
+    if survival is None:
+        return tests
+    return tests.join(survival[(tests["p_fwer"] <= ALPHA)[survival.index]])

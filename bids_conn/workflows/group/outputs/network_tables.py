@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from bids_conn.workflows.group.outputs.effects import Described
+from bids_conn.workflows.group.outputs.effects import Described, with_survival
 from bids_conn.workflows.group.result import GroupResult
 
 
@@ -21,6 +21,7 @@ def network_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
         means = pairs.means(run.edge_values[connectome])
         described = Described.create(names, means, connectome, design)
         table = tests.assign(**connectome.key).join(described.effects.drop(columns=names.columns))
+        table = with_survival(table, run.survival.get((connectome, "pairs")))
         size = table[design.target.words.effect].abs()
         yield "networks", table.iloc[np.lexsort((-size, table["p_fwer"]))]
         yield "percentiles", described.percentiles(design.target, np.arange(len(names)))

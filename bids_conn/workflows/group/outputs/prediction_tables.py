@@ -25,11 +25,11 @@ def prediction_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
         predictions.append(table.assign(fold=result.folds).astype({"fold": "Int64"}))
         numbers = 1 + np.arange(len(result.null))
         null.append(pd.DataFrame({**key, "permutation": numbers, target.words.metric: result.null}))
-        scores = result.outputs[is_scored]
+        scores, scored = result.outputs[is_scored], planned.analysis.scored(study.design).target
         for name, rows in sites.items():
             size = {"site": name, "n": len(rows) // target.rows_each}
             setting = SiteSetting(folds, len(rows) / len(scores), study.design.has_relatives)
-            by_site.append(key | size | target.of(rows).of_site(scores[rows], setting))
+            by_site.append(key | size | scored.of(rows).of_site(scores[rows], setting))
         if isinstance(target, SeveralGroups):
             confusion.append(target.confusion(scores).assign(**key))
     return {

@@ -88,6 +88,7 @@ def _as_saved(settings: GroupSettings) -> dict[str, Any]:
 def describe_result(run: GroupResult) -> dict[str, Any]:
     """Return the question that was asked, what was adjusted for, and what ran."""
     adjustment, target = run.study.adjustment, run.study.design.target
+    size, coding = run.detectable, adjustment.coding_with_knots(run.study.scored, run.study.design)
     shown = target.words.metric, "auc", "r2"
     alone = {
         cv: {key: each for key, each in target.performance(scores).items() if key in shown}
@@ -100,9 +101,13 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
             "Site": getattr(adjustment.site, "name", None),
             "Family": getattr(adjustment.family, "name", None),
             "Unasked": adjustment.automatic,
+            "Redundant": adjustment.redundant,
+            "Incomplete": adjustment.incomplete,
+            "Splines": {each["Column"]: each["Knots"] for each in coding if "Knots" in each},
             "HeadSize": getattr(run.study.measures.relevant_head_size, "name", None),
             "ConfoundsAlone": {**next(iter(alone.values())), "ByScheme": alone} if alone else None,
-            "DetectableEffect": None if math.isnan(run.detectable) else round(run.detectable, 3),
+            "DetectableEffect": round(size, 3) if size and not math.isnan(size) else None,
+            "IsPowerless": size is not None and math.isnan(size),
         },
         "Analyses": [
             {

@@ -1,6 +1,6 @@
 """Which checks apply to a study. Each changes one thing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -12,6 +12,7 @@ from bids_conn.settings import StudySettings
 from bids_conn.workflows.group.robustness.columns import rival_columns
 from bids_conn.workflows.group.study.adjustment import Adjustment
 from bids_conn.workflows.group.study.alternatives import Alternative, alternatives
+from bids_conn.workflows.group.study.balance_table import other_column
 from bids_conn.workflows.group.study.inclusion import of_participants
 from bids_conn.workflows.group.study.loading import Study
 
@@ -42,14 +43,19 @@ def plan_checks(
     study: Study,
     settings: StudySettings,
     tables: Mapping[str, pd.DataFrame],
-    scheme: Scheme,
+    schemes: Collection[Scheme],
 ) -> list[Check]:
-    """Return the main analysis and then its checks, given the tables of balance and quality."""
+    """Return the main analysis and then its checks, given the tables of balance and quality.
+
+    The ``schemes`` are those by which the run's models are cross-validated.
+    """
     main = Check("main analysis", "main", study.roster, study.adjustment)
-    checks = [main, *(_adjusted(main, each) for each in rival_columns(study, tables["balance"]))]
+    rivals = [other_column(study, name) for name in study.adjustment.incomplete]
+    rivals += rival_columns(study, tables["balance"])
+    checks = [main, *(_adjusted(main, each) for each in {r.name: r for r in rivals}.values())]
     if study.design.is_adjusted:
         # Sites that make the folds must stay.
-        site = study.adjustment.site if scheme == "site" else None
+        site = study.adjustment.site if set(schemes) == {"site"} else None
         least = Adjustment(site=site, family=study.adjustment.family)
         name = "adjusted for nothing" + ("" if site is None else f" but {site.name}")
         if len(least.columns) < len(study.adjustment.columns):
@@ -61,7 +67,7 @@ def plan_checks(
     stored = of_participants(study.measures.stored, study.roster)
     for other in alternatives(settings, study.connectomes, stored):
         checks.append(replace(main, name=other.name, kind="data", data=other))
-    for draw in range(1, 1 + FOLD_DRAWS) if isinstance(scheme, int) else ():
+    for draw in range(1, 1 + FOLD_DRAWS) if any(isinstance(s, int) for s in schemes) else ():
         checks.append(replace(main, name=f"on other folds, draw {draw}", kind="folds", draw=draw))
     return checks
 

@@ -1,15 +1,19 @@
-"""What becomes of the main analysis's findings in a check."""
+"""What becomes of the main analysis's findings in a check.
+
+A finding survives if it still passes the main analysis's corrected threshold, in the same
+direction. So a check needs no permutations, and has none of their noise.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.inference.batches import Arrays
-from bids_conn.inference.reruns import passing
-from bids_conn.inference.results import Result
+from bids_conn.inference.pvalues import ALPHA, FamilyTests
+from bids_conn.inference.results import EDGES, NETWORKS, Result
 from bids_conn.inference.targets.base import Target
 from bids_conn.io.store.results import FOLLOWED
 from bids_conn.models.registry import METHODS
@@ -17,58 +21,97 @@ from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.study.connectome import Connectome
 
 
-@dataclass(frozen=True)
+class Fate(NamedTuple):
+    """What one check makes of some findings."""
+
+    #: (findings,) bool each. Another atlas may lack a pair of networks.
+    is_checked: np.ndarray
+    survives: np.ndarray
+    #: Their columns of ``robustness.tsv``.
+    columns: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
 class Followed:
     """One connectome's findings of one kind."""
 
     #: A key of ``results.FOLLOWED``.
     kind: str
-    #: The atlas, or nothing for networks, and both ends of each finding.
-    names: pd.Index
-    #: (findings,) each: the modality in which it is largest, and its signed size there.
-    modalities: np.ndarray
-    sizes: np.ndarray
+    connectome: Connectome
+    tests: FamilyTests
+    #: Their positions among the tests. Each pair of networks has two tests: all means come first.
+    positions: np.ndarray
+    #: What a rerun of the unchanged study gives.
+    unchanged: Arrays
+    target: Target
 
     @classmethod
     def create(
         cls,
         kind: str,
-        test: Planned,
-        found: Arrays,
+        connectome: Connectome,
+        unchanged: Arrays,
         results: Mapping[Planned, Result],
         target: Target,
     ) -> Self:
-        """Take a test of the core with what it found unchanged, and the main analysis's results."""
-        unit, names = _unit(kind), _names(kind, test.connectome)
-        is_finding = np.zeros(len(names), dtype=bool)
-        for each, result in results.items():
-            is_alike = (METHODS[each.method].tests == "components") == (kind == "components")
-            # Colours can differ between groups whose means are equal, which no t would keep.
-            if each.connectome is test.connectome and is_alike and not each.analysis.colouring:
-                is_finding |= passing(result).get(unit, False)
-        sizes = _sizes(found[f"{unit}.effects"], target)[:, is_finding]
-        best = np.abs(sizes).argmax(axis=0)
-        return cls(kind, names[is_finding], best, sizes[best, np.arange(len(best))])
+        """Take what a rerun found in the unchanged study, and the main analysis's results."""
+        alike = [
+            result.families[_family(kind)]
+            for each, result in results.items()
+            if each.connectome is connectome and kind in kinds_followed(each)
+        ]
+        is_finding = np.any([each.p_fwer <= ALPHA for each in alike], axis=0)
+        return cls(kind, connectome, alike[0], np.flatnonzero(is_finding), unchanged, target)
 
-    def fate(self, connectome: Connectome, found: Arrays, target: Target) -> dict[str, float]:
-        """Return how many stay significant the same way, and the share of their size left."""
-        (total, count, size), unit = FOLLOWED[self.kind], _unit(self.kind)
-        if self.names.empty:
-            return {total: 0, count: 0}
-        positions = _names(self.kind, connectome).get_indexer(self.names)
-        if not (exists := positions >= 0).any():
-            return {}
-        before, positions = self.sizes[exists], positions[exists]
-        after = _sizes(found[f"{unit}.effects"], target)[self.modalities[exists], positions]
-        # A pair whose edges go both ways has no direction to keep.
-        is_same_way = (after * before > 0) | (unit == "pairs")
-        stays = found[f"{unit}.passing"][positions] & is_same_way
-        left = after @ before / max(before @ before, 1e-300)
-        return {total: len(self.names), count: stays.sum(), size: left}
+    def fate(self, connectome: Connectome, found: Arrays, share_of_people: float) -> Fate:
+        """Return which stay significant in a check, and the share of their effect size left."""
+        (total, count, size), family = FOLLOWED[self.kind], _family(self.kind)
+        if not len(self.positions):
+            return Fate(np.empty(0, bool), np.empty(0, bool), {total: 0, count: 0})
+        names, there = (_names(self.kind, each) for each in (self.connectome, connectome))
+        units, has_direction = self.positions % len(names), self.positions < len(names)
+        matched = there.get_indexer(names[units])
+        if not (exists := matched >= 0).any():
+            return Fate(exists, exists, {})
+        statistics = self.tests.statistics.copy()
+        own = found[f"{family}.statistics"][matched + len(there) * ~has_direction]
+        statistics[self.positions] = own
+        before = self._sizes(self.unchanged)[:, units]
+        strongest = np.abs(before).argmax(axis=0), np.arange(len(units))
+        before, after = before[strongest], self._sizes(found)[:, matched][strongest]
+        survives = self.tests.correct(statistics)[self.positions] <= ALPHA
+        survives &= exists & ((after * before > 0) | ~has_direction)
+        if not (sized := exists & has_direction).any():
+            # Edges that go both ways have no mean to keep, only their z² beyond chance.
+            sized, before = exists, _beyond_chance(self.tests.statistics[self.positions])
+            after = _beyond_chance(own) / np.sqrt(share_of_people)
+        left = after[sized] @ before[sized] / max(before[sized] @ before[sized], 1e-300)
+        counts = {total: len(set(units[exists])), count: len(set(units[survives]))}
+        return Fate(exists, survives, {**counts, size: left})
+
+    def _sizes(self, found: Arrays) -> np.ndarray:
+        """Return effect sizes that grow as the difference does. η² is a square."""
+        effects = found[f"{_family(self.kind)}.effects"].astype(float)
+        sizes = np.nan_to_num(effects, nan=1e3)  # groups without any spread
+        return np.sqrt(sizes) if len(self.target.names) > 2 else sizes
 
 
-def _unit(kind: str) -> str:
-    return "pairs" if kind == "pairs" else "edges"
+def kinds_followed(planned: Planned) -> list[str]:
+    """Return the kinds of finding that an analysis can make and that the checks follow."""
+    if planned.analysis.colouring:  # colours can differ where means are equal, which no t keeps
+        return []
+    if METHODS[planned.method].tests == "components":
+        return ["components"]
+    has_pairs = planned.analysis.tests_single_edges and planned.analysis.networks
+    return ["edges", "pairs"] if has_pairs else ["edges"]
+
+
+def _family(kind: str) -> str:
+    return NETWORKS if kind == "pairs" else EDGES
+
+
+def _beyond_chance(root_mean_squares: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(root_mean_squares**2 - 1, 0))
 
 
 def _names(kind: str, connectome: Connectome) -> pd.Index:
@@ -79,9 +122,3 @@ def _names(kind: str, connectome: Connectome) -> pd.Index:
         atlas, ends = connectome.atlas, connectome.nodes["name"].to_numpy()[connectome.pairs]
     first, second = np.sort(ends, axis=1).T
     return pd.MultiIndex.from_arrays([np.full(len(ends), atlas), first, second])
-
-
-def _sizes(effects: np.ndarray, target: Target) -> np.ndarray:
-    """Return effect sizes that grow as the difference does. That of several groups is a square."""
-    sizes = np.nan_to_num(effects.astype(float), nan=1e3)  # groups without any spread
-    return np.sqrt(sizes) if len(target.names) > 2 else sizes

@@ -1,4 +1,4 @@
-"""The learning curve: how well the baseline model does in smaller studies."""
+"""The learning curve: how well a model does in smaller studies."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from bids_conn.inference import folds
 from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Design
 from bids_conn.inference.reruns import Rerun
+from bids_conn.inference.splines import PEOPLE_A_COLUMN
 from bids_conn.inference.streams import Purpose, stream
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.study.questions.groups import FEWEST_PER_GROUP
@@ -29,13 +30,13 @@ def learning_reruns(design: Design, models: Sequence[Planned], seed: int) -> lis
         for size in range(1, _QUARTERS):
             parts = [np.roll(quarters, k, axis=0)[:size].max(axis=0) for k in range(_QUARTERS)]
             if all(_is_large_enough(design.of(rows), analyses[0].scheme) for rows in parts):
-                reruns += [Rerun(design.of(r), analyses, everyone[r], 0, seed) for r in parts]
+                reruns += [Rerun(design.of(r), analyses, everyone[r], seed) for r in parts]
     draws = range(folds.count_draws(analyses[0].scheme, _QUARTERS))
-    return reruns + [Rerun(design, analyses, everyone, 0, seed + draw) for draw in draws]
+    return reruns + [Rerun(design, analyses, everyone, seed + draw) for draw in draws]
 
 
 def learning_table(
-    models: Sequence[Planned], reruns: Sequence[Rerun], found: Sequence[Sequence[Arrays]]
+    models: Sequence[Planned], reruns: Sequence[Rerun], found: Sequence[Sequence[Arrays] | None]
 ) -> pd.DataFrame:
     """Return each size's mean ``estimate``, with the ``lowest`` and ``highest`` of its studies."""
     rows = []
@@ -43,7 +44,9 @@ def learning_table(
         for start in range(0, len(reruns), _QUARTERS):
             own = slice(start, start + _QUARTERS)
             sizes = [len(each.rows) / each.design.target.rows_each for each in reruns[own]]
-            estimates = pd.Series([float(each[number]["estimate"]) for each in found[own]])
+            estimates = pd.Series([float(each[number]["estimate"]) for each in found[own] if each])
+            if estimates.empty:
+                continue
             figures = estimates.agg(["mean", "min", "max"]).set_axis(
                 ["estimate", "lowest", "highest"]
             )
@@ -55,5 +58,5 @@ def _is_large_enough(design: Design, scheme: folds.Scheme) -> bool:
     target = design.target
     fewest = np.bincount(target.sets, minlength=len(target.names)).min()
     can_split = design.families.any() and (scheme != "site" or design.sites.any())
-    has_room = design.covariates.shape[1] <= len(target.values) / target.rows_each / 3
+    has_room = design.covariates.shape[1] <= len(target.values) / target.rows_each / PEOPLE_A_COLUMN
     return bool(target.is_complete and fewest >= FEWEST_PER_GROUP and can_split and has_room)

@@ -1,18 +1,23 @@
-"""``robustness.tsv``: one row for each check, connectome and model."""
+"""``robustness.tsv``, and how many checks each finding survives."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_conn.inference.batches import Arrays
-from bids_conn.inference.results import Result
+from bids_conn.inference.pvalues import ALPHA, permutation_p
+from bids_conn.inference.results import EDGES, PREDICTION, Result
 from bids_conn.inference.targets.base import Target
-from bids_conn.io.store.results import FOLLOWED
+from bids_conn.io.store.results import FOLLOWED, NO_TESTS, SURVIVAL
 from bids_conn.workflows.group.plan import Planned
+from bids_conn.workflows.group.result import Survival
 from bids_conn.workflows.group.robustness.checks import Check
-from bids_conn.workflows.group.robustness.following import Followed
+from bids_conn.workflows.group.robustness.following import Fate, Followed, kinds_followed
+from bids_conn.workflows.group.study.connectome import Connectome
 
 
 @dataclass
@@ -22,66 +27,73 @@ class Checked:
     people: int
     #: Why it was not run.
     obstacle: str | None = None
-    found: dict[Planned, Arrays] = field(default_factory=dict)
-
-    def add(self, planned: Sequence[Planned], arrays: Sequence[Arrays]) -> None:
-        """Record what some analyses found."""
-        self.found |= zip(planned, arrays, strict=True)
-
-    def like(self, wanted: Planned) -> Planned | None:
-        """Return the same method on a connectome of the same name, on the same atlas if any is."""
-        alike = [
-            each
-            for each in self.found
-            if (each.method, each.connectome.name) == (wanted.method, wanted.connectome.name)
-        ]
-        return min(alike, key=lambda p: p.connectome.atlas != wanted.connectome.atlas, default=None)
+    #: By the main analysis's own: the connectome that it was repeated on, and what it found.
+    found: dict[Planned, tuple[Connectome, Arrays]] = field(default_factory=dict)
 
 
-def robustness_table(
+def judge_checks(
     outcomes: Mapping[Check, Checked], results: Mapping[Planned, Result], target: Target
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, Survival]:
     """Take the checks' outcomes, that of the unchanged study first, and the main results."""
-    if not outcomes:
-        return pd.DataFrame()
-    main = next(iter(outcomes.values())).found
+    main = next(iter(outcomes.values()))
     followed = {
-        test: [Followed.create(kind, test, found, results, target) for kind in _kinds(test, found)]
-        for test, found in main.items()
-        if not test.is_model
+        test: [Followed.create(k, test.connectome, found, results, target) for k in kinds]
+        for test, (_, found) in main.found.items()
+        if not test.is_model and (kinds := kinds_followed(test))
     }
     rows: list[Mapping[str, Any]] = []
+    fates: dict[Followed, list[Fate]] = defaultdict(list)
     for check, outcome in outcomes.items():
-        named = {"check": check.name, "kind": check.kind, "column": check.column}
-        for model in (each for each in main if each.is_model):
-            row = named | model.key | {"n": outcome.people, "note": outcome.obstacle}
-            if own := outcome.like(model):
-                tests = {t: f for t, f in followed.items() if t.connectome is model.connectome}
-                figures = {name: float(each) for name, each in outcome.found[own].items()}
-                rows.append(row | figures | dict(_fates(outcome, tests, target)))
-            elif outcome.obstacle:
-                rows.append(row)
+        named: dict[str, Any] = {"check": check.name, "kind": check.kind, "column": check.column}
+        named |= {"n": outcome.people, "note": outcome.obstacle}
+        share, of_edges = outcome.people / main.people, defaultdict[Connectome, dict](dict)
+        for test in (each for each in followed if each in outcome.found):
+            connectome, found = outcome.found[test]
+            if test in results and test.analysis.tests_single_edges:
+                p = results[test].families[EDGES].correct(found[f"{EDGES}.statistics"])
+                of_edges[test.connectome]["findings"] = np.sum(p <= ALPHA)
+            for each in followed[test]:
+                fate = each.fate(connectome, found, share)
+                of_edges[test.connectome] |= fate.columns
+                fates[each] += [] if check.kind in NO_TESTS else [fate]
+        for shown in _with_rows(main if outcome.obstacle else outcome):
+            row = named | shown.key | of_edges[shown.connectome]
+            if shown.is_model and not outcome.obstacle:
+                row |= _of_model(outcome.found[shown][1], results[shown], share, check)
+            rows.append(row)
     table = pd.DataFrame(rows)
-    counts = [
-        "findings",
-        "permutations",
-        *(name for each in FOLLOWED.values() for name in each[:2]),
-    ]
-    return table.astype({name: "Int64" for name in counts if name in table})
+    counts = ["findings", "permutations", *(n for each in FOLLOWED.values() for n in each[:2])]
+    survival = {(k.connectome, k.kind): _survival(k, own) for k, own in fates.items() if own}
+    return table.astype({name: "Int64" for name in counts if name in table}), survival
 
 
-def _kinds(test: Planned, found: Arrays) -> list[str]:
-    if not test.analysis.tests_single_edges:
-        return ["components"]
-    return ["edges", "pairs"] if "pairs.passing" in found else ["edges"]
+def _with_rows(outcome: Checked) -> list[Planned]:
+    """Return the models and, for each connectome that has none, its first test of edges."""
+    shown = [each for each in outcome.found if each.is_model]
+    for each in outcome.found:
+        if each.connectome not in {other.connectome for other in shown}:
+            shown.append(each)
+    return shown
 
 
-def _fates(
-    outcome: Checked, tests: Mapping[Planned, Sequence[Followed]], target: Target
-) -> Iterator[tuple[str, Any]]:
-    for test, kinds in tests.items():
-        if own := outcome.like(test):
-            if test.analysis.tests_single_edges:
-                yield "findings", outcome.found[own]["edges.passing"].sum()
-            for each in kinds:
-                yield from each.fate(own.connectome, outcome.found[own], target).items()
+def _of_model(
+    found: Arrays, main: Result, share_of_people: float, check: Check
+) -> dict[str, float]:
+    """Return its estimate, and its p under the main analysis's permutations."""
+    figures = {name: float(each) for name, each in found.items()}
+    if check.draw:
+        return figures
+    # Chance varies more among fewer people.
+    lead = (figures["estimate"] - main.null.mean()) * np.sqrt(share_of_people)
+    estimate = np.array(main.null.mean() + lead)
+    return figures | {
+        "p_value": float(permutation_p(estimate, main.null)),
+        "p_fwer": float(main.families[PREDICTION].correct(estimate)),
+        "permutations": len(main.null),
+    }
+
+
+def _survival(findings: Followed, fates: list[Fate]) -> pd.DataFrame:
+    counts = np.sum([[each.survives, each.is_checked] for each in fates], axis=0).T
+    table = pd.DataFrame(counts, findings.positions, list(SURVIVAL), dtype="Int64")
+    return table[counts[:, 1] > 0]

@@ -1,6 +1,7 @@
 """What is adjusted for, and how it becomes the numbers of a design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +10,14 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.inference.design import Confounds, Design
+from bids_conn.inference.mobility import ImmobileLabelsError
+from bids_conn.inference.splines import PEOPLE_A_COLUMN, spline_terms
 from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.phenotypes import columns, headers
 from bids_conn.io.phenotypes.participants import ParticipantTable
 from bids_conn.io.phenotypes.scan_rows import cancels_within, changes_within, having
 from bids_conn.io.store.model_files import site_coding
+from bids_conn.phrases import joined
 from bids_conn.settings import TableSettings
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import Measures
@@ -35,6 +39,10 @@ class Adjustment:
     automatic: list[str] = field(default_factory=list)
     #: The columns that were asked for, but are the same in both scans of everyone.
     cancelling: list[str] = field(default_factory=list)
+    #: Automatic covariates that are left out: those that the others determine, and so allow for,
+    #: and those that too many people lack, which the checks try.
+    redundant: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
 
     @property
     def columns(self) -> dict[str, pd.Series]:
@@ -64,28 +72,68 @@ class Adjustment:
     def design(self, roster: list[str], question: Question) -> Design:
         """Return the design, or refuse one in which no label could be permuted."""
         target = question.target(roster)
-        coding = [
-            {"Column": name, "Levels": None if is_measure(each) else sorted(each[roster].unique())}
-            for name, each in self.confounds.items()
-        ]
-        covariates = _encode(coding, self.confounds, roster, target.rows_each)
-        if covariates.shape[1] > len(roster) / 3:
+        covariates = self.covariates(roster, target.rows_each)
+        if covariates.shape[1] > len(roster) / PEOPLE_A_COLUMN:
             raise DataError(
                 f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
                 f"many for {len(roster)} participants. Adjust for fewer, or merge rare categories."
             )
         for name, values in self.columns.items():
             if target.is_determined_by(values[roster]):
-                is_automatic = name in self.automatic
-                remedy = "give --confounds none" if is_automatic else f"do not adjust for {name}"
                 raise DataError(
                     f"{name} determines {question.column}: {target.words.determined.format(name)}, "
                     "so no analysis can tell the two effects apart. Add participants who overlap "
                     f"or, to describe the {target.words.difference} without knowing its cause, "
-                    f"{remedy}."
+                    f"{self.remedy([name])}."
                 )
         sites = None if self.site is None else self.site[roster].to_numpy(dtype=str)
         return Design.create(target, covariates, sites, self.family_numbers(roster))
+
+    @contextmanager
+    def explaining_immobility(self, question: Question) -> Iterator[None]:
+        """Name the columns and the remedy, if the labels turn out to have no freedom to move."""
+        try:
+            yield
+        except ImmobileLabelsError as error:
+            names = [*self.columns, *([] if self.family is None else [str(self.family.name)])]
+            raise DataError(
+                f"{question.column} cannot be tested: given {joined(names)}, the permutations keep "
+                "repeating its real values, so no effect could be significant. That happens when "
+                "it is computed from them, as an interaction is from its main effects, or when the "
+                "study is small. Add participants who overlap, test each level of a covariate on "
+                f"its own with --where, or {self.remedy(names)}."
+            ) from error
+
+    def remedy(self, names: Sequence[str]) -> str:
+        """Say how not to adjust for these columns."""
+        asked = [name for name in names if name not in self.automatic]
+        ways = [f"do not adjust for {joined(asked)}"] if asked else []
+        return ", or ".join(ways + ["give --confounds none"] * (len(asked) < len(names)))
+
+    def coding(self, roster: list[str]) -> list[dict[str, Any]]:
+        """Return how each confound becomes numbers: its categories, or None for a measure."""
+        entries = []
+        for name, values in self.confounds.items():
+            own = values[roster]
+            entry = {"Column": name, "Levels": None if is_measure(own) else sorted(own.unique())}
+            # The variance of a correlation falls as 1 / volumes.
+            is_length = is_measure(own) and headers.names_scan_length(name) and own.min() > 0
+            entries.append(entry | ({"Reciprocal": True} if is_length else {}))
+        return entries
+
+    def covariates(self, roster: list[str], rows_each: int) -> np.ndarray:
+        """Return the (rows, terms) confounds, before any spline is added."""
+        return _encode(self.coding(roster), self.confounds, roster, rows_each)
+
+    def coding_with_knots(self, roster: list[str], design: Design) -> list[dict[str, Any]]:
+        """Return the coding with the ``Knots`` of the measures that have a spline in the design."""
+        if not design.covariates.size:  # as where too few can be scored for a test
+            return []
+        entries, position = self.coding(roster), 0
+        for entry in entries:
+            entry |= {"Knots": list(knots)} if (knots := design.knots[position]) else {}
+            position += len(entry["Levels"] or [None])
+        return entries
 
     def family_numbers(self, roster: list[str]) -> np.ndarray | None:
         """Return a number for each person's family, or refuse a family that spans sites."""
@@ -122,7 +170,7 @@ def _encode(
     rows_each: int,
     others_at_mean: bool = False,
 ) -> np.ndarray:
-    """Return (rows, terms): measures as they are, and one indicator a category.
+    """Return (rows, terms): measures with any spline, and one indicator a category.
 
     Someone in none of a column's categories has zeros there, or else the others' mean.
     """
@@ -134,7 +182,11 @@ def _encode(
             if others_at_mean:
                 known = column.any(axis=1)
                 column[~known] = column[known].mean(axis=0)
+        elif entry.get("Reciprocal"):
+            column = 1 / column
         terms.append(column)
+        if knots := entry.get("Knots"):
+            terms.append(spline_terms(column, [knots]))
     return np.hstack(terms).astype(float)
 
 
@@ -147,7 +199,7 @@ def read_column(table: ParticipantTable, name: str, *, as_categories: bool = Fal
 
 
 def read_confound(table: ParticipantTable, name: str, measures: Measures) -> pd.Series:
-    """Return a confound. Head motion and size come from elsewhere if the table lacks the name."""
+    """Return a confound. What the participant level measured serves if the table lacks it."""
     supplied = None if table.has(name) else measures.find(name)
     return read_column(table, name) if supplied is None else supplied
 

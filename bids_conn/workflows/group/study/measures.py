@@ -1,6 +1,6 @@
-"""Head motion and head size: from the table if it has them, or else from the participant level."""
+"""Head motion, scan length and head size: from the table, or else from the participant level."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
-from bids_conn.errors import UsageError
+from bids_conn.errors import DataError, UsageError
 from bids_conn.io.phenotypes import columns, headers
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.phenotypes.scan_rows import cancels_within
@@ -17,7 +17,7 @@ from bids_conn.workflows.group.study.scans import Scans
 
 MEAN_FD = "mean_fd"
 HEAD_SIZE = "head_size"
-_CHANGE = f"{MEAN_FD}_change"
+VOLUMES = "volumes"
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,41 @@ class Measures:
     @cached_property
     def motion(self) -> list[pd.Series]:
         """Mean head motion, any other measure of it and, in a contrast, its change."""
+        return self._of_scans(columns.listed_motion(self.table), MEAN_FD, Scans.motion)
+
+    @cached_property
+    def scan_length(self) -> list[pd.Series]:
+        """The volumes that a connectome rests on and, in a contrast, their change."""
+        if all(each.example.kind == "morphology" for each in self.scans):
+            return []
+        listed = columns.listed_measures(self.table, VOLUMES, headers.names_scan_length)[:1]
+        for each in listed:
+            for participant in self.scans[0].runs.keys() & set(each.index[each <= 0]):
+                raise DataError(
+                    f"{self.table.path}: the {each.name} of {participant} is not above zero, so it "
+                    "is no scan length. Write n/a, or rename the column."
+                )
+        return self._of_scans([each.where(each > 0) for each in listed], VOLUMES, Scans.volumes)
+
+    def _of_scans(
+        self, listed: list[pd.Series], name: str, recorded: Callable[[Scans, str], np.ndarray]
+    ) -> list[pd.Series]:
+        """Return the table's columns of a measure of each scan, or else what was recorded."""
         # One figure for both of someone's scans says nothing of how they differ.
-        found = [each for each in columns.listed_motion(self.table) if not cancels_within(each)]
+        found = [each for each in listed if not cancels_within(each)]
         # A further measure must not cost participants.
         found = [each for each in found if each[found[0].notna()].notna().all()]
         if found and self.table.sessions:
             first, second = (columns.numbers(at, str(found[0].name)) for at in self.table.sessions)
-            return [*found, (second - first).rename(_CHANGE)]
+            return [*found, (second - first).rename(f"{name}_change")]
         for each in self.scans:
-            sessions = pd.DataFrame([each.motion(name) for name in each.runs], index=[*each.runs])
+            sessions = pd.DataFrame([recorded(each, person) for person in each.runs], [*each.runs])
             if sessions.notna().any(axis=None) and each.pairing.is_within:
-                rows = pd.Series(np.ravel(sessions), sessions.index.repeat(2), name=MEAN_FD)
-                return found or [rows]
+                return found or [pd.Series(np.ravel(sessions), sessions.index.repeat(2), name=name)]
             if sessions.notna().any(axis=None):
-                found = found or [sessions.mean(axis=1, skipna=False).rename(MEAN_FD)]
+                found = found or [sessions.mean(axis=1, skipna=False).rename(name)]
                 if each.pairing.labels:
-                    found.append((sessions[1] - sessions[0]).rename(_CHANGE))
+                    found.append((sessions[1] - sessions[0]).rename(f"{name}_change"))
                 break
         return found
 
@@ -74,8 +93,9 @@ class Measures:
 
     @property
     def relevant(self) -> list[pd.Series]:
-        """Those that are adjusted for if they go with the target."""
-        return [each for each in (*self.motion, self.relevant_head_size) if each is not None]
+        """Those that are adjusted for automatically."""
+        every = (*self.motion, *self.scan_length, self.relevant_head_size)
+        return [each for each in every if each is not None]
 
     def find(self, name: str) -> pd.Series | None:
         """Return what stands in for a column that the table lacks, if it is a name of ours."""
@@ -85,8 +105,12 @@ class Measures:
         elif key == header_key(MEAN_FD):
             found, column = next(iter(self.motion), None), MEAN_FD
             what = "measured no head motion for these connectomes"
+        elif key == VOLUMES:
+            found, column = next(iter(self.scan_length), None), VOLUMES
+            what = "does not know how many volumes these connectomes rest on"
         else:
-            return next((each for each in self.motion if header_key(str(each.name)) == key), None)
+            changes = (*self.motion, *self.scan_length)
+            return next((each for each in changes if header_key(str(each.name)) == key), None)
         if found is None:
             raise UsageError(
                 f"{self.table.path} has no column {column}, and the participant level {what}. "

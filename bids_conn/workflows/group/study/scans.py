@@ -130,6 +130,14 @@ class Scans:
         """Return each scan's mean framewise displacement, NaN where it was not measured."""
         return self._pool(participant, lambda run: np.array(run_motion(run.stored)))
 
+    def volumes(self, participant: str) -> np.ndarray:
+        """Return each scan's retained volumes over its runs, NaN where they are not recorded."""
+        counts = (
+            [run.stored.sidecar.get("RetainedVolumes") or np.nan for run in runs] or [np.nan]
+            for runs in self._scans(participant)
+        )
+        return np.array([sum(each) for each in counts], dtype=float)
+
     def _scans(self, participant: str) -> list[list[RunEdges]]:
         runs = self.runs[participant]
         key, labels = self.pairing.key, self.pairing.labels
