@@ -1,10 +1,12 @@
-"""False-positive rates of every method's tests, on real connectomes with simulated labels.
+"""False positives of the headline and of every method, on real connectomes with simulated labels.
 
-Each study goes through the command line's own default adjustment. A test at 0.05 is exact with
-19 permutations, so few are used, with small ensembles and few nodes, and many studies.
+The headline is that of the command line itself. The methods' own tests get its default adjustment.
+A test at 0.05 is exact with 19 permutations, so few are used, with small ensembles and few nodes,
+and many studies.
 """
 
 import argparse
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,12 +18,15 @@ import pandas as pd
 from scipy.stats import binom
 from sklearn.base import clone
 
+from benchmarks.command_line import analyse
 from benchmarks.common import abide, aomic_areas, print_table
 from benchmarks.simulations.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
 from benchmarks.simulations.truth import true_metric
+from bids_conn.errors import DataError
 from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
+from bids_conn.inference.overall import OVERALL
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.sequence import apply_steps, steps_for
@@ -39,6 +44,8 @@ from bids_conn.workflows.group.study.questions.score import read_score
 from bids_conn.workflows.group.study.questions.two_scans import read_within
 
 PARTICIPANTS, NODES, PERMUTATIONS = 100, 12, 19
+#: For the headline.
+NETWORKS, FOLDS = 3, 3
 OPTIONS = {"ensemble_size": 2, "trees": 50, "top_edges": 10, "nbs_threshold": 2.5}
 TWO = {
     "random": Scenario(),
@@ -52,6 +59,8 @@ TWO = {
     "discordant pairs": Scenario("motion in pairs"),
     "head size": Scenario("head size"),
     "eight connectomes": Scenario(connectomes=8),
+    "scan length": Scenario("scan length"),
+    "curved age": Scenario("curved age"),
 }
 _SHAPES = {
     "skewed": Scenario(shape="skewed"),
@@ -66,6 +75,7 @@ _SHAPES = {
 def _scenarios(kind: str, effect: float, **more: Scenario) -> dict[str, Scenario]:
     usual = ["random", "motion", "site", "siblings", "planted", "planted, motion"]
     chosen = {name: TWO[name] for name in usual} | more
+    chosen |= {name: TWO[name] for name in ("scan length", "curved age")}
     return {
         name: each._replace(kind=kind, effect=effect if each.planted else 0.0)
         for name, each in chosen.items()
@@ -92,7 +102,7 @@ def is_confounded(scenario: Scenario) -> bool:
 
 
 def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = False) -> Design:
-    """Return the design that the group level chooses given ``--family``, and any ``--site``."""
+    """Return the design that the group level chooses given ``--family``, and any site or age."""
     people = np.arange(len(study.labels)) // TARGETS[study.kind].rows_each
     cells = pd.DataFrame({"y": study.labels, "site": study.sites}, people).astype(str)
     table, roster = ParticipantTable(Path("simulated"), cells, {}), list(cells.index.unique())
@@ -118,6 +128,9 @@ def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = F
     relevant = [
         pd.Series(each, people, name=name) for name, each in measured.items() if each is not None
     ]
+    if study.covariate is not None:
+        covariate = study.covariate.astype(float).set_axis(people)
+        adjustment.add(covariate) if covariate.name == "age" else relevant.append(covariate)
     measures = SimpleNamespace(table=table, relevant=relevant)
     adjust_automatically(adjustment, measures, question, roster, Ledger())
     return adjustment.design(roster, question)
@@ -181,6 +194,48 @@ def claims(
     return rows
 
 
+def headline(
+    study: SimulatedStudy,
+    number: int,
+    methods: Sequence[str],
+    size: int,
+    adjust: bool = True,
+    permutations: int = PERMUTATIONS,
+) -> list[dict]:
+    """Return whether the command line's headline claims anything, and which tests are significant.
+
+    Without ``methods`` it runs the default ones. Without ``adjust`` it gets ``--confounds none``.
+    """
+    is_paired = study.kind == TWO_SCANS
+    people = np.arange(len(study.labels)) // (1 + is_paired)
+    columns = {"site": study.sites, "mean_fd": study.motion, "head_size": study.head_size}
+    columns |= {"family_id": study.families, "session_id" if is_paired else "y": study.labels}
+    table = pd.DataFrame({"participant_id": [f"sub-{each:04d}" for each in people]})
+    table = table.assign(**{name: each for name, each in columns.items() if each is not None})
+    table = table if study.covariate is None else table.join(study.covariate)
+    asked = [name for name in ("age", "head_size") if name in table] if adjust else ["none"]
+    options = {
+        **({"within": "session 0 1"} if is_paired else {"target": "y"}),
+        **{"target_kind": "groups" if study.kind == SEVERAL_GROUPS else "", "seed": str(number)},
+        **{"confounds": " ".join(asked), "method": " ".join(methods), "robustness": "none"},
+        **{"permutations": permutations, "cv": FOLDS, **OPTIONS},
+    }
+    words = " ".join(f"--{name.replace('_', '-')} {each}" for name, each in options.items() if each)
+    blocks = np.split(study.values, study.values.shape[1] // math.comb(size, 2), axis=1)
+    connectomes = {f"net{position}": each for position, each in enumerate(blocks)}
+    try:
+        findings, verdict = analyse(connectomes, table, np.arange(size) * NETWORKS // size, words)
+    except DataError:
+        return [{"method": "refused", "significant": 1.0}]
+    families = {name: p for name, p in findings.family_p.items() if name != OVERALL}
+    p = findings.performance.groupby("method", sort=False)["p_value"].first().to_dict() | families
+    claimed = {name: each <= ALPHA for name, each in p.items()}
+    claimed["any family"] = min(families.values()) <= ALPHA
+    claimed["the headline"] = not verdict.headline.startswith("No evidence")
+    claimed["refused"] = False
+    return [{"method": name, "significant": float(each)} for name, each in claimed.items()]
+
+
 def _claims(study: SimulatedStudy, results: Sequence[Result], column: str) -> dict[str, float]:
     """Return whether any of these results has a significant accuracy, a false or a true edge."""
     found = pd.DataFrame([_edge_claims(study, each) for each in results]).max().to_dict()
@@ -237,9 +292,10 @@ def run(
     nodes: int = NODES,
     design: str = "two",
     people: int = PARTICIPANTS,
+    first: int = 0,
 ) -> pd.DataFrame:
     """Return one row for each scenario, study and method."""
-    draws = [(name, number) for name in scenarios for number in range(studies)]
+    draws = [(name, number) for name in scenarios for number in range(first, first + studies)]
     # Shared arrays would all be kept until the end, and every study has its own.
     found = joblib.Parallel(processes, max_nbytes=None)(
         joblib.delayed(measure)(
@@ -269,7 +325,10 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=NODES)
     parser.add_argument("--people", type=int, default=PARTICIPANTS, help="or scans, if paired")
     parser.add_argument("--harmonise", default="regress", choices=["regress", "combat"])
-    parser.add_argument("--only", choices=["tests", "defaults", "intervals"])
+    parser.add_argument("--only", choices=["headline", "tests", "defaults", "intervals"])
+    parser.add_argument("--permutations", type=int, default=PERMUTATIONS, help="for the headline")
+    parser.add_argument("--unadjusted", action="store_true", help="for the headline")
+    parser.add_argument("--first", type=int, default=0, help="the number of the first study")
     parser.add_argument("--nprocs", type=int, default=2)
     options = parser.parse_args()
     every = DESIGNS[options.design]
@@ -300,6 +359,7 @@ def main() -> None:
                     nodes,
                     options.design,
                     options.people,
+                    options.first,
                 )
             )
         return pd.concat(tables) if tables else pd.DataFrame()
@@ -308,7 +368,14 @@ def main() -> None:
     print(f"{options.studies} studies a cell; a rate up to {limit:.3f} is compatible with 0.05.")
     planted = [name for name, each in scenarios.items() if each.planted]
     null = [name for name, each in scenarios.items() if not each.planted and each.spread == 1]
-    if options.only != "intervals":
+    if options.only in (None, "headline"):
+        measure = partial(
+            headline, adjust=not options.unadjusted, permutations=options.permutations
+        )
+        for name in scenarios:  # each takes minutes, so it is shown when it is done
+            found = repeat(measure, [name], options.methods or [])
+            _show("Studies in which it is significant", found, "significant", [name])
+    if options.only not in ("headline", "intervals"):
         found = repeat(partial(claims, harmonise=options.harmonise), list(scenarios), methods)
         misleading = [name for name, each in scenarios.items() if is_confounded(each)]
         misleading = [] if options.only == "defaults" else misleading

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
+from scipy.stats import zscore
 
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 
@@ -26,7 +28,8 @@ class Cohort(NamedTuple):
 class Scenario(NamedTuple):
     """How labels come about, and how the groups then differ."""
 
-    #: ``random``, ``motion``, ``site``, ``family``, ``motion in pairs`` or ``head size``.
+    #: ``random``, ``motion``, ``site``, ``family``, ``motion in pairs``, ``head size``,
+    #: ``scan length`` or ``curved age``.
     cause: str = "random"
     #: The positive class's share, when labels are random.
     share: float = 0.5
@@ -58,6 +61,8 @@ class SimulatedStudy(NamedTuple):
     others: np.ndarray
     head_size: np.ndarray | None
     kind: str
+    #: Each row's ``volumes`` or ``age``, where the labels follow that.
+    covariate: pd.Series | None = None
 
 
 def draw_study(
@@ -86,11 +91,13 @@ def draw_study(
         parents = order[n : n + n // 2][families]
         deviations = OWN_PART * deviations + cohort.values[parents] - centre
         sites, motion = cohort.sites[parents], OWN_PART * motion + cohort.motion[parents]
+    covariate, pull, artefact = _confound(cohort, scenario, chosen, rng)
+    deviations += artefact
     if scenario.kind == TWO_GROUPS:
-        labels = _labels(scenario, cohort.motion[chosen], sites, head_size, rng)
+        labels = _labels(scenario, pull, sites, n, rng)
     else:
         draw = {SCORE: _scores, SEVERAL_GROUPS: _three_groups}[scenario.kind]
-        labels = draw(scenario, cohort.motion[chosen], sites, rng)
+        labels = draw(scenario, pull, sites, rng)
     deviations[np.unique(sites, return_inverse=True)[1] % 2 == 1] *= scenario.site_spread
     shift = _shift(cohort, scenario, rng)
     if scenario.kind == SCORE:
@@ -109,7 +116,34 @@ def draw_study(
         others,
         head_size,
         scenario.kind,
+        covariate,
     )
+
+
+def _confound(
+    cohort: Cohort, scenario: Scenario, rows: np.ndarray, rng: np.random.Generator
+) -> tuple[pd.Series | None, np.ndarray | None, np.ndarray | float]:
+    """Return a simulated covariate, the standardised cause of the labels, and its part in edges.
+
+    Head motion and head size are the cohort's own, so the edges hold their part already.
+    """
+    n, n_edges = len(rows), cohort.values.shape[1]
+    if scenario.cause in ("motion", "motion in pairs"):
+        # The log scale is not the form that the adjustment assumes.
+        return None, zscore(np.log(cohort.motion[rows])), 0.0
+    if scenario.cause == "head size":
+        return None, zscore(cohort.head_size[rows]), 0.0
+    spreads = cohort.values.std(axis=0)
+    if scenario.cause == "scan length":  # the shortest scans vary more than twice as much
+        is_short = rng.permutation(n) % 2
+        volumes = np.where(is_short, 70, 200) - rng.integers(20, size=n)
+        noise = rng.normal(size=(n, n_edges)) * np.sqrt(120 / volumes - 0.6)[:, None]
+        return pd.Series(volumes, name="volumes"), 1.25 - 2.5 * is_short, noise * spreads
+    if scenario.cause == "curved age":
+        age = rng.uniform(20, 80, n).round(1)
+        curve = zscore((age - 50) ** 2)
+        return pd.Series(age, name="age"), curve, np.outer(curve, rng.normal(0, 0.5 * spreads))
+    return None, None, 0.0
 
 
 def _shift(cohort: Cohort, scenario: Scenario, rng: np.random.Generator) -> np.ndarray:
@@ -119,18 +153,13 @@ def _shift(cohort: Cohort, scenario: Scenario, rng: np.random.Generator) -> np.n
     return shift
 
 
-def _log_motion(motion: np.ndarray) -> np.ndarray:
-    """Standardise it on the log scale, which is not the form that the adjustment assumes."""
-    return (np.log(motion) - np.log(motion).mean()) / np.log(motion).std()
-
-
 def _scores(
-    scenario: Scenario, motion: np.ndarray, sites: np.ndarray, rng: np.random.Generator
+    scenario: Scenario, pull: np.ndarray | None, sites: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return scores with a standard deviation of 1."""
-    score, codes = rng.normal(size=len(motion)), np.unique(sites, return_inverse=True)[1]
-    if scenario.cause == "motion":
-        score = 0.6 * _log_motion(motion) + 0.8 * score
+    score, codes = rng.normal(size=len(sites)), np.unique(sites, return_inverse=True)[1]
+    if pull is not None:
+        score = 0.6 * pull + 0.8 * score
     elif scenario.cause == "site":  # sites differ in the score's spread too
         score = np.where(codes % 2, 0.7, -0.7) + np.take([0.4, 0.7, 1.0], codes % 3) * score
     elif scenario.cause == "family":
@@ -143,11 +172,11 @@ def _scores(
 
 
 def _three_groups(
-    scenario: Scenario, motion: np.ndarray, sites: np.ndarray, rng: np.random.Generator
+    scenario: Scenario, pull: np.ndarray | None, sites: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    n, log_odds = len(motion), np.tile(np.log(_GROUP_SHARES), (len(motion), 1))
-    if scenario.cause == "motion":  # in no order of the groups
-        log_odds += np.outer(_log_motion(motion), [0, 1.5, -0.75])
+    n, log_odds = len(sites), np.tile(np.log(_GROUP_SHARES), (len(sites), 1))
+    if pull is not None:  # in no order of the groups
+        log_odds += np.outer(pull, [0, 1.5, -0.75])
     elif scenario.cause == "site":
         log_odds += 2 * np.eye(3)[np.unique(sites, return_inverse=True)[1] % 3]
     elif scenario.cause == "family":
@@ -163,14 +192,14 @@ def _two_scans(
 ) -> SimulatedStudy:
     """A scan is its person's connectome, plus some of another's with that one's site and motion."""
     own, people, families = order[:n], order[n : n + n // 2].repeat(2), None
-    if scenario.cause in ("motion", "site"):  # which scan is B follows the cause
-        codes = np.unique(cohort.sites[own], return_inverse=True)[1]
-        pull = (
-            1.5 * _log_motion(cohort.motion[own]) if scenario.cause == "motion" else 2 * (codes % 2)
-        )
-        swapped = rng.random(n // 2) < expit(pull[::2] - pull[1::2])
-        own = own[np.arange(n) ^ swapped.repeat(2)]
-    parts = cohort.values[own] - cohort.values.mean(axis=0)
+    covariate, pull, artefact = _confound(cohort, scenario, own, rng)
+    parts, rows = cohort.values[own] - cohort.values.mean(axis=0) + artefact, np.arange(n)
+    if scenario.cause == "site":
+        pull = np.unique(cohort.sites[own], return_inverse=True)[1] % 2 * 2 / 1.5
+    if pull is not None:  # which scan is B follows the cause
+        rows ^= (rng.random(n // 2) < expit(1.5 * (pull[::2] - pull[1::2]))).repeat(2)
+    own, parts = own[rows], parts[rows]
+    covariate = None if covariate is None else covariate[rows].reset_index(drop=True)
     if scenario.cause == "family":  # siblings share half the variance of their change
         families = np.arange(n) // 4
         shared = order[n + n // 2 : 2 * n][2 * families + np.arange(n) % 2]
@@ -181,26 +210,20 @@ def _two_scans(
     motion = cohort.motion[people] + OWN_PART * cohort.motion[own]
     sites = cohort.sites[own] if scenario.cause == "site" else cohort.sites[people]
     others = cohort.values[order[2 * n :]]
-    return SimulatedStudy(values, labels, motion, sites, families, shift, others, None, TWO_SCANS)
+    return SimulatedStudy(
+        values, labels, motion, sites, families, shift, others, None, TWO_SCANS, covariate
+    )
 
 
 def _labels(
-    scenario: Scenario,
-    motion: np.ndarray,
-    sites: np.ndarray,
-    head_size: np.ndarray | None,
-    rng: np.random.Generator,
+    scenario: Scenario, pull: np.ndarray | None, sites: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
-    n = len(motion)
-    if scenario.cause in ("motion", "motion in pairs"):
-        log_odds = 1.5 * _log_motion(motion)
+    if pull is not None:
+        log_odds = 1.5 * pull
         if scenario.cause == "motion in pairs":  # the same odds, given one case in each pair
             second = rng.random(n // 2) < expit(log_odds[1::2] - log_odds[::2])
             return np.column_stack([~second, second]).ravel().astype(np.int8)
         chances = expit(log_odds)
-    elif scenario.cause == "head size":
-        assert head_size is not None
-        chances = expit(1.5 * (head_size - head_size.mean()) / head_size.std())
     elif scenario.cause == "site":
         chances = np.where(np.unique(sites, return_inverse=True)[1] % 2, 0.8, 0.2)
     elif scenario.cause == "family":

@@ -1,0 +1,70 @@
+"""Give a simulated study to the command line's group level, and read its verdict."""
+
+import logging
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.cli.parser import parse_settings
+from bids_conn.inference.timing import Cost
+from bids_conn.io.store.matrices import write_matrix
+from bids_conn.reports.group.conclusions import Verdict, conclude
+from bids_conn.reports.group.findings import Findings
+from bids_conn.workflows.group import pace, training
+from bids_conn.workflows.group.level import run_group_level
+from bids_conn.workflows.group.outputs import publishing
+from bids_conn.workflows.group.robustness import running
+
+#: Steps on which no test and no headline rests, each with what stands in for it.
+_SKIPPED = [
+    (pace, "time_analyses", lambda engine, planned: [Cost() for _ in planned]),
+    (training, "Checkpoints", lambda folder: {}),
+    (training, "fit_models", lambda study, engine, results: ([], results)),
+    (training, "detectable_effect", lambda *arguments: None),
+    (running, "learning_reruns", lambda *arguments: []),
+]
+
+
+def analyse(
+    connectomes: Mapping[str, np.ndarray], table: pd.DataFrame, networks: np.ndarray, options: str
+) -> tuple[Findings, Verdict]:
+    """Store the (rows, edges) values of each connectome, and run the group level on them.
+
+    The table has a ``participant_id`` for each row, and a ``session_id`` if people have two.
+    """
+    found = []
+
+    def read_only(saved, folder):
+        findings = Findings(saved)
+        found.append((findings, conclude(findings)))
+        return found[0][1]
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(mock.patch.object(publishing, "write_report", read_only))
+        for owner, name, stand_in in _SKIPPED:
+            stack.enter_context(mock.patch.object(owner, name, stand_in))
+        stack.callback(logging.disable, logging.NOTSET)
+        logging.disable(logging.WARNING)
+        study, out = folder / "study", folder / "out"
+        study.mkdir()
+        table.to_csv(source := study / "participants.tsv", sep="\t", index=False)
+        names, matrix = [f"n{k}" for k in range(len(networks))], np.zeros((len(networks),) * 2)
+        pd.DataFrame({"name": names, "network": networks}).to_csv(
+            folder / "networks.csv", index=False
+        )
+        for name, values in connectomes.items():
+            for row, own in zip(table.to_dict("records"), values, strict=True):
+                matrix[np.triu_indices(len(names), 1)] = own
+                entities = {"sub": row["participant_id"][4:], "ses": str(row.get("session_id", ""))}
+                entities |= {"atlas": "some", "stat": name}
+                about = {"connectome": name, "kind": "weights", "sources": [source]}
+                write_matrix(out, "func", entities, names, matrix + matrix.T, **about)
+        words = f"{study} {out} group --nprocs 1 --networks {folder}/networks.csv {options}"
+        run_group_level(parse_settings(words.split()))
+    return found[0]
