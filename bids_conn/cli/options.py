@@ -87,7 +87,9 @@ SECTIONS: dict[str, list[Option]] = {
     ],
     "Group level: the question": [
         Option("--target", "COLUMN",
-               "The column of the participants table to predict: groups, or a score."),
+               "The column of the participants table to predict: groups, or a score. With "
+               "--session-contrast, one that changes is written change(x), baseline(x) or "
+               "mean(x)."),
         Option("--target-kind", "KIND",
                "Unless given: text, two values or codes with Levels are groups, and ten or more "
                "distinct numbers are a score.", Choice(["groups", "score"])),
@@ -120,7 +122,8 @@ SECTIONS: dict[str, list[Option]] = {
     "Group level: the design": [
         Option("--confounds", "COLUMN…",
                "Adjust for these columns. Site and head motion are adjusted for automatically "
-               "when they go with the target; none turns that off."),
+               "when they go with the target; none turns that off. With --session-contrast, also "
+               "change(x), baseline(x) or mean(x)."),
         Option("--site", "COLUMN", "Adjust for site, and permute labels within it."),
         Option("--harmonise", "HOW",
                "How site is removed. combat adjusts for site, and also gives the sites one spread.",
@@ -157,7 +160,8 @@ SECTIONS: dict[str, list[Option]] = {
         Option("--scheduler-config", "FILE",
                "YAML or JSON settings for SLURM: partition, account, time and so on.", values.path),
         Option("--apply-model", "DIR",
-               "Predict with the models of the finished analysis in DIR; --target is optional.",
+               "Predict with the models of the finished analysis in DIR; --target is optional. "
+               "Categories are matched by their meaning, and other units are refused.",
                values.path),
         Option("--report-only", "",
                "Redraw the report of a finished analysis from its tables, recomputing nothing."),

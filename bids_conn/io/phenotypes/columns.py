@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bids_conn.errors import DataError
+from bids_conn.errors import DataError, UsageError
 from bids_conn.io.phenotypes.headers import names_motion, names_site
 from bids_conn.io.phenotypes.missing_codes import find_codes
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
@@ -40,7 +42,7 @@ def numbers(table: ParticipantTable, column: str) -> pd.Series:
     """Return a column as floats, NaN where missing. In a contrast, the two sessions' mean."""
     if table.sessions:
         return (numbers(table.sessions[0], column) + numbers(table.sessions[1], column)) / 2
-    cells = _settled(table, column).map(_without_cap)
+    cells = settled_cells(table, column).map(_without_cap)
     for participant, cell in cells.items():
         if not is_number(cell) or not np.isfinite(parse_number(cell)):
             cause = "has thousands separators" if _GROUPED.fullmatch(cell) else "is not a number"
@@ -69,11 +71,52 @@ def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) 
     """Return a column with each category in its most common spelling, NaN where missing.
 
     Letter case does not make a category, unless the sidecar or ``named`` holds both spellings.
+    In a contrast, someone who changed site is at a site of its own, such as "A to B": both
+    scanners shape their change. Any other category must be the same in both sessions.
     """
-    cells = _settled(table, column)
+    if table.sessions:
+        if not holds_sites(table, column):
+            require_one_category(table, column)
+        first, second = _categories_by_session(table, column, named)
+        moved = {
+            name: " to ".join(meaning(table, column, each[name]) for each in (first, second))
+            for name in first.index[first.ne(second) & first.notna()]
+        }
+        return first.mask(first.index.isin(moved), first.index.to_series().map(moved))
+    cells = settled_cells(table, column)
     keys = cells.map({cell: category_key(table, column, cell, named) for cell in cells.unique()})
     spellings = cells.map(_tidy).groupby(keys).agg(lambda same: same.mode().iloc[0])
     return _for_everyone(table, column, keys.map(spellings))
+
+
+def changes_category(table: ParticipantTable, column: str) -> bool:
+    """Tell whether anyone's category differs between the two sessions of a contrast."""
+    if not table.sessions:
+        return False
+    first, second = _categories_by_session(table, column)
+    return bool((first.ne(second) & first.notna()).any())
+
+
+def require_one_category(table: ParticipantTable, column: str) -> None:
+    """Refuse a column whose categories change between the two sessions of a contrast."""
+    if changes_category(table, column):
+        raise UsageError(
+            f"{table.path}: {column} changes between the two sessions. Write 'baseline({column})' "
+            "for the first session's. Categories have no change() or mean(): for those, add a "
+            "column with one value a person."
+        )
+
+
+def _categories_by_session(
+    table: ParticipantTable, column: str, named: Sequence[str] = ()
+) -> tuple[pd.Series, pd.Series]:
+    """Return both sessions' categories, spelled alike. Where one is missing, it is the other."""
+    people = table.cells.index
+    cells = [settled_cells(part, column).reindex(people) for part in table.sessions]
+    stacked = replace(table, cells=pd.concat(cells).to_frame(), sessions=(), unsettled={})
+    both = categories(stacked, column, named).astype(object)
+    first, second = both.iloc[: len(people)], both.iloc[len(people) :]
+    return first.where(first.notna(), second), second.where(second.notna(), first)
 
 
 def category_key(table: ParticipantTable, column: str, text: str, named: Sequence[str] = ()) -> str:
@@ -81,14 +124,15 @@ def category_key(table: ParticipantTable, column: str, text: str, named: Sequenc
     levels = table.levels.get(header_key(column), {})
     if _case_matters(levels) or _case_matters(named):
         return _tidy(text)
-    is_sex = bool(re.search("sex|gender", header_key(column)))
-
-    def fold(spelling: str) -> str:
-        folded = _tidy(spelling).casefold()
-        return _SEXES.get(folded, folded) if is_sex else folded
-
+    fold = partial(fold_spelling, column)
     codes = [fold(code) for code, meaning in levels.items() if fold(meaning) == fold(text)]
     return codes[0] if len(codes) == 1 and fold(text) not in map(fold, levels) else fold(text)
+
+
+def fold_spelling(column: str, text: str) -> str:
+    """Return a category without letter case or stray spaces. A sex becomes its initial."""
+    folded = _tidy(text).casefold()
+    return _SEXES.get(folded, folded) if re.search("sex|gender", header_key(column)) else folded
 
 
 def meaning(table: ParticipantTable, column: str, value: str) -> str:
@@ -98,7 +142,8 @@ def meaning(table: ParticipantTable, column: str, value: str) -> str:
     return next((text for code, text in levels if category_key(table, column, code) == key), value)
 
 
-def _settled(table: ParticipantTable, column: str) -> pd.Series:
+def settled_cells(table: ParticipantTable, column: str) -> pd.Series:
+    """Return a column's filled cells, or refuse it if someone's rows disagree."""
     if column in table.unsettled:
         raise DataError(table.unsettled[column])
     return table.cells[column].dropna()
@@ -135,5 +180,6 @@ def listed_measures(
 ) -> list[pd.Series]:
     """Return the columns of numbers whose headers fit, that with the usual name first."""
     names = [name for name in table.cells.columns if fits(name) and holds_numbers(table, name)]
+    names = [name for name in names if name not in table.sources]
     names.sort(key=lambda name: (header_key(name) != header_key(usual), "mean" not in name.lower()))
     return [numbers(table, name).rename(name) for name in names]

@@ -55,6 +55,7 @@ class Condition(NamedTuple):
         if is_order or (is_number(self.value) and columns.holds_numbers(table, column)):
             values = columns.numbers(table, column)
             return compare(values, parse_number(self.value)).astype(float).mask(values.isna())
+        columns.require_one_category(table, column)
         values = columns.categories(table, column)
         by_key = {columns.category_key(table, column, each): each for each in values.dropna()}
         wanted = by_key.get(columns.category_key(table, column, self.value), self.value)

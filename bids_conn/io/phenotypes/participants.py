@@ -49,6 +49,13 @@ class ParticipantTable:
     sessions: tuple["ParticipantTable", ...] = ()
     #: By :func:`header_key` of a column: the ``Units`` that the sidecar states.
     units: dict[str, str] = field(default_factory=dict)
+    #: By column that :mod:`.session_summaries` added: the columns that it has from either session.
+    sources: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def sidecar(self) -> Path:
+        """The JSON file that describes the columns, if it exists."""
+        return _sidecar_of(self.path)
 
     def column(self, name: str) -> str:
         """Return the header that the user means by ``name``."""
@@ -57,6 +64,22 @@ class ParticipantTable:
     def has(self, name: str) -> bool:
         """Return whether a column has this name, in any letter case."""
         return header_key(name) in map(header_key, self.cells.columns)
+
+    def described_like(
+        self, column: str, other: str, table: "ParticipantTable | None" = None
+    ) -> "ParticipantTable":
+        """Give a column the levels, bounds and units that it lacks, from any table's column."""
+        key, source, table = header_key(column), header_key(other), table or self
+
+        def filled(own: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+            return {key: given[source]} | own if source in given else own
+
+        return replace(
+            self,
+            levels=filled(self.levels, table.levels),
+            bounds=filled(self.bounds, table.bounds),
+            units=filled(self.units, table.units),
+        )
 
 
 def read_participants(
@@ -97,7 +120,8 @@ def read_participants(
     described = _read_sidecar(path)
     cells, levels = _without_non_answers(_one_column_each(cells), _levels(described))
     nameless = tuple(listed(filter(None, row), 3) for row in rows if is_missing(row[position]))
-    units = {name: str(each["Units"]) for name, each in described.items() if each.get("Units")}
+    stated = {name: str(each.get("Units") or "") for name, each in described.items()}
+    units = {name: text for name, text in stated.items() if not is_missing(text)}
     table = ParticipantTable(path, cells, levels, nameless, _bounds(described), units=units)
     entity, labels, _ = pairing or Pairing()
     by_task = entity == "task" and any(map(names_task, cells.columns))
@@ -169,8 +193,12 @@ def _without_non_answers(
     return cells, answers
 
 
+def _sidecar_of(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(".gz")).with_suffix(".json")
+
+
 def _read_sidecar(path: Path) -> dict[str, dict[str, Any]]:
-    sidecar = path.with_name(path.name.removesuffix(".gz")).with_suffix(".json")
+    sidecar = _sidecar_of(path)
     described = read_json(sidecar) if lexists(sidecar) else {}
     return {header_key(name): each for name, each in described.items() if isinstance(each, dict)}
 

@@ -16,7 +16,7 @@ from bids_conn.io.phenotypes.session_rows import plain_label
 def by_scan(table: ParticipantTable, labels: Sequence[str]) -> ParticipantTable:
     """Take a scan's values from its own row, or from columns such as ``fd_pre`` and ``fd_post``."""
     parts = table.sessions or (table, table)
-    first, second = (_columns_of(label, table.cells.columns) for label in labels)
+    first, second = (wide_columns(label, table.cells.columns) for label in labels)
     wide = {stem: (first[stem], second[stem]) for stem in first if stem in second}
     gone = {header_key(name) for stem, pair in wide.items() for name in (stem, *pair)}
     scans = []
@@ -25,12 +25,15 @@ def by_scan(table: ParticipantTable, labels: Sequence[str]) -> ParticipantTable:
         own = {stem: part.cells[part.column(pair[position])] for stem, pair in wide.items()}
         scans.append(pd.concat([kept, pd.DataFrame(own, kept.index)], axis=1))
     cells = pd.concat(scans).sort_index(kind="stable")
+    for stem, pair in wide.items():
+        if len({str(table.levels.get(header_key(name))) for name in pair}) == 1:
+            table = table.described_like(stem, pair[0])
     return replace(
         table, cells=cells, unsettled=parts[0].unsettled | parts[1].unsettled, sessions=()
     )
 
 
-def _columns_of(label: str, headers: Iterable[str]) -> dict[str, str]:
+def wide_columns(label: str, headers: Iterable[str]) -> dict[str, str]:
     """Return the headers that begin or end with a label, by what is left of them."""
     found = {}
     for header in headers:

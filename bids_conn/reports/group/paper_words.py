@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from bids_conn.io.phenotypes.headers import names_head_size, names_motion
+from bids_conn.io.phenotypes.session_summaries import BASELINE, CHANGE, MEAN, parse_summary
 from bids_conn.phrases import joined
 from bids_conn.reports.group.edge_sets import HEMISPHERES
 from bids_conn.reports.group.findings import Findings
@@ -13,6 +14,11 @@ _COLUMNS = {
     "mean_fd": ("head motion", "mean framewise displacement"),
     "mean_fd_change": ("the change in head motion", "mean framewise displacement"),
     "head_size": ("head size", "intracranial volume"),
+}
+_SUMMARIES = {
+    CHANGE: "the change in {}",
+    BASELINE: "baseline {}",
+    MEAN: "the two sessions' mean {}",
 }
 
 
@@ -49,6 +55,8 @@ def columns_in_words(names: Iterable[str], in_full: bool = False) -> str:
 
 
 def _column(name: str, in_full: bool) -> str:
+    if summary := parse_summary(name):
+        return _SUMMARIES[summary.function].format(_column(summary.variable, in_full))
     spaced = name.replace("_", " ").strip() or name
     kind = "head motion" if names_motion(name) else "head size" if names_head_size(name) else spaced
     kind, measure = _COLUMNS.get(name, (kind, spaced))

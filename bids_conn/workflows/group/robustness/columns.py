@@ -6,6 +6,7 @@ import pandas as pd
 from bids_conn.inference.targets.kinds import groups_of
 from bids_conn.io.phenotypes import headers
 from bids_conn.io.phenotypes.scan_rows import one_each
+from bids_conn.io.phenotypes.session_summaries import parse_summary
 from bids_conn.models.description import SCORE
 from bids_conn.reports.group.imbalance import can_fake_a_finding, imbalances
 from bids_conn.workflows.group.study.adjustment import is_measure
@@ -43,7 +44,9 @@ def _is_copy(values: pd.Series, study: Study) -> bool:
     target, known = study.design.target, values.notna().to_numpy()
     if target.rows_each > 1:  # what comes with the scan is not in the table of balance
         return False
-    if headers.derives_from(str(values.name), study.question.column):
+    summary = parse_summary(study.question.column)
+    names = [study.question.column, *([summary.variable] if summary else [])]
+    if any(headers.derives_from(str(values.name), name) for name in names):
         return True
     own, truth = values[known].reset_index(drop=True), pd.Series(target.values[known])
     is_graded = is_measure(own) and own.nunique() > 2 * len(target.names)

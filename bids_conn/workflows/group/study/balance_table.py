@@ -11,12 +11,21 @@ import pandas as pd
 
 from bids_conn.errors import DataError, listed
 from bids_conn.inference.targets.base import Target
+from bids_conn.io.phenotypes.columns import changes_category, holds_numbers, holds_sites
 from bids_conn.io.phenotypes.headers import (
     names_free_text,
     names_motion,
     names_session,
     names_site,
     names_task,
+)
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.session_summaries import (
+    BASELINE,
+    CHANGE,
+    Summary,
+    parse_summary,
+    with_summaries,
 )
 from bids_conn.io.store.results import set_columns
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
@@ -69,17 +78,40 @@ def _comes_with_the_scan(values: pd.Series, target: Target) -> bool:
 def other_column(study: Study, name: str) -> pd.Series:
     """Return a column that the table of balance lists, and that was not adjusted for."""
     measured = {each.name: each for each in study.measures.relevant}
-    return measured[name] if name in measured else read_column(study.table, name)
+    if name in measured:
+        return measured[name]
+    labels = study.connectomes[0].parts[0].pairing.labels
+    return read_column(with_summaries(study.table, [name], labels), name)
+
+
+def _accounted_for(study: Study) -> set[str]:
+    """Return the columns that the target or a covariate is made of, and a contrast's sessions."""
+    table = study.table
+    of_target = set(table.sources.get(study.question.column, ()))
+    names = of_target | {name for name, own in table.sources.items() if of_target & set(own)}
+    for name in study.adjustment.columns:
+        summary, sources = parse_summary(name), table.sources.get(name, ())
+        if not summary or summary.function != CHANGE:
+            names |= set(sources[:1] if summary and summary.function == BASELINE else sources)
+    return names | set(filter(names_session, table.cells.columns) if table.sessions else ())
+
+
+def _with_one_value(table: ParticipantTable, name: str) -> str:
+    """Return a column's name or, if its categories change in a contrast, that of its baseline."""
+    is_plain = not table.sessions or holds_numbers(table, name) or holds_sites(table, name)
+    return name if is_plain or not changes_category(table, name) else str(Summary(BASELINE, name))
 
 
 def _columns(study: Study) -> dict[str, pd.Series]:
     adjustment, names = study.adjustment, study.table.cells.columns
     columns = adjustment.columns | {str(each.name): each for each in study.measures.relevant}
     skipped = {study.question.column, getattr(adjustment.family, "name", None), *columns}
+    skipped |= _accounted_for(study)
     unreadable = []
     for name in names[:_MOST_COLUMNS].difference(skipped, sort=False):
         try:
-            columns[name] = read_column(study.table, name)
+            values = other_column(study, _with_one_value(study.table, name))
+            columns.setdefault(str(values.name), values)
         except DataError as error:
             # The error quotes a cell, so it stays out of the report.
             logger.info("%s", error)

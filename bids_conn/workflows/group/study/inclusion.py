@@ -17,13 +17,15 @@ from bids_conn.io.phenotypes.columns import listed_motion
 from bids_conn.io.phenotypes.conditions import parse_condition
 from bids_conn.io.phenotypes.participants import ParticipantTable, read_participants
 from bids_conn.io.phenotypes.scan_rows import by_scan, having
+from bids_conn.io.phenotypes.session_summaries import parse_summary
 from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions
 from bids_conn.io.store.node_tables import read_nodes
 from bids_conn.models.description import SCORE
 from bids_conn.phrases import joined
 from bids_conn.runtime import limits
-from bids_conn.settings import ConnectomeSettings, StudySettings
+from bids_conn.settings import ConnectomeSettings, Pairing, StudySettings
 from bids_conn.workflows.group.study.connectome import join
+from bids_conn.workflows.group.study.contrast_columns import with_named_summaries
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import MEAN_FD
 from bids_conn.workflows.group.study.questions.base import Question
@@ -56,6 +58,32 @@ class Listing(NamedTuple):
         served = (matrix.participant for matrix in self.stored)
         return ledger.keep(roster, served, "The participant level has made no connectome.")
 
+    def without_dropouts(self, settings: ConnectomeSettings, question: Question) -> list[str]:
+        """Return the roster less those who lack the target and one of their two scans.
+
+        Whoever missed a visit has no score from it either, but the missed visit is the cause.
+        """
+        roster, pairing, known = self.roster, settings.pairing, having(question.values)
+        asked = {
+            part.strip().casefold() for each in settings.connectome for part in each.split("+")
+        }
+        for name in sorted({each.connectome for each in self.stored}):
+            own = [each for each in self.stored if each.connectome == name]
+            scanned = [
+                {m.participant for m in own if is_of(m, pairing.key, label)}
+                for label in pairing.labels
+            ]
+            if all(scanned) and (not asked or name.casefold() in asked):
+                for label, present in zip(pairing.labels, scanned, strict=True):
+                    dropouts = set().union(*scanned) - present - known
+                    reason = _lacks_scan(name, pairing, label)
+                    roster = self.ledger.keep(roster, set(roster) - dropouts, reason)
+        return roster
+
+
+def _lacks_scan(connectome: str, pairing: Pairing, label: str) -> str:
+    return f"Has no {connectome} in {pairing.entity} {label}."
+
 
 def list_participants(settings: StudySettings, *, need_table: bool = True) -> Listing:
     """Read the table, and find the matrices of those whom it lists."""
@@ -71,6 +99,7 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
     _check_running_numbers(table, stored)
     if settings.within:
         table = by_scan(table, settings.pairing.labels)
+    table = with_named_summaries(settings, table)
     ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
     everyone = sorted({*table.cells.index, *served, *failures["participant"]})
     if settings.participant_label:
@@ -167,9 +196,7 @@ def choose_modalities(
             kept = [
                 name for name in roster if any(is_of(m, pairing.key, label) for m in runs[name])
             ]
-            roster = ledger.keep(
-                roster, kept, f"Has no {modality.name} in {pairing.entity} {label}."
-            )
+            roster = ledger.keep(roster, kept, _lacks_scan(modality.name, pairing, label))
     ledger.require_someone(roster)
     examples = [[chosen[modality][roster[0]][0] for modality in choice] for choice in choices]
     return ChosenRuns(
@@ -256,6 +283,7 @@ def _read_table(
     path = settings.participants_file or settings.bids_dir / "participants.tsv"
     if settings.participants_file or os.path.lexists(path):
         expected = [name for name in (settings.target, settings.site, *settings.confounds) if name]
+        expected += [each.variable for each in map(parse_summary, expected) if each]
         sessions = _analysed_sessions(settings, stored)
         return read_participants(
             path, known, settings.id_column, expected, sessions, settings.pairing

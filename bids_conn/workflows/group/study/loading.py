@@ -21,6 +21,7 @@ from bids_conn.workflows.group.study.connectome import (
     check_node_names,
     join,
 )
+from bids_conn.workflows.group.study.contrast_columns import with_motion_names
 from bids_conn.workflows.group.study.inclusion import (
     ChosenRuns,
     Listing,
@@ -109,7 +110,7 @@ def outline_study(
     listing = list_participants(settings, need_table=not settings.within or bool(settings.where))
     table, ledger = listing.table, listing.ledger
     question = read_question(settings, table)
-    candidates = question.members(listing.roster, ledger)
+    candidates = question.members(listing.without_dropouts(settings, question), ledger)
     question, roster = question.narrowed(listing.with_connectomes(candidates), ledger)
     sites = adjusting.most_sites(settings, table, question.column) if needs_site else 0
     chosen = _choose(settings, listing, roster, wants_join)
@@ -124,7 +125,8 @@ def load_study(outline: Outline) -> Study:
     question, roster = question.narrowed(roster, ledger)
     roster = drop_duplicates(scans, roster, question, ledger)
     measures = Measures(table, list(scans.values()), stored)
-    adjustment = adjusting.asked_adjustment(settings, measures, question.column, needs_site)
+    asked = with_motion_names(settings, table)
+    adjustment = adjusting.asked_adjustment(asked, measures, question.column, needs_site)
     question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
     if settings.adjusts_automatically:
         adjust_automatically(adjustment, measures, question, roster, ledger)

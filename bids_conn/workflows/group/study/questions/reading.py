@@ -4,6 +4,7 @@ from bids_conn.errors import UsageError, listed
 from bids_conn.inference.targets.kinds import FEWEST_SCORE_VALUES
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.session_summaries import require_one_value
 from bids_conn.settings import StudySettings
 from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.questions.groups import read_groups
@@ -37,6 +38,7 @@ def read_question(settings: StudySettings, table: ParticipantTable) -> Question:
             "Name the column to predict with --target, or two scans of each person with --within. "
             f"{table.path} has: {listed(table.cells.columns, 30)}."
         )
+    require_one_value(table, settings.target, settings.target_kind == "score")
     kind = settings.target_kind or ("groups" if settings.groups else _kind(table, settings.target))
     if kind == "score":
         return read_score(table, settings.target)

@@ -61,7 +61,7 @@ class Scores(Question):
 
 
 def read_score(table: ParticipantTable, target: str) -> Scores:
-    """Return a column as a score. In a contrast of sessions, it is the mean of the two."""
+    """Return a column as a score."""
     column = table.column(target)
     values, ends = columns.numbers(table, column), tuple(Score.names)
     return Scores(column, ends, ends, values, table.units.get(header_key(column)))
