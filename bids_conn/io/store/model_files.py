@@ -19,6 +19,7 @@ from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import STEPS, apply_steps
 from bids_conn.io.files import checksum, verify, write_text
+from bids_conn.io.phenotypes.codebook import Codebook, Coding
 from bids_conn.io.store import results
 from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
 from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
@@ -26,6 +27,8 @@ from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
 from bids_conn.runtime.folders import atomic_path
 
+#: The key of a description that holds the meanings and units of its columns.
+CODEBOOK = "Codebook"
 #: What the models of one analysis have in common.
 _SHARED_KEYS = "Target Kind Groups Confounds Site SessionContrast"
 _OWN_KEYS = (
@@ -58,6 +61,12 @@ class Model:
     steps: Sequence[Step]
     classifier: Any
     baseline: Baseline | None = None
+
+    @property
+    def codebook(self) -> Codebook:
+        """The meanings and units of the target and the covariates in training."""
+        entry = self.description.get(CODEBOOK)
+        return Codebook.from_json(entry) if entry else Codebook()
 
     def score(self, features: Features, confounds: Confounds) -> np.ndarray:
         """Return new participants' scores; a positive one predicts the positive class.
@@ -110,9 +119,10 @@ def analysis_of(folder: Path) -> Path:
 
 def read_models(folder: Path) -> list[Model]:
     """Load the models of a finished analysis, or those that were published without it."""
-    analysis = analysis_of(folder)
+    analysis, design = analysis_of(folder), None
     if (analysis / SETTINGS).exists():
         settings = results.read_settings(analysis)
+        design = settings["Design"]
         paths = [analysis / MODELS / Path(name).name for name in settings["Models"]]
         for path in paths:
             verify(path, settings.get("Files", {}).get(f"{MODELS}/{path.name}"), REPAIR)
@@ -126,9 +136,19 @@ def read_models(folder: Path) -> list[Model]:
         )
     models = [_read_model(path) for path in paths]
     for path, model in zip(paths, models, strict=True):
-        if any(model.description[k] != models[0].description[k] for k in _SHARED_KEYS.split()):
+        keys = [*_SHARED_KEYS.split(), CODEBOOK]
+        if any(model.description.get(key) != models[0].description.get(key) for key in keys):
             raise DataError(f"{path} and {paths[0].name} are of different analyses. {REPAIR}")
+    if design:
+        for model in models:
+            model.description.setdefault(CODEBOOK, _codebook_of(design).to_json())
     return models
+
+
+def _codebook_of(design: Mapping[str, Any]) -> Codebook:
+    """Formats 1 and 2 kept the target's meanings and units in the analysis alone."""
+    meanings = dict(zip(design["Groups"], design["Meanings"], strict=False))
+    return Codebook(Coding(design["Target"], design.get("Units"), meanings))
 
 
 def _read_model(path: Path) -> Model:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from scipy.stats import binomtest
@@ -12,13 +12,15 @@ from sklearn.utils.validation import has_fit_parameter
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.colouring import Colouring
-from bids_conn.io.store.model_files import Model
+from bids_conn.io.phenotypes.codebook import Codebook, Coding
+from bids_conn.io.store.model_files import CODEBOOK, Model
 from bids_conn.models.common.fitted_state import fitted_parts
-from bids_conn.models.description import TWO_GROUPS
+from bids_conn.models.description import SCORE, TWO_GROUPS, TWO_SCANS
 from bids_conn.runtime.threads import one_thread
 from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.shareable import Shareable, fit_shareable
 from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.model_columns import coding_of
 
 
 def fit_models(
@@ -66,11 +68,25 @@ def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model
         "Kind": study.question.kind,
         "Groups": list(study.question.names),
         **coding,
+        CODEBOOK: _codebook(study, coding).to_json(),
         "Nodes": list(connectome.nodes["name"]),
         "AtlasNodes": list(connectome.parts[0].nodes["name"]),
         "Participants": len(study.roster),
     }
     return Model(description, connectome.pairs, steps, fitted, baseline), figures
+
+
+def _codebook(study: Study, coding: Mapping[str, Any]) -> Codebook:
+    """Return the meanings and units. Only a category that the model names has its meaning told."""
+    question, entries = study.question, filter(None, [*coding["Confounds"], coding["Site"]])
+    covariates = {
+        each["Column"]: coding_of(each["Column"], study.measures, each["Levels"] or ())
+        for each in entries
+    }
+    if question.kind == TWO_SCANS:
+        return Codebook(None, covariates)
+    groups = () if question.kind == SCORE else question.names
+    return Codebook(Coding.from_table(study.table, question.column, groups), covariates)
 
 
 def _binomial_p(labels: np.ndarray, scores: np.ndarray) -> float:

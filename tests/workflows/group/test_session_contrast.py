@@ -161,3 +161,26 @@ def test_the_change_in_motion_comes_from_the_participant_level(tmp_path):
             study.store(name, symmetric(rng), ses=label, MeanFramewiseDisplacement=moved)
     loaded = load(study, "--target change(hamd) --confounds change(mean_fd)")
     assert np.allclose(loaded.adjustment.confounds["mean_fd_change"], motion[:, 1] - motion[:, 0])
+
+
+@plain
+def test_a_model_of_a_change_predicts_the_change_in_another_study(tmp_path, capsys):
+    old, *_ = trial(tmp_path / "old")
+    options = "--target change(hamd) --confounds baseline(hamd) --method ridge --permutations 0"
+    assert old.run(f"{CONTRAST} {options}") == 0
+    new, *_ = trial(tmp_path / "new", "wide", first=50, seed=1)
+    applying = f"--apply-model {old.saved(FOLDER).folder} --permutations 19 --analysis-name new"
+    assert new.run(f"{applying} --target Change(hamd)") == 0
+    scored = new.saved("new").tables
+    assert scored["performance"]["r"].item() > 0.7
+    assert new.run(applying) == 0
+    assert (
+        new.saved("new")
+        .tables["predictions"]["predicted"]
+        .equals(scored["predictions"]["predicted"])
+    )
+    for wrong in ("--target hamd", "--target mean(hamd)"):
+        capsys.readouterr()
+        assert new.run(f"{applying} {wrong}") == 64
+        assert "change(hamd)" in capsys.readouterr().err
+    assert new.run(f"{applying} --session-contrast post pre") == 64

@@ -5,31 +5,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.atlases import schaefer
-from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.participants import ParticipantTable
 from bids_conn.io.phenotypes.scan_rows import having
+from bids_conn.io.phenotypes.session_summaries import with_summaries
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.io.store.model_files import Model
 from bids_conn.io.store.recipes import differences
 from bids_conn.models.description import SCORE, TWO_SCANS
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
-from bids_conn.settings import StudySettings, TableSettings
+from bids_conn.settings import StudySettings
 from bids_conn.workflows.group.study import adjustment as adjusting
 from bids_conn.workflows.group.study.automatic import adjust_automatically
 from bids_conn.workflows.group.study.connectome import Connectome
+from bids_conn.workflows.group.study.contrast_columns import with_motion_names
 from bids_conn.workflows.group.study.inclusion import choose_modalities, list_participants
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.loading import Study
 from bids_conn.workflows.group.study.measures import Measures
-from bids_conn.workflows.group.study.questions.base import Question
-from bids_conn.workflows.group.study.questions.groups import Groups, read_groups
-from bids_conn.workflows.group.study.questions.score import Scores, read_score
-from bids_conn.workflows.group.study.questions.two_scans import read_within
+from bids_conn.workflows.group.study.model_columns import ModelColumn
+from bids_conn.workflows.group.study.questions.of_models import check_order, read_model_question
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Modality
 from bids_conn.workflows.group.study.size import admit_plainly
@@ -64,7 +59,7 @@ def load_for_models(
         roster = each.drop_incomplete_runs(roster, ledger)
     ledger.require_someone(roster)
     measures = Measures(table, list(scans.values()), listing.stored)
-    adjustment = _model_adjustment(settings, trained, table, measures)
+    adjustment = _model_adjustment(settings, models[0], measures, ledger)
     roster = _known_categories(trained, adjustment, adjustment.complete(roster, ledger), ledger)
     ledger.require_someone(roster)
     _note_unknown_sites(trained, adjustment, roster, ledger)
@@ -74,7 +69,7 @@ def load_for_models(
         features = model.description["Features"] or "fisherz"
         connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
         built.setdefault(tuple(own), connectome)
-    question = _model_question(settings, table, trained)
+    question = read_model_question(settings, table, models[0], ledger)
     study = Study(roster, [], list(built.values()), question, adjustment, measures, ledger)
     scored = independent_of_training(settings, analysis, study)
     study = dataclasses.replace(
@@ -94,46 +89,22 @@ def _paired_as_in_training(settings: StudySettings, trained: Mapping[str, Any]) 
         if settings.within:
             raise UsageError(f"The models predict {trained['Target']}. Leave out --within.")
         contrast = settings.session_contrast or tuple(trained["SessionContrast"])
-        return dataclasses.replace(settings, session_contrast=contrast)
+        if contrast and [each.casefold() for each in reversed(contrast)] == [
+            each.casefold() for each in trained["SessionContrast"]
+        ]:
+            raise UsageError(
+                f"The models were trained on the change from {contrast[1]} to {contrast[0]}. Give "
+                f"--session-contrast {contrast[1]} {contrast[0]}."
+            )
+        # The models' score is an amount, whatever Levels its codes have here.
+        is_score = trained["Kind"] == SCORE and not settings.groups
+        kind = settings.target_kind or ("score" if is_score else None)
+        return dataclasses.replace(settings, session_contrast=contrast, target_kind=kind)
     if settings.target:
         raise UsageError("The models tell two scans of one person apart. Leave out --target.")
-    _check_order(settings.within[1:], trained["Groups"], f"--within {trained['Target']}")
+    check_order(settings.within[1:], trained["Groups"], f"--within {trained['Target']}")
     within = settings.within or (trained["Target"], *trained["Groups"])
     return dataclasses.replace(settings, within=within)
-
-
-def _model_question(
-    settings: StudySettings, table: ParticipantTable, trained: Mapping[str, Any]
-) -> Question:
-    """Return the models' question. ``--groups`` gives their groups' names here, in order."""
-    names, is_score = tuple(trained["Groups"]), trained["Kind"] == SCORE
-    if settings.within:
-        return read_within(table, settings.pairing)
-    if not settings.target:
-        unknown = pd.Series(np.nan, index=table.cells.index)
-        return (Scores if is_score else Groups)(trained["Target"], names, names, unknown)
-    asked = settings.target_kind or ("groups" if settings.groups else None)
-    if asked and is_score != (asked == "score"):
-        raise UsageError(
-            f"The models predict {trained['Kind']}. Leave out --target-kind and --groups."
-        )
-    if is_score:
-        return read_score(table, settings.target)
-    if len(settings.groups) not in (0, len(names)):
-        raise UsageError(
-            f"The models have {len(names)} groups: {listed(names, 50)}. Give --groups their names "
-            "here, in that order."
-        )
-    _check_order(settings.groups, names, "--groups")
-    return read_groups(table, settings.target, settings.groups or names, need_all=False)
-
-
-def _check_order(given: Sequence[str], trained: Sequence[str], option: str) -> None:
-    """The models' own names in another order would exchange their predictions."""
-    here, there = ([name.casefold() for name in names] for names in (given, trained))
-    if here != there and sorted(here) == sorted(there):
-        cause = f"positive class is {trained[1]}" if len(trained) == 2 else "groups have an order"
-        raise UsageError(f"The models' {cause}. Give {option} {' '.join(trained)}.")
 
 
 def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
@@ -195,50 +166,36 @@ def _match(model: Model, made: Mapping[str, Any], scans: Scans, ledger: Ledger) 
 
 
 def _model_adjustment(
-    settings: TableSettings,
-    trained: Mapping[str, Any],
-    table: ParticipantTable,
-    measures: Measures,
+    settings: StudySettings, model: Model, measures: Measures, ledger: Ledger
 ) -> adjusting.Adjustment:
     """Return the models' confounds under their names in training, then any that were asked for."""
-    adjustment = adjusting.Adjustment()
-    try:
-        for entry in trained["Confounds"]:
-            adjustment.confounds[entry["Column"]] = _read_as_trained(
-                entry, entry["Column"], table, measures
-            )
-        if entry := trained["Site"]:
-            adjustment.site = _read_as_trained(
-                entry, settings.site or entry["Column"], table, measures
-            )
-    except UsageError as error:
-        raise DataError(
-            f"The models were adjusted for '{entry['Column']}', so they need it here too. {error}"
-        ) from error
-    asked = adjusting.asked_adjustment(settings, measures, settings.target)
+    adjustment, trained, table = adjusting.Adjustment(), model.description, measures.table
+    for entry in filter(None, [*trained["Confounds"], trained["Site"]]):
+        column = ModelColumn.of_entry(entry, model.codebook.covariates)
+        is_site = entry is trained["Site"]
+        name = settings.site if is_site and settings.site else column.name
+        try:
+            own = with_summaries(table, [name], settings.session_contrast)
+            if column.categories is None:
+                values = column.read_measure(dataclasses.replace(measures, table=own), ledger)
+            else:
+                values = column.read_categories(own, name, ledger, is_site)
+        except UsageError as error:
+            raise DataError(
+                f"The models were adjusted for '{column.name}', so they need it here too. {error}"
+            ) from error
+        if is_site:
+            adjustment.site = values
+        else:
+            adjustment.confounds[column.name] = values
+    target = settings.target and table.column(settings.target)
+    asked = adjusting.asked_adjustment(with_motion_names(settings, table), measures, target)
     adjustment.family = asked.family
     if adjustment.site is None:
         adjustment.site = asked.site
     for values in asked.confounds.values():
         adjustment.add(values)
     return adjustment
-
-
-def _read_as_trained(
-    entry: Mapping[str, Any], name: str, table: ParticipantTable, measures: Measures
-) -> pd.Series:
-    if entry["Levels"] is None:
-        if table.has(name):
-            return columns.numbers(table, table.column(name)).rename(entry["Column"])
-        return adjusting.read_confound(table, name, measures).rename(entry["Column"])
-    values = adjusting.read_column(table, name, as_categories=True)
-
-    def key(text: str) -> str:
-        return columns.category_key(table, str(values.name), text, entry["Levels"])
-
-    spellings = {key(level): level for level in entry["Levels"]}
-    renamed = values.map(lambda text: spellings.get(key(text), text), na_action="ignore")
-    return renamed.astype(object).rename(entry["Column"])
 
 
 def _known_categories(

@@ -1,0 +1,172 @@
+"""Read a new study's columns as saved models meant them: the same categories, the same units."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from bids_conn.errors import DataError, listed
+from bids_conn.io.phenotypes import columns
+from bids_conn.io.phenotypes.codebook import CategoryMatch, Coding, is_code, match_categories
+from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
+from bids_conn.io.phenotypes.units import same_units
+from bids_conn.workflows.group.study import adjustment as adjusting
+from bids_conn.workflows.group.study.contrast_columns import MEAN_FD_CHANGE
+from bids_conn.workflows.group.study.ledger import Ledger
+from bids_conn.workflows.group.study.measures import HEAD_SIZE, MEAN_FD, Measures
+
+_MEASURED_UNITS = {MEAN_FD: "mm", MEAN_FD_CHANGE: "mm", HEAD_SIZE: "mm3"}
+
+
+def coding_of(name: str, measures: Measures, categories: Iterable[str] = ()) -> Coding:
+    """Return where a covariate comes from in a study, and what its values mean there."""
+    table, source = measures.table, name
+    if not table.has(name):
+        if name == HEAD_SIZE:
+            source = str(getattr(measures.head_size, "name", name))
+        elif measures.motion and (name == MEAN_FD or (name == MEAN_FD_CHANGE and table.sessions)):
+            source = str(measures.motion[0].name)
+    if table.has(source):
+        return Coding.from_table(table, table.column(source), categories)
+    return Coding(None, _MEASURED_UNITS.get(name))
+
+
+@dataclass(frozen=True)
+class ModelColumn:
+    """The models' target, or one of their covariates."""
+
+    name: str
+    #: None for a measure.
+    categories: Sequence[str] | None
+    #: None if the models are too old to know it.
+    coding: Coding | None
+
+    @classmethod
+    def of_entry(cls, entry: Mapping[str, Any], codings: Mapping[str, Coding]) -> "ModelColumn":
+        """Return the covariate of an entry in a model's ``Confounds`` or ``Site``."""
+        return cls(entry["Column"], entry["Levels"], codings.get(entry["Column"]))
+
+    @property
+    def then(self) -> Coding:
+        """Its coding in training, as far as that is known."""
+        return self.coding or Coding(self.name)
+
+    def read_measure(self, measures: Measures, ledger: Ledger) -> pd.Series:
+        """Return a covariate's numbers. Where training had a stand-in, the same one is best."""
+        table, name = measures.table, self.name
+        if (
+            name in (MEAN_FD, HEAD_SIZE)
+            and not table.has(name)
+            and table.has(self.then.source or name)
+        ):
+            name = self.then.source or name
+        if table.has(name):
+            values = columns.numbers(table, table.column(name))
+        else:
+            values = adjusting.read_confound(table, name, measures)
+        now = coding_of(name, measures)
+        self.note_stand_in(now.source, ledger)
+        self.check_units(table, now, ledger)
+        if now.source and len(table.levels.get(header_key(now.source), {})) > 1:
+            ledger.note(
+                f"{now.source} has Levels here, but training read {self.name} as plain numbers. "
+                "Its codes are taken to mean the same in both."
+            )
+        return values.rename(self.name)
+
+    def read_categories(
+        self, table: ParticipantTable, name: str, ledger: Ledger, is_site: bool = False
+    ) -> pd.Series:
+        """Return a covariate with its categories under their names in training."""
+        column = table.column(name)
+        values = columns.categories(table, column, self.categories or ())
+        match, now = self.match(table, column, values)
+        self.note_stand_in(column, ledger)
+        if not is_site:  # a code that means another site is one that training did not see
+            self.refuse_contradiction(table, match, now)
+        self.note_match(match, now, ledger)
+        names = {here: there for there, here in match.pairs.items()}
+        for here in set(values.dropna()).intersection(self.categories or ()) - set(names):
+            names[here] = f"{here} ({now.meanings.get(here, 'in this study')})"
+        renamed = values.map(lambda text: names.get(text, text), na_action="ignore")
+        return renamed.astype(object).rename(self.name)
+
+    def match(
+        self, table: ParticipantTable, column: str, values: pd.Series
+    ) -> tuple[CategoryMatch, Coding]:
+        """Match the categories that people have here, and those that only the sidecar lists."""
+        trained = self.categories or ()
+        listed_only = table.levels.get(header_key(column), {})
+        by_key = {
+            columns.category_key(table, column, each, trained): each
+            for each in (*listed_only, *values.dropna().unique())
+        }
+        now = Coding.from_table(table, column, by_key.values())
+        return match_categories(self.name, trained, self.then, by_key.values(), now), now
+
+    def refuse_contradiction(
+        self, table: ParticipantTable, match: CategoryMatch, now: Coding, or_else: str = ""
+    ) -> None:
+        """Refuse a category whose code means something else here, and that has no other."""
+        if match.contradicted:
+            here, there = (
+                now.spell(match.contradicted.values()),
+                self.then.spell(match.contradicted),
+            )
+            raise DataError(
+                f"{table.sidecar}: {now.source} has {listed(here)}, where the models' {self.name} "
+                f"has {listed(there)}, and no category here has that meaning. If one is the same "
+                f"under other words, give it the models' words in the column's Levels{or_else}."
+            )
+
+    def note_match(self, match: CategoryMatch, now: Coding, ledger: Ledger) -> None:
+        """Name the codes that were exchanged, and those whose meaning only one study states."""
+        recoded = {a: b for a, b in match.by_meaning.items() if a.casefold() != b.casefold()}
+        if recoded:
+            ledger.note(
+                f"{now.source} is coded otherwise than in training, and was matched by meaning: "
+                f"{self.spell_pairs(recoded, now)}."
+            )
+        codes = {a: b for a, b in match.by_name.items() if is_code(a)}
+        if any(a in self.then.meanings or b in now.meanings for a, b in codes.items()):
+            ledger.note(
+                f"Only one of the two studies says what the codes of {self.name} mean, so they are "
+                f"taken to be the same: {self.spell_pairs(codes, now)}."
+            )
+
+    def spell_pairs(self, pairs: Mapping[str, str], now: Coding) -> str:
+        """Write "2 (control) here is the models' 1 (control)", for each pair."""
+        both = zip(now.spell(pairs.values()), self.then.spell(pairs), strict=True)
+        return listed(f"{here} here is the models' {there}" for here, there in both)
+
+    def check_units(self, table: ParticipantTable, now: Coding, ledger: Ledger) -> None:
+        """Refuse other units than training's, and say so if only one study states any."""
+        here, there = now.units, self.then.units
+        if here and there and not same_units(here, there):
+            remedy = "Convert the column, and mend its Units" if now.source else "Add such a column"
+            raise DataError(
+                f"{table.sidecar if now.source else table.path}: {_spoken(now.source)} is in "
+                f"{here}, and the models' {self.name} was in {there}. {remedy}."
+            )
+        if there and not here:
+            ledger.note(
+                f"The models' {self.name} was in {there}. {table.sidecar.name} states no Units "
+                f"for {now.source}, so it is taken to be in {there} too."
+            )
+        if here and not there and now.source:
+            ledger.note(
+                f"{now.source} is in {here}. The models do not record the units of {self.name}, "
+                "so check that training's were the same."
+            )
+
+    def note_stand_in(self, source: str | None, ledger: Ledger) -> None:
+        """Name a column, or the participant level, that takes the place of training's."""
+        trained = self.then.source
+        if header_key(source or "") != header_key(trained or ""):
+            origin = "" if trained == self.name else f", which in training was {_spoken(trained)}"
+            ledger.note(f"For the models' {self.name}{origin}, {_spoken(source)} stood in.")
+
+
+def _spoken(source: str | None) -> str:
+    return f"the column {source}" if source else "the participant level's measure"
