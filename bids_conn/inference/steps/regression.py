@@ -10,7 +10,7 @@ from bids_conn.inference.batches import Arrays
 from bids_conn.inference.design import Confounds
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step, prefixed, under
-from bids_conn.models.common.linear import column_blocks
+from bids_conn.models.common.linear import column_blocks, extrapolation_weights
 
 _COLLINEAR = 1e-10
 
@@ -19,7 +19,7 @@ class Regression(Step):
     """A least-squares fit of every column on the covariates and on one indicator a site.
 
     A NaN (no connection) is left out of its column's fit. A site that training never saw is not
-    corrected for.
+    corrected for, and someone far outside the training set's covariates only in part.
     """
 
     #: (q,) the training means of the confounds.
@@ -30,6 +30,8 @@ class Regression(Step):
     explained: np.ndarray
     #: How many of the confounds are covariates; the sites follow them.
     n_covariates: np.ndarray
+    #: (q, q) the inverse of the centred terms' products. Models before format version 3 have none.
+    precision: np.ndarray | None = None
 
     def is_needed(self, features: Features, confounds: Confounds) -> bool:
         return bool(confounds.terms.size)
@@ -46,12 +48,16 @@ class Regression(Step):
         for part in column_blocks(values.shape[1], len(values)):
             slopes[:, part], self.explained[part] = _regress(values[train, part], terms)
         self.slopes, self.n_covariates = slopes / scale[:, None], np.array(len(spread))
+        inverse = np.linalg.pinv(terms.T @ terms, rcond=_COLLINEAR, hermitian=True)
+        self.precision = inverse / np.outer(scale, scale)
 
     def fitted(self, confounds: Confounds) -> np.ndarray:
         """Return anyone's (n, columns) departures from the training means that the fit expects."""
         terms, first_site = confounds.terms - self.centre, int(self.n_covariates)
         unseen = ~confounds.sites[:, self.centre[first_site:] > 0].any(axis=1)
         terms[unseen, first_site:] = 0
+        if self.precision is not None:
+            terms *= extrapolation_weights(np.vecdot(terms @ self.precision, terms))[:, None]
         return terms @ self.slopes
 
     def apply(self, features: Features, confounds: Confounds) -> Features:

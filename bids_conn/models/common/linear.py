@@ -84,6 +84,15 @@ def confound_basis(confounds: np.ndarray) -> np.ndarray:
     return column_space(np.column_stack([np.ones(len(confounds)), standard]))
 
 
+def extrapolation_weights(leverages: np.ndarray) -> np.ndarray:
+    """Return the share of a fitted correction that rows with these leverages get.
+
+    A training row's leverage is at most 1. Past that, as for a scan far shorter than any other,
+    the correction would be noisier than the value that it corrects.
+    """
+    return 1 / np.maximum(leverages, 1)
+
+
 def column_space(terms: np.ndarray) -> np.ndarray:
     """Return (n, rank) orthonormal columns that span (n, q) columns of like size."""
     axes, sizes, _ = np.linalg.svd(terms, full_matrices=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bids_conn.kernels.vectors import aligned_zeros
-from bids_conn.models.common.linear import column_blocks
+from bids_conn.models.common.linear import column_blocks, extrapolation_weights
 from bids_conn.models.lasso.problems import (
     ScaledMatrix,
     TrainingSets,
@@ -88,7 +88,8 @@ def _orthonormal_confounds(
     lacking = (np.linalg.qr(axes).Q * ~kept[:, None])[:, :, : (~kept).sum(axis=1).max()]
     centred -= (centred - inside) @ lacking @ lacking.mT
     weights = axes / np.sqrt(np.where(kept, spectrum, np.inf))[:, None]
-    return weights[:, :, ::-1][:, :, : ranks.max()].mT @ centred.mT, ranks
+    basis = weights[:, :, ::-1][:, :, : ranks.max()].mT @ centred.mT
+    return basis * extrapolation_weights(np.sum(basis**2, axis=1, keepdims=True)), ranks
 
 
 def _column_scales(

@@ -13,6 +13,8 @@ _CONNECTOMES = {"func": "functional", "dwi": "structural"}
 _COLUMNS = {
     "mean_fd": ("head motion", "mean framewise displacement"),
     "mean_fd_change": ("the change in head motion", "mean framewise displacement"),
+    "volumes": ("scan length", "the reciprocal of the retained volumes"),
+    "volumes_change": ("the change in scan length", "retained volumes"),
     "head_size": ("head size", "intracranial volume"),
 }
 _SUMMARIES = {

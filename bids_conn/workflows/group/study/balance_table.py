@@ -15,6 +15,7 @@ from bids_conn.io.phenotypes.columns import changes_category, holds_numbers, hol
 from bids_conn.io.phenotypes.headers import (
     names_free_text,
     names_motion,
+    names_scan_length,
     names_session,
     names_site,
     names_task,
@@ -44,13 +45,17 @@ _LABEL_WORDS, _LABEL_LENGTH = 3, 30
 
 
 def balance_table(study: Study) -> pd.DataFrame:
-    """Compare the groups, or a score's halves, on the other columns, head motion and head size."""
+    """Compare the groups, or a score's halves, on the other columns and on what was measured."""
     adjustment, target = study.adjustment, study.design.target
     labels, headers = target.sets, set_columns(type(target), target.names)
     rows = []
     for name, column in _columns(study).items():
-        values, adjusted = column[study.roster], name in adjustment.columns
-        how = "unasked" if name in adjustment.automatic else "asked" if adjusted else "no"
+        values, adjusted = (
+            column[study.roster],
+            name in (*adjustment.columns, *adjustment.redundant),
+        )
+        is_automatic = name in (*adjustment.automatic, *adjustment.redundant)
+        how = "unasked" if is_automatic else "asked" if adjusted else "no"
         if not adjusted and not _describes_many(values, labels):
             continue
         if target.rows_each > 1 and _comes_with_the_scan(values, target):
@@ -67,7 +72,7 @@ def balance_table(study: Study) -> pd.DataFrame:
 def _comes_with_the_scan(values: pd.Series, target: Target) -> bool:
     """Its label is no imbalance, nor is an age that is higher at everyone's second visit."""
     name = str(values.name)
-    is_artefact = names_site(name) or names_motion(name)
+    is_artefact = names_site(name) or names_motion(name) or names_scan_length(name)
     return (
         names_session(name)
         or names_task(name)

@@ -13,9 +13,7 @@ from bids_conn.io.phenotypes.session_summaries import (
     with_summaries,
 )
 from bids_conn.settings import StudySettings
-from bids_conn.workflows.group.study.measures import MEAN_FD
-
-MEAN_FD_CHANGE = f"{MEAN_FD}_change"
+from bids_conn.workflows.group.study.measures import MEAN_FD, MEAN_FD_CHANGE
 
 
 def with_named_summaries(settings: StudySettings, table: ParticipantTable) -> ParticipantTable:

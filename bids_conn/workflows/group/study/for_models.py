@@ -178,6 +178,7 @@ def _model_adjustment(
             own = with_summaries(table, [name], settings.session_contrast)
             if column.categories is None:
                 values = column.read_measure(dataclasses.replace(measures, table=own), ledger)
+                values = values.where(values > 0) if entry.get("Reciprocal") else values
             else:
                 values = column.read_categories(own, name, ledger, is_site)
         except UsageError as error:

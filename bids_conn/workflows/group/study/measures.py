@@ -18,6 +18,7 @@ from bids_conn.workflows.group.study.scans import Scans
 MEAN_FD = "mean_fd"
 HEAD_SIZE = "head_size"
 VOLUMES = "volumes"
+MEAN_FD_CHANGE = f"{MEAN_FD}_change"
 
 
 @dataclass(frozen=True)

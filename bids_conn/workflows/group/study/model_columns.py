@@ -12,9 +12,14 @@ from bids_conn.io.phenotypes.codebook import CategoryMatch, Coding, is_code, mat
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.phenotypes.units import same_units
 from bids_conn.workflows.group.study import adjustment as adjusting
-from bids_conn.workflows.group.study.contrast_columns import MEAN_FD_CHANGE
 from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.measures import HEAD_SIZE, MEAN_FD, Measures
+from bids_conn.workflows.group.study.measures import (
+    HEAD_SIZE,
+    MEAN_FD,
+    MEAN_FD_CHANGE,
+    VOLUMES,
+    Measures,
+)
 
 _MEASURED_UNITS = {MEAN_FD: "mm", MEAN_FD_CHANGE: "mm", HEAD_SIZE: "mm3"}
 
@@ -25,6 +30,8 @@ def coding_of(name: str, measures: Measures, categories: Iterable[str] = ()) -> 
     if not table.has(name):
         if name == HEAD_SIZE:
             source = str(getattr(measures.head_size, "name", name))
+        elif name == VOLUMES and measures.scan_length:
+            source = str(measures.scan_length[0].name)
         elif measures.motion and (name == MEAN_FD or (name == MEAN_FD_CHANGE and table.sessions)):
             source = str(measures.motion[0].name)
     if table.has(source):
@@ -56,7 +63,7 @@ class ModelColumn:
         """Return a covariate's numbers. Where training had a stand-in, the same one is best."""
         table, name = measures.table, self.name
         if (
-            name in (MEAN_FD, HEAD_SIZE)
+            name in (MEAN_FD, HEAD_SIZE, VOLUMES)
             and not table.has(name)
             and table.has(self.then.source or name)
         ):
