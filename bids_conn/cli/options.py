@@ -121,9 +121,9 @@ SECTIONS: dict[str, list[Option]] = {
     ],
     "Group level: the design": [
         Option("--confounds", "COLUMN…",
-               "Adjust for these columns. Site, head motion, scan length and head size are adjusted "
-               "for whenever they are known; none turns that off. With --session-contrast, also "
-               "change(x), baseline(x) or mean(x)."),
+               "Adjust for these columns. Site, head motion, scan length and head size are "
+               "adjusted for whenever they are known; none turns that off. With "
+               "--session-contrast, also change(x), baseline(x) or mean(x)."),
         Option("--site", "COLUMN", "Adjust for site, and permute labels within it."),
         Option("--harmonise", "HOW",
                "How site is removed. combat adjusts for site, and also gives the sites one spread.",

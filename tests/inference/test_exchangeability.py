@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from bids_conn.inference.design import Design
-from bids_conn.inference.exchangeability import Exchangeability, mobility
+from bids_conn.inference.exchangeability import Exchangeability
+from bids_conn.inference.mobility import mobility
 from bids_conn.inference.targets.two_groups import TwoGroups
 
 draw_labels = Design.draw_labels

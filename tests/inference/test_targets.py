@@ -14,7 +14,7 @@ from statsmodels.stats.oneway import anova_oneway
 
 from bids_conn import api
 from bids_conn.inference.design import Design
-from bids_conn.inference.exchangeability import mobility
+from bids_conn.inference.mobility import mobility
 from bids_conn.inference.targets.score import Score
 from bids_conn.inference.targets.several_groups import SeveralGroups
 from bids_conn.inference.targets.two_groups import TwoGroups
