@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_conn.inference.targets.two_scans import change_within
 from bids_conn.models.registry import description_of
 from bids_conn.reports.group.edge_sets import ENDS
-from bids_conn.reports.group.findings import CONNECTOME, EDGE, Findings
+from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings
 from bids_conn.reports.group.plain_names import network_titles, region_title
-from bids_conn.reports.wording import method_title
+from bids_conn.reports.wording import amount, method_title
 
 #: A longer table would make the page slow, and belongs in a spreadsheet.
 MOST_ROWS = 2000
@@ -75,29 +76,38 @@ def _strongest_agreed(findings: Findings) -> pd.DataFrame:
 
 
 def exclusion_rows(findings: Findings) -> Rows:
-    """Return what was left out, by kind and reason. Reasons that differ in details go together."""
+    """Count what was left out, by kind and reason. Reasons that differ in details go together.
+
+    Only nodes are named: a reason may give a participant's group, motion or covariates.
+    """
     excluded = findings.tables["excluded"]
     gists = [" ".join(re.findall(r"[^\W\d]+", reason)[:_GIST]) for reason in excluded["reason"]]
     groups = [
-        {
-            "kind": kind,
-            "count": rows["id"].nunique(),
-            "reason": rows["reason"].iloc[0],
-            "is_one_reason": rows["reason"].nunique() == 1,
-            "rows": rows.head(MOST_ROWS).to_dict("records"),
-        }
+        {"kind": kind, "count": rows["id"].nunique(), "reasons": _reason_rows(rows, kind == "node")}
         for (kind, _), rows in excluded.assign(gist=gists).groupby(["kind", "gist"])
     ]
     return sorted(groups, key=lambda each: (each["kind"] != "participant", -each["count"]))
 
 
-def outliers(findings: Findings) -> dict[str, list[str]]:
-    """Return each outlying participant's outlying connectomes."""
+def _reason_rows(excluded: pd.DataFrame, with_names: bool) -> Rows:
+    """Return each reason with its count, the commonest first and never in the order of the ids."""
+    rows: Rows = [
+        {"text": text, "count": ids.nunique(), "names": list(ids) if with_names else []}
+        for text, ids in excluded.groupby("reason")["id"]
+    ]
+    return sorted(rows, key=lambda each: -each["count"])[:MOST_ROWS]
+
+
+def outlier_counts(findings: Findings) -> dict[str, int]:
+    """Return how many participants are outliers, in each connectome that has any.
+
+    They are not named, since an outlier can often be picked out in a plot by group or score.
+    """
     quality = findings.tables["quality"]
-    found: dict[str, list[str]] = {}
-    for row in quality[quality["outlier"].astype(bool)].to_dict("records"):
-        found.setdefault(row["participant_id"], []).append(findings.connectome_label(row))
-    return {name: list(dict.fromkeys(labels)) for name, labels in sorted(found.items())}
+    return {
+        findings.connectome_label(rows.iloc[0]): rows["participant_id"].nunique()
+        for _, rows in quality[quality["outlier"].astype(bool)].groupby(CONNECTOME)
+    }
 
 
 def contrast_rows(findings: Findings) -> Rows:
@@ -113,13 +123,24 @@ def duplicate_notes(findings: Findings) -> list[str]:
 
 
 def prediction_rows(findings: Findings) -> Rows:
-    """Return the first of the applied models' predictions, participant by participant."""
-    table = findings.tables["predictions"].sort_values("participant_id", kind="stable")
-    rows = table.head(MOST_ROWS).to_dict("records")
+    """Summarise each applied model's predictions. A good one gives away a person's true value."""
     return [
-        row | {"label": findings.analysis_label(row), "is_scored": pd.notna(row["true"])}
-        for row in rows
+        {"label": findings.analysis_label(rows.iloc[0]), "cells": _summarise(findings, rows)}
+        for _, rows in findings.tables["predictions"].groupby(ANALYSIS, sort=False)
     ]
+
+
+def _summarise(findings: Findings, predictions: pd.DataFrame) -> dict[str, str]:
+    """Return one model's cells by their headings."""
+    predicted = predictions["predicted"]
+    if findings.is_score:
+        quantiles = {"Lower quartile": 0.25, "Median": 0.5, "Upper quartile": 0.75}
+        return {name: amount(predicted.quantile(share)) for name, share in quantiles.items()}
+    if findings.is_paired:
+        signs = np.sign(change_within(predictions["score"].to_numpy()))
+        orders = {"Right order": 1, "Wrong order": -1, "Tied": 0}
+        return {name: f"{np.sum(signs == sign):,}" for name, sign in orders.items()}
+    return {group: f"{np.sum(predicted == group):,}" for group in findings.groups}
 
 
 def further_figures(method: str) -> dict[str, str]:

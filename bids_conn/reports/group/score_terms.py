@@ -1,7 +1,8 @@
 """What is said of a predicted score. A significant r can go with a useless prediction."""
 
 from bids_conn.inference.targets.score import Score
-from bids_conn.phrases import counted, joined
+from bids_conn.io.store.results import SETTINGS
+from bids_conn.phrases import counted
 from bids_conn.reports.group.findings import Findings, Key
 from bids_conn.reports.wording import amount, number, p_text
 
@@ -46,14 +47,14 @@ def r_without_extremes(findings: Findings, best: Key) -> float:
 
 
 def extremes(findings: Findings) -> list[str]:
-    """Name the people whose scores could decide the result, if there are any."""
+    """Count the people whose scores could decide the result, if there are any."""
     if not (people := findings.design.get("Extremes")):
         return []
     column = findings.design["Target"]
     scores = findings.tables["sample"].set_index("participant_id")["target"].dropna()
     rest, everyone = (((each - each.mean()) ** 2).sum() for each in (scores.drop(people), scores))
     text = (
-        f"The {column} of {counted(len(people), 'participant')} ({joined(people, 5)}) lies far "
+        f"The {column} of {counted(len(people), 'participant')} lies far "
         f"from the rest, and holds {1 - rest / everyone:.0%} of its variance."
     )
     if len(findings.ranked):
@@ -61,5 +62,5 @@ def extremes(findings: Findings) -> list[str]:
         text += f" Among the others, r is {number(others)}."
     return [
         f"{text} Check for a mistake; if there is none, analyse its logarithm, or leave them out "
-        "with --where."
+        f"with --where. The ids are under Extremes in {SETTINGS}."
     ]

@@ -116,10 +116,12 @@ def test_without_findings_no_node_is_named(tmp_path, permutations):
 
 
 @pytest.mark.parametrize("made", [applied(), unscored(1), unscored(6, "patient")])
-def test_applied_models_list_their_predictions(tmp_path, made):
+def test_applied_models_count_their_predictions(tmp_path, made):
     folder = report(made, tmp_path)
-    text, first = visible(folder), read_analysis(folder).tables["predictions"].iloc[0]
-    assert f"sub-00 func: lasso ensemble {first['predicted']}" in text
+    text, table = visible(folder), read_analysis(folder).tables["predictions"]
+    predicted = list(table.query("method == 'elrc'")["predicted"])
+    counts = f"{predicted.count('control')} {predicted.count('patient')}"
+    assert f"Model control patient func: lasso ensemble {counts} " in text
     assert not re.search(r"\b(nan|Edges)\b", text)
 
 
@@ -133,7 +135,8 @@ def test_exclusions_are_grouped_by_reason(tmp_path):
     made = Made(methods=("edgewise",), found=0, changes={"excluded": lambda _: table})
     text = visible(report(made, tmp_path))
     assert text.count("Not listed in a.tsv.") == 1
-    assert re.search("565 participants.*sub-564.*30 participants.*B29.*1 node", text)
+    assert re.search("565 participants.*30 participants.*B29.*1 node.*Vermis", text)
+    assert "sub-" not in text
 
 
 def test_a_page_with_79800_findings_stays_small(tmp_path):

@@ -174,7 +174,8 @@ def _scatter(axes: Axes, true: np.ndarray, predicted: np.ndarray) -> None:
     low, high = min(true.min(), predicted.min()), max(true.max(), predicted.max())
     limits = (low - 0.04 * (high - low), high + 0.04 * (high - low))
     axes.plot(limits, limits, color=MUTED, linewidth=0.6, linestyle=":")
-    axes.plot(true, predicted, **sheet.dots(sheet.group_colours(1)[0], len(true)))
+    order = sheet.drawing_order(true, predicted)
+    axes.plot(true[order], predicted[order], **sheet.dots(sheet.group_colours(1)[0], len(true)))
     axes.set(xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4))

@@ -86,6 +86,8 @@ def _typicality(findings: Findings) -> Plate:
     outlying = sheet.marker("x", sheet.PALETTE[5])
     for row, rows in enumerate(parts):
         values, is_outlier = rows["typicality"].to_numpy(), rows["outlier"].to_numpy(dtype=bool)
+        order = sheet.drawing_order(values, is_outlier)
+        values, is_outlier = values[order], is_outlier[order]
         y = row + 0.3 * sheet.jitter(len(values))
         axes.plot(values[~is_outlier], y[~is_outlier], **sheet.dots(MUTED, len(rows)))
         axes.plot(values[is_outlier], y[is_outlier], **outlying)

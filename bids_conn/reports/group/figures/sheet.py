@@ -207,6 +207,14 @@ def dots(colour: str, count: int, shape: str = "o") -> dict[str, Any]:
     return marker(shape, colour) | cloud
 
 
+def drawing_order(*columns: np.ndarray) -> np.ndarray:
+    """Return the order that sorts participants' points by all that is drawn of them.
+
+    Tables are in the order of the ids, which an SVG's elements and the jitter would give away.
+    """
+    return np.lexsort(columns[::-1])
+
+
 def jitter(count: int) -> np.ndarray:
     """Return offsets in −1..1 that spread points evenly and are the same at every drawing."""
     return 2 * ((0.5 + np.arange(count) * (math.sqrt(5) - 1) / 2) % 1) - 1

@@ -89,7 +89,7 @@ def _by_group(axes: Axes, findings: Findings, values: np.ndarray) -> None:
     """Draw values that are in the order of the sample's rows."""
     codes, colours = findings.target.values, sheet.group_colours(len(findings.groups))
     for code, colour in enumerate(colours):
-        own = values[codes == code]
+        own = np.sort(values[codes == code])
         style = sheet.dots(colour, len(values), sheet.group_marker(code))
         axes.plot(code + (0 if findings.is_paired else 0.22) * sheet.jitter(len(own)), own, **style)
         low, middle, high = np.percentile(own, [25, 50, 75])
@@ -98,13 +98,15 @@ def _by_group(axes: Axes, findings: Findings, values: np.ndarray) -> None:
         axes.plot(box[:2], [middle, middle], color=INK, linewidth=1.4)
     if findings.is_paired:
         lines = np.column_stack([codes, values]).reshape(-1, 2, 2)
+        lines = lines[sheet.drawing_order(*lines[:, :, 1].T)]
         look = {"alpha": style["alpha"], "rasterized": style["rasterized"], "zorder": 1}
         axes.add_collection(LineCollection(list(lines), colors=MUTED, linewidths=0.4, **look))
     axes.set_xlim(-0.55, len(colours) - 0.45)
 
 
 def _against_score(axes: Axes, findings: Findings, values: np.ndarray) -> None:
-    score = findings.target.values
+    order = sheet.drawing_order(findings.target.values, values)
+    score, values = findings.target.values[order], values[order]
     axes.plot(score, values, **sheet.dots(sheet.group_colours(1)[0], len(values)))
     axes.plot(*np.polynomial.Polynomial.fit(score, values, 1).linspace(2), color=INK, linewidth=1.2)
     axes.set_xlabel(sheet.wrap(findings.design["Target"], 28))
@@ -157,6 +159,9 @@ def _signature(axes: Axes, findings: Findings, edge: Key, across: str, up: str |
         rows["colour"][rows["modality"] == across].to_numpy(dtype=int),
         findings.target.values,
     )
+    order = sheet.drawing_order(codes, *(values[each] for each in (across, up) if each), colours)
+    values = {name: own[order] for name, own in values.items()}
+    colours, codes = colours[order], codes[order]
     x = _with_margin(axes, "x", values[across])
     axes.set_xlabel(sheet.wrap(quantity_of(findings, edge, across, coloured=True).label, 28))
     if up is None:
