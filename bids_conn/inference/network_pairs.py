@@ -1,5 +1,6 @@
 """The pairs of networks that edges join. A network and itself are a pair too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -7,6 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+#: A larger set of selected regions is called by its size.
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +52,38 @@ class NetworkPairs:
         edges = np.flatnonzero(self.of_edge >= 0)
         shape = len(self.names), len(self.of_edge)
         return sparse.csr_array((np.ones(len(edges)), (self.of_edge[edges], edges)), shape)
+
+
+def is_selected(nodes: pd.DataFrame, edges_of: Sequence[str]) -> pd.Series:
+    """Tell which nodes ``--edges-of`` names."""
+    return nodes["name"].str.casefold().isin([name.casefold() for name in edges_of])
+
+
+def region_sets(nodes: pd.DataFrame, edges_of: Sequence[str]) -> pd.Series:
+    """Return the name of each node's set, or NaN.
+
+    The selected regions of a network are one set and its other regions another, so every pair of
+    sets has all of its edges or none. Selected regions in no network are a set too, provided that
+    there are networks to pair it with.
+    """
+    networks, selected = nodes["network"].astype(object), is_selected(nodes, edges_of).to_numpy()
+    sets = networks.copy()
+    for network in networks[selected].unique() if networks.notna().any() else ():
+        is_known = pd.notna(network)
+        members = (networks == network if is_known else networks.isna()).to_numpy()
+        if is_known and selected[members].all():
+            continue
+        name = name_selection(list(nodes["name"][members & selected]), network)
+        # Regions and networks may both be numbered.
+        is_taken = name in set(networks) or name.isdecimal()
+        sets[members & selected] = f"region {name}" if is_taken else name
+        if is_known:
+            sets[members & ~selected] = f"rest of {network}"
+    return sets
+
+
+def name_selection(regions: Sequence[str], network: str | float) -> str:
+    """Return "Thalamus_L + Thalamus_R", or "7 regions of Default" for many."""
+    if len(regions) <= MOST_NAMED:
+        return " + ".join(regions)
+    return f"{len(regions)} regions of {network if pd.notna(network) else 'no network'}"

@@ -13,8 +13,9 @@ from bids_conn.reports.group import listings
 from bids_conn.reports.group.edge_sets import ENDS, finite_sizes
 from bids_conn.reports.group.figures.sheet import group_colours
 from bids_conn.reports.group.findings import CONNECTOME, EDGE, Findings, Key
-from bids_conn.reports.group.network_results import PAIR, NetworkResults, network_results
+from bids_conn.reports.group.network_results import NetworkResults, network_results
 from bids_conn.reports.group.quantities import quantity_of
+from bids_conn.reports.group.region_set_names import PAIR
 from bids_conn.reports.wording import interval, number, p_text
 
 #: Percentiles travel as bytes.
@@ -75,7 +76,7 @@ def explore(findings: Findings, edges: pd.DataFrame) -> Explorer | None:
 
 def _node(node: Key) -> dict[str, Any]:
     point = [round(node[axis], 1) for axis in "xyz"]
-    named = {key: node[key] for key in ("name", "title", "network")}
+    named = {"name": node["name"], "title": node["title"], "network": node["region_set"]}
     return named | {"point": point if np.isfinite(point).all() else None}
 
 

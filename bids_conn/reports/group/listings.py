@@ -11,6 +11,7 @@ from bids_conn.models.registry import description_of
 from bids_conn.reports.group.edge_sets import ENDS
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings
 from bids_conn.reports.group.plain_names import network_titles, region_title
+from bids_conn.reports.group.region_set_names import tested_sets
 from bids_conn.reports.wording import amount, method_title
 
 #: A longer table would make the page slow, and belongs in a spreadsheet.
@@ -21,13 +22,18 @@ Rows = list[dict[str, Any]]
 
 
 def titled_nodes(findings: Findings) -> pd.DataFrame:
-    """Return ``nodes.tsv`` with each region's plain ``title``, and its network by its title."""
+    """Return ``nodes.tsv`` with each region's ``title``, network and tested ``region_set``."""
     tables = []
     for _, nodes in findings.tables["nodes"].groupby(CONNECTOME, sort=False):
         networks = network_titles(nodes["network"].dropna().unique())
         titles = list(map(region_title, nodes["name"], nodes["hemisphere"]))
+        sets = tested_sets(findings, nodes.iloc[0])
         tables.append(
-            nodes.assign(title=titles, network=[networks.get(n, "") for n in nodes["network"]])
+            nodes.assign(
+                title=titles,
+                network=[networks.get(name, "") for name in nodes["network"]],
+                region_set=sets.of_node.map(sets.titles).fillna("").to_numpy(),
+            )
         )
     return pd.concat(tables)
 

@@ -9,9 +9,7 @@ from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.atlases.aal import aal_regions
 from bids_conn.phrases import counted
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key, strongest_first
-from bids_conn.reports.group.plain_names import are_lobes, network_titles, pair_place
-
-PAIR = ["network_a", "network_b"]
+from bids_conn.reports.group.region_set_names import PAIR, tested_sets
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,10 @@ class NetworkResults:
     label: str
     #: The title of each network that is in a pair, by its name, in the order to show them.
     titles: dict[str, str]
-    #: ``network`` or ``lobe``.
+    #: ``network`` or ``lobe``, or what they are called where ``--edges-of`` keeps only a part.
     unit: str
+    #: The sentence of a caption that says so, or nothing.
+    remark: str
     #: Whether they are the functional networks that AAL's regions overlap most.
     is_approximate: bool
     #: The rows of the ``mean`` test, strongest first, with ``p_any``, ``place``, and whether the
@@ -68,16 +68,15 @@ def units_of(results: list[NetworkResults]) -> str:
 def _results(findings: Findings, rows: pd.DataFrame) -> NetworkResults:
     key = rows.iloc[0][CONNECTOME].to_dict()
     nodes = findings.rows_of("nodes", key, CONNECTOME)
-    names = nodes["network"].dropna().unique()
+    sets = tested_sets(findings, key)
     used = set(rows[PAIR].to_numpy().ravel())
-    titles = {name: title for name, title in network_titles(names).items() if name in used}
-    unit = "lobe" if are_lobes(names) else "network"
+    titles = {name: title for name, title in sets.titles.items() if name in used}
     any_p = rows[rows["test"] == "any"][[*PAIR, "p_fwer"]].rename(columns={"p_fwer": "p_any"})
     pairs = strongest_first(
         rows[rows["test"] == "mean"].merge(any_p, on=PAIR), findings.words.effect
     )
     pairs = pairs.assign(
-        place=[pair_place(titles[a], titles[b], unit) for a, b in pairs[PAIR].to_numpy()],
+        place=[sets.place(a, b) for a, b in pairs[PAIR].to_numpy()],
         is_shifted=pairs["p_fwer"] <= ALPHA,
         is_finding=pairs[["p_fwer", "p_any"]].min(axis=1) <= ALPHA,
     )
@@ -85,4 +84,5 @@ def _results(findings: Findings, rows: pd.DataFrame) -> NetworkResults:
         (nodes["name"].map(aal_regions()["network"]).astype(object) == nodes["network"]).all()
     )
     reach = np.fmax(pairs[["effect_low", "effect_high"]].abs().max().max(), 1e-9)
-    return NetworkResults(key, findings.connectome_label(key), titles, unit, is_aal, pairs, reach)
+    label = findings.connectome_label(key)
+    return NetworkResults(key, label, titles, sets.unit, sets.explain(), is_aal, pairs, reach)

@@ -7,8 +7,9 @@ import pandas as pd
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.edge_sets import ENDS
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
-from bids_conn.reports.group.network_results import PAIR, NetworkResults, network_results, units_of
+from bids_conn.reports.group.network_results import NetworkResults, network_results, units_of
 from bids_conn.reports.group.quantities import PLAIN, quantity_of
+from bids_conn.reports.group.region_set_names import PAIR
 from bids_conn.reports.wording import interval, number
 
 _MOST_CONNECTOMES, _MOST_DIRECTIONS, _MOST_PLACES = 3, 3, 2

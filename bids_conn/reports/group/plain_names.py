@@ -65,12 +65,18 @@ def pair_place(first: str, second: str, unit: str) -> str:
     if first.isdecimal() and second.isdecimal():
         alone, both = f"{unit} {first}", f"{unit}s {first} and {second}"
     else:
-        alone, both = _named(first, unit), f"{_named(first, unit)} and {_named(second, unit)}"
+        alone, both = (
+            place_name(first, unit),
+            f"{place_name(first, unit)} and {place_name(second, unit)}",
+        )
         if both == f"the {first} {unit} and the {second} {unit}":
             both = f"the {first} and {second} {unit}s"
     return f"within {alone}" if first == second else f"between {both}"
 
 
-def _named(title: str, unit: str) -> str:
+def place_name(title: str, unit: str) -> str:
+    """Write "the visual network", "the cerebellum" or "network 3"."""
+    if title.isdecimal():
+        return f"{unit} {title}"
     stands_alone = title.casefold() in _PLACES or unit in title.casefold()
     return f"the {title}" if stands_alone else f"the {title} {unit}"

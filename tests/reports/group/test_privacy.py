@@ -46,7 +46,7 @@ def troubled(make, root, **choices):
 
 @pytest.fixture(scope="module", params=STUDIES)
 def analyses(request, tmp_path_factory):
-    """One design's analysis, and its models applied to people of whom some were in training."""
+    """One design's analysis, and its models applied to a second study."""
     make, question, name = STUDIES[request.param]
     old = troubled(make, tmp_path_factory.mktemp("old"))
     new = troubled(make, tmp_path_factory.mktemp("new"), first=60, seed=5)
@@ -54,12 +54,8 @@ def analyses(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(publishing, "write_report", lambda saved, _: conclude(Findings(saved)))
         options = f"{question} --where age>17"
-        assert (
-            old.run(
-                f"{options} --confounds age --method {method} edgewise {QUICK} --cv 2 --permutations 99"
-            )
-            == 0
-        )
+        training = f"--confounds age --method {method} edgewise --cv 2 --permutations 99"
+        assert old.run(f"{options} {QUICK} {training}") == 0
         trained = old.saved(next((old.root / "out/group").glob(f"{name}*")).name)
         assert new.run(f"{options} --apply-model {trained.folder} --permutations 19") == 0
     (applied,) = (new.root / "out/group").glob(f"{name}*")

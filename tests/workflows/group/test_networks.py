@@ -1,5 +1,7 @@
 """``--networks``, ``networks.tsv``, and what the verdict says of where and which way."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,9 @@ from scipy import stats
 from bids_conn.io.atlases.aal import aal_regions
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.store.node_tables import write_atlas
+from bids_conn.reports.group.explorer import explore
 from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.network_results import network_results
 from tests.reports.group.group_analysis import draw_figures
 from tests.workflows.group.design_studies import DESIGNS, people, verdict
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
@@ -265,3 +269,90 @@ def test_aals_networks_are_those_that_its_regions_overlap_most(real_data):
     np.testing.assert_allclose(shares.max(axis=1), cortex["overlap"], atol=0.006)
     assert (cortex.groupby(shares.idxmax(axis=1))["network"].nunique() == 1).all()
     assert cortex["network"].nunique() == 7
+
+
+@pytest.fixture(scope="module")
+def shifted(tmp_path_factory):
+    return weaker_between(tmp_path_factory.mktemp("shifted"), shift=-0.2)
+
+
+@pytest.mark.parametrize(
+    ("regions", "text", "pair", "place"),
+    [
+        ("N0 n1", CLEAN, {"n0 + n1", "SomMot"}, "between n0 + n1 and the somatomotor network"),
+        ("n0 n9", CLEAN, {"n0", "SomMot"}, "between n0 and the somatomotor network"),
+        ("n0 n4", CLEAN, {"n0", "rest of SomMot"}, "n0 and the rest of the somatomotor network"),
+        ("n0 n1 n2 n3", CLEAN, {"Default", "SomMot"}, "between the default and somatomotor netw"),
+        (
+            "n0 n1 n2 n3",
+            CLEAN.replace("n10\tVis", "n10\tDefault"),
+            {"4 regions of Default", "SomMot"},
+            "between the 4 selected regions of the default network and the somatomotor network",
+        ),
+        ("n0", CLEAN.replace("n0\tDefault", "n0\tn/a"), {"n0", "SomMot"}, "between n0 and the som"),
+        ("n0", CLEAN.replace("Vis", "n0"), {"region n0", "SomMot"}, "between region n0 and the s"),
+    ],
+)
+def test_the_edges_of_some_regions_are_called_by_those(shifted, regions, text, pair, place):
+    study, _ = shifted
+    options = f"--edges-of {regions} --analysis-name some {with_networks(study, text)}"
+    assert study.run(f"--target group {QUICK} {options}") == 0
+    saved = study.saved("some")
+    means = saved.tables["networks"].query("test == 'mean'")
+    found = means.query("p_fwer <= 0.05")[["network_a", "network_b"]].to_numpy()
+    assert pair in list(map(set, found))
+    assert means["edges"].sum() == saved.settings["Connectomes"][0]["EdgeCount"]
+    assert place in verdict(saved)
+    assert "without one" not in verdict(saved)
+
+
+@pytest.fixture
+def of_two(shifted):
+    study, _ = shifted
+    options = f"--edges-of n0 n1 --analysis-name two {with_networks(study)}"
+    assert study.run(f"--target group {QUICK} {options}") == 0
+    return study.saved("two")
+
+
+def shown_names(saved):
+    """Return the rows' names in each figure of networks, and the explorer's data."""
+    findings, figures = Findings(saved), draw_figures(saved)
+    rows = {
+        name: [each.get_text() for each in figures[name].axes[0].get_yticklabels()]
+        for name in ("networks_func", "means_func", "edges_func_summary")
+    }
+    return rows, explore(findings, findings.listed_edges).data
+
+
+def test_every_figure_sets_the_selected_regions_apart(shifted, of_two):
+    rows, data = shown_names(of_two)
+    titles = ["n0 + n1", "visual", "somatomotor", "rest of default"]
+    assert [*rows.values(), data["sets"][0]["networks"]] == [titles] * 4
+    assert [each["network"] for each in data["nodes"][1:3]] == ["n0 + n1", "rest of default"]
+    (results,) = network_results(Findings(of_two))
+    assert {"between n0 and n1", "between n0 + n1 and the rest of the default network"} < set(
+        results.pairs["place"]
+    )
+    values = shifted[1][:, :2, 4:8]
+    figures = draw_figures(of_two)
+    assert figures["edges_func_summary"].axes[0].collections[0].get_array().count() == 4
+    difference = figures["means_func"].axes[2].images[0].get_array()
+    np.testing.assert_allclose(
+        difference[5:9].T, values[1::2].mean(0) - values[::2].mean(0), atol=1e-6
+    )
+
+
+def test_stored_pairs_that_were_not_split_are_called_subsets(of_two):
+    table = of_two.tables["networks"].query("network_b != 'rest of Default'")
+    tables = of_two.tables | {"networks": table}
+    for name in ("networks", "percentiles"):
+        tables[name] = tables[name].replace("n0 + n1", "Default")
+    stored = dataclasses.replace(of_two, tables=tables)
+    assert (
+        "on the subset of edges between the default network and the somatomotor network that "
+        "touch n0 and n1 (d = " in verdict(stored)
+    )
+    rows, data = shown_names(stored)
+    titles = ["default (subset)", "visual", "somatomotor"]
+    assert rows["networks_func"] == data["sets"][0]["networks"] == titles
+    assert data["nodes"][0]["network"] == "default (subset)"

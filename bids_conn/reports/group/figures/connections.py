@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 
+from bids_conn.inference.network_pairs import is_selected
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, stable_sets, top_fives
 from bids_conn.reports.group.figures import graphs, sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, Plate
 from bids_conn.reports.group.findings import Findings
-from bids_conn.reports.group.plain_names import are_lobes, network_titles
+from bids_conn.reports.group.region_set_names import split_sets
 from bids_conn.reports.wording import method_title
 
 #: Sets of edges that get figures. The table and the BrainNet files hold the others too.
@@ -106,8 +107,14 @@ def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
     if not known or not 0 < len(sides) <= _MOST_SIDES:
         return
     nodes = edge_set.nodes.replace({"hemisphere": {"L": "left", "R": "right"}})
-    grouping = nodes[known[0]].fillna("other")
-    titles_of = network_titles(grouping.unique())
+    if known[0] == "network":
+        sets = split_sets(findings, nodes)
+        grouping, titles_of, unit, remark = sets.of_node, sets.titles, sets.unit, sets.explain()
+    else:
+        grouping, unit, remark = nodes["hemisphere"], "hemisphere", ""
+        titles_of = {side: side for side in grouping.dropna()}
+    if grouping.isna().any():
+        grouping, titles_of = grouping.fillna("other"), titles_of | {"other": "other"}
     codes, names = pd.Index(list(titles_of)).get_indexer(grouping), pd.Index(titles_of.values())
     ends = codes[edge_set.pairs]
     involved = np.bincount(ends.ravel(), minlength=len(names))
@@ -121,10 +128,13 @@ def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
     size = len(kept) * cell
     titles, under = list(map(findings.direction, sides)), 0.3 + max(map(len, labels)) / 14
     figure, grid = sheet.panels(titles, (size, size), columns=2, gap=(max(0.3, 1.6 - size), under))
-    above = np.triu(np.ones_like(counts[0], dtype=bool), 1)
+    blank = np.triu(np.ones_like(counts[0], dtype=bool), 1)
+    if edges_of := findings.options["edges_of"]:  # a pair without an analysed edge has no count
+        is_touched = np.isin(kept, codes[is_selected(nodes, edges_of)])
+        blank |= ~np.logical_or.outer(is_touched, is_touched)
     for axes, matrix, colour in zip(grid, counts, sides.values(), strict=True):
         shades = LinearSegmentedColormap.from_list("", ["#f6f7f9", colour])
-        cells = np.ma.masked_array(matrix, above)
+        cells = np.ma.masked_array(matrix, blank)
         # The shades stop short of the full colour, so that dark figures stay legible.
         axes.pcolor(cells, cmap=shades, vmin=0, vmax=1.7 * counts.max(), edgecolors=FAINT, lw=0.3)
         for row, column in np.argwhere(matrix):
@@ -136,9 +146,8 @@ def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         axes.invert_yaxis()
-    unit = "lobe" if are_lobes(titles_of) else known[0]
     caption = f"{edge_set.label}: all those edges, counted by {unit}. Larger ones hold more edges "
-    caption += "by their size alone, and the counts are not tested."
+    caption += f"by their size alone, and the counts are not tested.{remark}"
     if len(kept) < len(names):
         caption += f" Shown are the {len(kept)} most involved of {len(names)}."
     yield Plate(f"{edge_set.name}_summary", edge_set.name, figure, caption)

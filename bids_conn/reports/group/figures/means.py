@@ -6,16 +6,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from bids_conn.inference.network_pairs import is_selected
 from bids_conn.phrases import joined
 from bids_conn.reports.group.edge_sets import ENDS, file_stem
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import MUTED, Plate
 from bids_conn.reports.group.findings import CONNECTOME, Findings
 from bids_conn.reports.group.network_results import network_results
-from bids_conn.reports.group.plain_names import are_lobes, network_titles
 from bids_conn.reports.group.quantities import quantity_of
+from bids_conn.reports.group.region_set_names import RegionSets, split_sets
 
 _MOST_GROUPS = 5
+_MOST_COLUMNS_NAMED = 12
 _INCHES, _INCHES_A_NAME = 1.9, 0.08
 _NOT_ANALYSED = "#e9e3d8"
 
@@ -34,10 +36,14 @@ def plates(findings: Findings) -> Iterator[Plate]:
 def _matrices(findings: Findings, rows: pd.DataFrame) -> Plate:
     key, groups = rows.iloc[0], findings.groups
     nodes = findings.rows_of("nodes", key, CONNECTOME)
-    titles = network_titles(nodes["network"].dropna().unique())
+    sets = split_sets(findings, nodes)
+    titles = sets.titles
     # Nodes in no network come last.
-    codes = pd.Index(list(titles)).get_indexer(nodes["network"]) % (len(titles) + 1)
+    codes = pd.Index(list(titles)).get_indexer(sets.of_node) % (len(titles) + 1)
     order = np.lexsort((nodes["hemisphere"] != "L", codes))
+    # Under --edges-of, a square matrix would be nearly empty.
+    selected = is_selected(nodes, findings.options["edges_of"]).to_numpy()[order]
+    shown = selected if selected.any() else ~selected
     first, second = (pd.Index(nodes["name"].iloc[order]).get_indexer(rows[end]) for end in ENDS)
     means = rows[[f"mean_{group}" for group in groups]].to_numpy(dtype=float).T
     if len(groups) == 2:
@@ -58,33 +64,38 @@ def _matrices(findings: Findings, rows: pd.DataFrame) -> Plate:
         matrix = np.full((len(nodes), len(nodes)), np.nan)
         matrix[first, second] = matrix[second, first] = values
         shades = of_difference if axes is grid[-1] else {**of_means, "vmax": top}
-        image = axes.imshow(matrix, interpolation="none", **shades)
+        image = axes.imshow(matrix[:, shown], interpolation="none", aspect="auto", **shades)
         image.set_cmap(image.get_cmap().with_extremes(bad=_NOT_ANALYSED))
         labels = [*titles.values(), "none"] if titles and axes in grid[::3] else []
-        _mark_networks(axes, np.bincount(codes), labels)
+        _mark_networks(axes, np.bincount(codes), np.bincount(codes[order][shown]), labels)
         if axes in keys:
             bar = axes.inset_axes((0.1, -0.08, 0.8, 0.04))
             sheet.colour_key(image, bar, sheet.wrap(keys[axes], 32), "horizontal")
     label = findings.connectome_label({"connectome": key["modality"], "atlas": key["atlas"]})
-    return Plate(file_stem("means", label), "means", figure, _caption(findings, label, titles))
+    caption = _caption(findings, label, sets, list(nodes["name"].iloc[order[selected]]))
+    return Plate(file_stem("means", label), "means", figure, caption)
 
 
-def _caption(findings: Findings, label: str, networks: dict[str, str]) -> str:
-    ordered = f", ordered by {'lobe' if are_lobes(networks) else 'network'}" if networks else ""
+def _caption(findings: Findings, label: str, sets: RegionSets, selected: list[str]) -> str:
+    ordered = f", ordered by {sets.network_unit}" if sets.sets else ""
     caption = f"{label}: mean matrices and their difference{ordered}"
     caption += f", adjusted for {joined(findings.adjusted_for)}." if findings.adjusted_for else "."
     if findings.is_score:
         caption += f" The participants are split at the median of {findings.design['Target']}."
-    if findings.options["edges_of"]:
-        caption += " Beige edges were not analysed."
+    if selected:
+        caption += (
+            f" Only the edges of {joined(selected, _MOST_COLUMNS_NAMED)} were analysed: each has a "
+            f"column, from the left, and every region has a row.{sets.explain()}"
+        )
     return f"{caption} The difference only describes: chance makes patterns too."
 
 
-def _mark_networks(axes: Axes, counts: np.ndarray, names: list[str]) -> None:
-    """Rule off blocks of so many nodes, and name them where there is room."""
+def _mark_networks(axes: Axes, counts: np.ndarray, columns: np.ndarray, names: list[str]) -> None:
+    """Rule off blocks of so many rows and columns, and name them where there is room."""
     ends = np.cumsum(counts) - 0.5
-    for rule in (axes.hlines, axes.vlines):
-        rule(ends[:-1], -0.5, ends[-1], color=MUTED, linewidth=0.3)
+    across = np.cumsum(columns) - 0.5
+    axes.hlines(ends[:-1], -0.5, across[-1], color=MUTED, linewidth=0.3)
+    axes.vlines(across[:-1], -0.5, ends[-1], color=MUTED, linewidth=0.3)
     ticks: dict[float, str] = {}
     for middle, name in zip(ends - counts / 2, names, strict=False):
         if not ticks or (middle - max(ticks)) / counts.sum() * _INCHES > _INCHES_A_NAME:

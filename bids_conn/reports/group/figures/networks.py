@@ -11,7 +11,8 @@ from bids_conn.reports.group.edge_sets import file_stem
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import INK, Plate
 from bids_conn.reports.group.findings import Findings
-from bids_conn.reports.group.network_results import PAIR, NetworkResults, network_results
+from bids_conn.reports.group.network_results import NetworkResults, network_results
+from bids_conn.reports.group.region_set_names import PAIR
 from bids_conn.reports.wording import number
 
 _MOST_WITH_NUMBERS = 12
@@ -29,14 +30,16 @@ def _pairs(findings: Findings, results: NetworkResults) -> Plate:
     words, names, pairs = findings.words, pd.Index(list(results.titles)), results.pairs
     ends = np.column_stack([names.get_indexer(pairs[end]) for end in PAIR])
     rows, columns = ends.max(axis=1), ends.min(axis=1)
-    effects = np.full((len(names), len(names)), np.nan)
+    # Sets with selected regions come first, and under --edges-of only their columns hold pairs.
+    effects = np.full((len(names), columns.max() + 1), np.nan)
     effects[rows, columns] = pairs[words.effect]
     labels = [sheet.wrap(title, 30) for title in results.titles.values()]
     has_numbers = len(names) <= _MOST_WITH_NUMBERS
     height = len(names) * max(
         0.3 if has_numbers else 0, 0.02 + sheet.LINE * sheet.count_lines(labels)
     )
-    width = 1.35 * height if has_numbers else height
+    filled = effects.shape[1]
+    width = (1.35 if has_numbers else 1) * height * filled / len(names)
     figure, (axes,) = sheet.panels([""], (width, height))
     # The shades stop short of the full colour, so that dark figures stay legible.
     shades = sheet.effect_shades(len(findings.groups), 1.2 * results.reach)
@@ -50,13 +53,15 @@ def _pairs(findings: Findings, results: NetworkResults) -> Plate:
             corner = column + 0.05, row + 0.06
             axes.add_patch(Rectangle(corner, 0.9, 0.88, fill=False, edgecolor=INK, linewidth=0.7))
     middles = np.arange(len(names)) + 0.5
-    axes.set_xticks(middles, labels, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_xticks(
+        middles[:filled], labels[:filled], rotation=45, ha="right", rotation_mode="anchor"
+    )
     axes.set_yticks(middles, labels)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.invert_yaxis()
     # Where there is room, the key stands in the empty half.
-    left = 1 - _KEY_INCHES / width if len(names) > 5 else 1.03
+    left = 1 - _KEY_INCHES / width if filled > max(5, len(names) - 2) else 1 + 0.12 / width
     key = axes.inset_axes((left, 1 - _KEY_INCHES / height, 0.1 / width, _KEY_INCHES / height))
     sheet.colour_key(mesh, key, "\n".join([words.effect_name, *_sense(findings)]))
     caption = (
@@ -64,7 +69,8 @@ def _pairs(findings: Findings, results: NetworkResults) -> Plate:
         f"of {results.unit}s. A star marks a significant mean. A frame marks a pair in which edges "
         f"{findings.say(words.edge_claim[1])} in any direction. Unmarked cells are within chance."
     )
-    if len(pairs) < len(names) * (len(names) + 1) // 2:
+    caption += results.remark
+    if len(pairs) < np.tri(*effects.shape).sum():
         caption += " An empty cell holds no analysed edge."
     name = file_stem("networks", results.label)
     return Plate(name, f"networks of {results.label}", figure, caption)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.inference.features import Features
-from bids_conn.inference.network_pairs import NetworkPairs
+from bids_conn.inference.network_pairs import NetworkPairs, is_selected, region_sets
 from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.runtime.limits import MAX_NETWORKS
@@ -29,6 +29,8 @@ class Connectome:
     pairs: np.ndarray
     #: ``fisherz``, ``partial`` or ``tangent``; it concerns functional parts only.
     feature_kind: str
+    #: The nodes whose edges alone are kept, if any are named.
+    edges_of: Sequence[str] = ()
     _features: dict[bool, Features] = field(default_factory=dict, init=False)
 
     @property
@@ -64,10 +66,9 @@ class Connectome:
     @cached_property
     def network_pairs(self) -> NetworkPairs | None:
         """The pairs of networks that can be tested, if any."""
-        networks = self.nodes["network"]
-        return (
-            None if networks.nunique() > MAX_NETWORKS else NetworkPairs.create(networks, self.pairs)
-        )
+        if self.nodes["network"].nunique() > MAX_NETWORKS:
+            return None
+        return NetworkPairs.create(region_sets(self.nodes, self.edges_of), self.pairs)
 
     def describe(self) -> dict[str, Any]:
         """Return what it is made of, for ``settings.json`` and saved models."""
@@ -142,9 +143,8 @@ def join(
     nodes = parts[0].nodes[parts[0].nodes["name"].isin(shared)].reset_index(drop=True)
     pairs = np.column_stack(np.triu_indices(len(nodes), 1))
     if edges_of:
-        wanted = nodes["name"].str.casefold().isin([name.casefold() for name in edges_of])
-        pairs = pairs[wanted.to_numpy()[pairs].any(axis=1)]
-    return Connectome(parts, roster, nodes, pairs, feature_kind)
+        pairs = pairs[is_selected(nodes, edges_of).to_numpy()[pairs].any(axis=1)]
+    return Connectome(parts, roster, nodes, pairs, feature_kind, edges_of)
 
 
 def check_node_names(edges_of: Sequence[str], scans: Sequence[Scans]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_conn.errors import DataError, closest, listed
+from bids_conn.inference.network_pairs import region_sets
 from bids_conn.io.atlases.nodes import read_networks
 from bids_conn.io.atlases.schaefer import old_version
 from bids_conn.phrases import counted, joined
@@ -24,7 +25,8 @@ def note_untested(connectomes: Sequence[Connectome], ledger: Ledger) -> None:
                 f"{MAX_NETWORKS}. Group the nodes more coarsely with --networks."
             )
         elif networks.notna().any():
-            left_out |= dict.fromkeys(each.nodes["name"][networks.isna()])
+            sets = region_sets(each.nodes, each.edges_of)
+            left_out |= dict.fromkeys(each.nodes["name"][sets.isna()])
     if left_out:
         ledger.note(
             f"The tests of networks leave out {counted(len(left_out), 'node')} without one: "

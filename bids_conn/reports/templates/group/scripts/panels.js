@@ -65,15 +65,19 @@ function drawBrain(svg, scene, choose) {
 function drawMatrix(svg, set, isLit, choose, isOneOfSeveral) {
   clear(svg, 0, 0, 240, 250);
   if (!set.pairs) return shape(svg, "text", { x: 8, y: 125, fill: MUTED }, "No networks were tested.");
-  const [left, top] = [98, 16];
   const cell = 140 / set.networks.length;
+  // Under --edges-of only the first columns hold pairs, which leaves room for longer names.
+  const columns = 1 + Math.max(...set.pairs.map((pair) => Math.min(...pair.ends.map((each) => set.networks.indexOf(each)))));
+  const [left, top] = [Math.min(170, 238 - Math.round(columns * cell)), 16];
   if (isOneOfSeveral) shape(svg, "text", { x: 238, y: 12, "text-anchor": "end", fill: MUTED }, shortened(set.label, 36));
   set.networks.forEach((network, rank) => {
     const middle = (rank + 0.5) * cell;
     const look = { "text-anchor": "end", fill: INK, "font-size": Math.min(10.5, cell) };
     const under = `translate(${left + middle + 3} ${top + 146}) rotate(-60)`;
-    for (const transform of [`translate(${left - 3} ${top + middle + 3})`, under]) {
-      const label = shape(svg, "text", { ...look, transform }, shortened(network, 17));
+    const beside = `translate(${left - 3} ${top + middle + 3})`;
+    for (const transform of rank < columns ? [beside, under] : [beside]) {
+      const most = transform === beside ? Math.floor((left - 4) / 5.5) : 17;
+      const label = shape(svg, "text", { ...look, transform }, shortened(network, most));
       clickable(label, network, () => choose({ network }));
     }
   });
