@@ -28,11 +28,12 @@ def titled_nodes(findings: Findings) -> pd.DataFrame:
         networks = network_titles(nodes["network"].dropna().unique())
         titles = list(map(region_title, nodes["name"], nodes["hemisphere"]))
         sets = tested_sets(findings, nodes.iloc[0])
+        set_titles = sets.titles
         tables.append(
             nodes.assign(
                 title=titles,
                 network=[networks.get(name, "") for name in nodes["network"]],
-                region_set=sets.of_node.map(sets.titles).fillna("").to_numpy(),
+                region_set=[set_titles.get(name, "") for name in sets.of_node],
             )
         )
     return pd.concat(tables)

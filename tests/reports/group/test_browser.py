@@ -89,7 +89,11 @@ def test_seen_from_above_left_is_left_and_front_is_up(visit, tmp_path):
 
 
 def test_hostile_names_stay_text(visit, tmp_path):
-    page = visit(written(hostile(), tmp_path))
+    made = hostile()
+    people = made.changes["excluded"](None)
+    # Of what is left out, only nodes are named.
+    made.changes["excluded"] = lambda _: pd.concat([people, people.assign(kind="node")])
+    page = visit(written(made, tmp_path))
     assert page.locator("h1").inner_text() == "<u>name"
     assert "tell $x^$ from <b>" in page.locator("#verdict").inner_text()
     for place in ("#edge-table", "#balance-table", "#exclusion-table"):
