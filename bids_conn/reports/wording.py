@@ -36,6 +36,12 @@ def interval(row: Mapping[str, Any]) -> str:
     return "n/a" if math.isnan(low) else f"{number(low)} to {number(high)}"
 
 
+def checks_survived(row: Mapping[str, Any]) -> str:
+    """Write "21 of 23", for a finding that was checked."""
+    survived, run = row["checks_survived"], row["checks_run"]
+    return "" if math.isnan(run) else f"{survived:.0f} of {run:.0f}"
+
+
 def amount(value: float) -> str:
     """Write a score or its error, to three digits or to the unit."""
     text = f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
@@ -65,6 +71,7 @@ FILTERS: dict[str, Callable[..., str]] = {
     "percent": percent,
     "number": number,
     "interval": interval,
+    "checks_survived": checks_survived,
     "amount": amount,
     "with_article": with_article,
     "method": method_title,

@@ -13,6 +13,7 @@ from bids_conn.inference.comparisons import compare
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
+from bids_conn.inference.overall import edge_threshold
 from bids_conn.inference.power import detectable_effect
 from bids_conn.inference.targets.intervals import auc_interval
 from bids_conn.inference.targets.kinds import groups_of
@@ -89,6 +90,10 @@ def test_comparisons_cover_the_difference_on_new_people():
     assert found["covered"].mean() >= 0.9 and found["excludes 0"].mean() > 0.1
 
 
+def detectable(design):
+    return detectable_effect(design, design.draw_labels(99, 0), 4.0)
+
+
 def test_the_detectable_effect_is_that_of_a_power_analysis():
     alpha, y = 2 * stats.norm.sf(4), np.arange(200)
     # One-sided, since statsmodels' far tail is not a number.
@@ -111,7 +116,7 @@ def test_the_detectable_effect_is_that_of_a_power_analysis():
         (Score(stats.norm.ppf((y + 0.5) / 200)), r, 0.05),
     ]
     for target, size, tolerance in expected:
-        assert detectable_effect(Design.create(target), 4.0) == pytest.approx(size, rel=tolerance)
+        assert detectable(Design.create(target)) == pytest.approx(size, rel=tolerance)
 
 
 def test_a_confound_that_goes_with_the_groups_costs_power_as_theory_says():
@@ -120,7 +125,7 @@ def test_a_confound_that_goes_with_the_groups_costs_power_as_theory_says():
         Design.create(groups_of(y, list("ab")), each) for each in (None, 2 * y + noise)
     )
     cost = 1 / np.sqrt(1 - np.corrcoef(y, 2 * y + noise)[0, 1] ** 2)
-    assert detectable_effect(adjusted, 4) / detectable_effect(plain, 4) == pytest.approx(cost, 0.05)
+    assert detectable(adjusted) / detectable(plain) == pytest.approx(cost, 0.05)
 
 
 def test_the_threshold_parts_the_findings_from_the_rest():
@@ -133,5 +138,5 @@ def test_the_threshold_parts_the_findings_from_the_rest():
     (result,) = Engine(design, 199).evaluate(analyses)
     z = design.target.edge_statistic(values, design.confounds.terms).test(y[None])[1][0]
     found = result.edges["p_fwer"] <= 0.05
-    assert z[~found].max() < result.edge_threshold < z[found].min() + 0.01
-    assert np.isnan(Engine(design, 9).evaluate(analyses)[0].edge_threshold)
+    assert z[~found].max() < edge_threshold([result]) < z[found].min() + 0.01
+    assert np.isnan(edge_threshold(Engine(design, 9).evaluate(analyses)))

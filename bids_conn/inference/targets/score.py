@@ -161,10 +161,10 @@ class Score(Target):
         errors, spread = (self.values[:, None] - scores).T
         mae = float(np.abs(errors).mean()) if len(errors) else np.nan
         if self.is_new_study:
-            total = min(spread @ spread, np.sum(_centred(self.values, None) ** 2))
+            total = min(spread @ spread, np.sum(centred_within(self.values, None) ** 2))
         else:
             if self.sites is not None:
-                errors, spread = _centred(np.array([errors, spread]), self.sites)
+                errors, spread = centred_within(np.array([errors, spread]), self.sites)
             total = spread @ spread
         return {
             "r": float(self.metric(self.values, scores)) if self.is_complete else np.nan,
@@ -242,13 +242,13 @@ class Score(Target):
         """Return true and predicted less the baseline, each centred and of unit norm, or zero."""
 
         def unit(values: np.ndarray) -> np.ndarray:
-            centred = _centred(values, self.sites)
+            centred = centred_within(values, self.sites)
             return centred * reciprocal(np.linalg.norm(centred, axis=-1, keepdims=True))
 
         return unit(drawn - scores[..., 1]), unit(scores[..., 0] - scores[..., 1])
 
 
-def _centred(values: np.ndarray, sites: np.ndarray | None) -> np.ndarray:
+def centred_within(values: np.ndarray, sites: np.ndarray | None) -> np.ndarray:
     """Return (..., n) values less their mean, or less that of each one's site."""
     if sites is None:
         return values - values.sum(axis=-1, keepdims=True) / max(values.shape[-1], 1)

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.models.registry import description_of
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings, Key, matching
 
@@ -91,7 +90,7 @@ def signature_edges(findings: Findings) -> list[pd.DataFrame]:
     fitted = findings.ranked[showing].drop_duplicates(CONNECTOME)
     for analysis in [] if findings.is_applied else fitted.to_dict("records"):
         rows = findings.rows_of("edges", analysis, ANALYSIS)
-        rows = rows.assign(is_finding=rows["p_fwer"] <= ALPHA)
+        rows = rows.assign(is_finding=rows["p_fwer"] <= findings.alpha)
         rows = rows[rows["is_finding"] | (analysis["significant"] & (rows["score"] > 0))]
         if len(rows):
             tables.append(rows.sort_values("is_finding", ascending=False, kind="stable"))

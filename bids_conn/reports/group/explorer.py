@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.store.results import PERCENTILES
 from bids_conn.reports.group import listings
 from bids_conn.reports.group.edge_sets import ENDS, finite_sizes
@@ -93,7 +92,7 @@ def _networks(findings: Findings, results: NetworkResults, plots: "_Plots") -> d
             "side": _side(findings, row),
             "weight": round(np.nan_to_num(abs(row[words.effect]) / results.reach, nan=1), 2),
             "shifted": row["is_shifted"],
-            "any": row["p_any"] <= ALPHA,
+            "any": row["p_any"] <= findings.alpha,
             "text": f"{words.effect_symbol} = {number(row[words.effect])} ({interval(row)}), "
             f"corrected p = {p_text(row['p_fwer'])} for the mean and {p_text(row['p_any'])} in any "
             "direction",

@@ -195,7 +195,8 @@ class Findings:
         """The findings and then the other likely edges, with ``is_finding`` and ``q_fdr``."""
         edges = self.tables["edges"]
         found = self.edges.merge(edges.loc[edges["q_fdr"].notna(), [*EDGE, "q_fdr"]], "left", EDGE)
-        both = [found.assign(is_finding=True), self.likely_edges.assign(is_finding=False)]
+        likely = self.likely_edges.assign(is_finding=False, **dict.fromkeys(SURVIVAL, np.nan))
+        both = [found.assign(is_finding=True), likely]
         return pd.concat(both, ignore_index=True)[both[0].columns].drop_duplicates(EDGE)
 
     @cached_property
@@ -284,6 +285,13 @@ class Findings:
     def scored_predictions(self, analysis: Key) -> pd.DataFrame:
         """Return an analysis's rows of ``predictions.tsv`` whose truth is known."""
         return self.rows_of("predictions", analysis, ANALYSIS).dropna(subset="true")
+
+    def scored_target(self, analysis: Key) -> Target:
+        """Return the target as an analysis's predictions were scored on it."""
+        if self.settings["FormatVersion"] < 3 or not (self.is_applied or analysis["cv"] == "site"):
+            return self.target
+        sample = self.tables["sample"].dropna(subset=self._kind.columns["sample"])
+        return self.target.at_new_sites(pd.factorize(sample["site"])[0], self.is_applied)
 
     def methods(self, **fields: object) -> list[str]:
         """Return the methods that ran and whose descriptions have these values."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.inference.targets.two_scans import change_within
+from bids_conn.io.store.results import SURVIVAL
 from bids_conn.models.registry import description_of
 from bids_conn.reports.group.edge_sets import ENDS
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings
@@ -62,6 +63,7 @@ def top_edges(findings: Findings) -> pd.DataFrame:
         **edges[numbers].map(lambda value: float(f"{value:.4g}")),
         evidence=np.where(edges["is_finding"], "finding", "likely"),
         methods=edges["methods"].map(" ".join, na_action="ignore"),
+        **edges[list(SURVIVAL)].astype("Int64"),
     )
 
 

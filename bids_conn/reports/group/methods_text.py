@@ -260,6 +260,10 @@ def _network_tests(findings: Findings, bibliography: Bibliography) -> list[str]:
         "those edges' squared z-scores. Both were corrected over all pairs and connectomes by "
         "the smallest p of each permutation."
     ]
+    if findings.options["edges_of"] and any(each.unit == "region set" for each in results):
+        sentences.append(
+            "The selected regions of each network formed one set, and its other regions another."
+        )
     if any(each.is_approximate for each in results):
         sentences.append(
             "Each cortical region of the AAL atlas was assigned to the one of seven resting-state "

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.atlases.aal import aal_regions
+from bids_conn.io.store.results import SURVIVAL
 from bids_conn.phrases import counted
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key, strongest_first
 from bids_conn.reports.group.region_set_names import PAIR, tested_sets
@@ -72,13 +72,15 @@ def _results(findings: Findings, rows: pd.DataFrame) -> NetworkResults:
     used = set(rows[PAIR].to_numpy().ravel())
     titles = {name: title for name, title in sets.titles.items() if name in used}
     any_p = rows[rows["test"] == "any"][[*PAIR, "p_fwer"]].rename(columns={"p_fwer": "p_any"})
-    pairs = strongest_first(
-        rows[rows["test"] == "mean"].merge(any_p, on=PAIR), findings.words.effect
-    )
+    # A pair survives a check by either of its significant tests; the more robust one speaks.
+    survival = rows.groupby(PAIR, as_index=False)[list(SURVIVAL)].max()
+    means = rows[rows["test"] == "mean"].drop(columns=list(SURVIVAL))
+    pairs = means.merge(any_p, on=PAIR).merge(survival, on=PAIR)
+    pairs = strongest_first(pairs, findings.words.effect)
     pairs = pairs.assign(
         place=[sets.place(a, b) for a, b in pairs[PAIR].to_numpy()],
-        is_shifted=pairs["p_fwer"] <= ALPHA,
-        is_finding=pairs[["p_fwer", "p_any"]].min(axis=1) <= ALPHA,
+        is_shifted=pairs["p_fwer"] <= findings.alpha,
+        is_finding=pairs[["p_fwer", "p_any"]].min(axis=1) <= findings.alpha,
     )
     is_aal = bool(
         (nodes["name"].map(aal_regions()["network"]).astype(object) == nodes["network"]).all()

@@ -119,6 +119,4 @@ def _without_direction(findings: Findings, results: list[NetworkResults]) -> lis
             f"{pairs if len(rows) > _MOST_PLACES else joined(places)}, some edges "
             f"{findings.say(findings.words.edge_claim[1])}, but the mean is not significant"
         )
-    if not findings.performance["significant"].any() and findings.edges.empty:
-        sentences.append("with no single edge or prediction to support it, treat this as a lead")
     return sentences

@@ -81,7 +81,7 @@ def _models(findings: Findings) -> str:
             for row in predictions.to_dict("records")
         ]
         text += (
-            f" Predicted for {predictions['participant_id'].iloc[0]}: {joined(calls, MOST_NAMED)}. "
+            f" Predicted: {joined(calls, MOST_NAMED)}. "
             "A prediction is no diagnosis: see the training report for how often it is right."
         )
     return text

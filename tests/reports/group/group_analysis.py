@@ -53,6 +53,7 @@ class Made:
         tables = self._sample() | self._predictions() | self._edges()
         for name, change in self.changes.items():
             tables[name] = change(tables.get(name))
+        tables.setdefault("overall", overall_of(tables))
         write_analysis(folder, self._settings(folder), tables)
         return read_analysis(folder)
 
@@ -190,6 +191,14 @@ class Made:
             "signatures": values.assign(colour=np.resize([0, 1, 1, 2], len(values))),
             "motion": motion.assign(**self._keys[0]),
         }
+
+
+def overall_of(tables):
+    """Return ``overall.tsv`` as if the families always agreed, and so cost nothing."""
+    sources = {"prediction": "performance", "edges": "edges", "networks": "networks"}
+    best = {k: tables[t]["p_fwer"].min() for k, t in sources.items() if len(tables.get(t, ()))}
+    best["overall"] = pd.Series(best).min()
+    return pd.DataFrame(best.items(), columns=["family", "p_value"])
 
 
 def applied(**choices):

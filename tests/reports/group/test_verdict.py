@@ -176,7 +176,7 @@ def test_applied_models(say):
     assert "Only patient is present (5 participants), and 80.0%" in say(unscored(5, "patient"))
     one = say(unscored(1))
     assert one.startswith("Predicted diagnosis for 1 participant; nothing was tested.")
-    assert "Predicted for sub-00: control (func: lasso ensemble)" in one
+    assert "Predicted: control (func: lasso ensemble)" in one
 
 
 @given(st.floats(1e-30, 1) | st.floats(0.0499, 0.0501))

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Rectangle
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.reports.group.edge_sets import file_stem
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import INK, Plate
@@ -49,7 +48,7 @@ def _pairs(findings: Findings, results: NetworkResults) -> Plate:
         if text := (number(pair[words.effect]) if has_numbers else "") + star:
             weight, at = "bold" if star else "normal", (column + 0.5, row + 0.52)
             axes.text(*at, text, ha="center", va="center", fontsize=6.5, weight=weight)
-        if pair["p_any"] <= ALPHA:
+        if pair["p_any"] <= findings.alpha:
             corner = column + 0.05, row + 0.06
             axes.add_patch(Rectangle(corner, 0.9, 0.88, fill=False, edgecolor=INK, linewidth=0.7))
     middles = np.arange(len(names)) + 0.5

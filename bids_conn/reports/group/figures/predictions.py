@@ -1,7 +1,7 @@
 """Figures of the held-out predictions themselves. Each kind of target has its own."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,13 +9,14 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from bids_conn.inference.targets.score import Score, centred_within
 from bids_conn.inference.targets.two_scans import change_within
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.phrases import joined
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
-from bids_conn.reports.group.score_terms import in_units
+from bids_conn.reports.group.score_terms import in_units, within_sites
 from bids_conn.reports.wording import method_title, number, percent
 
 _MOST_ROC_PANELS = 6
@@ -156,7 +157,10 @@ def _predicted_against_true(findings: Findings) -> Plate:
     for axes, (each, is_beyond) in zip(grid, cells, strict=True):
         rows = findings.scored_predictions(each)
         offset, less = (rows["baseline"], " − baseline") if is_beyond else (0, "")
-        _scatter(axes, (rows["true"] - offset).to_numpy(), (rows["predicted"] - offset).to_numpy())
+        points = rows[["true", "predicted"]].sub(offset, axis=0).to_numpy().T
+        if is_beyond and within_sites(findings, each):
+            points = centred_within(points, cast(Score, findings.scored_target(each)).sites)
+        _scatter(axes, *points)
         axes.set(xlabel=sheet.wrap(f"true {column}{less}", 28), ylabel=f"predicted{less}")
     caption = (
         f"Predicted against true {column}, with a point for each participant. On the diagonal a "
@@ -167,6 +171,7 @@ def _predicted_against_true(findings: Findings) -> Plate:
             f" The upper row includes the baseline: what {joined(findings.adjusted_for)} alone "
             "would predict. The lower row shows what the connectome adds, which is what is tested."
         )
+        caption += "".join({within_sites(findings, each) for each in shown})
     return Plate("predicted", "predictions", figure, caption + _leading(findings, shown))
 
 
