@@ -19,6 +19,7 @@ from bids_conn.models.base import (
     Solver,
     batch_of_everyone,
 )
+from bids_conn.models.common.linear import NEGLIGIBLE_SPREAD
 from bids_conn.models.common.moments import Moments
 from bids_conn.models.common.splitting import INNER_FOLDS
 
@@ -169,6 +170,18 @@ class SelectingMethod(Method):
         parameters = trained.parameters or {"coef_": np.zeros(0), "intercept_": 0.0}
         for name, value in parameters.items():
             setattr(self, name, value)
+
+    def anonymise(self, values: np.ndarray) -> None:
+        """Set to 0 the means that are 0 but for rounding, as those of paired scans are.
+
+        Means are summed about the first participant, so their rounding errors follow that row.
+
+        Parameters
+        ----------
+        values : (participants, edges) array
+        """
+        is_rounding = np.abs(self.centres_) * self.scales_ < NEGLIGIBLE_SPREAD
+        self.centres_ = np.where(is_rounding & (self.scales_ > 0), 0.0, self.centres_)
 
     def _score(self, values: np.ndarray) -> np.ndarray:
         if not len(self.edges_):

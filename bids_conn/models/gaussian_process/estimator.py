@@ -72,6 +72,7 @@ class GaussianProcess(Probabilities, FilteredMethod):
         ----------
         values : (participants, edges) array
         """
+        super().anonymise(values)
         features = len(self.edges_)
         self.pivot_, self.explained_ = np.zeros(features), np.zeros((features, 0))
         self.pivot_variance_ = self.prior_variance_ = 0.0
