@@ -36,26 +36,28 @@ def fit_steps(
     train: np.ndarray,
     cores: int = 1,
     memory: Memory | None = None,
-    anonymous: bool = False,
+    bounded: Confounds | None = None,
 ) -> tuple[list[Step], Features]:
     """Fit copies of the needed steps on the training rows; return them, and everyone after them.
 
-    With a ``memory``, a costly step is not fitted twice on the same data. ``anonymous`` steps keep
-    no one's own value, so that they can be published.
+    With a ``memory``, a costly step is not fitted twice on the same data. Steps that are to be
+    published are fitted on ``bounded`` confounds (:mod:`.bounded_leverage`), and keep no one's own
+    value.
     """
-    fitted = []
+    fitted, terms = [], confounds if bounded is None else bounded
     for wanted in steps:
         if not wanted.is_needed(features, confounds):
             continue
         kept, key = Memory(), ""
         if wanted.costly and memory is not None:
-            kept, key = memory, digest(wanted, features.fingerprint, confounds, train)
+            kept, key = memory, digest(wanted, features.fingerprint, terms, train)
         if key not in kept:
             step = copy.copy(wanted)
-            step.fit(features, confounds, train, cores)
+            step.fit(features, terms, train, cores)
             kept[key] = step, step.apply(features, confounds)
         step, after = kept[key]
-        if anonymous and (shared := step.anonymised(features, confounds, train)) is not step:
+        shared = step if bounded is None else step.anonymised(features, confounds, train)
+        if shared is not step:
             step, after = shared, shared.apply(features, confounds)
         fitted.append(step)
         features = after

@@ -1,6 +1,7 @@
 """The steps before a saved classifier, fitted so that they describe no one person.
 
 The correction for a site of one is that person's connectome, and likewise for any rare category.
+A slope is mostly the connectome of someone with a far value.
 """
 
 from functools import partial
@@ -11,18 +12,15 @@ import pandas as pd
 
 from bids_conn.inference.baseline import Baseline
 from bids_conn.inference.design import Confounds
-from bids_conn.inference.edge_statistics import leverage
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step
+from bids_conn.inference.steps.bounded_leverage import bound_confounds, bound_scores
 from bids_conn.inference.steps.sequence import apply_steps, fit_steps, steps_for
 from bids_conn.models.description import SCORE
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.workflows.group.study.adjustment import Adjustment, coded_confounds, is_measure
 from bids_conn.workflows.group.study.loading import Study
-
-#: Someone whom a combination of confounds singles out has a leverage of 1.
-_SINGLED_OUT = 0.9
 
 
 class Shareable(NamedTuple):
@@ -33,7 +31,7 @@ class Shareable(NamedTuple):
     steps: list[Step]
     #: (participants, columns): everyone, taken through the steps as a new participant would be.
     values: np.ndarray
-    #: The target's codes, or what the baseline leaves of a score.
+    #: The target's codes, or what the baseline leaves of a score, with outliers shrunk.
     labels: np.ndarray
     baseline: Baseline | None
     #: The confounds on which the steps and the baseline were fitted.
@@ -47,21 +45,29 @@ def fit_shareable(
     target, adjustment = study.design.target, study.adjustment
     coding = _common_coding(adjustment, study.roster, with_site=target.rows_each == 1)
     coded = partial(coded_confounds, coding, adjustment, study.roster, target.rows_each)
-    known, as_new = coded(others_at_mean=True), coded()
-    train = leverage(known.terms) * target.rows_each < _SINGLED_OUT
+    is_score, everyone = target.kind == SCORE, np.ones(len(target.values), dtype=bool)
+    classes = np.zeros(len(everyone), dtype=int) if is_score else target.values
+    known = coded(others_at_mean=True)
+    recoded, bounded = bound_confounds(known, classes, target.rows_each, harmonise == "combat")
+    is_recoded = (recoded.terms != known.terms).any(axis=1, keepdims=True)
+    as_new = Confounds(
+        *(np.where(is_recoded, *pair) for pair in zip(recoded, coded(), strict=True))
+    )
     steps, _ = fit_steps(
         steps_for(colouring, harmonise),
         features,
-        known,
-        train,
+        recoded,
+        everyone,
         engine.processes,
         engine.memory,
-        anonymous=True,
+        bounded=bounded,
     )
     values = np.ascontiguousarray(apply_steps(steps, features, as_new))
-    baseline = Baseline.fit(target.values[None], known, train) if target.kind == SCORE else None
-    labels = target.values - baseline.predict(as_new)[0] if baseline else target.values
-    return Shareable(coding, steps, values, labels, baseline, known)
+    baseline, labels = None, target.values
+    if is_score:
+        baseline = Baseline.fit(target.values[None], bounded, everyone)
+        labels = bound_scores(target.values - baseline.predict(as_new)[0], bounded)
+    return Shareable(coding, steps, values, labels, baseline, bounded)
 
 
 def _common_coding(adjustment: Adjustment, roster: list[str], with_site: bool) -> dict[str, Any]:
