@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.cli.parser import parse_settings
+from bids_conn.inference.engine import Engine
 from bids_conn.inference.timing import Cost
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.reports.group.conclusions import Verdict, conclude
@@ -20,6 +21,11 @@ from bids_conn.workflows.group.level import run_group_level
 from bids_conn.workflows.group.outputs import publishing
 from bids_conn.workflows.group.robustness import running
 
+
+def _no_scores(engine: Engine, *arguments: object) -> np.ndarray:
+    return np.zeros((len(engine.design.sites), *engine.design.target.output_shape))
+
+
 #: Steps on which no test and no headline rests, each with what stands in for it.
 _SKIPPED = [
     (pace, "time_analyses", lambda engine, planned: [Cost() for _ in planned]),
@@ -27,7 +33,10 @@ _SKIPPED = [
     (training, "fit_models", lambda study, engine, results: ([], results)),
     (training, "detectable_effect", lambda *arguments: None),
     (running, "learning_reruns", lambda *arguments: []),
+    (Engine, "confounds_alone", _no_scores),
 ]
+#: Without checks, the table of balance can only add a caveat to a headline that claims something.
+_SKIPPED_UNCHECKED = [(training, "balance_table", lambda study: pd.DataFrame())]
 
 
 def analyse(
@@ -47,7 +56,9 @@ def analyse(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(mock.patch.object(publishing, "write_report", read_only))
-        for owner, name, stand_in in _SKIPPED:
+        for owner, name, stand_in in _SKIPPED + _SKIPPED_UNCHECKED * (
+            "--robustness none" in options
+        ):
             stack.enter_context(mock.patch.object(owner, name, stand_in))
         stack.callback(logging.disable, logging.NOTSET)
         logging.disable(logging.WARNING)

@@ -99,7 +99,8 @@ class Analysis:
         is_external = self.fixed_scores is not None
         if not is_external and self.scheme != "site":
             return design
-        return replace(design, target=design.target.at_new_sites(design.sites, is_external))
+        target = design.target.at_new_sites(design.sites, is_external)
+        return design if target is design.target else replace(design, target=target)
 
 
 @dataclass
@@ -124,9 +125,9 @@ class Engine:
             is_stuck = cannot_move(self.design, self.labels)
         if is_stuck:
             raise ImmobileLabelsError(
-                "The covariates, sites and families together determine the target, so the "
-                "permutations repeat the real labels and no effect could be significant. Adjust "
-                "for less, or add participants who overlap."
+                "The permutations keep repeating the real labels, so no effect could be "
+                "significant. Either the study is too small, or the confounds, sites and families "
+                "together determine the labels. Add participants, or adjust for less."
             )
         design = self.design
         blocks = design.sites, design.families

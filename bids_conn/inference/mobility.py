@@ -36,6 +36,8 @@ def cannot_move(design: Design, labels: np.ndarray) -> bool:
 
     No effect, however large, could then be significant.
     """
+    if not len(drawn := labels[1 : 1 + _DRAWS_COMPARED]):
+        return False
     basis = confound_basis(design.confounds.terms)
 
     def left_by_covariates(values: np.ndarray) -> np.ndarray:
@@ -44,8 +46,6 @@ def cannot_move(design: Design, labels: np.ndarray) -> bool:
         size = np.linalg.norm(left)
         return left / (size if size > _ROUNDING * np.linalg.norm(terms) else np.inf)
 
-    if not len(drawn := labels[1 : 1 + _DRAWS_COMPARED]):
-        return False
     real = left_by_covariates(labels[0])
     repeats = sum(abs(real @ left_by_covariates(each)) > _SAME for each in drawn)
     return not real.any() or binom.sf(repeats - 1, len(drawn), ALPHA) < _DOUBT

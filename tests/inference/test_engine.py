@@ -67,7 +67,7 @@ def test_every_classifier_finds_a_strong_effect(name, adjusted):
 
 @pytest.mark.parametrize("scheme", [4, "site"])
 @pytest.mark.parametrize("name", CLASSIFIERS)
-def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme):
+def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme, monkeypatch):
     design, values = adjusted_design(), planted(1)
     train = folds.fixed_training_sets(design, scheme, 0)
     if name == "elrc":
@@ -76,6 +76,10 @@ def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme):
     before = Engine(design, 0).evaluate([analysis(name, values, scheme)])[0].scores
     values = values.copy()
     values[held_out[0]] += 30
+    # Like the list of sites, a spline's knots are part of the design, and taken from everyone.
+    knots = design.knots
+    monkeypatch.setattr("bids_conn.inference.design.choose_knots", lambda *_: knots)
+    design = adjusted_design()
     design.covariates[held_out[0]] = 12
     if name != "elrc" or scheme == "site":  # otherwise the folds themselves follow the labels
         design.target.values[held_out[0]] ^= 1

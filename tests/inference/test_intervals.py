@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.linear_model import LinearRegression
 from statsmodels.stats.power import FTestAnovaPower, TTestIndPower, TTestPower
 
 from benchmarks import intervals
@@ -124,7 +125,8 @@ def test_a_confound_that_goes_with_the_groups_costs_power_as_theory_says():
     plain, adjusted = (
         Design.create(groups_of(y, list("ab")), each) for each in (None, 2 * y + noise)
     )
-    cost = 1 / np.sqrt(1 - np.corrcoef(y, 2 * y + noise)[0, 1] ** 2)
+    terms = adjusted.confounds.terms
+    cost = 1 / np.sqrt(1 - LinearRegression().fit(terms, y).score(terms, y))
     assert detectable(adjusted) / detectable(plain) == pytest.approx(cost, 0.05)
 
 

@@ -92,11 +92,11 @@ def test_two_scans_get_the_paired_t():
         SCANS.effects(rows, NONE)["cohens_d"], peer.statistic / np.sqrt(N / 2)
     )
     confounds = Design.create(SCANS, CONFOUNDS).confounds.terms
-    peers = fits(change, np.ones(N // 2), CONFOUNDS[1::2] - CONFOUNDS[::2], cov_type="HC2")
+    peers = fits(change, np.ones(N // 2), confounds[1::2] - confounds[::2], cov_type="HC2")
     t = SCANS.edge_statistic(rows, confounds).t(SCANS.values[None])[0]
     np.testing.assert_allclose(t, [fit.tvalues[0] for fit in peers])
     d = SCANS.effects(SCANS.adjusted(rows, confounds), confounds)["cohens_d"]
-    np.testing.assert_allclose(d, [fit.params[0] / fit.resid.std(ddof=1) for fit in peers])
+    np.testing.assert_allclose(d, [fit.params[0] / np.sqrt(fit.scale) for fit in peers])
 
 
 @pytest.mark.parametrize("target", [GROUPS, SCANS, SCORE], ids=lambda target: target.kind)
@@ -240,7 +240,8 @@ def test_the_filter_of_two_scans_is_the_paired_t(confounds):
     for fold in range(1, 6):
         known = changes[result.folds[::2] != fold]
         if confounds is not None:
-            moved = (confounds[1::2] - confounds[::2])[result.folds[::2] != fold]
+            terms = Design.create(SCANS, confounds).confounds.terms
+            moved = (terms[1::2] - terms[::2])[result.folds[::2] != fold]
             known = known - moved @ np.linalg.lstsq(moved, known)[0]
         passed.append(stats.ttest_1samp(known, 0).pvalue < 0.1)
     np.testing.assert_allclose(result.edges["selected_share"], np.mean(passed, axis=0))

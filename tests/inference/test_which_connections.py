@@ -120,12 +120,12 @@ def test_effects_that_cancel_are_found_by_the_sum_and_not_by_the_mean():
 
 
 def test_a_permutation_that_repeats_the_real_labels_ties_with_them():
-    labels, rng = np.arange(6) % 2, np.random.default_rng(0)
-    values = rng.normal(size=(6, len(PAIRS))) + 4 * labels[:, None]
+    labels, rng = np.arange(8) % 2, np.random.default_rng(0)
+    values = rng.normal(size=(8, len(PAIRS))) + 4 * labels[:, None]
     (result,) = evaluate(values, labels=labels, permutations=999, networks=NETWORKS)
-    # Two of the twenty ways to label six people are the real one and its mirror.
-    assert result.networks["p_uncorrected"].min() > 0.08
-    assert result.edges["q_fdr"].min() > 0.08
+    # Two of the seventy ways to label eight people are the real one and its mirror.
+    assert result.networks["p_uncorrected"].min() > 0.02
+    assert result.edges["q_fdr"].min() > 0.02
 
 
 def limits(target, values, families=None, confounds=None):

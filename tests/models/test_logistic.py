@@ -9,6 +9,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bids_conn import api
 from bids_conn.inference.permutation import permutation_test
 from bids_conn.models.base import Data
 from bids_conn.models.common.linear import principal_components
@@ -150,3 +151,14 @@ def test_a_removed_confound_does_not_mislead_the_tuning():
         )
         accuracies.append(result.performance["balanced_accuracy"])
     assert np.mean(accuracies) > 0.72
+
+
+@pytest.mark.parametrize("share", [0.5, 0.25])
+def test_logistic_regression_has_an_auc_of_a_half_on_noise(share):
+    areas = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        labels, values = rng.permutation(60) < 60 * share, rng.normal(size=(60, 3000))
+        result = api.permutation_test(api.Logistic(), values, labels, permutations=0, seed=seed)
+        areas.append(result.performance["auc"])
+    assert np.mean(areas) == pytest.approx(0.5, abs=3 * np.std(areas) / 10)

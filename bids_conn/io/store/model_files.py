@@ -180,7 +180,7 @@ def _check_fit(model: Model) -> None:
     description, edges = model.description, model.description["EdgeCount"]
     modalities, nodes = len(description["Modalities"]), len(description["Nodes"])
     entries = [*description["Confounds"], *site_coding(description)]
-    terms = sum(1 if each["Levels"] is None else len(each["Levels"]) for each in entries)
+    terms = sum(len(each["Levels"] or [None]) + len(each.get("Knots", ())[2:]) for each in entries)
     kinds = {type(step): step for step in model.steps}
     shape = getattr(kinds.get(Regression), "slopes", np.empty((0, edges * modalities))).shape
     fits = len(model.pairs) == edges and model.pairs.max() < nodes

@@ -63,7 +63,7 @@ def survived_columns(findings: Findings, every: Sequence[Claim]) -> set[str]:
 
 def statement(findings: Findings, every: Sequence[Claim]) -> str:
     """Return the verdict's line: what is left of the best prediction, and of all the findings."""
-    if not findings.is_tested or checks_run(findings)["check"].nunique() < 2:
+    if not findings.is_tested or findings.tables["robustness"].empty:
         return ""
     if not every:
         return " ".join([*_unadjusted(findings), *_without_claims(findings)])

@@ -10,6 +10,7 @@ import numpy as np
 
 from bids_conn.errors import DataError, MissingInputError, UsageError, listed
 from bids_conn.inference.engine import Analysis, Engine
+from bids_conn.inference.mobility import ImmobileLabelsError
 from bids_conn.io.store.model_files import Model, analysis_of, read_models
 from bids_conn.io.store.results import read_settings
 from bids_conn.settings import GroupSettings, StudySettings
@@ -48,7 +49,15 @@ def apply_models(settings: GroupSettings, source: Path) -> None:
         (own,) = target.settle(model.score(features, confounds)[None])
         fixed = Analysis(features, model.classifier, steps=model.steps, fixed_scores=own[is_scored])
         scores[Planned(connectome, model.description["Method"], fixed)] = own
-    engine = Engine(study.design, settings.permutations if study.is_testable else 0, settings.seed)
+    permutations = settings.permutations if study.is_testable else 0
+    try:
+        engine = Engine(study.design, permutations, settings.seed)
+    except ImmobileLabelsError:  # the predictions are of use without a test
+        study.ledger.note(
+            "The predictions are not tested: with so few participants, or with these covariates, "
+            "the permutations only repeat the real values."
+        )
+        engine = Engine(study.design, 0, settings.seed)
     n = {"n": len(study.scored if settings.target or target.rows_each > 1 else study.roster)}
     results = {}
     for each, result in zip(scores, engine.evaluate([p.analysis for p in scores]), strict=True):

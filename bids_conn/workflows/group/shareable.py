@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.inference.baseline import Baseline
-from bids_conn.inference.design import Confounds
+from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.steps.base import Step
@@ -43,7 +43,7 @@ def fit_shareable(
 ) -> Shareable:
     """Fit the label-free steps, with no correction of its own for a category of a few people."""
     target, adjustment = study.design.target, study.adjustment
-    coding = _common_coding(adjustment, study.roster, with_site=target.rows_each == 1)
+    coding = _common_coding(adjustment, study.roster, study.design)
     coded = partial(coded_confounds, coding, adjustment, study.roster, target.rows_each)
     is_score, everyone = target.kind == SCORE, np.ones(len(target.values), dtype=bool)
     classes = np.zeros(len(everyone), dtype=int) if is_score else target.values
@@ -70,10 +70,15 @@ def fit_shareable(
     return Shareable(coding, steps, values, labels, baseline, bounded)
 
 
-def _common_coding(adjustment: Adjustment, roster: list[str], with_site: bool) -> dict[str, Any]:
-    confounds = [_entry(each[roster]) for each in adjustment.confounds.values()]
+def _common_coding(adjustment: Adjustment, roster: list[str], design: Design) -> dict[str, Any]:
+    confounds = [
+        entry | common
+        for entry in adjustment.coding_with_knots(roster, design)
+        if (common := _entry(adjustment.confounds[entry["Column"]][roster]))
+    ]
+    with_site = design.target.rows_each == 1
     site = _entry(adjustment.site[roster]) if adjustment.site is not None and with_site else None
-    return {"Confounds": [each for each in confounds if each], "Site": site}
+    return {"Confounds": confounds, "Site": site}
 
 
 def _entry(values: pd.Series) -> dict[str, Any] | None:

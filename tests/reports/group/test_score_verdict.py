@@ -24,7 +24,7 @@ def saved(tmp_path_factory):
         ({"r": 0.15, "r2": 0.02}, "qualified", "The connectomes predict y only weakly"),
         ({"r": 0.15, "r2": -0.04}, "qualified", "No usable prediction of y"),
         ({"r": -0.02, "r2": -0.1}, "qualified", "No usable prediction of y"),
-        ({"r": 0.3, "r2": 0.09, "p_fwer": 0.2}, "qualified", "No evidence that"),
+        ({"r": 0.3, "r2": 0.09, "p_fwer": 0.2}, "qualified", "The connectomes follow y in 1 edge"),
     ],
 )
 def test_the_headline_weighs_the_errors_beside_the_p(saved, figures, tone, opening):

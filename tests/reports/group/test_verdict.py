@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.wording import p_text
 from tests.reports.group.group_analysis import Made, applied, unscored, verdict
 
@@ -24,10 +25,13 @@ def balance(column, p, adjusted="no"):
 
 
 def test_a_positive_result_gives_size_certainty_and_scope(say):
-    headline, accuracy, where, edges, adjustment = say(Made()).splitlines()
+    headline, accuracy, where, edges, overall, adjustment = say(Made()).splitlines()
     assert headline == (
         "The connectomes tell patient from control better than chance (best balanced accuracy "
-        "80.0%, corrected p = 0.020)."
+        "80.0%, overall p = 0.020). The robustness of this model was not checked."
+    )
+    assert overall.startswith(
+        "Overall test: The best corrected p is 0.020 for prediction and 0.030"
     )
     assert "70.0% to 90.0%" in accuracy
     assert "from 99 permutations, corrected for trying them all; 2 are" in accuracy
@@ -36,7 +40,7 @@ def test_a_positive_result_gives_size_certainty_and_scope(say):
         "in patient here (d = −1.00)."
     )
     assert edges.startswith("Edges: 3 edges differ")
-    assert "every edge, connectome and method of this run" in edges
+    assert "every edge, connectome and method that was tested" in edges
     assert "With only 99 permutations the count is not stable" in edges
     assert adjustment == "Adjustment: Nothing was adjusted for."
 
@@ -45,6 +49,16 @@ def test_a_positive_result_gives_size_certainty_and_scope(say):
 def test_the_corrected_p_alone_decides(say, p, claims):
     # The uncorrected p is half as large, and the interval is far above 50%.
     assert (CLAIM in say(Made(p_fwer=p, found=0))) == claims
+
+
+def test_nothing_is_claimed_unless_the_overall_test_is_significant(tmp_path):
+    rows = {"family": ["prediction", "edges", "overall"], "p_value": [0.04, 0.03, 0.06]}
+    saved = Made(p_fwer=0.04, changes={"overall": lambda _: pd.DataFrame(rows)}).save(tmp_path)
+    text, findings = verdict(saved), Findings(saved)
+    assert text.startswith("No evidence") and "overall p = 0.060" in text.splitlines()[0]
+    assert "p = 0.060, so nothing counts as significant" in text
+    assert "Where:" not in text and "edges differ" not in text
+    assert findings.edges.empty and not findings.performance["significant"].any()
 
 
 def test_a_null_result_is_neither_a_finding_nor_proof(say):
@@ -60,7 +74,7 @@ def test_a_significant_analysis_leads_even_if_another_is_more_accurate(say):
         return table.assign(balanced_accuracy=[0.9, 0.7], p_fwer=[0.2, 0.03])
 
     text = say(Made(changes={"performance": change}))
-    assert "70.0%, corrected p = 0.030" in text
+    assert "70.0%, overall p = 0.030" in text
     assert "logistic regression on func" in text
     assert "; 1 is significant" in text
 
@@ -89,8 +103,10 @@ def test_significant_accuracy_not_above_one_half_is_no_prediction(say, accuracy)
 
 def test_edges_without_accuracy_and_the_reverse(say):
     headline = say(Made(p_fwer=0.3)).splitlines()[0]
-    assert headline.startswith("No evidence")
-    assert headline.endswith("in 3 edges.")
+    assert headline.startswith(
+        "The connectomes differ between patient and control in 3 edges (overall p = 0.030). No "
+        "model could tell patient from control"
+    )
     assert "spread thinly" in say(Made(found=0))
 
 
@@ -100,15 +116,15 @@ def test_a_restricted_search_is_called_so(say):
 
 
 def test_edge_tests_alone_say_nothing_of_prediction(say):
-    assert say(Made(methods=("edgewise",))).startswith(
-        "The connectomes differ between patient and control in 3 edges.\nAccuracy: Not measured"
-    )
+    headline, accuracy, *_ = say(Made(methods=("edgewise",))).splitlines()
+    assert headline.startswith("The connectomes differ between patient and control in 3 edges (")
+    assert accuracy.startswith("Accuracy: Not measured")
     assert say(Made(methods=("edgewise", "nbs"), found=0)).startswith("No evidence")
 
 
 def test_the_edges_of_an_nbs_component_are_not_findings(say):
     text = say(Made(methods=("nbs",), found=7))
-    assert "in 1 NBS component." in text
+    assert "in 1 NBS component (overall" in text
     assert "belongs to the component" in text
     assert "edges differ" not in text
 
@@ -126,7 +142,7 @@ def test_adjustment_is_stated_with_the_way_to_turn_it_off(say):
     design = {"Confounds": ["age", "mean_fd"], "Unasked": ["mean_fd"], "Family": "kin"}
     text = say(Made(sites=("a", "b"), schemes=("site",), design=design | {"ConfoundsAlone": alone}))
     assert "Adjusted for age and site." in text
-    assert "automatically for mean_fd, which goes with diagnosis; --confounds none" in text
+    assert "automatically for mean_fd; --confounds none" in text
     assert "61.0%" in text
     assert "Relatives (kin)" in text
     assert "on sites that it was not trained on" in text

@@ -256,4 +256,5 @@ def test_a_result_that_one_wild_score_makes_says_so_first(tmp_path):
     assert study.run("--target y --permutations 199 --cv loo") == 0
     text = verdict(study.saved("y"))
     assert text.startswith("The result rests on a few extreme values of y")
-    assert "The y of 2 participants (sub-01 and sub-02) lies far from the rest" in text
+    assert "The y of 2 participants lies far from the rest" in text
+    assert study.saved("y").settings["Design"]["Extremes"] == ["sub-01", "sub-02"]

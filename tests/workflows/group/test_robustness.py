@@ -159,7 +159,8 @@ def test_every_design_has_its_checks_and_its_learning_curve(tmp_path, design):
     assert list(table.query("kind == 'site'").groupby("check")["kept"].min()) == [1] * 4
     tables = study.saved(name).tables
     assert list(tables["learning"]["n"])[-3:] == [24, 36, 48]
-    draws = table.query("kind in ['main', 'folds'] and method != 'svm'")["estimate"][:4]
+    baseline = table[table["method"].isin(["ridge", "logistic"])]
+    draws = baseline.query("kind in ['main', 'folds']")["estimate"][:4]
     assert tables["learning"]["estimate"].iloc[-1] == pytest.approx(draws.mean())
     first, second = tables["performance"]["r" if design == "score" else "balanced_accuracy"]
     assert tables["comparisons"].at[0, "difference"] == pytest.approx(first - second)
@@ -259,3 +260,72 @@ def test_a_null_result_says_what_would_have_shown_without_its_adjustment(tmp_pat
 def test_other_folds_alone_are_no_test_of_anything(tmp_path):
     text = checked(shifted(tmp_path, 0.6 * IS_CASE), QUICK.replace("logistic ", ""))[1]
     assert "Robustness: No check of confounds, participants or matrices applies." in text
+
+
+def edges_of_sizes(root, sizes, **columns):
+    """Each size is that of an edge from the first node, for everyone or for each person."""
+    study, rng = people(root, 60, group=GROUPS, **columns), np.random.default_rng(0)
+    for row, name in enumerate(study.ids):
+        star = np.zeros((11, 11))
+        star[0, 1 : 1 + len(sizes)] = [np.resize(each * IS_CASE, 60)[row] for each in sizes]
+        study.store(name, symmetric(rng) + star + star.T, kind="weights")
+    return study
+
+
+def test_each_finding_has_the_checks_that_it_survives_and_the_verdict_counts_them(tmp_path):
+    sites = np.repeat(list("abc"), 20)
+    study = edges_of_sizes(tmp_path, [0.5, 0.4, 0.5 * (sites == "a")], site=sites)
+    (tmp_path / "networks.csv").write_text(
+        "name,network\n" + "".join(f"{name},{'xyzw'[min(k, 3)]}\n" for k, name in enumerate(NODES))
+    )
+    options = (
+        f"{QUICK.replace('logistic ', '')} --permutations 199 --networks {tmp_path}/networks.csv"
+    )
+    text, tables = checked(study, options)[1], study.saved().tables
+    found = tables["edges"].dropna(subset="checks_survived").set_index("node_b")
+    assert dict(found["checks_survived"]) == {"n1": 4, "n2": 4, "n3": 3}
+    assert (found["checks_run"] == 4).all() and (found["p_fwer"] <= 0.05).all()
+    pairs = tables["networks"]
+    assert (pairs["checks_survived"].notna() == (pairs["p_fwer"] <= 0.05)).all()
+    assert "2 of 3 single edges (" in text and "2 of 3 pairs of networks (" in text
+    assert "between n0 and n1" in text and "holds in" not in text
+
+
+def test_no_model_runs_that_was_not_asked_for(tmp_path):
+    study = shifted(tmp_path, 0.6 * IS_CASE, age=older_cases())
+    for asked in ("edgewise", "svm"):
+        table, text = checked(study, QUICK.replace("logistic edgewise", asked))
+        assert set(table["method"]) == {asked} and "adjusted for age" in table.index
+        assert set(study.saved().tables["learning"]["method"]) == {asked} - {"edgewise"}
+        assert "logistic" not in text
+
+
+def test_the_headline_says_if_its_own_model_was_not_checked(tmp_path):
+    study = shifted(tmp_path, IS_CASE, site=np.repeat(list("ab"), 30))
+    options = f"{QUICK.replace('logistic edgewise', 'bmcp')} --colouring quantile --top-edges 1"
+    assert checked(study, options)[1].splitlines()[0].endswith("this model was not checked.")
+    assert "not checked" not in checked(study)[1]
+
+
+def test_a_covariate_that_many_lack_is_checked_and_the_headline_says_if_the_result_goes(tmp_path):
+    motion = older_cases() / 100
+    study = shifted(tmp_path, 5 * motion - 2, mean_fd=np.where(np.arange(60) < 12, np.nan, motion))
+    table, text = checked(study)
+    assert list(table.loc[["main analysis", "adjusted for mean_fd"], "n"]) == [60, 48]
+    assert text.splitlines()[0].endswith("when adjusted for mean_fd.")
+
+
+@pytest.mark.parametrize("fault", ["one check", "all checks"])
+def test_a_check_that_fails_does_not_cost_the_main_result(tmp_path, monkeypatch, fault):
+    evaluate = Rerun._evaluate
+
+    def failing(rerun):
+        return evaluate(rerun) if fault == "one check" and not rerun.design.is_adjusted else [][0]
+
+    monkeypatch.setattr(Rerun, "_evaluate", failing)
+    table, text = checked(shifted(tmp_path, 0.6 * IS_CASE, age=older_cases()))
+    assert "better than chance" in text.splitlines()[0]
+    if fault == "one check":
+        assert list(table["note"].dropna().index) == ["adjusted for age"]
+    else:
+        assert table.empty and "was not checked" in text and "checks of robustness failed" in text

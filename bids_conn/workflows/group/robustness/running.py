@@ -112,6 +112,9 @@ class Checker:
     ) -> list[tuple[dict[Planned, Planned], Rerun]]:
         """Return a rerun for each cross-validation scheme, given each analysis as it is to run."""
         design, by_scheme = self._design(check), defaultdict[folds.Scheme, dict](dict)
+        schemes = {each.analysis.scheme for each in wanted if each.is_model}
+        if schemes == {"site"} and not design.sites.any():
+            raise _CannotRunError("no site would be left to train on")
         for main, own in wanted.items():
             scheme = own.analysis.scheme
             can_differ = own.is_model and isinstance(scheme, int)
