@@ -26,6 +26,7 @@ from bids_conn.errors import DataError
 from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
+from bids_conn.inference.mobility import ImmobileLabelsError
 from bids_conn.inference.overall import OVERALL
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.results import Result
@@ -180,7 +181,10 @@ def claims(
 
     Without ``adjust``, confounds are ignored and each connectome is a run of its own.
     """
-    engine = Engine(default_design(study, adjust, harmonise == "combat"), PERMUTATIONS, number)
+    try:
+        engine = Engine(default_design(study, adjust, harmonise == "combat"), PERMUTATIONS, number)
+    except ImmobileLabelsError:  # as the command line would refuse it
+        return []
     analyses = _analyses(study, size, methods, number, harmonise)
     runs = [analyses] if adjust else [[each] for each in analyses]
     results = [result for each in runs for result in engine.evaluate(each)]

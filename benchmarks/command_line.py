@@ -31,7 +31,7 @@ _SKIPPED = [
     (pace, "time_analyses", lambda engine, planned: [Cost() for _ in planned]),
     (training, "Checkpoints", lambda folder: {}),
     (training, "fit_models", lambda study, engine, results: ([], results)),
-    (training, "detectable_effect", lambda *arguments: None),
+    (training, "detectable_in_run", lambda *arguments: None),
     (running, "learning_reruns", lambda *arguments: []),
     (Engine, "confounds_alone", _no_scores),
 ]

@@ -6,27 +6,19 @@ Studies are drawn until enough of them have a result, since only a result can be
 
 import argparse
 import itertools
-import logging
 import re
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import joblib
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from benchmarks.command_line import analyse
 from benchmarks.common import abide, print_table
-from bids_conn.cli.parser import parse_settings
-from bids_conn.io.store.matrices import write_matrix
-from bids_conn.io.store.results import read_analysis
 from bids_conn.reports.group.claims import claims
-from bids_conn.reports.group.conclusions import conclude
+from bids_conn.reports.group.conclusions import Verdict
 from bids_conn.reports.group.findings import Findings
-from bids_conn.workflows.group.level import run_group_level
-from bids_conn.workflows.group.outputs import publishing
 
 PARTICIPANTS, NODES, SITES, PLANTED_EDGES = 100, 40, 4, 20
 
@@ -88,26 +80,9 @@ def draw(
     return edges, table.assign(x=shown, y=y if cell.target == "score" else [f"g{k}" for k in y])
 
 
-def analyse(edges: np.ndarray, table: pd.DataFrame, options: str) -> Findings:
-    """Run the group level, but for its figures."""
-    with (
-        tempfile.TemporaryDirectory() as name,
-        mock.patch.object(publishing, "write_report", lambda saved, _: conclude(Findings(saved))),
-    ):
-        study, out = Path(name, "study"), Path(name, "out")
-        study.mkdir()
-        table.to_csv(source := study / "participants.tsv", sep="\t", index=False)
-        names, matrix = [f"n{k}" for k in range(NODES)], np.zeros((NODES, NODES))
-        for participant, own in zip(table["participant_id"], edges, strict=True):
-            matrix[np.triu_indices(NODES, 1)] = own
-            entities = {"sub": participant[4:], "atlas": "some", "stat": "z"}
-            about = {"connectome": "func", "kind": "weights", "sources": [source]}
-            write_matrix(out, "func", entities, names, matrix + matrix.T, **about)
-        words = f"{study} {out} group --target y --nprocs 1 --permutations 199 {options}".split()
-        logging.disable(logging.WARNING)
-        run_group_level(parse_settings(words))
-        logging.disable(logging.NOTSET)
-        return Findings(read_analysis(out / "group" / "y"))
+def _analyse(edges: np.ndarray, table: pd.DataFrame, options: str) -> tuple[Findings, Verdict]:
+    options = f"--target y --permutations 199 {options}"
+    return analyse({"func": edges}, table, np.arange(NODES) // 10, options)
 
 
 def measure(values: np.ndarray, people: pd.DataFrame, name: str, number: int) -> dict[str, float]:
@@ -115,21 +90,17 @@ def measure(values: np.ndarray, people: pd.DataFrame, name: str, number: int) ->
     for attempt in itertools.count(1):
         rng = np.random.default_rng([list(CELLS).index(name), number, attempt])
         study, methods = draw(values, people, CELLS[name], rng), f"--method {CELLS[name].methods}"
-        if CELLS[name].x == "age" and not _has_result(
-            analyse(*study, f"{methods} --robustness none")
-        ):
+        is_real = CELLS[name].x == "age"
+        if is_real and _analyse(*study, f"{methods} --robustness none")[1].tone == "null":
             continue  # most of these have none, and need no checks
-        if _has_result(findings := analyse(*study, methods)):
+        findings, verdict = _analyse(*study, methods)
+        if verdict.tone != "null":
             break
     return {
         "attempts": attempt,
-        "x is in the headline": bool(re.search(r"\bx\b", conclude(findings).headline)),
+        "x is in the headline": bool(re.search(r"\bx\b", verdict.headline)),
         "anything is fragile": any(len(each.fragile) for each in claims(findings)),
     }
-
-
-def _has_result(findings: Findings) -> bool:
-    return conclude(findings).tone != "null"
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from bids_conn.inference.targets.two_scans import TwoScans, within_people
 
 
 def design_of(covariates, sites=None):
-    return Design.create(groups_of(np.arange(len(covariates)) % 2, "ab"), covariates, sites)
+    return Design.create(groups_of(np.arange(len(covariates)) % 2, ["a", "b"]), covariates, sites)
 
 
 def test_the_terms_span_harrell_s_restricted_cubic_spline():
@@ -66,7 +66,7 @@ def test_an_effect_size_does_not_grow_with_idle_covariates(kind, idle):
     for _ in range(20):
         target, noise, truth = groups_of(labels, list("abc"[: labels.max() + 1])), 1.0, 0.8
         if kind == "scans":
-            target, noise = TwoScans(labels.astype(np.int8), "ab"), 0.5**0.5
+            target, noise = TwoScans(labels.astype(np.int8), ["a", "b"]), 0.5**0.5
         elif kind == "score":
             target, truth = Score(rng.normal(size=n)), 0.8 / np.sqrt(1.64)
         values = rng.normal(0, noise, (n, 100)) + 0.8 * target.values[:, None]

@@ -92,7 +92,7 @@ def test_comparisons_cover_the_difference_on_new_people():
 
 
 def detectable(design):
-    return detectable_effect(design, design.draw_labels(99, 0), 4.0)
+    return detectable_effect(design, design.draw_labels(99, 0), np.zeros(99), 4.0)
 
 
 def test_the_detectable_effect_is_that_of_a_power_analysis():

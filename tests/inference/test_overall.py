@@ -9,8 +9,8 @@ from bids_conn import api
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
-from bids_conn.inference.overall import edge_threshold, overall_test
-from bids_conn.inference.power import detectable_effect
+from bids_conn.inference.overall import overall_test
+from bids_conn.inference.power import detectable_effect, detectable_in_run
 from bids_conn.inference.pvalues import Family, FamilyTests, overall_p
 from bids_conn.inference.results import Result
 from bids_conn.inference.targets.kinds import groups_of
@@ -77,22 +77,22 @@ def test_the_stated_power_is_that_of_the_whole_test(overlapping):
     """Where few people overlap between two sites, permutations keep much of any effect."""
     rng, labels = np.random.default_rng(0), np.arange(120) % 2
     sites = np.where(np.arange(120) < 2 * overlapping, 1 - labels, labels)
-    engine = Engine(Design.create(groups_of(labels, "ab"), sites=sites), 99)
+    engine = Engine(Design.create(groups_of(labels, ["a", "b"]), sites=sites), 99)
 
     def evaluate(size):
         values = rng.normal(size=(120, 20))
         values[:, 0] += size * labels
         return engine.evaluate([Analysis(Features(values), Edgewise())])
 
-    size = detectable_effect(engine.design, engine.labels, edge_threshold(evaluate(0)))
+    size = np.mean([detectable_in_run(engine.design, engine.labels, evaluate(0)) for _ in range(3)])
     found = [evaluate(size)[0].edges["p_fwer"][0] <= 0.05 for _ in range(150)]
     assert 0.7 < np.mean(found) < 0.92
 
 
 def test_no_power_is_stated_where_the_permutations_keep_the_effect():
     labels = np.arange(60) % 2
-    design = Design.create(groups_of(labels, "ab"))
+    design = Design.create(groups_of(labels, ["a", "b"]))
     drawn = design.draw_labels(99, 0)
-    assert detectable_effect(design, drawn, 3.0) < 1.5
+    assert detectable_effect(design, drawn, np.zeros(99), 3.0) < 1.5
     drawn[1:8] = labels
-    assert np.isnan(detectable_effect(design, drawn, 3.0))
+    assert np.isnan(detectable_effect(design, drawn, np.zeros(99), 3.0))

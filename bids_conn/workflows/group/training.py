@@ -10,8 +10,7 @@ from bids_conn.errors import UsageError
 from bids_conn.inference.batches import Store
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.mobility import mobility
-from bids_conn.inference.overall import edge_threshold
-from bids_conn.inference.power import detectable_effect
+from bids_conn.inference.power import detectable_in_run
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.sequence import steps_for
 from bids_conn.io.store.checkpoints import Checkpoints, code_fingerprint
@@ -183,8 +182,7 @@ def _complete(
     # An edge of a model must be chosen by it too, and that of a component has no test of its own.
     if any(each.analysis.tests_single_edges for each in results) and engine.permutations:
         with one_thread():
-            threshold = edge_threshold(results.values())
-            detectable = detectable_effect(study.design, engine.labels, threshold)
+            detectable = detectable_in_run(study.design, engine.labels, results.values())
     return GroupResult(
         study, provenance, results, models, plain, levels, colourings, alone, detectable
     )

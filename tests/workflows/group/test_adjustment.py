@@ -90,7 +90,7 @@ def test_motion_is_adjusted_for_though_the_groups_are_alike_in_it(tmp_path):
 
 def test_scan_length_is_the_reciprocal_of_all_the_retained_volumes(tmp_path):
     study, rng = SmallStudy.create(tmp_path), np.random.default_rng(1)
-    study.remove("*")
+    study.remove("*.*")
     volumes = rng.integers(80, 200, (24, 2))
     for name, runs in zip(study.ids, volumes.tolist(), strict=True):
         for run, count in enumerate(runs):

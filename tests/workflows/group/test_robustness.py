@@ -283,8 +283,8 @@ def test_each_finding_has_the_checks_that_it_survives_and_the_verdict_counts_the
     )
     text, tables = checked(study, options)[1], study.saved().tables
     found = tables["edges"].dropna(subset="checks_survived").set_index("node_b")
-    assert dict(found["checks_survived"]) == {"n1": 4, "n2": 4, "n3": 3}
-    assert (found["checks_run"] == 4).all() and (found["p_fwer"] <= 0.05).all()
+    assert dict(found["checks_survived"]) == {"n1": 3, "n2": 3, "n3": 2}
+    assert (found["checks_run"] == 3).all() and (found["p_fwer"] <= 0.05).all()
     pairs = tables["networks"]
     assert (pairs["checks_survived"].notna() == (pairs["p_fwer"] <= 0.05)).all()
     assert "2 of 3 single edges (" in text and "2 of 3 pairs of networks (" in text
