@@ -34,8 +34,8 @@ def detectable_effect(
     """Return the effect size at which an edge is a finding in 80% of studies, or NaN if none is.
 
     An effect is planted in normal noise and given to the test itself, which allows for the groups'
-    sizes, the confounds and the degrees of freedom of any design. Where labels move little, permutations keep much
-    of the effect, so the edge competes with itself too.
+    sizes, the confounds and the degrees of freedom of any design. Where labels move little,
+    permutations keep much of the effect, so the edge competes with itself too.
 
     Parameters
     ----------
