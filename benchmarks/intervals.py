@@ -19,7 +19,6 @@ from bids_conn.inference.comparisons import compare
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
-from bids_conn.inference.overall import edge_threshold
 from bids_conn.inference.power import detectable_in_run
 from bids_conn.inference.steps.sequence import fit_steps
 from bids_conn.inference.targets.intervals import SiteSetting
@@ -125,11 +124,11 @@ def measure(cohort: Cohort, name: str, number: int) -> dict[str, float]:
 def _power(values: np.ndarray, design: Design, seed: int) -> float:
     """Plant the detectable effect in every real edge, and count those that pass the threshold."""
     engine = Engine(design, 199, seed)
-    results = engine.evaluate([Analysis(Features(values), Edgewise())])
-    target, size = design.target, detectable_in_run(design, engine.labels, results)
+    (result,) = engine.evaluate([Analysis(Features(values), Edgewise())])
+    target, size = design.target, detectable_in_run(design, engine.labels, result)
     planted = values + np.outer(target.values, size * values.std(axis=0, ddof=1))
     z = target.edge_statistic(planted, design.confounds.terms).test(target.values[None])[1]
-    return float(np.mean(z >= edge_threshold(results)))
+    return float(np.mean(z >= result.edge_threshold))
 
 
 def run(cohort: Cohort, name: str, studies: range, processes: int = 1) -> pd.DataFrame:

@@ -37,6 +37,9 @@ def test_stored_results_are_drawn_again(group, tmp_path):
     report = (saved.folder / "report.html").read_text()
     assert f"{saved.tables['performance']['balanced_accuracy'].max():.1%}" in report
     assert ("Run the analysis again" in report) == (saved.settings["FormatVersion"] == 1)
+    assert ("Rerun the analysis" in report) == (saved.settings["FormatVersion"] == 2)
+    *families, overall = saved.tables["overall"]["p_value"]
+    assert min(families) <= overall <= min(len(families) * min(families), 1)
 
 
 def test_stored_matrices_are_analysed_again(group):

@@ -32,7 +32,7 @@ from bids_conn.inference.edge_tests import LargestChiSquare, LargestComponent, L
 from bids_conn.inference.features import Features
 from bids_conn.inference.mobility import ImmobileLabelsError, cannot_move
 from bids_conn.inference.network_pairs import NetworkPairs
-from bids_conn.inference.overall import overall_test
+from bids_conn.inference.overall import edge_threshold, overall_test
 from bids_conn.inference.pooled_null import Pools
 from bids_conn.inference.results import (
     NETWORKS,
@@ -186,7 +186,8 @@ class Engine:
                 result = replace(result, networks=tables[name], families=families)
             results.append(result)
         overall = overall_test(results)
-        return [replace(each, overall=overall) for each in results]
+        threshold = edge_threshold(results) if of_kind(LargestT, LargestChiSquare) else np.nan
+        return [replace(each, overall=overall, edge_threshold=threshold) for each in results]
 
     def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
         """Return what must run for each analysis. Costly steps are fitted now, if they are not."""

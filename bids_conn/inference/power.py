@@ -1,12 +1,9 @@
 """The effect that the edges' own test could have found."""
 
-from collections.abc import Collection
-
 import numpy as np
 from scipy.optimize import brentq
 
 from bids_conn.inference.design import Design
-from bids_conn.inference.overall import edge_threshold
 from bids_conn.inference.pvalues import ALPHA, permutation_p
 from bids_conn.inference.results import EDGES, Result
 from bids_conn.inference.streams import Purpose, stream
@@ -22,10 +19,10 @@ _CLOSE = 0.01
 _LARGEST_SHIFT = 20.0
 
 
-def detectable_in_run(design: Design, labels: np.ndarray, results: Collection[Result]) -> float:
-    """Return :func:`detectable_effect` for a run's results, which hold a test of single edges."""
-    edges = next(each.families[EDGES].family for each in results if EDGES in each.families)
-    return detectable_effect(design, labels, edges.largest[-1, 1:], edge_threshold(results))
+def detectable_in_run(design: Design, labels: np.ndarray, test: Result) -> float:
+    """Return :func:`detectable_effect` for the result of a test of single edges."""
+    largest = test.families[EDGES].family.largest[-1, 1:]
+    return detectable_effect(design, labels, largest, test.edge_threshold)
 
 
 def detectable_effect(

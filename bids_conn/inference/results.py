@@ -43,6 +43,8 @@ class Result:
         For a score: what the confounds alone predict, or the training mean if there are none.
     networks : DataFrame
         The tests of pairs of networks, which the command line runs.
+    edge_threshold : float
+        The |z| at which an edge passes its own test and the overall one; NaN if none can.
     families : dict
         By the name of each family of tests that it is part of, its statistics there.
     overall : dict of str to float
@@ -57,6 +59,7 @@ class Result:
     folds: np.ndarray | None = None
     baseline: np.ndarray | None = None
     networks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    edge_threshold: float = np.nan
     families: Mapping[str, FamilyTests] = field(default_factory=dict)
     overall: Mapping[str, float] = field(default_factory=dict)
 

@@ -14,7 +14,6 @@ from bids_conn.inference.comparisons import compare
 from bids_conn.inference.design import Design
 from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
-from bids_conn.inference.overall import edge_threshold
 from bids_conn.inference.power import detectable_effect
 from bids_conn.inference.targets.intervals import auc_interval
 from bids_conn.inference.targets.kinds import groups_of
@@ -140,5 +139,5 @@ def test_the_threshold_parts_the_findings_from_the_rest():
     (result,) = Engine(design, 199).evaluate(analyses)
     z = design.target.edge_statistic(values, design.confounds.terms).test(y[None])[1][0]
     found = result.edges["p_fwer"] <= 0.05
-    assert z[~found].max() < edge_threshold([result]) < z[found].min() + 0.01
-    assert np.isnan(edge_threshold(Engine(design, 9).evaluate(analyses)))
+    assert z[~found].max() < result.edge_threshold < z[found].min() + 0.01
+    assert np.isnan(Engine(design, 9).evaluate(analyses)[0].edge_threshold)

@@ -82,10 +82,10 @@ def test_the_stated_power_is_that_of_the_whole_test(overlapping):
     def evaluate(size):
         values = rng.normal(size=(120, 20))
         values[:, 0] += size * labels
-        return engine.evaluate([Analysis(Features(values), Edgewise())])
+        return engine.evaluate([Analysis(Features(values), Edgewise())])[0]
 
     size = np.mean([detectable_in_run(engine.design, engine.labels, evaluate(0)) for _ in range(3)])
-    found = [evaluate(size)[0].edges["p_fwer"][0] <= 0.05 for _ in range(150)]
+    found = [evaluate(size).edges["p_fwer"][0] <= 0.05 for _ in range(150)]
     assert 0.7 < np.mean(found) < 0.92
 
 

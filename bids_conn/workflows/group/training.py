@@ -180,9 +180,10 @@ def _complete(
     }
     detectable = None
     # An edge of a model must be chosen by it too, and that of a component has no test of its own.
-    if any(each.analysis.tests_single_edges for each in results) and engine.permutations:
+    tests = [results[each] for each in results if each.analysis.tests_single_edges]
+    if tests and engine.permutations:
         with one_thread():
-            detectable = detectable_in_run(study.design, engine.labels, results.values())
+            detectable = detectable_in_run(study.design, engine.labels, tests[0])
     return GroupResult(
         study, provenance, results, models, plain, levels, colourings, alone, detectable
     )
