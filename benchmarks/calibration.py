@@ -62,6 +62,8 @@ TWO = {
     "eight connectomes": Scenario(connectomes=8),
     "scan length": Scenario("scan length"),
     "curved age": Scenario("curved age"),
+    "planted, weak": Scenario(planted=3, effect=0.6),
+    "planted, widespread": Scenario(planted=20, effect=0.25),
 }
 _SHAPES = {
     "skewed": Scenario(shape="skewed"),

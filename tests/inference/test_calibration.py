@@ -59,6 +59,18 @@ def test_default_settings_keep_the_verdict_on_accuracy_at_its_level(cohort):
     assert unprotected["accuracy"].sum() > limit(160)
 
 
+def test_the_headline_is_misled_by_scan_length_only_without_adjustment(cohort):
+    studies = partial(run, cohort=cohort, scenarios=["scan length"], methods=["forest", "edgewise"])
+    default, unadjusted = (
+        studies(partial(calibration.headline, adjust=adjust), studies=20)
+        .groupby("method")["significant"]
+        .sum()
+        for adjust in (True, False)
+    )
+    assert default["the headline"] <= limit(20) < unadjusted["the headline"]
+    assert not default["refused"]
+
+
 def test_a_true_effect_survives_adjustment(cohort):
     claims = run(calibration.claims, cohort, ["planted, motion"], 10, ["elrc"])
     assert claims[["accuracy", "true_edge"]].sum().min() > limit(10)

@@ -18,7 +18,7 @@ from bids_conn.reports.group.findings import ANALYSIS, Findings, Key
 from bids_conn.reports.wording import method_title, p_text
 
 _MOST_NAMED, _MOST_PLACES = 3, 5
-_ADJUSTED = "adjusted for "
+_ADJUSTED, _SURVIVING = "adjusted for ", "significant in every check"
 
 
 def doubt(findings: Findings, every: Sequence[Claim]) -> str:
@@ -98,10 +98,11 @@ def _survivors(findings: Findings, every: Sequence[Claim]) -> list[str]:
     sentences: list[str] = []
     for label, own in by_connectome.items():
         counts = joined(f"{_share(each)} ({_size_kept(each.checks)})" for each in own)
-        text = f"every check leaves significant {counts}"
+        where = f" in {label}" if findings.has_several else ""
+        text = f"{_SURVIVING}{where}: {counts}"
         if not sentences and (places := [c.survivors[0] for c in own if c.survivors]):
-            text += f", the strongest {joined(dict.fromkeys(places))}"
-        sentences.append(_sentence(f"in {label}, {text}" if findings.has_several else text))
+            text += f"; the strongest {joined(dict.fromkeys(places))}"
+        sentences.append(_sentence(text))
     return sentences
 
 
@@ -115,7 +116,7 @@ def _share(claim: Claim) -> str:
 
 def _size_kept(rows: pd.DataFrame) -> str:
     span = _span(f"{max(each, 0):.0%}" for each in rows["size"].agg(["min", "max"]))
-    return f"{span} of the effect size is kept"
+    return f"at {span} of the effect size"
 
 
 def describe(findings: Findings, claim: Claim) -> str:
@@ -146,8 +147,8 @@ def describe(findings: Findings, claim: Claim) -> str:
     first, *rest = clauses
     sentences = [f"{claim.noun} {first}", *(f"it {each}" for each in rest)]
     if not claim.is_prediction:
-        places = f": {joined(claim.survivors, _MOST_PLACES)}" if claim.survivors else ""
-        sentences.append(f"every check leaves significant {_share(claim)}{places}")
+        places = f" ({joined(claim.survivors, _MOST_PLACES)})" if claim.survivors else ""
+        sentences.append(f"{_SURVIVING}: {_share(claim)}{places}")
     return " ".join(map(_sentence, sentences))
 
 
@@ -217,8 +218,7 @@ def _figures(findings: Findings, claim: Claim, rows: pd.DataFrame, lead: str = "
     main: Key = claim.main
     if not claim.is_prediction:
         kept = _span(f"{each:,.0f}" for each in rows["kept"].agg(["min", "max"]))
-        size = _span(f"{max(each, 0):.0%}" for each in rows["size"].agg(["min", "max"]))
-        return f"{lead}{kept} of {main['of']:,.0f} still significant, at {size} of the effect size"
+        return f"{lead}{kept} of {main['of']:,.0f} still significant, {_size_kept(rows)}"
     span = _span(map(findings.metric_text, rows["estimate"].agg(["min", "max"])))
     if len(rows) == 1 and rows["p_fwer"].notna().all():
         span += f", corrected p = {p_text(rows['p_fwer'].iloc[0])}"

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
 
 from bids_conn import api
 from bids_conn.cli.main import main
@@ -14,6 +16,7 @@ from bids_conn.workflows.group.plan import plan_analyses
 from bids_conn.workflows.group.study.adjustment import coded_confounds
 from bids_conn.workflows.group.study.for_models import load_for_models
 from bids_conn.workflows.group.study.loading import load_study, outline_study
+from tests.workflows.group.design_studies import scored
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
 
 CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
@@ -186,3 +189,34 @@ def test_a_model_of_some_abide_sites_predicts_the_others(tmp_path, real_data):
     training = [*commands["old"], *options.split(), "--trees", "50"]
     written = compare_saved_with_memory(training, commands["new"], ["--target", "diagnosis"])
     assert written.tables["performance"]["n"].min() > 15
+
+
+def test_r2_in_a_new_study_is_never_above_the_usual_one(tmp_path):
+    """The old study's mean is a poor guess here, and beating it says nothing."""
+    old, new = scored(tmp_path / "old"), scored(tmp_path / "new", seed=1, first=50)
+    new.people["y"] += 40
+    new.save_table()
+    assert old.run("--target y --method ridge --permutations 0") == 0
+    assert new.run(f"--apply-model {old.saved('y').folder} --target y --permutations 19") == 0
+    tables = new.saved("y").tables
+    usual = r2_score(tables["predictions"]["true"], tables["predictions"]["predicted"])
+    assert usual < 0 and tables["performance"]["r2"].item() == pytest.approx(usual, rel=1e-4)
+
+
+def test_a_saved_model_removes_curved_effects_of_age_and_scan_length(tmp_path):
+    def cohort(name, first):
+        rng = np.random.default_rng(first)
+        age, volumes = rng.uniform(20, 80, 120), rng.integers(40, 300, 120)
+        study = SmallStudy.create(tmp_path / name, 120, first=first, age=age, volumes=volumes)
+        effects = np.array([0.3 * (np.arange(120) % 2), ((age - 50) / 40) ** 2, 30 / volumes])
+        for person, shift in zip(study.ids, effects.sum(axis=0), strict=True):
+            study.store(person, symmetric(rng, shift))
+        return study, effects
+
+    (old, _), (new, effects) = cohort("old", 100), cohort("new", 300)
+    options = "--method elrc --ensemble-size 1 --confounds age --permutations 0"
+    assert old.run(f"--target group {options}") == 0
+    assert new.run(applying(old)) == 0
+    scores = new.saved("group_applied").tables["predictions"]["score"]
+    group, age, length = LinearRegression().fit(effects.T, scores).coef_
+    assert max(abs(age), abs(length)) < 0.25 * abs(group)

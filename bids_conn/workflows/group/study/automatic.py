@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from bids_conn.inference.design import Design
 from bids_conn.inference.splines import PEOPLE_A_COLUMN
 from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.phenotypes import headers
@@ -100,38 +98,6 @@ def find_families(table: ParticipantTable, roster: list[str]) -> pd.Series | Non
 
 def _has_relatives(families: pd.Series) -> bool:
     return bool(one_each(families).dropna().duplicated().any())
-
-
-def association(
-    values: pd.Series, adjustment: Adjustment, question: Question, roster: list[str]
-) -> float:
-    """Return the p with which a column goes with the target, overall or within the blocks.
-
-    Among relatives, or at one site, a difference shows that is lost in everyone's spread. Labels
-    are swapped just there, so that is where a confound does its harm.
-    """
-    target = question.target(roster)
-    overall = target.association(values[roster])
-    has_blocks = (
-        adjustment.site is not None or adjustment.family is not None or target.rows_each > 1
-    )
-    if np.isnan(overall) or not has_blocks:
-        return overall
-    return min(overall, _within_blocks(values, adjustment, question, roster))
-
-
-def _within_blocks(
-    values: pd.Series, blocks: Adjustment, question: Question, roster: list[str]
-) -> float:
-    needed = [values] if blocks.site is None else [values, blocks.site]
-    complete = set.intersection(*map(having, needed))
-    people = [name for name in roster if name in complete]
-    if not people:
-        return 1.0
-    sites = None if blocks.site is None else blocks.site[people].to_numpy(dtype=str)
-    design = Design.create(question.target(people), None, sites, blocks.family_numbers(people))
-    terms = values[people].to_frame() if is_measure(values) else pd.get_dummies(values[people])
-    return design.exchangeability.association(terms.to_numpy(dtype=float), design.target.coding)
 
 
 def _not_yet_covered(measures: Measures, adjustment: Adjustment) -> list[pd.Series]:

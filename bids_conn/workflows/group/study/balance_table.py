@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, listed
+from bids_conn.inference.design import Design
 from bids_conn.inference.targets.base import Target
 from bids_conn.io.phenotypes.columns import changes_category, holds_numbers, holds_sites
 from bids_conn.io.phenotypes.headers import (
@@ -21,6 +22,7 @@ from bids_conn.io.phenotypes.headers import (
     names_task,
 )
 from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.scan_rows import having
 from bids_conn.io.phenotypes.session_summaries import (
     BASELINE,
     CHANGE,
@@ -30,9 +32,9 @@ from bids_conn.io.phenotypes.session_summaries import (
 )
 from bids_conn.io.store.results import set_columns
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
-from bids_conn.workflows.group.study.adjustment import is_measure, read_column
-from bids_conn.workflows.group.study.automatic import association
+from bids_conn.workflows.group.study.adjustment import Adjustment, is_measure, read_column
 from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.questions.base import Question
 
 logger = logging.getLogger(__name__)
 
@@ -60,13 +62,45 @@ def balance_table(study: Study) -> pd.DataFrame:
             continue
         if target.rows_each > 1 and _comes_with_the_scan(values, target):
             continue
-        if not np.isnan(p := association(column, adjustment, study.question, study.roster)):
+        if not np.isnan(p := _association(column, adjustment, study.question, study.roster)):
             summaries = (
                 _summary(values[labels == c], values, how == "asked") for c in range(len(headers))
             )
             kind = "measure" if is_measure(values) else "categories"
             rows.append((name, kind, *summaries, p, how))
     return pd.DataFrame(rows, columns=["column", "kind", *headers, "p_value", "adjusted"])
+
+
+def _association(
+    values: pd.Series, adjustment: Adjustment, question: Question, roster: list[str]
+) -> float:
+    """Return the p with which a column goes with the target, overall or within the blocks.
+
+    Among relatives, or at one site, a difference shows that is lost in everyone's spread. Labels
+    are swapped just there, so that is where a confound does its harm.
+    """
+    target = question.target(roster)
+    overall = target.association(values[roster])
+    has_blocks = (
+        adjustment.site is not None or adjustment.family is not None or target.rows_each > 1
+    )
+    if np.isnan(overall) or not has_blocks:
+        return overall
+    return min(overall, _within_blocks(values, adjustment, question, roster))
+
+
+def _within_blocks(
+    values: pd.Series, blocks: Adjustment, question: Question, roster: list[str]
+) -> float:
+    needed = [values] if blocks.site is None else [values, blocks.site]
+    complete = set.intersection(*map(having, needed))
+    people = [name for name in roster if name in complete]
+    if not people:
+        return 1.0
+    sites = None if blocks.site is None else blocks.site[people].to_numpy(dtype=str)
+    design = Design.create(question.target(people), None, sites, blocks.family_numbers(people))
+    terms = values[people].to_frame() if is_measure(values) else pd.get_dummies(values[people])
+    return design.exchangeability.association(terms.to_numpy(dtype=float), design.target.coding)
 
 
 def _comes_with_the_scan(values: pd.Series, target: Target) -> bool:
