@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bids_conn.inference.pvalues import ALPHA, Family, overall_p
+from bids_conn.inference.pvalues import ALPHA, FamilyNull, overall_p
 from bids_conn.inference.results import EDGES, Result
 
 OVERALL = "overall"
@@ -35,7 +35,7 @@ def edge_threshold(results: Iterable[Result]) -> float:
     def is_finding(z: float) -> bool:
         largest = edges.largest.copy()
         largest[-1, 0] = z
-        family = Family(largest, edges.as_one)
+        family = FamilyNull(largest, edges.as_one)
         p = float(family.p_fwer(len(largest) - 1, z))
         return p <= ALPHA and overall_p([(family, p), *others.values()]) <= ALPHA
 
@@ -48,9 +48,9 @@ def edge_threshold(results: Iterable[Result]) -> float:
     return high
 
 
-def _families(results: Iterable[Result]) -> dict[str, tuple[Family, float]]:
+def _families(results: Iterable[Result]) -> dict[str, tuple[FamilyNull, float]]:
     """Return each family by its name, with the smallest p that any of the results reports."""
-    families: dict[str, tuple[Family, float]] = {}
+    families: dict[str, tuple[FamilyNull, float]] = {}
     for name, tests in (each for result in results for each in result.families.items()):
         _, smallest = families.get(name, (None, 1.0))
         families[name] = tests.family, float(np.min(tests.p_fwer, initial=smallest))

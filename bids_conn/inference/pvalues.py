@@ -22,8 +22,8 @@ def permutation_p(observed: np.ndarray | float, null: np.ndarray) -> np.ndarray:
     return np.asarray((1 + _count_at_least(null, np.asarray(observed))) / (1 + len(null)))
 
 
-class Family:
-    """Tests that share their permutations and one family-wise error rate.
+class FamilyNull:
+    """The null distribution of tests that share their permutations and one family-wise error rate.
 
     Single-step min-p (Westfall and Young 1993). With many tests many permutations tie for the
     smallest p, which would hide even an overwhelming effect; ties are broken by the largest
@@ -72,7 +72,7 @@ class Family:
 class FamilyTests(NamedTuple):
     """One analysis's tests within a family."""
 
-    family: Family
+    family: FamilyNull
     #: The family's test that all the statistics belong to, or one for each statistic.
     tests: int | range
     statistics: np.ndarray
@@ -80,7 +80,7 @@ class FamilyTests(NamedTuple):
     p_fwer: np.ndarray
 
     @classmethod
-    def create(cls, family: Family, tests: int | range, statistics: np.ndarray) -> Self:
+    def create(cls, family: FamilyNull, tests: int | range, statistics: np.ndarray) -> Self:
         """Correct the real labels' statistics."""
         uncorrected = cls(family, tests, statistics, np.empty(0))
         return uncorrected._replace(p_fwer=uncorrected.correct(statistics))
@@ -92,7 +92,7 @@ class FamilyTests(NamedTuple):
         return np.array([*map(self.family.p_fwer, self.tests, statistics)])
 
 
-def overall_p(families: Sequence[tuple[Family, float]]) -> float:
+def overall_p(families: Sequence[tuple[FamilyNull, float]]) -> float:
     """Return the p of finding anything in any family, by Tippett's combination.
 
     Each label vector's best result in each family has a corrected p, and the smallest of those is

@@ -11,7 +11,7 @@ from bids_conn.inference.batches import Arrays, Statistics
 from bids_conn.inference.design import Design
 from bids_conn.inference.network_pairs import NetworkPairs
 from bids_conn.inference.pooled_null import Pools, pooled_p
-from bids_conn.inference.pvalues import Family, FamilyTests, permutation_p
+from bids_conn.inference.pvalues import FamilyNull, FamilyTests, permutation_p
 
 _NO_PERMUTATIONS = np.empty(0)
 #: Permuted sums of z² are in single precision, and a tie must count against the observed one.
@@ -84,7 +84,7 @@ def correct_predictions(models: Mapping[str, Statistics]) -> dict[str, FamilyTes
     """Return each model's test by its name, corrected for all of them having been tried."""
     if not models:
         return {}
-    family = Family(np.array([_of_every_vector(each, "statistic") for each in models.values()]))
+    family = FamilyNull(np.array([_of_every_vector(each, "statistic") for each in models.values()]))
     return {
         name: FamilyTests.create(family, test, family.largest[test, 0])
         for test, name in enumerate(models)
@@ -104,7 +104,7 @@ def correct_edges(
     if not kinds:
         return {}
     maxima = [np.max([_of_every_vector(t, "largest") for t in k.values()], axis=0) for k in kinds]
-    family, corrected = Family(np.array(maxima), as_one=range(len(components))), {}
+    family, corrected = FamilyNull(np.array(maxima), as_one=range(len(components))), {}
     for position, kind in enumerate(kinds):
         for name, test in kind.items():
             own = FamilyTests.create(family, position, test.observed["statistic"])
@@ -124,7 +124,7 @@ def correct_networks(
         rows.append(np.hstack([means, np.sqrt(sums / networks.sizes)]).T)
     if not rows:
         return {}
-    family, ends = Family(np.vstack(rows)), np.cumsum([len(each) for each in rows])
+    family, ends = FamilyNull(np.vstack(rows)), np.cumsum([len(each) for each in rows])
     return {
         name: FamilyTests.create(family, range(end - len(own), end), own[:, 0])
         for name, own, end in zip(tests, rows, ends, strict=True)

@@ -11,7 +11,7 @@ from bids_conn.inference.engine import Analysis, Engine
 from bids_conn.inference.features import Features
 from bids_conn.inference.overall import overall_test
 from bids_conn.inference.power import detectable_effect, detectable_in_run
-from bids_conn.inference.pvalues import Family, FamilyTests, overall_p
+from bids_conn.inference.pvalues import FamilyNull, FamilyTests, overall_p
 from bids_conn.inference.results import Result
 from bids_conn.inference.targets.kinds import groups_of
 from bids_conn.models.edgewise.estimator import Edgewise
@@ -22,7 +22,7 @@ def best_p(family):
 
 
 def combined(*statistics):
-    families = [Family(each) for each in statistics]
+    families = [FamilyNull(each) for each in statistics]
     return overall_p([(each, best_p(each)) for each in families])
 
 
@@ -59,7 +59,7 @@ def test_an_overwhelming_effect_in_one_family_is_found_with_19_permutations():
 def test_a_result_that_is_not_reported_does_not_count():
     rows = np.random.default_rng(0).normal(size=(2, 1, 200))
     rows[:, 0, 0] = 9, 0
-    assert overall_p([(Family(rows[0]), 0.4), (Family(rows[1]), 0.5)]) >= 0.4
+    assert overall_p([(FamilyNull(rows[0]), 0.4), (FamilyNull(rows[1]), 0.5)]) >= 0.4
 
 
 def test_a_new_family_joins_by_being_in_a_result():
@@ -67,7 +67,7 @@ def test_a_new_family_joins_by_being_in_a_result():
     null = api.permutation_test(Edgewise(), rng.normal(size=(40, 30)), labels, permutations=99)
     assert null.overall == dict.fromkeys(["edges", "overall"], null.edges["p_fwer"].min())
     rows = np.append(9, rng.normal(size=99))[None]
-    tests = {"regions": FamilyTests.create(Family(rows), 0, rows[0, 0])}
+    tests = {"regions": FamilyTests.create(FamilyNull(rows), 0, rows[0, 0])}
     overall = overall_test([null, Result(null.edges, {}, null.scores, null.null, families=tests)])
     assert overall == {"edges": null.overall["edges"], "regions": 0.01, "overall": 0.01}
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as peer
 
-from bids_conn.inference.pvalues import Family, permutation_p
+from bids_conn.inference.pvalues import FamilyNull, permutation_p
 from bids_conn.inference.targets.intervals import (
     accuracy_interval,
     wilson_interval,
@@ -15,7 +15,7 @@ from bids_conn.inference.targets.two_groups import TwoGroups
 
 def family_wise_p(largest, observed=None, as_one=()):
     statistics = largest[:, 0] if observed is None else observed
-    return [*map(Family(largest, as_one).p_fwer, range(len(largest)), statistics)]
+    return [*map(FamilyNull(largest, as_one).p_fwer, range(len(largest)), statistics)]
 
 
 def test_ties_count_against_the_observed_value_even_after_rounding():

@@ -46,11 +46,15 @@ def awkward(kind, n, p, rng):
 
 
 def adjusted(data, train):
-    """The explicit route: centre on the training set, least-norm fit, subtract from everyone."""
+    """The explicit route: centre on the training set, least-norm fit, subtract from everyone.
+
+    Someone whose leverage is above 1 is corrected only in part.
+    """
     values = data.values - data.values[train].mean(axis=0)
     if data.confounds is not None:
         centred = data.confounds - data.confounds[train].mean(axis=0)
-        values -= centred @ np.linalg.lstsq(centred[train], values[train], rcond=1e-11)[0]
+        hat = centred @ np.linalg.pinv(centred[train], rcond=1e-11)
+        values -= hat @ values[train] / np.maximum(np.sum(hat**2, axis=1, keepdims=True), 1)
     constant = values[train].std(axis=0) <= 1e-10 * np.abs(data.values[train]).max(axis=0)
     return np.where(constant, 0.0, values)
 

@@ -51,9 +51,8 @@ def test_tuning_scores_and_pattern_equal_a_plain_implementation(n, edges, effect
     held_out = np.zeros((len(COSTS), len(truth)))
     for scores, cost in zip(held_out, COSTS / edges, strict=True):
         for out in inner == np.arange(5)[:, None]:
-            scores[out] = (
-                reference(cost).fit(known[~out], truth[~out]).decision_function(known[out])
-            )
+            weights = reference(cost).fit(known[~out], truth[~out]).coef_[0]
+            scores[out] = (known[out] - known[~out].mean(axis=0)) @ weights
     low, high = held_out[:, truth == 0], held_out[:, truth == 1]
     spread = np.sqrt((low.var(axis=1) + high.var(axis=1)) / 2)
     best = np.argmax((high.mean(axis=1) - low.mean(axis=1)) / spread)
@@ -61,7 +60,7 @@ def test_tuning_scores_and_pattern_equal_a_plain_implementation(n, edges, effect
     model = reference(COSTS[best] / edges).fit(known, truth)
 
     outcome = Logistic().bind(Data(values))(batch)
-    expected = (model.decision_function(scaler.transform(values[-10:])) - midway) / spread[best]
+    expected = (scaler.transform(values[-10:]) @ model.coef_[0] - midway) / spread[best]
     # The inner folds, which give the centre and the scale, are solved only roughly.
     np.testing.assert_allclose(outcome.scores[0, 0, -10:], expected, atol=0.01)
     with_score = np.corrcoef(model.decision_function(known), np.vstack([truth, known.T]))[0]

@@ -11,7 +11,7 @@ from bids_conn.io.tables.cells import is_number
 
 
 @dataclass(frozen=True)
-class Coding:
+class ColumnCoding:
     """What is known of one column. What its sidecar does not state is absent."""
 
     #: The column of the table that held it, or None for a measure of the participant level.
@@ -56,15 +56,17 @@ def _stated(meanings: Mapping[str, Any]) -> dict[str, str]:
 class Codebook:
     """The codings of a model's target and covariates. An old model may know none."""
 
-    target: Coding | None = None
+    target: ColumnCoding | None = None
     #: By name; the site is one.
-    covariates: Mapping[str, Coding] = field(default_factory=dict)
+    covariates: Mapping[str, ColumnCoding] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         """Read what :meth:`to_json` wrote."""
-        covariates = {name: Coding.from_json(each) for name, each in entry["Covariates"].items()}
-        return cls(entry["Target"] and Coding.from_json(entry["Target"]), covariates)
+        covariates = {
+            name: ColumnCoding.from_json(each) for name, each in entry["Covariates"].items()
+        }
+        return cls(entry["Target"] and ColumnCoding.from_json(entry["Target"]), covariates)
 
     def to_json(self) -> dict[str, Any]:
         """Return its entry in a saved model."""
@@ -90,7 +92,7 @@ class CategoryMatch:
 
 
 def match_categories(
-    column: str, trained: Iterable[str], then: Coding, found: Iterable[str], now: Coding
+    column: str, trained: Iterable[str], then: ColumnCoding, found: Iterable[str], now: ColumnCoding
 ) -> CategoryMatch:
     """Pair categories one to one: by meaning, and else by name. Similar wording is no match."""
     trained, found = list(trained), list(found)

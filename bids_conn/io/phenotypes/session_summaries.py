@@ -21,7 +21,7 @@ CHANGE, BASELINE, MEAN = "change", "baseline", "mean"
 _SUMMARY = re.compile(rf"\s*({CHANGE}|{BASELINE}|{MEAN})\s*\(\s*(\S.*?)\s*\)\s*", re.IGNORECASE)
 
 
-class Summary(NamedTuple):
+class SessionSummary(NamedTuple):
     """One of the three functions, and the variable that it is applied to."""
 
     function: str
@@ -31,10 +31,10 @@ class Summary(NamedTuple):
         return f"{self.function}({self.variable})"
 
 
-def parse_summary(text: str) -> Summary | None:
+def parse_summary(text: str) -> SessionSummary | None:
     """Read ``change(hamd)``. Any other name gives None."""
     found = _SUMMARY.fullmatch(text)
-    return Summary(found[1].casefold(), found[2]) if found else None
+    return SessionSummary(found[1].casefold(), found[2]) if found else None
 
 
 def standard_spelling(name: str) -> str:
@@ -120,7 +120,7 @@ def wide_pair(
 
 
 def _find_sources(
-    table: ParticipantTable, summary: Summary, labels: Sequence[str]
+    table: ParticipantTable, summary: SessionSummary, labels: Sequence[str]
 ) -> tuple[str, list[str]]:
     """Return the variable's name, and the columns that hold it at the two sessions."""
     function, variable = summary
@@ -155,7 +155,7 @@ def _at_each_session(
 
 
 def _with_summary(
-    table: ParticipantTable, summary: Summary, labels: Sequence[str], is_score: bool
+    table: ParticipantTable, summary: SessionSummary, labels: Sequence[str], is_score: bool
 ) -> ParticipantTable:
     variable, sources = _find_sources(table, summary, labels)
     name, parts = (

@@ -19,7 +19,7 @@ from bids_conn.inference.steps.colouring import Colouring
 from bids_conn.inference.steps.regression import Regression
 from bids_conn.inference.steps.sequence import STEPS, apply_steps
 from bids_conn.io.files import checksum, verify, write_text
-from bids_conn.io.phenotypes.codebook import Codebook, Coding
+from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store import results
 from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
 from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
@@ -148,7 +148,7 @@ def read_models(folder: Path) -> list[Model]:
 def _codebook_of(design: Mapping[str, Any]) -> Codebook:
     """Formats 1 and 2 kept the target's meanings and units in the analysis alone."""
     meanings = dict(zip(design["Groups"], design["Meanings"], strict=False))
-    return Codebook(Coding(design["Target"], design.get("Units"), meanings))
+    return Codebook(ColumnCoding(design["Target"], design.get("Units"), meanings))
 
 
 def _read_model(path: Path) -> Model:

@@ -97,7 +97,7 @@ def _survivors(findings: Findings, every: Sequence[Claim]) -> list[str]:
         by_connectome.setdefault(findings.connectome_label(each.main), []).append(each)
     sentences: list[str] = []
     for label, own in by_connectome.items():
-        counts = joined(f"{_share(each)} ({_size_kept(each.checks)})" for each in own)
+        counts = joined(f"{_share(c)} (the checks keep {_size_kept(c.checks)})" for c in own)
         where = f" in {label}" if findings.has_several else ""
         text = f"{_SURVIVING}{where}: {counts}"
         if not sentences and (places := [c.survivors[0] for c in own if c.survivors]):
@@ -116,7 +116,7 @@ def _share(claim: Claim) -> str:
 
 def _size_kept(rows: pd.DataFrame) -> str:
     span = _span(f"{max(each, 0):.0%}" for each in rows["size"].agg(["min", "max"]))
-    return f"at {span} of the effect size"
+    return f"{span} of the effect size"
 
 
 def describe(findings: Findings, claim: Claim) -> str:
@@ -218,7 +218,7 @@ def _figures(findings: Findings, claim: Claim, rows: pd.DataFrame, lead: str = "
     main: Key = claim.main
     if not claim.is_prediction:
         kept = _span(f"{each:,.0f}" for each in rows["kept"].agg(["min", "max"]))
-        return f"{lead}{kept} of {main['of']:,.0f} still significant, {_size_kept(rows)}"
+        return f"{lead}{kept} of {main['of']:,.0f} still significant, at {_size_kept(rows)}"
     span = _span(map(findings.metric_text, rows["estimate"].agg(["min", "max"])))
     if len(rows) == 1 and rows["p_fwer"].notna().all():
         span += f", corrected p = {p_text(rows['p_fwer'].iloc[0])}"

@@ -12,7 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from bids_conn.inference.engine import Engine
 from bids_conn.inference.results import Result
 from bids_conn.inference.steps.colouring import Colouring
-from bids_conn.io.phenotypes.codebook import Codebook, Coding
+from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store.model_files import CODEBOOK, Model
 from bids_conn.models.common.fitted_state import fitted_parts
 from bids_conn.models.description import SCORE, TWO_GROUPS, TWO_SCANS
@@ -86,7 +86,7 @@ def _codebook(study: Study, coding: Mapping[str, Any]) -> Codebook:
     if question.kind == TWO_SCANS:
         return Codebook(None, covariates)
     groups = () if question.kind == SCORE else question.names
-    return Codebook(Coding.from_table(study.table, question.column, groups), covariates)
+    return Codebook(ColumnCoding.from_table(study.table, question.column, groups), covariates)
 
 
 def _binomial_p(labels: np.ndarray, scores: np.ndarray) -> float:

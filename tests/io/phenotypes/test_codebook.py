@@ -2,7 +2,7 @@
 
 import pytest
 
-from bids_conn.io.phenotypes.codebook import Coding, match_categories
+from bids_conn.io.phenotypes.codebook import ColumnCoding, match_categories
 from bids_conn.io.phenotypes.units import same_units
 
 
@@ -41,6 +41,8 @@ def test_other_units_differ(pair):
     ],
 )
 def test_categories_are_paired_one_to_one_and_never_guessed(then, now, pairs, contradicted):
-    old, new = (Coding("x", None, {k: v for k, v in each.items() if v}) for each in (then, now))
+    old, new = (
+        ColumnCoding("x", None, {k: v for k, v in each.items() if v}) for each in (then, now)
+    )
     match = match_categories("x", then, old, now, new)
     assert (match.pairs, match.contradicted) == (pairs, contradicted)

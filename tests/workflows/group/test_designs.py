@@ -105,10 +105,8 @@ def test_saved_models_predict_new_people_and_name_no_one(finished, tmp_path):
     new = make(tmp_path, 24, seed=1, first=50, **further_columns(24, 1))
     assert new.run(f"--apply-model {saved.folder} {question} --permutations 39") == 0
     tested = new.saved(name).tables
-    assert (
-        tested["performance"]["p_value"].median() <= 0.05
-        and tested["predictions"]["fold"].isna().all()
-    )
+    assert (tested["performance"]["p_value"] <= 0.05).mean() >= 0.5
+    assert tested["predictions"]["fold"].isna().all()
     assert not any("sub-" in path.read_text() for path in saved.folder.glob("models/*.json"))
     alone = f"--apply-model {saved.folder / 'models'} --participant-label 50 --analysis-name one"
     assert new.run(alone) == 0

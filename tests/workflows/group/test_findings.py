@@ -38,8 +38,10 @@ def test_the_direction_and_size_of_an_effect_are_those_that_were_tested(tmp_path
     assert study.run(f"{EDGES} --confounds age") == 0
     tables = study.saved().tables
     edge = tables["edges"].query("node_a == 'n0' and node_b == 'n1'").iloc[0]
-    fit = ols(raw, np.column_stack([is_case, age, np.ones(60)])).fit()
-    spread = np.mean([fit.resid[is_case == k].std(ddof=1) for k in (0, 1)])
+    spline = study.load("--confounds age").design.confounds.terms
+    fit = ols(raw, np.column_stack([is_case, spline, np.ones(60)])).fit()
+    freedom = np.bincount(is_case, 1 - fit.get_influence().hat_matrix_diag)
+    spread = np.sqrt(np.bincount(is_case, fit.resid**2) / freedom).mean()
     assert (edge.higher_in, edge.cohens_d) == ("case", pytest.approx(fit.params[0] / spread))
     drawn = tables["edge_values"].query("node_a == 'n0' and node_b == 'n1'")["value"].to_numpy()
     assert drawn[is_case == 1].mean() - drawn[is_case == 0].mean() == pytest.approx(fit.params[0])

@@ -100,14 +100,14 @@ def test_only_a_positive_connection_is_called_weaker(tmp_path, choices, words):
     assert f"Where: {words}" in verdict(study.saved())
 
 
-def test_networks_alone_are_a_lead_and_not_a_null_result(tmp_path):
+def test_networks_alone_can_pass_the_overall_test(tmp_path):
     study, _ = weaker_between(tmp_path, shift=-0.035)
     assert study.run(f"--target group {QUICK} {with_networks(study)}") == 0
-    headline, *rest = verdict(study.saved()).splitlines()
-    assert headline.endswith(
-        "single edge. The network tests do find a difference, in 1 pair of networks."
+    p = dict(study.saved().tables["overall"].to_numpy())
+    assert p["networks"] < p["overall"] <= 0.05 < p["edges"]
+    assert verdict(study.saved()).startswith(
+        "The connectomes differ between case and control in 1 pair of networks (overall p = "
     )
-    assert rest[1].endswith("treat this as a lead.")
 
 
 def test_likely_edges_are_counted_apart_from_findings(tmp_path):

@@ -73,7 +73,7 @@ def test_edges_are_complete_and_best_first(finished):
 
 def test_settings_record_the_design_and_every_input(finished):
     settings = finished.settings
-    assert (settings["FormatVersion"], settings["Settings"]["permutations"]) == (2, 39)
+    assert (settings["FormatVersion"], settings["Settings"]["permutations"]) == (3, 39)
     assert (settings["Design"]["Groups"], settings["Design"]["Site"]) == (
         ["control", "case"],
         "site",

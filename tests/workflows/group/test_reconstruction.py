@@ -12,6 +12,7 @@ from bids_conn.cli.main import main
 from bids_conn.inference.steps.tangent import geometric_mean, tangent_edges
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS, Description
 from bids_conn.models.registry import methods_for, methods_with
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from tests.workflows.group.group_study import SmallStudy
 
 #: With far more edges than people, chance explains next to nothing of anyone.
@@ -201,4 +202,5 @@ def test_no_combination_of_a_model_s_arrays_singles_out_a_connectome(tmp_path, c
     for path in models:
         ranked = np.sort(explained_variance(connectomes, edge_vectors(path)))[::-1]
         assert ranked[0] - ranked[1] < 0.1, path.stem
-        assert ranked[0] < 0.5, path.stem  # nor may several hide behind each other
+        # Nor may a few hide behind each other. The level itself grows with the covariates.
+        assert ranked[0] - ranked[FEWEST_DESCRIBED - 1] < 0.1 + 1 / FEWEST_DESCRIBED, path.stem

@@ -77,8 +77,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(study, capsys, how, code, con
     assert not (study / "out/group" / how.name).exists()
 
     assert main(arguments) == 0
-    # One more was only timed, for the learning curve.
-    assert f"Reusing {kept - 1} of" in capsys.readouterr().out
+    assert f"Reusing {kept} of" in capsys.readouterr().out
     assert tables(study, how.name) == tables(study, f"whole-{confounds}")
 
 

@@ -26,7 +26,7 @@ from bids_conn.io.phenotypes.scan_rows import having
 from bids_conn.io.phenotypes.session_summaries import (
     BASELINE,
     CHANGE,
-    Summary,
+    SessionSummary,
     parse_summary,
     with_summaries,
 )
@@ -138,7 +138,11 @@ def _accounted_for(study: Study) -> set[str]:
 def _with_one_value(table: ParticipantTable, name: str) -> str:
     """Return a column's name or, if its categories change in a contrast, that of its baseline."""
     is_plain = not table.sessions or holds_numbers(table, name) or holds_sites(table, name)
-    return name if is_plain or not changes_category(table, name) else str(Summary(BASELINE, name))
+    return (
+        name
+        if is_plain or not changes_category(table, name)
+        else str(SessionSummary(BASELINE, name))
+    )
 
 
 def _columns(study: Study) -> dict[str, pd.Series]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.codebook import CategoryMatch, Coding, is_code, match_categories
+from bids_conn.io.phenotypes.codebook import CategoryMatch, ColumnCoding, is_code, match_categories
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.phenotypes.units import same_units
 from bids_conn.workflows.group.study import adjustment as adjusting
@@ -24,7 +24,7 @@ from bids_conn.workflows.group.study.measures import (
 _MEASURED_UNITS = {MEAN_FD: "mm", MEAN_FD_CHANGE: "mm", HEAD_SIZE: "mm3"}
 
 
-def coding_of(name: str, measures: Measures, categories: Iterable[str] = ()) -> Coding:
+def coding_of(name: str, measures: Measures, categories: Iterable[str] = ()) -> ColumnCoding:
     """Return where a covariate comes from in a study, and what its values mean there."""
     table, source = measures.table, name
     if not table.has(name):
@@ -35,8 +35,8 @@ def coding_of(name: str, measures: Measures, categories: Iterable[str] = ()) -> 
         elif measures.motion and (name == MEAN_FD or (name == MEAN_FD_CHANGE and table.sessions)):
             source = str(measures.motion[0].name)
     if table.has(source):
-        return Coding.from_table(table, table.column(source), categories)
-    return Coding(None, _MEASURED_UNITS.get(name))
+        return ColumnCoding.from_table(table, table.column(source), categories)
+    return ColumnCoding(None, _MEASURED_UNITS.get(name))
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,19 @@ class ModelColumn:
     #: None for a measure.
     categories: Sequence[str] | None
     #: None if the models are too old to know it.
-    coding: Coding | None
+    coding: ColumnCoding | None
 
     @classmethod
-    def of_entry(cls, entry: Mapping[str, Any], codings: Mapping[str, Coding]) -> "ModelColumn":
+    def of_entry(
+        cls, entry: Mapping[str, Any], codings: Mapping[str, ColumnCoding]
+    ) -> "ModelColumn":
         """Return the covariate of an entry in a model's ``Confounds`` or ``Site``."""
         return cls(entry["Column"], entry["Levels"], codings.get(entry["Column"]))
 
     @property
-    def then(self) -> Coding:
+    def then(self) -> ColumnCoding:
         """Its coding in training, as far as that is known."""
-        return self.coding or Coding(self.name)
+        return self.coding or ColumnCoding(self.name)
 
     def read_measure(self, measures: Measures, ledger: Ledger) -> pd.Series:
         """Return a covariate's numbers. Where training had a stand-in, the same one is best."""
@@ -101,7 +103,7 @@ class ModelColumn:
 
     def match(
         self, table: ParticipantTable, column: str, values: pd.Series
-    ) -> tuple[CategoryMatch, Coding]:
+    ) -> tuple[CategoryMatch, ColumnCoding]:
         """Match the categories that people have here, and those that only the sidecar lists."""
         trained = self.categories or ()
         listed_only = table.levels.get(header_key(column), {})
@@ -109,11 +111,11 @@ class ModelColumn:
             columns.category_key(table, column, each, trained): each
             for each in (*listed_only, *values.dropna().unique())
         }
-        now = Coding.from_table(table, column, by_key.values())
+        now = ColumnCoding.from_table(table, column, by_key.values())
         return match_categories(self.name, trained, self.then, by_key.values(), now), now
 
     def refuse_contradiction(
-        self, table: ParticipantTable, match: CategoryMatch, now: Coding, or_else: str = ""
+        self, table: ParticipantTable, match: CategoryMatch, now: ColumnCoding, or_else: str = ""
     ) -> None:
         """Refuse a category whose code means something else here, and that has no other."""
         if match.contradicted:
@@ -127,7 +129,7 @@ class ModelColumn:
                 f"under other words, give it the models' words in the column's Levels{or_else}."
             )
 
-    def note_match(self, match: CategoryMatch, now: Coding, ledger: Ledger) -> None:
+    def note_match(self, match: CategoryMatch, now: ColumnCoding, ledger: Ledger) -> None:
         """Name the codes that were exchanged, and those whose meaning only one study states."""
         recoded = {a: b for a, b in match.by_meaning.items() if a.casefold() != b.casefold()}
         if recoded:
@@ -142,12 +144,12 @@ class ModelColumn:
                 f"taken to be the same: {self.spell_pairs(codes, now)}."
             )
 
-    def spell_pairs(self, pairs: Mapping[str, str], now: Coding) -> str:
+    def spell_pairs(self, pairs: Mapping[str, str], now: ColumnCoding) -> str:
         """Write "2 (control) here is the models' 1 (control)", for each pair."""
         both = zip(now.spell(pairs.values()), self.then.spell(pairs), strict=True)
         return listed(f"{here} here is the models' {there}" for here, there in both)
 
-    def check_units(self, table: ParticipantTable, now: Coding, ledger: Ledger) -> None:
+    def check_units(self, table: ParticipantTable, now: ColumnCoding, ledger: Ledger) -> None:
         """Refuse other units than training's, and say so if only one study states any."""
         here, there = now.units, self.then.units
         if here and there and not same_units(here, there):

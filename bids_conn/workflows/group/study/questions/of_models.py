@@ -8,7 +8,7 @@ import pandas as pd
 
 from bids_conn.errors import UsageError, listed
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.codebook import Coding, is_code
+from bids_conn.io.phenotypes.codebook import ColumnCoding, is_code
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.phenotypes.session_summaries import CHANGE, parse_summary, require_one_value
 from bids_conn.io.store.model_files import Model
@@ -46,7 +46,7 @@ def read_model_question(
     _check_summary(column, target.name)
     target.note_stand_in(column, ledger)
     if is_score:
-        target.check_units(table, Coding.from_table(table, column, ()), ledger)
+        target.check_units(table, ColumnCoding.from_table(table, column, ()), ledger)
         return read_score(table, column)
     if settings.groups:
         return _named_groups(table, column, settings.groups, target, ledger)
