@@ -31,12 +31,11 @@ def edge_threshold(results: Iterable[Result]) -> float:
     """
     others = _families(results)
     edges = others.pop(EDGES)[0]
+    last = len(edges.largest) - 1
 
     def is_finding(z: float) -> bool:
-        largest = edges.largest.copy()
-        largest[-1, 0] = z
-        family = FamilyNull(largest, edges.as_one)
-        p = float(family.p_fwer(len(largest) - 1, z))
+        family = edges.with_real(last, z)
+        p = float(family.p_fwer(last, z))
         return p <= ALPHA and overall_p([(family, p), *others.values()]) <= ALPHA
 
     low, high = 0.0, _LARGEST_Z

@@ -47,6 +47,12 @@ class FamilyNull:
             return np.full(np.shape(statistics), np.nan)
         return _rank(self._sorted, self._key(test, np.asarray(statistics))) / len(self._sorted)
 
+    def with_real(self, test: int, largest: float) -> Self:
+        """Return it as it would be if the real labels had another largest statistic in a test."""
+        changed = self.largest.astype(float)
+        changed[test, 0] = largest
+        return type(self)(changed, self.as_one)
+
     @cached_property
     def best_results(self) -> tuple[np.ndarray, np.ndarray]:
         """For each label vector, the corrected p of its best result, and that result's z."""
@@ -87,9 +93,13 @@ class FamilyTests(NamedTuple):
 
     def correct(self, statistics: np.ndarray) -> np.ndarray:
         """Return the corrected p that other statistics would have in place of the real ones."""
-        if isinstance(self.tests, int):
-            return self.family.p_fwer(self.tests, statistics)
-        return np.array([*map(self.family.p_fwer, self.tests, statistics)])
+        family = self.family
+        if not isinstance(self.tests, int):
+            p = np.array([*map(family.p_fwer, self.tests, statistics)])
+            return np.maximum(p, 1 / (1 + family.permutations))
+        if (largest := np.max(statistics, initial=-np.inf)) > family.largest[self.tests, 0]:
+            family = family.with_real(self.tests, largest)  # or it would not count itself
+        return family.p_fwer(self.tests, statistics)
 
 
 def overall_p(families: Sequence[tuple[FamilyNull, float]]) -> float:

@@ -62,6 +62,13 @@ def test_a_result_that_is_not_reported_does_not_count():
     assert overall_p([(FamilyNull(rows[0]), 0.4), (FamilyNull(rows[1]), 0.5)]) >= 0.4
 
 
+@pytest.mark.parametrize("other", [-0.5, 1.0, 30.0])
+def test_a_check_s_statistic_counts_as_one_of_the_permutations(other):
+    rows = np.append(0, np.random.default_rng(0).normal(size=39))[None]
+    p = FamilyTests.create(FamilyNull(rows), 0, rows[0, 0]).correct(np.array(other))
+    assert p == (1 + np.sum(rows[0, 1:] >= other)) / 40
+
+
 def test_a_new_family_joins_by_being_in_a_result():
     rng, labels = np.random.default_rng(0), np.arange(40) % 2
     null = api.permutation_test(Edgewise(), rng.normal(size=(40, 30)), labels, permutations=99)
