@@ -85,9 +85,19 @@ def statement(findings: Findings, every: Sequence[Claim]) -> str:
             f"{nouns} {'are' if sound[1:] else 'is'} weaker in {counted(len(weakening), 'check')}"
         )
         sentences.append(_sentence(f"{mostly}, but never lost" if weakening else always))
+    sentences += _other_unchecked(findings, models)
     if findings.tables["balance"].empty:
         sentences.append("No confound could be checked: the participants table describes none.")
     return " ".join([*sentences, *_unadjusted(findings)])
+
+
+def _other_unchecked(findings: Findings, checked: Sequence[Claim]) -> list[str]:
+    """Name the further connectomes whose significant prediction no check repeated."""
+    predicting = findings.ranked[findings.ranked["significant"]].to_dict("records")
+    others = list(dict.fromkeys(map(findings.connectome_label, predicting)))[1:]
+    labels = {findings.connectome_label(each.main) for each in checked}
+    missed = joined((each for each in others if each not in labels), _MOST_NAMED)
+    return [f"The prediction from {missed} was not checked."] if missed else []
 
 
 def _survivors(findings: Findings, every: Sequence[Claim]) -> list[str]:

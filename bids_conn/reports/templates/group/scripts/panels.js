@@ -76,7 +76,7 @@ function drawMatrix(svg, set, isLit, choose, isOneOfSeveral) {
     const under = `translate(${left + middle + 3} ${top + 146}) rotate(-60)`;
     const beside = `translate(${left - 3} ${top + middle + 3})`;
     for (const transform of rank < columns ? [beside, under] : [beside]) {
-      const most = transform === beside ? Math.floor((left - 4) / 5.5) : 17;
+      const most = transform === beside ? 17 + Math.floor((left - 98) / 9) : 17;
       const label = shape(svg, "text", { ...look, transform }, shortened(network, most));
       clickable(label, network, () => choose({ network }));
     }
