@@ -80,7 +80,8 @@ def test_the_commands_on_real_data(tmp_path, monkeypatch, real_data):
     monkeypatch.chdir(tmp_path)
     for name in ("abide", "aomic", "ms_barcelona"):
         Path(name).symlink_to(real_data / name)
-    run_pages(REAL, "--robustness", "none")
+    run_pages(REAL[:1], "--robustness", "none")
+    run_pages(REAL[1:], "--robustness", "none", "--cv", "2")
     sample = (tmp_path / "abide-out" / "group" / "diagnosis" / "sample.tsv").read_text()
     assert len(sample.splitlines()) == 1 + 671
 
