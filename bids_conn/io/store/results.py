@@ -166,7 +166,12 @@ def _overall_by_bonferroni(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     sources = {PREDICTION: "performance", EDGES: "edges", NETWORKS: "networks"}
     best = {name: tables[t]["p_fwer"].min() for name, t in sources.items() if len(tables[t])}
     best[OVERALL] = np.minimum(len(best) * pd.Series(best, dtype=float).min(), 1)
-    return pd.DataFrame(best.items(), columns=["family", "p_value"])
+    return overall_table(best)
+
+
+def overall_table(p_values: Mapping[str, float]) -> pd.DataFrame:
+    """Return ``overall.tsv``, given each family's p and the overall one."""
+    return pd.DataFrame(p_values.items(), columns=_COLUMNS["overall"].split())
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

@@ -77,6 +77,11 @@ class Findings:
         """Whether there were permutations enough for anything to be significant."""
         return self.smallest_p <= ALPHA
 
+    @property
+    def is_before_version_3(self) -> bool:
+        """Whether the results lack the overall test, the within-site r and the fixed adjustment."""
+        return bool(self.settings["FormatVersion"] < 3)
+
     @cached_property
     def family_p(self) -> dict[str, float]:
         """The best corrected p of each family of tests, and then the overall p."""
@@ -288,7 +293,7 @@ class Findings:
 
     def scored_target(self, analysis: Key) -> Target:
         """Return the target as an analysis's predictions were scored on it."""
-        if self.settings["FormatVersion"] < 3 or not (self.is_applied or analysis["cv"] == "site"):
+        if self.is_before_version_3 or not (self.is_applied or analysis["cv"] == "site"):
             return self.target
         sample = self.tables["sample"].dropna(subset=self._kind.columns["sample"])
         return self.target.at_new_sites(pd.factorize(sample["site"])[0], self.is_applied)

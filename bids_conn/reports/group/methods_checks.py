@@ -47,9 +47,10 @@ def _robustness(findings: Findings) -> list[str]:
     ran = table["method"][table["kind"] != "main"].unique()
     repeated = [f"the {method_title(each)}" for each in methods_with(ran, tests="predictions")]
     repeated += ["the edge tests"] if table["main_findings"].notna().any() or not repeated else []
-    is_judged_anew = findings.settings["FormatVersion"] < 3
     judged = (
-        "permuted anew" if is_judged_anew else "judged by the main analysis's corrected thresholds"
+        "permuted anew"
+        if findings.is_before_version_3
+        else "judged by the main analysis's corrected thresholds"
     )
     return [
         f"To describe the robustness of the result, we repeated {joined(repeated)} "

@@ -130,7 +130,7 @@ def _adjustment(findings: Findings, bibliography: Bibliography) -> list[str]:
     if design["Unasked"]:
         rule = (
             "site, head motion, scan length and head size were adjusted for whenever known"
-            if findings.settings["FormatVersion"] >= 3
+            if not findings.is_before_version_3
             else "site, head motion and head size were adjusted for if they were associated with "
             "the target at p < 0.1, overall or within sites or families"
         )
@@ -201,7 +201,7 @@ def _overall_test(findings: Findings) -> list[str]:
         return [f"A corrected p of at most {ALPHA} was taken as significant."]
     how = (
         "the smallest corrected p of each permutation (Tippett's method)"
-        if findings.settings["FormatVersion"] >= 3
+        if not findings.is_before_version_3
         else "Bonferroni's correction"
     )
     return [

@@ -18,7 +18,7 @@ def baseline_error(findings: Findings, analysis: Key) -> float:
 
 def _mean_is_better(findings: Findings, analysis: Key) -> bool:
     """Tell whether a saved model's R² is against the new sample's mean."""
-    if not findings.is_applied or findings.settings["FormatVersion"] < 3:
+    if not findings.is_applied or findings.is_before_version_3:
         return False
     rows = findings.scored_predictions(analysis)
     return bool(rows["true"].var(ddof=0) < ((rows["true"] - rows["baseline"]) ** 2).mean())

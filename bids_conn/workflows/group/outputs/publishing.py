@@ -3,10 +3,8 @@
 import logging
 from pathlib import Path
 
-import pandas as pd
-
 from bids_conn.io.store.model_files import write_model
-from bids_conn.io.store.results import read_analysis, write_analysis
+from bids_conn.io.store.results import overall_table, read_analysis, write_analysis
 from bids_conn.io.store.staging import publish, staged
 from bids_conn.phrases import joined
 from bids_conn.reports.group.conclusions import Verdict
@@ -33,8 +31,7 @@ def write_result(run: GroupResult, folder: Path) -> None:
         models = [write_model(staging, model).name for model in run.models]
         record = {"Name": folder.name, **describe_result(run), "Models": models}
         tables = prediction_tables(run) | edge_tables(run) | sample_tables(run)
-        overall = next(iter(run.results.values())).overall
-        tables["overall"] = pd.DataFrame(overall.items(), columns=["family", "p_value"])
+        tables["overall"] = overall_table(next(iter(run.results.values())).overall)
         write_analysis(staging, record, {**tables, "comparisons": comparisons(run), **run.tables})
         verdict = write_report(read_analysis(staging), staging)
         if aside := publish(staging, folder):

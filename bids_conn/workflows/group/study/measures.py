@@ -43,7 +43,8 @@ class Measures:
             return []
         listed = columns.listed_measures(self.table, VOLUMES, headers.names_scan_length)[:1]
         for each in listed:
-            for participant in self.scans[0].runs.keys() & set(each.index[each <= 0]):
+            if invalid := self.scans[0].runs.keys() & set(each.index[each <= 0]):
+                participant = min(invalid)
                 raise DataError(
                     f"{self.table.path}: the {each.name} of {participant} is not above zero, so it "
                     "is no scan length. Write n/a, or rename the column."
