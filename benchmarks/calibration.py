@@ -33,7 +33,8 @@ from bids_conn.inference.results import Result
 from bids_conn.inference.steps.sequence import apply_steps, steps_for
 from bids_conn.inference.targets.kinds import TARGETS
 from bids_conn.inference.targets.two_scans import within_people
-from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.io.phenotypes.participants import ParticipantTable, RoleColumn
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.settings import Pairing
@@ -47,6 +48,7 @@ from bids_conn.workflows.group.study.questions.two_scans import read_within
 PARTICIPANTS, NODES, PERMUTATIONS = 100, 12, 19
 #: For the headline.
 NETWORKS, FOLDS = 3, 3
+_ROLES = {"site": Role.SITE, "volumes": Role.SCAN_LENGTH}
 OPTIONS = {"ensemble_size": 2, "trees": 50, "top_edges": 10, "nbs_threshold": 2.5}
 TWO = {
     "random": Scenario(),
@@ -108,7 +110,10 @@ def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = F
     """Return the design that the group level chooses given ``--family``, and any site or age."""
     people = np.arange(len(study.labels)) // TARGETS[study.kind].rows_each
     cells = pd.DataFrame({"y": study.labels, "site": study.sites}, people).astype(str)
-    table, roster = ParticipantTable(Path("simulated"), cells, {}), list(cells.index.unique())
+    table = ParticipantTable(
+        Path("simulated"), cells, {}, roles=(RoleColumn(Role.SITE, "site", ""),)
+    )
+    roster = list(cells.index.unique())
     if study.kind == TWO_SCANS:
         question = read_within(table, Pairing("session", ("0", "1"), is_within=True))
     else:
@@ -125,7 +130,9 @@ def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = F
         )
     family = None if study.families is None else pd.Series(study.families, people)
     adjustment, measured = (
-        Adjustment(site=cells["site"].astype(object) if by_site else None, family=family),
+        Adjustment(
+            site=cells["site"].astype(object) if by_site else None, family=family, roles=_ROLES
+        ),
         {"mean_fd": study.motion, "head_size": study.head_size},
     )
     relevant = [

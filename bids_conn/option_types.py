@@ -22,6 +22,8 @@ class Option(NamedTuple):
     usage: str
     help: str
     read: Callable[[str], Any] = str
+    #: For a list: a platform's form gives its first value alone, and any others in a second field.
+    has_leading_value: bool = False
 
     @property
     def flag(self) -> str:
@@ -84,6 +86,14 @@ def path(text: str) -> Path:
 def label(prefix: str) -> Callable[[str], str]:
     """Return a reader of labels that may be given with their prefix."""
     return lambda text: text.removeprefix(f"{prefix}-")
+
+
+def label_or_path(text: str) -> str:
+    """Return a file's absolute path, or else a label as it is."""
+    is_file = (
+        "/" in text or re.search(r"\.[a-z]{3,4}$", text, re.IGNORECASE) or path(text).is_file()
+    )
+    return str(path(text)) if is_file else text
 
 
 def megabytes(text: str) -> int:

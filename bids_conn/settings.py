@@ -131,7 +131,13 @@ class ConnectomeSettings(Scope):
     features: str = "fisherz"
     max_missing: float = 0.05
     max_mean_fd: float | None = None
+    trust_node_order: bool = False
     mem: int = Resources.mem
+
+    def asks_for(self, modality: str) -> bool:
+        """Tell whether ``--connectome`` leaves a modality in, alone or in a join."""
+        parts = {part.strip().casefold() for each in self.connectome for part in each.split("+")}
+        return not parts or modality.casefold() in parts
 
     @property
     def pairing(self) -> Pairing:
@@ -145,8 +151,11 @@ class ConnectomeSettings(Scope):
 class TableSettings(Scope):
     """The participants table, the question that it poses, and what is adjusted for."""
 
-    participants_file: Path | None = None
+    participants_file: tuple[Path, ...] = ()
     id_column: str | None = None
+    session_column: str | None = None
+    #: Labels, and the absolute paths of lists of them.
+    exclude: tuple[str, ...] = ()
     target: str | None = None
     target_kind: str | None = None
     groups: tuple[str, ...] = ()
@@ -154,6 +163,7 @@ class TableSettings(Scope):
     confounds: tuple[str, ...] = ()
     site: str | None = None
     family: str | None = None
+    motion: str | None = None
 
     @property
     def adjusts_automatically(self) -> bool:

@@ -100,10 +100,18 @@ SECTIONS: dict[str, list[Option]] = {
                "In place of --target: tell each person's scan B from their scan A."),
         Option("--where", "CONDITION…",
                "Keep only those who meet all of these, as in sex=F 'site!=NYU' 'age<18'."),
-        Option("--participants-file", "FILE",
-               "The participants table (TSV, CSV or .xlsx); BIDS_DIR/participants.tsv unless "
-               "given.", values.path),
-        Option("--id-column", "COLUMN", "Its column of participant ids; the first unless given."),
+        Option("--exclude", "LABEL_OR_FILE…",
+               "Leave these people out. A file lists one a line, or has a column of ids.",
+               values.label_or_path),
+        Option("--participants-file", "FILE…",
+               "Tables of participants (TSV, CSV or .xlsx), which are joined by person and "
+               "session; BIDS_DIR/participants.tsv unless given.", values.path, True),
+        Option("--id-column", "COLUMN",
+               "The column of participant ids. Unless given: participant_id, or else the first or "
+               "one with a known name, whichever fits the outputs."),
+        Option("--session-column", "COLUMN",
+               "The column that says which session a row is about. Unless given: one with a known "
+               "name, such as session_id or visit."),
         Option("--connectome", "NAME…",
                "func, dwi, lh-thickness, an imported name, or a join such as func+dwi. Unless "
                "given: each one found."),
@@ -129,10 +137,13 @@ SECTIONS: dict[str, list[Option]] = {
                "How site is removed. combat adjusts for site, and also gives the sites one spread.",
                Choice(["regress", "combat"])),
         Option("--family", "COLUMN", "Keep relatives in one fold, and permute families whole."),
+        Option("--motion", "COLUMN", "Adjust for this column as mean head motion, in mm."),
         Option("--max-missing", "SHARE",
                "Drop a node that more than this share of participants lack.", _SHARE),
         Option("--max-mean-fd", "MM", "Exclude runs with more mean framewise displacement.",
                POSITIVE),
+        Option("--trust-node-order", "",
+               "Do not check against anatomy the order of nodes that were named by position."),
     ],
     "Group level: the methods": [
         Option("--method", "NAME…",

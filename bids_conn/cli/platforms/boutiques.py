@@ -6,7 +6,7 @@ from typing import Any
 
 from bids_conn import __version__
 from bids_conn import option_types as values
-from bids_conn.cli.options import OPTIONS, SECTIONS
+from bids_conn.cli.options import SECTIONS
 from bids_conn.cli.parser import DESCRIPTION, LEVELS, POSITIONALS, describe
 from bids_conn.errors import BidsConnError
 from bids_conn.option_types import Option
@@ -20,10 +20,14 @@ _START = (
 
 def descriptor() -> dict[str, Any]:
     """Return the descriptor. It names no image, so it runs the ``bids-conn`` on the path."""
-    keys = [_key(option) for option in OPTIONS if _key(option) not in _START]
+    inputs = {
+        title: [e for o in options for e in _inputs(o)] for title, options in SECTIONS.items()
+    }
+    every = [each for entries in inputs.values() for each in entries]
+    keys = [each["value-key"] for each in every if each["value-key"] not in _START]
     sections = [
-        {"id": f"section_{number}", "name": title, "members": [each.field for each in options]}
-        for number, (title, options) in enumerate(SECTIONS.items(), 1)
+        {"id": f"section_{number}", "name": title, "members": [each["id"] for each in entries]}
+        for number, (title, entries) in enumerate(inputs.items(), 1)
     ]
     faults = sorted(BidsConnError.__subclasses__(), key=lambda fault: fault.exit_code)
     return {
@@ -33,7 +37,7 @@ def descriptor() -> dict[str, Any]:
         "author": "The bids-conn developers",
         "schema-version": "0.5",
         "command-line": " ".join([_START, *keys]),
-        "inputs": [*_positionals(), *map(_input, OPTIONS)],
+        "inputs": [*_positionals(), *every],
         "groups": sections,
         "output-files": [
             {
@@ -76,6 +80,16 @@ def _key(option: Option) -> str:
     """Boutiques replaces keys inside values too, so ours are ones that no column's name holds."""
     key = f"[{option.field.upper()}]"
     return key if key in _START else f"[BIDS_CONN_{option.field.upper()}]"
+
+
+def _inputs(option: Option) -> list[dict[str, Any]]:
+    """An input is one value or a list, never either. So an option that is both has two."""
+    if not option.has_leading_value:
+        return [_input(option)]
+    text = f"Further values of {option.flag}."
+    further = option._replace(flags=f"--further-{option.flag.removeprefix('--')}", help=text)
+    first = option._replace(usage=option.usage.removesuffix("…"))
+    return [_input(first), _input(further) | {"command-line-flag": option.flag}]
 
 
 def _input(option: Option) -> dict[str, Any]:

@@ -13,11 +13,15 @@ from bids_conn.errors import DataError, listed
 from bids_conn.io.bids.names import Entities, format_entities, parse_entities, to_label, unpadded
 from bids_conn.io.imports.source import Source
 from bids_conn.io.imports.variables import Values, shape_of
-from bids_conn.io.phenotypes.headers import names_person, names_session, names_task
+from bids_conn.io.phenotypes.known_columns import Role, is_named_for
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
-_SCAN_COLUMNS = {"ses": names_session, "task": names_task, "run": lambda h: h.lower() == "run"}
+_SCAN_COLUMNS = {
+    "ses": lambda h: is_named_for(h, Role.SESSION),
+    "task": lambda h: is_named_for(h, Role.TASK),
+    "run": lambda h: h.lower() == "run",
+}
 _PEOPLE_SAMPLED = 5
 
 
@@ -115,7 +119,7 @@ def check_stated_ids(path: Path, stated: Sequence[str], listed_scans: Sequence[E
 
 
 def _heads_ids(cell: str) -> bool:
-    return names_person(cell) or names_person(cell.removesuffix("s"))
+    return is_named_for(cell, Role.ID)
 
 
 def _ways(values: Values, of_matrices: bool) -> list[Sequence[np.ndarray]]:

@@ -1,41 +1,39 @@
 """What a column of the participants table holds: numbers, or categories in several spellings."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bids_conn.errors import DataError, UsageError
-from bids_conn.io.phenotypes.headers import names_motion, names_site
+from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.missing_codes import find_codes
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.tables.cells import grouped_digits, is_number, parse_number
 
 _SEXES = {"male": "m", "man": "m", "female": "f", "woman": "f", "other": "o"}
 _GROUPED = re.compile(r"-?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
-#: A scanner may go by a fraction, as in 1.5 tesla, but not by many.
-_MOST_FIELD_STRENGTHS = 3
 
 
 def holds_numbers(table: ParticipantTable, column: str) -> bool:
     """Tell a measure from categories. Site numbers and codes with ``Levels`` are categories."""
-    if holds_sites(table, column) or len(table.levels.get(header_key(column), {})) > 1:
+    if table.is_site(column) or has_levels(table, column):
         return False
     cells = table.cells[column].dropna()
     numeric = [cell for cell in cells if is_number(_without_cap(cell)) or _GROUPED.fullmatch(cell)]
     return 2 * len(numeric) > len(cells)
 
 
-def holds_sites(table: ParticipantTable, column: str) -> bool:
-    """Tell whether a column is named like a site, and is not a measure with such a name."""
-    if not names_site(column):
+def has_levels(table: ParticipantTable, column: str) -> bool:
+    """Tell whether the sidecar lists a column's categories. A rating's names only its anchors."""
+    if len(levels := table.levels.get(header_key(column), {})) < 2:
         return False
-    cells = table.cells[column].dropna()
-    fractions = {cell for cell in cells if is_number(cell) and parse_number(cell) % 1}
-    return len(fractions) <= _MOST_FIELD_STRENGTHS
+    present = (cell for part in table.sessions or [table] for cell in part.cells[column].dropna())
+    values, labelled = ({*map(parse_number, filter(is_number, each))} for each in (present, levels))
+    return len(values - labelled) < 2
 
 
 def numbers(table: ParticipantTable, column: str) -> pd.Series:
@@ -47,24 +45,31 @@ def numbers(table: ParticipantTable, column: str) -> pd.Series:
         if not is_number(cell) or not np.isfinite(parse_number(cell)):
             cause = "has thousands separators" if _GROUPED.fullmatch(cell) else "is not a number"
             raise DataError(
-                f"{table.path}: '{cell}', the {column} of {participant}, {cause}. "
+                f"{table.path_of(column)}: '{cell}', the {column} of {participant}, {cause}. "
                 "Write a plain number, or n/a."
             )
     if (marked := grouped_digits(cells)) and any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
         raise DataError(
-            f"{table.path}: in the column '{column}', '{marked}' may have a decimal mark or a "
-            "thousands separator. Save the table without thousands separators."
+            f"{table.path_of(column)}: in the column '{column}', '{marked}' may have a decimal "
+            "mark or a thousands separator. Save the table without thousands separators."
         )
     values = cells.map(parse_number).astype(float)
     low, high = table.bounds.get(header_key(column), (np.inf, -np.inf))
     coded = cells[values.isin(find_codes(values.to_numpy())) & ~values.between(low, high)]
     if len(coded):
+        others = f" (also: {listed(coded.unique()[1:])})" if coded.nunique() > 1 else ""
         raise DataError(
-            f"{table.path}: '{coded.iloc[0]}', the {column} of {coded.index[0]}, looks "
-            "like a code for a missing value. Write n/a or, if it is a real amount, give the "
-            "column's Minimum and Maximum in the table's JSON sidecar."
+            f"{table.path_of(column)}: '{coded.iloc[0]}', the {column} of {coded.index[0]}, looks "
+            f"like a code for a missing value{others}. Write n/a or, if it is a real amount, give "
+            "the column's Minimum and Maximum in the table's JSON sidecar."
         )
     return _for_everyone(table, column, values)
+
+
+def listed_measures(table: ParticipantTable, role: Role) -> list[pd.Series]:
+    """Return a role's columns that hold any number, the leading one first."""
+    found = (numbers(table, name).rename(name) for name in table.columns_for(role))
+    return [each for each in found if each.notna().any()]
 
 
 def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) -> pd.Series:
@@ -75,7 +80,7 @@ def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) 
     scanners shape their change. Any other category must be the same in both sessions.
     """
     if table.sessions:
-        if not holds_sites(table, column):
+        if not table.is_site(column):
             require_one_category(table, column)
         first, second = _categories_by_session(table, column, named)
         moved = {
@@ -101,9 +106,9 @@ def require_one_category(table: ParticipantTable, column: str) -> None:
     """Refuse a column whose categories change between the two sessions of a contrast."""
     if changes_category(table, column):
         raise UsageError(
-            f"{table.path}: {column} changes between the two sessions. Write 'baseline({column})' "
-            "for the first session's. Categories have no change() or mean(): for those, add a "
-            "column with one value a person."
+            f"{table.path_of(column)}: {column} changes between the two sessions. Write "
+            f"'baseline({column})' for the first session's. Categories have no change() or mean(): "
+            "for those, add a column with one value a person."
         )
 
 
@@ -168,18 +173,3 @@ def _case_matters(values: Iterable[str]) -> bool:
 def _without_cap(cell: str) -> str:
     """BIDS writes ages over 88 as ``89+``."""
     return "89" if cell == "89+" else cell
-
-
-def listed_motion(table: ParticipantTable) -> list[pd.Series]:
-    """Return the table's own measures of mean head motion, the plainest first."""
-    return listed_measures(table, "mean_fd", names_motion)
-
-
-def listed_measures(
-    table: ParticipantTable, usual: str, fits: Callable[[str], bool]
-) -> list[pd.Series]:
-    """Return the columns of numbers whose headers fit, that with the usual name first."""
-    names = [name for name in table.cells.columns if fits(name) and holds_numbers(table, name)]
-    names = [name for name in names if name not in table.sources]
-    names.sort(key=lambda name: (header_key(name) != header_key(usual), "mean" not in name.lower()))
-    return [numbers(table, name).rename(name) for name in names]

@@ -9,7 +9,8 @@ import pandas as pd
 
 from bids_conn.errors import UsageError, suggest
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.headers import names_person
+from bids_conn.io.phenotypes.known_columns import Role, is_named_for
+from bids_conn.io.phenotypes.participant_ids import match_ids
 from bids_conn.io.phenotypes.participants import ParticipantTable
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 
@@ -45,9 +46,9 @@ class Condition(NamedTuple):
         compare, is_order = _SIGNS[self.sign][0], self.sign not in ("=", "!=")
         if is_order and not is_number(self.value):
             raise UsageError(f"--where '{self}': {self.sign} needs one number after it.")
-        if names_person(self.column) and not table.has(self.column) and not is_order:
+        if is_named_for(self.column, Role.ID) and not table.has(self.column) and not is_order:
             ids = table.cells.index.to_series()
-            name = self._known(f"sub-{self.value.removeprefix('sub-')}", ids)
+            name = self._known(match_ids("--where", [self.value], ids)[0], ids)
             return compare(ids, name).astype(float)
         column = table.column(self.column)
         if is_missing(self.value):

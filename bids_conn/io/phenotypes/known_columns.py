@@ -25,11 +25,17 @@ class Role(StrEnum):
     HEAD_SIZE = "head_size"
 
 
+#: What changes any kind of connectome, and so can make a finding out of nothing.
+SCAN_ARTEFACTS = (Role.SITE, Role.MOTION, Role.SCAN_LENGTH)
+
+
 class KnownColumn(NamedTuple):
     """One name of ``known_columns.tsv``."""
 
     role: Role
     used_by: str
+    #: It may mean something else, as FD does a fractal dimension.
+    is_ambiguous: bool
     rank: int
 
 
@@ -52,6 +58,7 @@ def _known_columns() -> dict[str, KnownColumn]:
     lines = Path(__file__).with_suffix(".tsv").read_text().splitlines()
     known: dict[str, KnownColumn] = {}
     for row in csv.DictReader(lines, delimiter="\t"):
+        facts = Role(row["role"]), row["used_by"], row["ambiguous"] == "yes"
         for name in row["names"].split():
-            known.setdefault(_key(name), KnownColumn(Role(row["role"]), row["used_by"], len(known)))
+            known.setdefault(_key(name), KnownColumn(*facts, len(known)))
     return known

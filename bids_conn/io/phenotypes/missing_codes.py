@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 _ALWAYS = (-99, -999, -9999, -99999)
-#: 77, 98, 555, 996, 9999 and the like, or one digit: 7 to 9, or any that is negative.
-_CODE = re.compile(r"-?(([5-9])\2+|9+[5-8]|[789])|-\d")
+#: 77, 98, 555, 996, 9999 and the like; one digit: 7 to 9, or any that is negative; UK Biobank's.
+_CODE = re.compile(r"-?(([5-9])\2+|9+[5-8]|[789])|-\d|-121|-818")
 _NO_ANSWER = re.compile(
     r"(refused?|declined?|prefers? not)( to \w+)?|(do ?n[o'’]?t|does not) know|unknown|missing"
     r"|(not|no) (known|answer(ed)?|applicable|available|reported|asked|data|response)|n/?a"
@@ -37,11 +37,11 @@ def _too_low(rising: list[float]) -> list[float]:
     """Return negative codes under a measure that is otherwise never negative, or far above them."""
     for count in range(1, len(rising) - 1):
         last, others = rising[count - 1], rising[count:]
-        if last >= 0 or not _is_code(last):
+        if last >= 0 or not (_is_code(last) or (last <= -100 and last.is_integer())):
             break
         gap, span = others[0] - last, others[-1] - others[0]
         is_balanced_scale = rising[0] == -others[-1]
-        if others[0] < 0:
+        if others[0] < 0 or not _is_code(last):
             is_apart = last < -9 and gap > span
         else:
             is_apart = not is_balanced_scale and gap >= (2 if others[0] >= 1 else 5)

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import pandas as pd
 
+from bids_conn.io.matching import SESSION, plain_name
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
-from bids_conn.io.phenotypes.session_rows import plain_label
 
 
 def by_scan(table: ParticipantTable, labels: Sequence[str]) -> ParticipantTable:
@@ -39,7 +39,7 @@ def wide_columns(label: str, headers: Iterable[str]) -> dict[str, str]:
     for header in headers:
         words = re.split(r"[\s_.]+|(?<!ses)(?<!task)-", header)
         for word, rest in [(words[0], words[1:]), (words[-1], words[:-1])]:
-            if rest and plain_label(re.sub(r"^ses(?=\d)", "", word)) == plain_label(label):
+            if rest and plain_name(word, SESSION) == plain_name(label, SESSION):
                 found["_".join(rest)] = header
     return found
 

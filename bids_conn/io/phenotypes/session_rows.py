@@ -1,59 +1,170 @@
-"""A participants table may list someone more than once, as with a row for each session."""
+"""A table may list someone more than once, as with a row for each session or each task."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
-from bids_conn.errors import DataError, listed
-from bids_conn.io.bids.names import to_label
-from bids_conn.io.phenotypes.headers import names_session
+from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.io.matching import SESSION, TASK, match_names
+from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.io.phenotypes.participants import ParticipantTable, RoleColumn, header_key
+from bids_conn.io.phenotypes.request import ROLE_OPTIONS, TableRequest
+from bids_conn.io.phenotypes.roles import known_as
+
+#: What is measured of one scan says nothing of another.
+_OF_ONE_SCAN = (Role.MOTION, Role.SCAN_LENGTH)
 
 
-def one_row_each(
-    path: Path,
-    cells: pd.DataFrame,
-    wanted: Mapping[str, Collection[str]],
-    names_scan: Callable[[str], bool] = names_session,
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Return one row a person, and a message for each column whose value that leaves open.
+def at_analysed_scans(rows: ParticipantTable, request: TableRequest) -> ParticipantTable:
+    """Return one row a person and, where two scans are compared, the table at either too.
 
     What never changes within anyone, such as sex, is taken from any row that has it. The rest is
-    taken from the rows of each person's ``wanted`` sessions, or of whatever ``names_scan`` finds.
+    taken from the rows of the analysed scans.
     """
-    if not cells.index.has_duplicates:
-        return cells.sort_index(), {}
-    names = list(cells.columns)
-    cells = cells.set_axis(range(len(names)), axis=1)  # two columns may share a name
-    session_columns = [column for column, name in enumerate(names) if names_scan(name)]
-    if not session_columns:
-        for column, conflict in _conflicts(cells.fillna("n/a")).items():
-            raise DataError(
-                f"{path} lists {conflict} of '{names[column]}'. Keep one row a person, or add a "
-                "column session_id."
-            )
-    changing = list(_conflicts(cells))
-    is_wanted = [
-        _is_wanted(labels, wanted.get(person, ()))
-        for person, *labels in cells[session_columns].itertuples()
+    entity, labels, _ = request.pairing
+    session_column, sessions = _find_labels(rows, Role.SESSION, request)
+    task_column, tasks = _find_labels(rows, Role.TASK, request) if entity == "task" else (None, [])
+    if session_column:
+        named = Role.SESSION in request.named
+        source = ROLE_OPTIONS[Role.SESSION] if named else known_as(session_column, rows.path)
+        rows = replace(rows, roles=(*rows.roles, RoleColumn(Role.SESSION, session_column, source)))
+    elif not task_column:
+        return _one_row_each(rows, None, request)
+    is_analysed = np.ones(len(rows.cells), dtype=bool)
+    if session_column:
+        is_analysed = _are_wanted(rows, sessions, request.sessions)
+        is_analysed = _chosen_by_conditions(rows, is_analysed, request)
+    paired_column, of_pair = (
+        (task_column, tasks) if entity == "task" else (session_column, sessions)
+    )
+    parts = [
+        _one_row_each(rows, is_analysed & (np.array(of_pair) == label.casefold()), request)
+        for label in (labels if paired_column else ())
     ]
-    chosen = cells.loc[is_wanted, changing]
+    return replace(_one_row_each(rows, is_analysed, request), sessions=tuple(parts))
+
+
+def _find_labels(
+    rows: ParticipantTable, role: Role, request: TableRequest
+) -> tuple[str | None, list[str]]:
+    """Return the column of sessions or of tasks, and each row's label in the files, or ``""``."""
+    found = {
+        name: _as_in_files(rows, values, role, request.labels(role))
+        for name, values in rows.cells.items()
+        if request.role_by_name(name) == role and _tells_rows_apart(values, role, request)
+    }
+    counts = {name: sum(map(bool, labels)) for name, labels in found.items()}
+    rivals = [name for name in counts if 2 * counts[name] >= max(1, *counts.values())]
+    for pair in combinations(rivals, 2):
+        if _disagree(rows.cells.index, *map(found.__getitem__, pair)):
+            remedy = "Name it with --session-column" if role == Role.SESSION else "Rename the other"
+            raise UsageError(
+                f"{rows.path}: {listed(pair)} could each say which {role} a row is about, and they "
+                f"disagree. {remedy}."
+            )
+    best = max(counts, key=counts.__getitem__, default=None)
+    return best, found.get(best, [])
+
+
+def _disagree(people: pd.Index, first: list[str], second: list[str]) -> bool:
+    """Tell whether two columns give one scan to different rows, or one row to different scans."""
+    of_both = set(zip(people, first, strict=True)) & set(zip(people, second, strict=True))
+    return any(
+        a != b and ((a and b) or (person, a or b) in of_both)
+        for person, a, b in zip(people, first, second, strict=True)
+    )
+
+
+def _tells_rows_apart(values: pd.Series, role: Role, request: TableRequest) -> bool:
+    """A ``time`` or a ``visit`` in a table with one row a person is something else."""
+    if role in request.named or header_key(str(values.name)) == f"{role}id":
+        return bool(values.notna().any())
+    return bool(values.index.has_duplicates and (values.groupby(level=0).nunique() > 1).any())
+
+
+def _as_in_files(
+    rows: ParticipantTable, values: pd.Series, role: Role, labels: Collection[str]
+) -> list[str]:
+    kind = SESSION if role == Role.SESSION else TASK
+
+    def label_of(cell: str) -> str:
+        # REDCap adds the arm of the study to an event's name.
+        for spelling in (cell, re.sub(r"(?i)_arm_\d+$", "", cell)):
+            if found := match_names([spelling], labels, kind, rows.path):
+                return found[spelling]
+        return ""
+
+    return list(values.map({cell: label_of(cell) for cell in values.dropna().unique()}).fillna(""))
+
+
+def _are_wanted(
+    rows: ParticipantTable, labels: list[str], wanted: Mapping[str, Collection[str]]
+) -> np.ndarray:
+    own = (wanted.get(person) for person in rows.cells.index)
+    return np.array([not each or label in each for each, label in zip(own, labels, strict=True)])
+
+
+def _chosen_by_conditions(
+    rows: ParticipantTable, is_analysed: np.ndarray, request: TableRequest
+) -> np.ndarray:
+    """Let ``--where VISCODE=bl`` choose rows. Whoever has none keeps one, and fails it later."""
+    conditions = [
+        each
+        for each in request.conditions
+        if rows.has(each.column) and request.role_by_name(each.column) == Role.SESSION
+    ]
+    if not conditions or request.pairing.labels:
+        return is_analysed
+    people = rows.cells.index
+    if not is_analysed[people.isin(request.known)].any():  # the files name their sessions otherwise
+        is_analysed = np.ones_like(is_analysed)
+    meets = np.all([each.met_by(rows).to_numpy() == 1 for each in conditions], axis=0)
+    chosen = is_analysed & meets
+    others = np.flatnonzero(is_analysed & ~people.isin(people[chosen]))
+    chosen[others[~people[others].duplicated()]] = True
+    return np.asarray(chosen)
+
+
+def _one_row_each(
+    rows: ParticipantTable, is_analysed: np.ndarray | None, request: TableRequest
+) -> ParticipantTable:
+    """Merge each person's rows. ``is_analysed`` is None if nothing tells them apart."""
+    path, names = rows.path, list(rows.cells.columns)
+    if is_analysed is None and not rows.cells.index.has_duplicates:
+        return replace(rows, cells=rows.cells.sort_index())
+    cells = rows.cells.set_axis(range(len(names)), axis=1)  # two columns may share a name
+    is_known = cells.index.isin(request.known) | (not request.known)
     merged = cells.groupby(level=0).first()
-    merged[changing] = chosen.groupby(level=0).first().reindex(merged.index)
+    if is_analysed is None:
+        for column, conflict in _conflicts(cells[is_known].fillna("n/a")).items():
+            raise DataError(
+                f"{path} lists {conflict} of '{names[column]}'. Keep one row a person or, if the "
+                "rows are sessions, name their column with --session-column."
+            )
+        return replace(rows, cells=merged.set_axis(names, axis=1))
+    of_scan = {c for c, name in enumerate(names) if request.role_by_name(name) in _OF_ONE_SCAN}
+    changing = sorted({*_conflicts(cells), *of_scan})
+    merged[changing] = cells.loc[is_analysed, changing].groupby(level=0).first()
     unsettled = {
         names[column]: f"{path} lists {conflict} of '{names[column]}'. Choose one session with "
-        "--session-label, or keep one row a person."
-        for column, conflict in _conflicts(chosen).items()
+        "--session-label or --where, or keep one row a person."
+        for column, conflict in _conflicts(cells.loc[is_analysed & is_known, changing]).items()
     }
-    if changing and not any(is_wanted):
-        labels = sorted({label for each in wanted.values() for label in each})
+    if is_known.any() and not is_analysed[is_known].any():
+        found = rows.cells[rows.columns_for(Role.SESSION)].items()
+        has = "".join(f": its {key} is {listed(each.dropna().unique())}" for key, each in found)
+        wanted = request.pairing.labels or sorted(set().union(*request.sessions.values()))
         message = (
-            f"{path} has no row for the session {listed(labels)}: its sessions are "
-            f"{listed(cells[session_columns[0]].dropna().unique())}. Name them as the files do."
+            f"{path} has no row for the {request.pairing.entity} {listed(wanted)}{has}. Name them "
+            "as the files do, or choose rows with --where."
         )
         unsettled = {names[column]: message for column in changing}
-    return merged.set_axis(names, axis=1), unsettled
+    unsettled |= rows.unsettled
+    return replace(rows, cells=merged.set_axis(names, axis=1), unsettled=unsettled)
 
 
 def _conflicts(cells: pd.DataFrame) -> dict[int, str]:
@@ -66,14 +177,3 @@ def _conflicts(cells: pd.DataFrame) -> dict[int, str]:
             own = known[counts.idxmax()]
             found[column] = f"{counts.idxmax()} {len(own)} times, with different values"
     return found
-
-
-def _is_wanted(labels: list[object], wanted: Collection[str]) -> bool:
-    own = {plain_label(label) for label in labels if isinstance(label, str)}
-    return not wanted or any(plain_label(label) in own for label in wanted)
-
-
-def plain_label(label: str) -> str:
-    """Let ``ses-01``, ``01`` and the ``1`` that a spreadsheet makes of it be one session."""
-    bare = re.sub(r"^(ses|task)-|(?<=\d)\.0$", "", label.casefold())
-    return re.sub(r"^0+(?=\d)", "", to_label(bare))

@@ -95,6 +95,16 @@ def require_one_value(table: ParticipantTable, name: str, is_score: bool = False
         )
 
 
+def change_in(table: ParticipantTable, column: str) -> pd.Series | None:
+    """Return a measure's second value minus its first, or None if it has only one a person."""
+    if column in table.sources:
+        table = _as_sessions(table, column, table.sources[column])
+    if not table.sessions:
+        return None
+    first, second = (columns.numbers(part, column) for part in table.sessions)
+    return None if first.equals(second) else second - first
+
+
 def wide_pair(
     table: ParticipantTable, variable: str, labels: Sequence[str]
 ) -> tuple[str, list[str]]:
@@ -142,7 +152,7 @@ def _find_sources(
         raise UsageError(f"{table.path} has only one {variable} a person. {needed}")
     raise UsageError(
         f"{table.path} has no column '{variable}'. {needed} "
-        + suggest(variable, table.cells.columns)
+        + suggest(variable, [*table.cells.columns, *table.unread])
     )
 
 
@@ -206,8 +216,8 @@ def _require_one_unit(parts: Sequence[ParticipantTable], sources: Sequence[str])
     first, second = (p.units.get(header_key(s)) for p, s in zip(parts, sources, strict=True))
     if first and second and not same_units(first, second):
         raise DataError(
-            f"{parts[0].sidecar}: {sources[0]} is in {first} and {sources[1]} in {second}. "
-            "Convert one of them, and mend its Units."
+            f"{parts[0].sidecar_of(sources[0])}: {sources[0]} is in {first} and {sources[1]} in "
+            f"{second}. Convert one of them, and mend its Units."
         )
 
 

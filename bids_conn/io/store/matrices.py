@@ -75,6 +75,12 @@ class StoredMatrix:
         """How it was made."""
         return recipe(self.sidecar)
 
+    @property
+    def is_named_by_position(self) -> bool:
+        """Whether it was imported from a file that did not name its nodes, or may have been."""
+        is_import = self.sidecar.get("Denoise") == "imported" or "Normalisation" in self.recipe
+        return self.sidecar.get("NodeOrder", "position" if is_import else None) == "position"
+
     def explain_missing(self, node: str) -> str:
         """Return a missing node's name, with the cause if that was recorded."""
         cause = self.sidecar.get("MissingNodes", {}).get(node)

@@ -58,6 +58,7 @@ _COLUMNS = {
     "learning": "connectome method n estimate lowest highest atlas cv",
     "predictions": "participant_id connectome method true * atlas cv",
     "excluded": "kind id reason",
+    "roles": "role column source",
     "null": "connectome method atlas cv permutation {metric}",
     "nodes": "connectome atlas name x y z hemisphere network",
     "sample": "participant_id * site family mean_fd",
@@ -78,7 +79,7 @@ _TEXT_COLUMNS = (
     *("participant_id", "true", "predicted", "kind", "id", "reason", "name", "hemisphere"),
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
     *("low", "high", "group_a", "group_b", "adjusted", "network_a", "network_b", "test", "set"),
-    *("check", "note", "first", "second"),
+    *("check", "note", "first", "second", "role", "source"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
 _LATER_TABLES = (
@@ -89,6 +90,7 @@ _LATER_TABLES = (
     "comparisons",
     "learning",
     "overall",
+    "roles",
 )
 _SETTINGS_KEYS = {
     "": "Name Created Simulated Settings Software Code Connectomes Inputs Design Analyses "

@@ -7,12 +7,12 @@ import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
 from bids_conn.inference.pvalues import ALPHA, FEWEST_PERMUTATIONS
-from bids_conn.io.phenotypes.headers import names_head_size
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group import robustness, score_terms
 from bids_conn.reports.group.claims import claims
 from bids_conn.reports.group.findings import Findings, Key
-from bids_conn.reports.group.imbalance import can_fake_a_finding, imbalances
+from bids_conn.reports.group.imbalance import artefacts, imbalances
 from bids_conn.reports.group.network_results import found_pairs, network_results
 from bids_conn.reports.group.statements import MOST_NAMED, found_edges, statements
 from bids_conn.reports.wording import number, p_text
@@ -58,14 +58,11 @@ def conclude(findings: Findings) -> Verdict:
     imbalanced = imbalanced_columns(findings)
     survived = robustness.survived_columns(findings, checked)
     settled = survived | robustness.doubted_columns(findings, checked)
-    artefacts = [
-        name
-        for name in imbalanced["column"]
-        if can_fake_a_finding(name, findings.design.get("HeadSize")) and name not in settled
-    ]
-    if artefacts and tone in ("found", "qualified"):
+    suspects = _artefacts(findings) - settled
+    causes = [name for name in imbalanced["column"] if name in suspects]
+    if causes and tone in ("found", "qualified"):
         tone = "qualified"
-        headline += f" But {joined(artefacts)}, not adjusted for, could be the cause."
+        headline += f" But {joined(causes)}, not adjusted for, could be the cause."
     head_size = _unknown_head_size(findings)
     if head_size:
         tone = "qualified"
@@ -92,7 +89,11 @@ def conclude(findings: Findings) -> Verdict:
 
 def imbalanced_columns(findings: Findings) -> pd.DataFrame:
     """Return the columns that go with the target and that were not adjusted for."""
-    return imbalances(findings.tables["balance"], findings.design.get("HeadSize"))
+    return imbalances(findings.tables["balance"], _artefacts(findings))
+
+
+def _artefacts(findings: Findings) -> set[str]:
+    return artefacts(findings.roles, findings.design.get("HeadSize"))
 
 
 def _headline(findings: Findings) -> _Headline:
@@ -210,7 +211,7 @@ def _unknown_head_size(findings: Findings) -> list[str]:
         if each["Connectome"] in found and part.get("Kind") == "morphology"
     }
     scaling = sorted(filter(scales_with_head, views))
-    is_known = findings.design.get("HeadSize") or any(map(names_head_size, findings.adjusted_for))
+    is_known = findings.design.get("HeadSize") or findings.adjusts_for(Role.HEAD_SIZE)
     if is_known or not scaling or findings.is_paired:
         return []
     return [

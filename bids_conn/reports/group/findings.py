@@ -11,6 +11,7 @@ import pandas as pd
 from bids_conn.inference.overall import OVERALL
 from bids_conn.inference.pvalues import ALPHA
 from bids_conn.inference.targets.base import Target
+from bids_conn.io.phenotypes.known_columns import Role, known_column
 from bids_conn.io.store.results import SURVIVAL, SavedAnalysis, target_of
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import methods_with
@@ -38,6 +39,8 @@ class Findings:
         self.settings = saved.settings
         self.design: dict[str, Any] = saved.settings["Design"]
         self.options: dict[str, Any] = saved.settings["Settings"]
+        #: The nodes whose edges alone were analysed, spelled as the tables have them.
+        self.edges_of: list[str] = self.design.get("EdgesOf", self.options["edges_of"])
         self.analyses: list[dict[str, Any]] = saved.settings["Analyses"]
         #: What ``higher_in`` may say: the groups, the two scans, or the ends of a score.
         self.groups: list[str] = self.design["Groups"]
@@ -102,6 +105,23 @@ class Findings:
     def adjusted_for(self) -> list[str]:
         """The confounds, then the site, unless people are compared with themselves."""
         return [*self.design["Confounds"], *filter(None, [self.site])]
+
+    @cached_property
+    def roles(self) -> pd.DataFrame:
+        """``role column source``. In results without that table, the columns' names tell."""
+        if len(stored := self.tables["roles"]):
+            return stored
+        names = dict.fromkeys([*self.adjusted_for, *self.tables["balance"]["column"]])
+        known = [(each.role, name) for name in names if (each := known_column(name))]
+        return pd.DataFrame(known, columns=["role", "column"])
+
+    def columns_for(self, role: Role) -> set[str]:
+        """Return the columns that have a role."""
+        return set(self.roles["column"][self.roles["role"] == role].dropna())
+
+    def adjusts_for(self, role: Role) -> bool:
+        """Tell whether a column of a role was adjusted for."""
+        return not self.columns_for(role).isdisjoint(self.adjusted_for)
 
     @property
     def site(self) -> str | None:

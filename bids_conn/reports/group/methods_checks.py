@@ -35,7 +35,9 @@ def _robustness(findings: Findings) -> list[str]:
     changes = []
     if columns := list(table["column"].dropna().unique()):
         one_by_one = ", one at a time" if columns[1:] else ""
-        changes.append(f"with further adjustment for {columns_in_words(columns)}{one_by_one}")
+        changes.append(
+            f"with further adjustment for {columns_in_words(findings, columns)}{one_by_one}"
+        )
     changes += ["without adjustment"] if "unadjusted" in names else []
     changes += names.get("sample", [])
     changes += ["without each site in turn"] if "site" in names else []

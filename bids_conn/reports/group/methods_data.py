@@ -49,6 +49,7 @@ _EXCLUSIONS = {
     r"Has no \S+ in (session|task) ": "lacking one of the two scans",
     r"\S+ has no value for ": "missing regions or edges",
     r"Duplicate scan": "a duplicate scan",
+    r"Left out by --exclude": "reasons given by the investigators",
 }
 
 
@@ -80,7 +81,7 @@ def describe_sample(findings: Findings, bibliography: Bibliography) -> list[str]
 
 def _question(findings: Findings) -> str:
     design, values = findings.design, findings.target.values
-    column = columns_in_words([design["Target"]], in_full=True)
+    column = columns_in_words(findings, [design["Target"]], in_full=True)
     if findings.is_paired:
         return findings.say("comparing {1} with {0} within each person")
     if findings.is_score:
@@ -144,7 +145,7 @@ def describe_connectomes(findings: Findings, bibliography: Bibliography) -> list
     ]
     if joins := [c["Connectome"] for c in findings.settings["Connectomes"] if c["Modalities"][1:]]:
         sentences.append(f"Edges were matched to form {connectomes_in_words(findings, joins)}.")
-    if touched := findings.options["edges_of"]:
+    if touched := findings.edges_of:
         sentences.append(f"Only edges that touch {joined(touched)} were kept.")
     for size, names in sizes.items():
         alone = [each for each in names if "+" not in each] or names

@@ -117,15 +117,15 @@ def _adjustment(findings: Findings, bibliography: Bibliography) -> list[str]:
             if len(findings.tables["performance"])
             else "included as covariates"
         )
-        confounds = columns_in_words(findings.adjusted_for, in_full=True)
+        confounds = columns_in_words(findings, findings.adjusted_for, in_full=True)
         sentences.append(f"The effects of {confounds} were {where}.")
     else:
         sentences.append("No confound was adjusted for.")
     if curved := design.get("Splines"):
         knots = joined(map(str, sorted({len(each) for each in curved.values()})))
         sentences.append(
-            f"For {columns_in_words(curved)}, a natural cubic spline with {knots} knots at "
-            "quantiles allowed for a curved effect."
+            f"For {columns_in_words(findings, curved)}, a natural cubic spline with {knots} knots "
+            "at quantiles allowed for a curved effect."
         )
     if design["Unasked"]:
         rule = (
@@ -135,13 +135,13 @@ def _adjustment(findings: Findings, bibliography: Bibliography) -> list[str]:
             "the target at p < 0.1, overall or within sites or families"
         )
         sentences.append(
-            f"The adjustment for {columns_in_words(design['Unasked'])} followed a rule that was "
-            f"set in advance: {rule}."
+            f"The adjustment for {columns_in_words(findings, design['Unasked'])} followed a rule "
+            f"that was set in advance: {rule}."
         )
     if lacking := design.get("Incomplete"):
         sentences.append(
-            f"Over a tenth of the participants lacked {columns_in_words(lacking)}, so the main "
-            "analysis was not adjusted for that."
+            f"Over a tenth of the participants lacked {columns_in_words(findings, lacking)}, so "
+            "the main analysis was not adjusted for that."
         )
     if "site" in findings.options["cv"] and findings.site:
         sentences.append("A site that was left out was predicted without correction for site.")
@@ -156,13 +156,14 @@ def _tests(findings: Findings, bibliography: Bibliography) -> list[str]:
     design, cite, classifiers = findings.design, bibliography.cite, len(findings.ranked)
     rules = []
     if findings.site:
-        rules.append(f"within each {columns_in_words([design['Site']])}")
+        rules.append(f"within each {columns_in_words(findings, [design['Site']])}")
     if design["Family"]:
         between = "between whole families of equal size and within them"
         rules.append("for all members of a family together" if findings.is_paired else between)
     if design["Confounds"]:
         rules.append(
-            f"conditionally on {columns_in_words(design['Confounds'])} {cite('berrett2020')}"
+            f"conditionally on {columns_in_words(findings, design['Confounds'])} "
+            f"{cite('berrett2020')}"
         )
     repeated = (
         "the fixed predictions were scored"
@@ -260,7 +261,7 @@ def _network_tests(findings: Findings, bibliography: Bibliography) -> list[str]:
         "those edges' squared z-scores. Both were corrected over all pairs and connectomes by "
         "the smallest p of each permutation."
     ]
-    if findings.options["edges_of"] and any(each.unit == "region set" for each in results):
+    if findings.edges_of and any(each.unit == "region set" for each in results):
         sentences.append(
             "The selected regions of each network formed one set, and its other regions another."
         )

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from bids_conn.inference.pvalues import ALPHA
-from bids_conn.io.phenotypes.headers import names_motion
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.reports.group.findings import CONNECTOME, Findings
 from bids_conn.reports.wording import number
 
@@ -33,7 +33,7 @@ def motion_sentence(findings: Findings) -> str:
     degree = "hardly shows" if share(rows) < _SOME else "still shows"
     degree += " widely" if share(rows) >= _WIDELY else ""
     where = f", most of all in {findings.connectome_label(rows.iloc[0])}" if parts[1:] else ""
-    is_adjusted = any(map(names_motion, findings.adjusted_for))
+    is_adjusted = findings.adjusts_for(Role.MOTION)
     return (
         f"Head motion {degree} in the edges{where}: {share(rows):.0%} correlate with it at p < "
         f"{ALPHA}, where chance gives {ALPHA:.0%} (median |r| = "

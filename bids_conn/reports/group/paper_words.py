@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bids_conn.io.phenotypes.headers import names_head_size, names_motion
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.session_summaries import BASELINE, CHANGE, MEAN, parse_summary
 from bids_conn.phrases import joined
 from bids_conn.reports.group.edge_sets import HEMISPHERES
@@ -17,6 +17,7 @@ _COLUMNS = {
     "volumes_change": ("the change in scan length", "retained volumes"),
     "head_size": ("head size", "intracranial volume"),
 }
+_ROLES = {Role.MOTION: "head motion", Role.HEAD_SIZE: "head size"}
 _SUMMARIES = {
     CHANGE: "the change in {}",
     BASELINE: "baseline {}",
@@ -51,15 +52,17 @@ def connectomes_again(findings: Findings, names: Iterable[str]) -> str:
     return "each analysed connectome" if is_all else connectomes_in_words(findings, names)
 
 
-def columns_in_words(names: Iterable[str], in_full: bool = False) -> str:
+def columns_in_words(findings: Findings, names: Iterable[str], in_full: bool = False) -> str:
     """Write "age group and head motion", and at a first mention what was measured too."""
-    return joined(dict.fromkeys(_column(name, in_full) for name in names))
+    return joined(dict.fromkeys(_column(findings, name, in_full) for name in names))
 
 
-def _column(name: str, in_full: bool) -> str:
+def _column(findings: Findings, name: str, in_full: bool) -> str:
     if summary := parse_summary(name):
-        return _SUMMARIES[summary.function].format(_column(summary.variable, in_full))
+        return _SUMMARIES[summary.function].format(_column(findings, summary.variable, in_full))
     spaced = name.replace("_", " ").strip() or name
-    kind = "head motion" if names_motion(name) else "head size" if names_head_size(name) else spaced
+    kind = next(
+        (text for role, text in _ROLES.items() if name in findings.columns_for(role)), spaced
+    )
     kind, measure = _COLUMNS.get(name, (kind, spaced))
     return f"{kind} ({measure})" if in_full and measure != kind else kind

@@ -80,7 +80,7 @@ class RegionSets:
 
 def split_sets(findings: Findings, nodes: pd.DataFrame) -> RegionSets:
     """Return the sets of these nodes, with the selected regions apart from their networks."""
-    edges_of = findings.options["edges_of"]
+    edges_of = findings.edges_of
     return _describe(nodes, region_sets(nodes, edges_of), edges_of)
 
 
@@ -91,7 +91,7 @@ def tested_sets(findings: Findings, key: Key) -> RegionSets:
     tested = set(findings.rows_of("networks", key, CONNECTOME)[PAIR].to_numpy().ravel())
     if tested <= split.sets.keys():
         return split
-    return _describe(nodes, nodes["network"], findings.options["edges_of"])
+    return _describe(nodes, nodes["network"], findings.edges_of)
 
 
 def _describe(nodes: pd.DataFrame, of_node: pd.Series, edges_of: Sequence[str]) -> RegionSets:

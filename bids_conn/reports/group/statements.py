@@ -179,7 +179,7 @@ def _edges(findings: Findings) -> str:
     if findings.is_applied or not findings.is_tested:
         return ""
     parts = [*_single_edges(findings), *_components(findings)]
-    if touched := findings.options["edges_of"]:
+    if touched := findings.edges_of:
         parts.insert(0, f"Only edges that touch {joined(touched, MOST_NAMED)} were analysed.")
     predicts = findings.performance["significant"].any()
     if not found_edges(findings):

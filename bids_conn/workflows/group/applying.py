@@ -20,6 +20,7 @@ from bids_conn.workflows.group.plan import Planned
 from bids_conn.workflows.group.result import GroupResult
 from bids_conn.workflows.group.study.adjustment import coded_confounds
 from bids_conn.workflows.group.study.for_models import load_for_models
+from bids_conn.workflows.group.study.roles_table import print_roles
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ def apply_models(settings: GroupSettings, source: Path) -> None:
     models = _chosen(settings.method, settings.connectome, read_models(source))
     trained, analysis = models[0].description, analysis_of(source)
     study, connectomes = load_for_models(settings.only(StudySettings), models, analysis)
+    print_roles(study)
     if settings.dry_run:
         logger.info(
             "%d model(s) would predict %d participant(s), in seconds.",

@@ -35,6 +35,7 @@ from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.loading import Study, load_study, outline_study
 from bids_conn.workflows.group.study.networks import note_untested
 from bids_conn.workflows.group.study.quality_tables import quality_tables
+from bids_conn.workflows.group.study.roles_table import print_roles
 
 logger = logging.getLogger(__name__)
 
@@ -124,6 +125,7 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
         "%s: %s%s. Left out: %s.",
         *(question.column, question.census(study.roster), source, study.ledger.counts()),
     )
+    print_roles(study)
     logger.info("Adjusting for: %s.", ", ".join(adjustment.columns) or "nothing")
     if adjustment.automatic:
         automatic = ", ".join(adjustment.automatic)

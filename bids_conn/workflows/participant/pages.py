@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 from filelock import FileLock
 
 from bids_conn.errors import BidsConnError
-from bids_conn.io.phenotypes.columns import listed_motion
-from bids_conn.io.phenotypes.participants import read_participants
+from bids_conn.io.phenotypes.columns import listed_measures
+from bids_conn.io.phenotypes.joining import read_participants
+from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.io.phenotypes.request import TableRequest
 from bids_conn.io.store.records import read_records
 from bids_conn.reports.index import with_pages, write_index
 from bids_conn.reports.participant.summary import Summary, Surroundings
@@ -54,7 +56,7 @@ def _motion(settings: Resources, everyone: Sequence[str]) -> dict[str, float]:
     if not (path := settings.bids_dir / "participants.tsv").is_file():
         return {}
     try:
-        found = listed_motion(read_participants(path, everyone))
+        found = listed_measures(read_participants([path], TableRequest(set(everyone))), Role.MOTION)
     except BidsConnError as error:
         logger.info("The pages show no head motion from the participants table. %s", error)
         return {}

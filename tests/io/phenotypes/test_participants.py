@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from bids_conn.errors import DataError
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.participants import read_participants
+from bids_conn.io.phenotypes.joining import read_participants
+from bids_conn.io.phenotypes.request import TableRequest
 from bids_conn.workflows.group.study.questions.groups import read_groups
 
 KNOWN = {"sub-01", "sub-02", "sub-03", "sub-10"}
@@ -36,6 +37,7 @@ VARIANTS = {
     "index column": "".join(
         f"{i or ''},{row}\n" for i, row in enumerate(CLEAN.splitlines())
     ).replace("\t", ","),
+    "descriptions under the header": CLEAN.replace("\n", "\nWho it is\tSex\tIn years\n", 1),
     "short row": CLEAN.replace("\tn/a", ""),
 }
 
@@ -49,7 +51,7 @@ def read(tmp_path, text, known=KNOWN, levels=None, **options):
     path.write_bytes(text.encode())
     if levels:
         path.with_suffix(".json").write_text(json.dumps({"group": {"Levels": levels}}))
-    return read_participants(path, known, **options)
+    return read_participants([path], TableRequest(known, **options))
 
 
 def assert_clean(table):
@@ -73,7 +75,7 @@ def test_a_workbook_reads_as_the_clean_table(tmp_path):
     for row in [["My study"], [], ["ID", "Sex", "Age"], *rows]:
         book.active.append(row)
     book.save(tmp_path / "people.xlsx")
-    assert_clean(read_participants(tmp_path / "people.xlsx", KNOWN, expected=["sex"]))
+    assert_clean(read_participants([tmp_path / "people.xlsx"], TableRequest(KNOWN, ["sex"])))
 
 
 @given(st.lists(st.integers(0, 999), min_size=1, unique=True))
@@ -152,7 +154,7 @@ SAMPLES = {
 def test_real_tables(real_data, name):
     rows, target, asked, counts = SAMPLES[name]
     path = real_data / "samples" / "participants" / name / "participants.tsv"
-    table = read_participants(path, set(), expected=[target])
+    table = read_participants([path], TableRequest((), [target]))
     if counts is None:
         plain = pd.read_csv(path, sep="\t").rename(columns=lambda each: each.strip().lower())
         counts = plain[target].value_counts().sort_index().tolist()
@@ -165,4 +167,4 @@ def test_real_tables(real_data, name):
 def test_a_real_table_without_a_usable_sex(real_data):
     path = real_data / "samples" / "participants" / "ds004284" / "participants.tsv"
     with pytest.raises(DataError, match="holds no value"):
-        read_groups(read_participants(path, set()), "sex", ())
+        read_groups(read_participants([path], TableRequest(())), "sex", ())

@@ -180,7 +180,7 @@ def test_the_reproducible_ranking_averages_over_schemes_then_views():
         ("--target rare", 65, "at least 5"),
         ("--target group --connectome dwi", 18, "Available: func"),
         ("--target group --participants-file none.tsv", 66, "none.tsv does not exist"),
-        ("--target group --id-column three", 65, "Keep one row a person"),
+        ("--target group --id-column three", 65, "Name the column of ids with --id-column"),
         ("--target group --cv 99", 65, "from 2 to 24"),
         ("--target group --features tangent", 64, "--timeseries"),
         ("--target group --session-contrast a b", 18, "is of the session 'a'"),

@@ -129,7 +129,7 @@ def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
     titles, under = list(map(findings.direction, sides)), 0.3 + max(map(len, labels)) / 14
     figure, grid = sheet.panels(titles, (size, size), columns=2, gap=(max(0.3, 1.6 - size), under))
     blank = np.triu(np.ones_like(counts[0], dtype=bool), 1)
-    if edges_of := findings.options["edges_of"]:  # a pair without an analysed edge has no count
+    if edges_of := findings.edges_of:  # a pair without an analysed edge has no count
         is_touched = np.isin(kept, codes[is_selected(nodes, edges_of)])
         blank |= ~np.logical_or.outer(is_touched, is_touched)
     for axes, matrix, colour in zip(grid, counts, sides.values(), strict=True):

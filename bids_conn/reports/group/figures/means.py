@@ -42,7 +42,7 @@ def _matrices(findings: Findings, rows: pd.DataFrame) -> Plate:
     codes = pd.Index(list(titles)).get_indexer(sets.of_node) % (len(titles) + 1)
     order = np.lexsort((nodes["hemisphere"] != "L", codes))
     # Under --edges-of, a square matrix would be nearly empty.
-    selected = is_selected(nodes, findings.options["edges_of"]).to_numpy()[order]
+    selected = is_selected(nodes, findings.edges_of).to_numpy()[order]
     shown = selected if selected.any() else ~selected
     first, second = (pd.Index(nodes["name"].iloc[order]).get_indexer(rows[end]) for end in ENDS)
     means = rows[[f"mean_{group}" for group in groups]].to_numpy(dtype=float).T

@@ -19,6 +19,7 @@ from bids_conn.models.registry import METHOD_OPTIONS
 from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
 from bids_conn.workflows.group.result import GroupResult
 from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.participant_tables import exclusion_files
 
 
 def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
@@ -43,7 +44,7 @@ def describe_run(settings: GroupSettings, study: Study) -> dict[str, Any]:
     """Return what is known before any analysis runs."""
     table, connectomes = study.table, study.connectomes
     matrices = {each.path: each for connectome in connectomes for each in connectome.matrices()}
-    files = [table.path, table.path.with_suffix(".json"), *filter(None, [settings.networks])]
+    files = [*table.files, *exclusion_files(settings.exclude), *filter(None, [settings.networks])]
     for path, matrix in matrices.items():
         files += [path, path.with_suffix(".json")]
         if settings.features != "fisherz" and "Timeseries" in matrix.sidecar:
@@ -75,7 +76,7 @@ def options_changed(settings: GroupSettings, saved: Mapping[str, Any]) -> list[s
     return [
         f"--{name.replace('_', '-')}"
         for name, value in sorted(given.items())
-        if name in of_analysis and value not in (defaults[name], saved.get(name))
+        if name in of_analysis and value not in (defaults[name], saved.get(name), [saved.get(name)])
     ]
 
 
@@ -97,6 +98,7 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
     return {
         "Design": {
             **run.study.question.describe(run.study.scored),
+            "EdgesOf": list(run.study.connectomes[0].edges_of),
             "Confounds": list(adjustment.confounds),
             "Site": getattr(adjustment.site, "name", None),
             "Family": getattr(adjustment.family, "name", None),

@@ -4,15 +4,17 @@ import pandas as pd
 
 from bids_conn.workflows.group.outputs.prediction_tables import stack
 from bids_conn.workflows.group.result import GroupResult
-from bids_conn.workflows.group.study.automatic import find_families
 from bids_conn.workflows.group.study.loading import Study
 from bids_conn.workflows.group.study.measures import MEAN_FD
+from bids_conn.workflows.group.study.relatives import find_families
+from bids_conn.workflows.group.study.roles_table import roles_table
 
 
 def sample_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
-    """Return ``sample``, ``excluded`` and ``nodes``."""
+    """Return ``sample``, ``roles``, ``excluded`` and ``nodes``."""
     return {
         "sample": _sample(run.study),
+        "roles": roles_table(run.study),
         "excluded": run.study.ledger.table(),
         "nodes": stack([each.nodes.assign(**each.key) for each in run.study.connectomes]),
     }

@@ -13,8 +13,10 @@ from bids_conn.inference.design import Confounds, Design
 from bids_conn.inference.mobility import ImmobileLabelsError
 from bids_conn.inference.splines import PEOPLE_A_COLUMN, spline_terms
 from bids_conn.inference.targets.two_scans import within_people
-from bids_conn.io.phenotypes import columns, headers
+from bids_conn.io.phenotypes import columns
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.request import ROLE_OPTIONS
 from bids_conn.io.phenotypes.scan_rows import cancels_within, changes_within, having
 from bids_conn.io.store.model_files import site_coding
 from bids_conn.phrases import joined
@@ -35,6 +37,10 @@ class Adjustment:
     confounds: dict[str, pd.Series] = field(default_factory=dict)
     site: pd.Series | None = None
     family: pd.Series | None = None
+    #: Why its column is taken for the family.
+    family_source: str = ROLE_OPTIONS[Role.FAMILY]
+    #: By the name of a column, whether it is adjusted for or not.
+    roles: Mapping[str, Role] = field(default_factory=dict)
     #: The columns that no option named.
     automatic: list[str] = field(default_factory=list)
     #: The columns that were asked for, but are the same in both scans of everyone.
@@ -54,7 +60,7 @@ class Adjustment:
         name = str(values.name)
         if name in self.columns:
             return
-        is_site = is_site or (headers.names_site(name) and not is_measure(values))
+        is_site = is_site or self.roles.get(name) == Role.SITE
         if self.site is None and is_site and not changes_within(values):
             self.site = values
         elif cancels_within(values):
@@ -117,7 +123,7 @@ class Adjustment:
             own = values[roster]
             entry = {"Column": name, "Levels": None if is_measure(own) else sorted(own.unique())}
             # The variance of a correlation falls as 1 / volumes.
-            is_length = is_measure(own) and headers.names_scan_length(name) and own.min() > 0
+            is_length = self.roles.get(name) == Role.SCAN_LENGTH and own.min() > 0
             entries.append(entry | ({"Reciprocal": True} if is_length else {}))
         return entries
 
@@ -207,16 +213,16 @@ def read_confound(table: ParticipantTable, name: str, measures: Measures) -> pd.
 def asked_adjustment(
     settings: TableSettings, measures: Measures, target: str | None, needs_site: str = ""
 ) -> Adjustment:
-    """Return what ``--confounds``, ``--site`` and ``--family`` ask for.
+    """Return what ``--confounds``, ``--site``, ``--family`` and ``--motion`` ask for.
 
     ``needs_site`` is any other option that needs the sites.
     """
-    adjustment, table = Adjustment(), measures.table
+    adjustment, table = Adjustment(roles=measures.roles), measures.table
     if settings.site:
         adjustment.add(read_column(table, settings.site, as_categories=True), is_site=True)
     if settings.family:
         adjustment.family = read_column(table, settings.family, as_categories=True)
-    for name in settings.confounds:
+    for name in filter(None, (*settings.confounds, settings.motion)):
         if name.casefold() != "none":
             adjustment.add(read_confound(table, name, measures))
     if needs_site and adjustment.site is None:
@@ -232,10 +238,8 @@ def asked_adjustment(
 
 
 def site_columns(table: ParticipantTable, target: str | None) -> list[pd.Series]:
-    """Return the columns of sites, scanners and batches, those named "site" first."""
-    names = [n for n in table.cells.columns if n != target and columns.holds_sites(table, n)]
-    names.sort(key=lambda name: "site" not in name.casefold())
-    return [read_column(table, name) for name in names]
+    """Return the columns of sites, scanners and batches, in that order."""
+    return [read_column(table, name) for name in table.columns_for(Role.SITE) if name != target]
 
 
 def most_sites(settings: TableSettings, table: ParticipantTable, target: str | None) -> int:

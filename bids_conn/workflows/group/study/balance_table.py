@@ -5,6 +5,7 @@ that describes only a few people, and it repeats no free text.
 """
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,9 @@ import pandas as pd
 from bids_conn.errors import DataError, listed
 from bids_conn.inference.design import Design
 from bids_conn.inference.targets.base import Target
-from bids_conn.io.phenotypes.columns import changes_category, holds_numbers, holds_sites
-from bids_conn.io.phenotypes.headers import (
-    names_free_text,
-    names_motion,
-    names_scan_length,
-    names_session,
-    names_site,
-    names_task,
-)
-from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.columns import changes_category, holds_numbers
+from bids_conn.io.phenotypes.known_columns import SCAN_ARTEFACTS, Role, is_named_for
+from bids_conn.io.phenotypes.participants import ParticipantTable, header_words
 from bids_conn.io.phenotypes.scan_rows import having
 from bids_conn.io.phenotypes.session_summaries import (
     BASELINE,
@@ -44,6 +38,11 @@ _MOST_CATEGORIES = 30
 _CATEGORIES_SHOWN = 4
 #: A longer label is a remark, however many people share it.
 _LABEL_WORDS, _LABEL_LENGTH = 3, 30
+#: The words of a header that invites remarks or personal details.
+_FREE_TEXT = re.compile(
+    r"notes?|comments?|remarks?|text|description|details?|reason|history|findings?|name"
+    r"|surname|initials|address|email|phone|dob|birth\w*"
+)
 
 
 def balance_table(study: Study) -> pd.DataFrame:
@@ -58,14 +57,14 @@ def balance_table(study: Study) -> pd.DataFrame:
         )
         is_automatic = name in (*adjustment.automatic, *adjustment.redundant)
         how = "unasked" if is_automatic else "asked" if adjusted else "no"
-        if not adjusted and not _describes_many(values, labels):
+        role = study.measures.roles.get(name)
+        if not adjusted and not _describes_many(values, labels, role):
             continue
-        if target.rows_each > 1 and _comes_with_the_scan(values, target):
+        if target.rows_each > 1 and _comes_with_the_scan(values, target, role):
             continue
         if not np.isnan(p := _association(column, adjustment, study.question, study.roster)):
-            summaries = (
-                _summary(values[labels == c], values, how == "asked") for c in range(len(headers))
-            )
+            sets = (values[labels == c] for c in range(len(headers)))
+            summaries = (_summary(each, values, how == "asked", role) for each in sets)
             kind = "measure" if is_measure(values) else "categories"
             rows.append((name, kind, *summaries, p, how))
     return pd.DataFrame(rows, columns=["column", "kind", *headers, "p_value", "adjusted"])
@@ -103,15 +102,11 @@ def _within_blocks(
     return design.exchangeability.association(terms.to_numpy(dtype=float), design.target.coding)
 
 
-def _comes_with_the_scan(values: pd.Series, target: Target) -> bool:
+def _comes_with_the_scan(values: pd.Series, target: Target, role: Role | None) -> bool:
     """Its label is no imbalance, nor is an age that is higher at everyone's second visit."""
-    name = str(values.name)
-    is_artefact = names_site(name) or names_motion(name) or names_scan_length(name)
-    return (
-        names_session(name)
-        or names_task(name)
-        or (target.is_determined_by(values) and not is_artefact)
-    )
+    if role == Role.SESSION or is_named_for(str(values.name), Role.TASK):
+        return True
+    return target.is_determined_by(values) and role not in SCAN_ARTEFACTS
 
 
 def other_column(study: Study, name: str) -> pd.Series:
@@ -132,12 +127,12 @@ def _accounted_for(study: Study) -> set[str]:
         summary, sources = parse_summary(name), table.sources.get(name, ())
         if not summary or summary.function != CHANGE:
             names |= set(sources[:1] if summary and summary.function == BASELINE else sources)
-    return names | set(filter(names_session, table.cells.columns) if table.sessions else ())
+    return names | set(table.columns_for(Role.SESSION))
 
 
 def _with_one_value(table: ParticipantTable, name: str) -> str:
     """Return a column's name or, if its categories change in a contrast, that of its baseline."""
-    is_plain = not table.sessions or holds_numbers(table, name) or holds_sites(table, name)
+    is_plain = not table.sessions or holds_numbers(table, name) or table.is_site(name)
     return (
         name
         if is_plain or not changes_category(table, name)
@@ -169,24 +164,24 @@ def _columns(study: Study) -> dict[str, pd.Series]:
     return columns
 
 
-def _describes_many(values: pd.Series, labels: np.ndarray) -> bool:
+def _describes_many(values: pd.Series, labels: np.ndarray, role: Role | None) -> bool:
     counts = values.value_counts()
     if counts.empty or counts.sum() - counts.max() < FEWEST_DESCRIBED:
         return False
     if is_measure(values):
         return bool(np.bincount(labels, values.notna()).min() >= FEWEST_DESCRIBED)
     is_text = len(counts) > _MOST_CATEGORIES or counts.max() < FEWEST_DESCRIBED
-    return names_site(str(values.name)) or not is_text
+    return role == Role.SITE or not is_text
 
 
-def _summary(group: pd.Series, everyone: pd.Series, is_asked: bool) -> str:
+def _summary(group: pd.Series, everyone: pd.Series, is_asked: bool, role: Role | None) -> str:
     if is_measure(group):
         return f"{group.mean():.4g} ± {group.std():.3g}"
     counts = everyone.value_counts().sort_index()
     shown = counts.index if is_asked else counts.index[counts >= FEWEST_DESCRIBED]
     is_text = any(len(name) > _LABEL_LENGTH or len(name.split()) > _LABEL_WORDS for name in shown)
-    if not is_asked and names_free_text(str(everyone.name)):
-        is_text = True
+    if not is_asked and role != Role.SITE:
+        is_text |= any(map(_FREE_TEXT.fullmatch, header_words(str(everyone.name))))
     if is_text or not len(shown) or len(counts) > _CATEGORIES_SHOWN:
         return f"{group.nunique()} of {len(counts)} categories"
     parts = [f"{name}: {(group == name).sum()}" for name in shown]

@@ -11,7 +11,9 @@ import pandas as pd
 from bids_conn.errors import DataError, UsageError, listed, suggest
 from bids_conn.inference.features import Features
 from bids_conn.inference.network_pairs import NetworkPairs, is_selected, region_sets
+from bids_conn.inference.quality import sampled_edges
 from bids_conn.inference.targets.two_scans import within_people
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.runtime.limits import MAX_NETWORKS
 from bids_conn.workflows.group.study.scans import Scans
@@ -147,9 +149,18 @@ def join(
     return Connectome(parts, roster, nodes, pairs, feature_kind, edges_of)
 
 
-def check_node_names(edges_of: Sequence[str], scans: Sequence[Scans]) -> None:
-    """Refuse a name in ``--edges-of`` that no modality has."""
-    known = list(dict.fromkeys(name for each in scans for name in each.nodes["name"]))
+def sampled_values(scans: Scans, roster: list[str]) -> np.ndarray:
+    """Return enough of a modality's edges to compare people by. Of two scans, their change."""
+    whole = join([scans], roster, "fisherz", ())
+    values = replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
+    return values[1::2] if whole.is_paired else values
+
+
+def named_nodes(edges_of: Sequence[str], scans: Sequence[Scans]) -> list[str]:
+    """Return the nodes that ``--edges-of`` stands for, or refuse a name that no modality has."""
+    found = [match_names(edges_of, each.nodes["name"], NODE, "--edges-of") for each in scans]
     for name in edges_of:
-        if name.casefold() not in map(str.casefold, known):
+        if not any(name in matches for matches in found):
+            known = dict.fromkeys(node for each in scans for node in each.nodes["name"])
             raise UsageError(f"--edges-of: there is no node '{name}'. {suggest(name, known)}")
+    return list(dict.fromkeys(node for matches in found for node in matches.values()))

@@ -7,6 +7,7 @@ from typing import Any
 
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.atlases import schaefer
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.phenotypes.scan_rows import having
 from bids_conn.io.phenotypes.session_summaries import with_summaries
 from bids_conn.io.store.matrices import StoredMatrix
@@ -25,6 +26,7 @@ from bids_conn.workflows.group.study.loading import Study
 from bids_conn.workflows.group.study.measures import Measures
 from bids_conn.workflows.group.study.model_columns import ModelColumn
 from bids_conn.workflows.group.study.questions.of_models import check_order, read_model_question
+from bids_conn.workflows.group.study.relatives import allow_for_relatives
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Modality
 from bids_conn.workflows.group.study.size import admit_plainly
@@ -40,7 +42,10 @@ def load_for_models(
     """
     trained = models[0].description
     settings = _paired_as_in_training(settings, trained)
-    listing = list_participants(settings, need_table=bool(settings.target or settings.where))
+    columns = [entry["Column"] for entry in filter(None, [*trained["Confounds"], trained["Site"]])]
+    columns += [each.source for each in models[0].codebook.covariates.values() if each.source]
+    need_table = bool(settings.target or settings.where)
+    listing = list_participants(settings, need_table=need_table, further_columns=columns)
     table, stored, ledger = listing.table, listing.stored, listing.ledger
     roster = listing.with_connectomes(listing.roster)
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
@@ -76,6 +81,7 @@ def load_for_models(
         study, scored=question.members(scored, ledger) if settings.target or settings.within else []
     )
     if study.is_testable and settings.adjusts_automatically:
+        allow_for_relatives(adjustment, measures, question.column, study.scored, ledger)
         adjust_automatically(adjustment, measures, question, study.scored, ledger)
     scored = adjustment.complete(study.scored, ledger)
     return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
@@ -137,7 +143,9 @@ def _as_the_model_names(scans: Scans, theirs: list[str]) -> list[str]:
     if is_giga and set(theirs) == {str(number + 1) for number in range(len(own))}:
         return [str(number + 1) for number in range(len(own))]
     by_current = dict(zip(schaefer.corrected(theirs), theirs, strict=True))
-    return [by_current.get(name, name) for name in schaefer.corrected(own)]
+    current = schaefer.corrected(own)
+    matches = match_names(current, by_current, NODE, scans.example.path)
+    return [by_current[matches[name]] if name in matches else name for name in current]
 
 
 def _match(model: Model, made: Mapping[str, Any], scans: Scans, ledger: Ledger) -> None:
@@ -169,7 +177,8 @@ def _model_adjustment(
     settings: StudySettings, model: Model, measures: Measures, ledger: Ledger
 ) -> adjusting.Adjustment:
     """Return the models' confounds under their names in training, then any that were asked for."""
-    adjustment, trained, table = adjusting.Adjustment(), model.description, measures.table
+    adjustment = adjusting.Adjustment(roles=measures.roles)
+    trained, table = model.description, measures.table
     for entry in filter(None, [*trained["Confounds"], trained["Site"]]):
         column = ModelColumn.of_entry(entry, model.codebook.covariates)
         is_site = entry is trained["Site"]

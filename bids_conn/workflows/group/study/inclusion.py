@@ -1,33 +1,33 @@
 """The rules that decide who is analysed. Whoever they leave out is entered in the ledger."""
 
 import math
-import os
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
-from bids_conn.inference.quality import find_duplicates, sampled_edges
-from bids_conn.io.phenotypes.columns import listed_motion
+from bids_conn.inference.quality import find_duplicates
+from bids_conn.io.phenotypes.columns import listed_measures
 from bids_conn.io.phenotypes.conditions import parse_condition
-from bids_conn.io.phenotypes.participants import ParticipantTable, read_participants
-from bids_conn.io.phenotypes.scan_rows import by_scan, having
-from bids_conn.io.phenotypes.session_summaries import parse_summary
+from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.io.phenotypes.participant_ids import match_ids
+from bids_conn.io.phenotypes.participants import ParticipantTable
+from bids_conn.io.phenotypes.scan_rows import having
 from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions
 from bids_conn.io.store.node_tables import read_nodes
 from bids_conn.models.description import SCORE
 from bids_conn.phrases import joined
 from bids_conn.runtime import limits
 from bids_conn.settings import ConnectomeSettings, Pairing, StudySettings
-from bids_conn.workflows.group.study.connectome import join
+from bids_conn.workflows.group.study.connectome import sampled_values
 from bids_conn.workflows.group.study.contrast_columns import with_named_summaries
 from bids_conn.workflows.group.study.ledger import Ledger
 from bids_conn.workflows.group.study.measures import MEAN_FD
+from bids_conn.workflows.group.study.node_order import check_node_order
+from bids_conn.workflows.group.study.participant_tables import excluded_people, read_table
 from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.scans import (
     Scans,
@@ -64,16 +64,13 @@ class Listing(NamedTuple):
         Whoever missed a visit has no score from it either, but the missed visit is the cause.
         """
         roster, pairing, known = self.roster, settings.pairing, having(question.values)
-        asked = {
-            part.strip().casefold() for each in settings.connectome for part in each.split("+")
-        }
         for name in sorted({each.connectome for each in self.stored}):
             own = [each for each in self.stored if each.connectome == name]
             scanned = [
                 {m.participant for m in own if is_of(m, pairing.key, label)}
                 for label in pairing.labels
             ]
-            if all(scanned) and (not asked or name.casefold() in asked):
+            if all(scanned) and settings.asks_for(name):
                 for label, present in zip(pairing.labels, scanned, strict=True):
                     dropouts = set().union(*scanned) - present - known
                     reason = _lacks_scan(name, pairing, label)
@@ -85,7 +82,9 @@ def _lacks_scan(connectome: str, pairing: Pairing, label: str) -> str:
     return f"Has no {connectome} in {pairing.entity} {label}."
 
 
-def list_participants(settings: StudySettings, *, need_table: bool = True) -> Listing:
+def list_participants(
+    settings: StudySettings, *, need_table: bool = True, further_columns: Sequence[str] = ()
+) -> Listing:
     """Read the table, and find the matrices of those whom it lists."""
     stored, ledger = find_matrices(settings.output_dir), Ledger()
     if not stored:
@@ -95,15 +94,17 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
         )
     failures = read_exclusions(settings.output_dir)
     served = sorted({matrix.participant for matrix in stored})
-    table = _read_table(settings, {*served, *failures["participant"]}, stored, need_table)
+    known = {*served, *failures["participant"]}
+    table = read_table(
+        settings, known, stored, ledger, needed=need_table, further_columns=further_columns
+    )
     _check_running_numbers(table, stored)
-    if settings.within:
-        table = by_scan(table, settings.pairing.labels)
     table = with_named_summaries(settings, table)
     ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
-    everyone = sorted({*table.cells.index, *served, *failures["participant"]})
+    everyone = sorted({*table.cells.index, *known})
+    excluded = excluded_people(settings.exclude, everyone)
     if settings.participant_label:
-        chosen = [f"sub-{label}" for label in settings.participant_label]
+        chosen = match_ids("--participant-label", settings.participant_label, everyone)
         if unknown := sorted(set(chosen) - set(everyone)):
             raise NothingSelectedError(f"--participant-label: there is no {listed(unknown)}.")
         everyone = ledger.keep(everyone, chosen, "Not named by --participant-label.")
@@ -113,6 +114,7 @@ def list_participants(settings: StudySettings, *, need_table: bool = True) -> Li
             f"No one in {table.path} has a connectome. Its ids are {listed(table.cells.index, 3)}; "
             f"the outputs are of {listed(served, 3)}. Name the column of ids with --id-column."
         )
+    roster = ledger.keep(roster, set(roster) - excluded, "Left out by --exclude.")
     roster = _meeting(settings.where, table, roster, ledger)
     count = len(set(roster).intersection(served))
     if count > limits.MAX_PARTICIPANTS:
@@ -168,11 +170,14 @@ class ChosenRuns(NamedTuple):
     shapes: list[Shape]
 
     def read(self, settings: ConnectomeSettings) -> dict[Modality, Scans]:
-        """Return each modality's scans."""
-        return {
+        """Return each modality's scans, unless their nodes seem to be misnamed."""
+        scans = {
             modality: read_scans(settings.output_dir, modality, runs, settings.pairing)
             for modality, runs in self.runs.items()
         }
+        for each in () if settings.trust_node_order else scans.values():
+            check_node_order(each)
+        return scans
 
 
 def choose_modalities(
@@ -219,17 +224,11 @@ def drop_duplicates(
 ) -> list[str]:
     """Keep one copy of a scan, or a model would be tested on what it was trained on."""
     for modality, each in scans.items():
-        whole = join([each], roster, "fisherz", ())
-        values = (
-            replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
-        )
-        if each.pairing.is_within:  # people are compared by their change
-            changed = values[1::2].any(axis=1)
+        values = sampled_values(each, roster)
+        if each.pairing.is_within:
+            changed = values.any(axis=1)
             reason = f"Duplicate scan: its two {modality.name} matrices are the same."
-            roster, values = (
-                ledger.keep(roster, np.array(roster)[changed], reason),
-                values[1::2][changed],
-            )
+            roster, values = ledger.keep(roster, np.array(roster)[changed], reason), values[changed]
             ledger.require_someone(roster)
         copies: dict[str, str] = {}
         doubtful = []
@@ -277,37 +276,6 @@ def note_biased_exclusion(
         )
 
 
-def _read_table(
-    settings: StudySettings, known: set[str], stored: Sequence[StoredMatrix], needed: bool
-) -> ParticipantTable:
-    path = settings.participants_file or settings.bids_dir / "participants.tsv"
-    if settings.participants_file or os.path.lexists(path):
-        expected = [name for name in (settings.target, settings.site, *settings.confounds) if name]
-        expected += [each.variable for each in map(parse_summary, expected) if each]
-        sessions = _analysed_sessions(settings, stored)
-        return read_participants(
-            path, known, settings.id_column, expected, sessions, settings.pairing
-        )
-    if needed:
-        raise MissingInputError(
-            f"{path} does not exist (fMRIPrep's folder has none; the raw dataset's does). "
-            "Name the table of participants with --participants-file."
-        )
-    return ParticipantTable(path, pd.DataFrame(index=sorted(known)), {})
-
-
-def _analysed_sessions(
-    settings: StudySettings, stored: Sequence[StoredMatrix]
-) -> dict[str, set[str]]:
-    """Return each participant's sessions: those asked for, as far as their matrices have them."""
-    paired = settings.pairing.labels if settings.pairing.entity == "session" else ()
-    asked = {label.casefold() for label in paired or settings.session_label}
-    on_disk: dict[str, set[str]] = defaultdict(set)
-    for matrix in stored:
-        on_disk[matrix.participant] |= {matrix.entities.get("ses", "").casefold()} - {""}
-    return {name: (own & asked or asked) if asked else own for name, own in on_disk.items()}
-
-
 def _drop_moving(
     limit: float,
     chosen: Mapping[Modality, dict[str, list[StoredMatrix]]],
@@ -326,13 +294,18 @@ def _drop_moving(
             runs[name] = [run for run in runs[name] if run not in moving]
             ledger.exclude("run", map(run_name, moving if runs[name] else []), reason)
         roster = ledger.keep(roster, (name for name in roster if runs[name]), reason)
-    in_table = next(iter(listed_motion(table)), None)
+    in_table = next(iter(listed_measures(table, Role.MOTION)), None)
     if in_table is None:
         if not measured:
             raise UsageError(
                 f"--max-mean-fd needs head motion, which these matrices do not record. "
-                f"Add the column {MEAN_FD} to {table.path}."
+                f"Add the column {MEAN_FD} to {table.path}, or name another with --motion."
             )
         in_table = pd.Series(dtype=float)
+    if (in_table < 0).any():
+        raise DataError(
+            f"--max-mean-fd needs millimetres, and {in_table.name} in {table.path} has negative "
+            "values. Name a column of plain mean displacement with --motion."
+        )
     roster = ledger.keep(roster, measured | having(in_table), "Head motion is unknown.")
     return ledger.keep(roster, measured | having(in_table.mask(in_table > limit)), reason)

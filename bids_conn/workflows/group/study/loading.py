@@ -18,8 +18,8 @@ from bids_conn.workflows.group.study.automatic import adjust_automatically
 from bids_conn.workflows.group.study.connectome import (
     Connectome,
     check_joinable,
-    check_node_names,
     join,
+    named_nodes,
 )
 from bids_conn.workflows.group.study.contrast_columns import with_motion_names
 from bids_conn.workflows.group.study.inclusion import (
@@ -36,6 +36,7 @@ from bids_conn.workflows.group.study.measures import Measures
 from bids_conn.workflows.group.study.networks import assign_networks, note_old_names
 from bids_conn.workflows.group.study.questions.base import Question
 from bids_conn.workflows.group.study.questions.reading import read_question
+from bids_conn.workflows.group.study.relatives import allow_for_relatives
 from bids_conn.workflows.group.study.scans import Scans
 from bids_conn.workflows.group.study.selection import Join, Modality, choose_connectomes
 from bids_conn.workflows.group.study.size import admit_plainly
@@ -129,6 +130,7 @@ def load_study(outline: Outline) -> Study:
     adjustment = adjusting.asked_adjustment(asked, measures, question.column, needs_site)
     question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
     if settings.adjusts_automatically:
+        allow_for_relatives(adjustment, measures, question.column, roster, ledger)
         adjust_automatically(adjustment, measures, question, roster, ledger)
         question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
     note_biased_exclusion(candidates, roster, question, ledger)
@@ -193,7 +195,7 @@ def build_connectomes(
     ledger: Ledger,
 ) -> list[Connectome]:
     """Join the modalities, and keep the edges that were asked for."""
-    check_node_names(settings.edges_of, list(scans.values()))
+    edges_of = named_nodes(settings.edges_of, list(scans.values()))
     if settings.networks:
         assign_networks(settings.networks, list(scans.values()), ledger)
     kinds = {each.example.kind for each in scans.values()}
@@ -202,7 +204,7 @@ def build_connectomes(
     connectomes = []
     for choice in choices:
         parts = [scans[modality] for modality in choice]
-        connectome = join(parts, roster, settings.features, settings.edges_of)
+        connectome = join(parts, roster, settings.features, edges_of)
         if len(connectome.pairs):
             connectomes.append(connectome)
         else:

@@ -9,9 +9,11 @@ import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
 from bids_conn.errors import DataError, UsageError
-from bids_conn.io.phenotypes import columns, headers
+from bids_conn.io.phenotypes import columns
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.phenotypes.scan_rows import cancels_within
+from bids_conn.io.phenotypes.session_summaries import CHANGE, change_in, parse_summary
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.workflows.group.study.scans import Scans
 
@@ -19,6 +21,7 @@ MEAN_FD = "mean_fd"
 HEAD_SIZE = "head_size"
 VOLUMES = "volumes"
 MEAN_FD_CHANGE = f"{MEAN_FD}_change"
+_MEASURED = {MEAN_FD: Role.MOTION, VOLUMES: Role.SCAN_LENGTH, HEAD_SIZE: Role.HEAD_SIZE}
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,22 @@ class Measures:
     @cached_property
     def motion(self) -> list[pd.Series]:
         """Mean head motion, any other measure of it and, in a contrast, its change."""
-        return self._of_scans(columns.listed_motion(self.table), MEAN_FD, Scans.motion)
+        return self._of_scans(
+            columns.listed_measures(self.table, Role.MOTION), MEAN_FD, Scans.motion
+        )
 
     @cached_property
     def scan_length(self) -> list[pd.Series]:
         """The volumes that a connectome rests on and, in a contrast, their change."""
         if all(each.example.kind == "morphology" for each in self.scans):
             return []
-        listed = columns.listed_measures(self.table, VOLUMES, headers.names_scan_length)[:1]
+        listed = columns.listed_measures(self.table, Role.SCAN_LENGTH)[:1]
         for each in listed:
             if invalid := self.scans[0].runs.keys() & set(each.index[each <= 0]):
                 participant = min(invalid)
                 raise DataError(
-                    f"{self.table.path}: the {each.name} of {participant} is not above zero, so it "
-                    "is no scan length. Write n/a, or rename the column."
+                    f"{self.table.path_of(str(each.name))}: the {each.name} of {participant} is "
+                    "not above zero, so it is no scan length. Write n/a, or rename the column."
                 )
         return self._of_scans([each.where(each > 0) for each in listed], VOLUMES, Scans.volumes)
 
@@ -59,9 +64,8 @@ class Measures:
         found = [each for each in listed if not cancels_within(each)]
         # A further measure must not cost participants.
         found = [each for each in found if each[found[0].notna()].notna().all()]
-        if found and self.table.sessions:
-            first, second = (columns.numbers(at, str(found[0].name)) for at in self.table.sessions)
-            return [*found, (second - first).rename(f"{name}_change")]
+        if found and (change := change_in(self.table, str(found[0].name))) is not None:
+            return [*found, change.rename(f"{name}_change")]
         for each in self.scans:
             sessions = pd.DataFrame([recorded(each, person) for person in each.runs], [*each.runs])
             if sessions.notna().any(axis=None) and each.pairing.is_within:
@@ -76,7 +80,7 @@ class Measures:
     @cached_property
     def head_size(self) -> pd.Series | None:
         """Intracranial volume, if it is known."""
-        if listed := columns.listed_measures(self.table, HEAD_SIZE, headers.names_head_size):
+        if listed := columns.listed_measures(self.table, Role.HEAD_SIZE):
             return listed[0]
         sizes = pd.Series(
             [each.sidecar.get("HeadSize") for each in self.stored],
@@ -98,6 +102,24 @@ class Measures:
         """Those that are adjusted for automatically."""
         every = (*self.motion, *self.scan_length, self.relevant_head_size)
         return [each for each in every if each is not None]
+
+    @property
+    def by_role(self) -> dict[Role, list[pd.Series]]:
+        """All that is known, also where it is not adjusted for."""
+        size = [] if self.head_size is None else [self.head_size]
+        return {Role.MOTION: self.motion, Role.SCAN_LENGTH: self.scan_length, Role.HEAD_SIZE: size}
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        """The role of each name that an option may give. A change has none."""
+        table = self.table
+        roles = {name: role for name, role in _MEASURED.items() if not table.has(name)}
+        roles |= {each.column: each.role for each in table.roles if each.column}
+        for name in table.sources:
+            summary = parse_summary(name)
+            if summary and summary.function != CHANGE and summary.variable in roles:
+                roles[name] = roles[summary.variable]
+        return roles
 
     def find(self, name: str) -> pd.Series | None:
         """Return what stands in for a column that the table lacks, if it is a name of ours."""

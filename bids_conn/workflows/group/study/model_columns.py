@@ -77,7 +77,7 @@ class ModelColumn:
         now = coding_of(name, measures)
         self.note_stand_in(now.source, ledger)
         self.check_units(table, now, ledger)
-        if now.source and len(table.levels.get(header_key(now.source), {})) > 1:
+        if now.source and columns.has_levels(table, now.source):
             ledger.note(
                 f"{now.source} has Levels here, but training read {self.name} as plain numbers. "
                 "Its codes are taken to mean the same in both."
@@ -124,9 +124,10 @@ class ModelColumn:
                 self.then.spell(match.contradicted),
             )
             raise DataError(
-                f"{table.sidecar}: {now.source} has {listed(here)}, where the models' {self.name} "
-                f"has {listed(there)}, and no category here has that meaning. If one is the same "
-                f"under other words, give it the models' words in the column's Levels{or_else}."
+                f"{table.sidecar_of(now.source)}: {now.source} has {listed(here)}, where the "
+                f"models' {self.name} has {listed(there)}, and no category here has that meaning. "
+                "If one is the same under other words, give it the models' words in the column's "
+                f"Levels{or_else}."
             )
 
     def note_match(self, match: CategoryMatch, now: ColumnCoding, ledger: Ledger) -> None:
@@ -155,13 +156,14 @@ class ModelColumn:
         if here and there and not same_units(here, there):
             remedy = "Convert the column, and mend its Units" if now.source else "Add such a column"
             raise DataError(
-                f"{table.sidecar if now.source else table.path}: {_spoken(now.source)} is in "
-                f"{here}, and the models' {self.name} was in {there}. {remedy}."
+                f"{table.sidecar_of(now.source) if now.source else table.path}: "
+                f"{_spoken(now.source)} is in {here}, and the models' {self.name} was in {there}. "
+                f"{remedy}."
             )
         if there and not here:
             ledger.note(
-                f"The models' {self.name} was in {there}. {table.sidecar.name} states no Units "
-                f"for {now.source}, so it is taken to be in {there} too."
+                f"The models' {self.name} was in {there}. {table.sidecar_of(now.source).name} "
+                f"states no Units for {now.source}, so it is taken to be in {there} too."
             )
         if here and not there and now.source:
             ledger.note(

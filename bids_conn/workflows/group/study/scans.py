@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import squareform
 
 from bids_conn.connectomes import edges
 from bids_conn.errors import DataError, UsageError, listed
@@ -117,6 +118,13 @@ class Scans:
             scans = edges.analysable(pooled, kind, for_colouring=colour)
             result[row] = scans[1] - scans[0] if is_change else scans
         return result.reshape(-1, len(pairs))
+
+    def matrix_as_stored(self, run: RunEdges) -> np.ndarray:
+        """Return a run's (nodes, nodes) values, with the nodes in the order of its own file."""
+        self.file.seek(run.offset)
+        matrix = squareform(np.frombuffer(self.file.read(8 * math.comb(len(self.kept), 2))))
+        as_stored = np.argsort(run.order)
+        return matrix[np.ix_(as_stored, as_stored)] if (np.diff(as_stored) < 0).any() else matrix
 
     def covariances(self, roster: list[str], nodes: Sequence[str]) -> np.ndarray:
         """Return (rows, scans in a row, nodes, nodes) for the tangent space."""

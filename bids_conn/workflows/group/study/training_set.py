@@ -12,8 +12,8 @@ from bids_conn.io.phenotypes.scan_rows import one_each
 from bids_conn.io.store.results import SETTINGS, read_result_table, read_settings
 from bids_conn.settings import Scope
 from bids_conn.workflows.group.study.adjustment import read_column
-from bids_conn.workflows.group.study.automatic import find_families
 from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.relatives import find_families
 
 
 def independent_of_training(settings: Scope, analysis: Path, study: Study) -> list[str]:

@@ -105,7 +105,8 @@ def _named_groups(
     if wrong := {a: b for a, b in unconfirmed.items() if b in match.by_meaning.values()}:
         raise UsageError(
             f"--groups says that {target.spell_pairs(wrong, now)}, against their meanings. The "
-            f"models' groups are {spelled}: give those in that order, or mend {table.sidecar}."
+            f"models' groups are {spelled}: give those in that order, or mend "
+            f"{table.sidecar_of(column)}."
         )
     # Codes that each study explains in its own words may well be in another order.
     are_explained_codes = now.meanings and target.then.meanings and all(map(is_code, names))
