@@ -46,7 +46,7 @@ def _too_low(rising: list[float]) -> list[float]:
         else:
             is_apart = not is_balanced_scale and gap >= (2 if others[0] >= 1 else 5)
         if is_apart:
-            return rising[:count]
+            return rising[:count] + _too_low(others)
     return []
 
 

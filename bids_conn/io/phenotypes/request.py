@@ -55,6 +55,11 @@ class TableRequest:
         own = {person: self._labels("ses", [person]) for person in self.known}
         return {name: (each & asked or asked) if asked else each for name, each in own.items()}
 
+    @cached_property
+    def analysed_labels(self) -> Sequence[str]:
+        """The two scans that are compared, or else every session that is analysed in anyone."""
+        return self.pairing.labels or sorted(set().union(*self.sessions.values()))
+
     def labels(self, role: Role) -> set[str]:
         """Return all the study's sessions, or all its tasks, in lower case."""
         paired = self.pairing.labels if self.pairing.entity == role else ()

@@ -66,10 +66,11 @@ def known_as(header: str, path: Path) -> str:
 
 def role_name(header: str, request: TableRequest) -> str:
     """Return a header without the label of an analysed scan, if what is left names a role."""
-    labels = request.pairing.labels or sorted(set().union(*request.sessions.values()))
-    stems = [stem for label in labels[:2] for stem in wide_columns(label, [header])]
-    is_of_a_scan = not request.role_by_name(header) and (request.pairing.labels or not labels[1:])
-    return next(filter(request.role_by_name, stems), header) if is_of_a_scan else header
+    labels = request.analysed_labels
+    if request.role_by_name(header) or (labels[1:] and not request.pairing.labels):
+        return header
+    stems = (stem for label in labels for stem in wide_columns(label, [header]))
+    return next(filter(request.role_by_name, stems), header)
 
 
 def _candidates(

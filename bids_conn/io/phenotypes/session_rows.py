@@ -157,10 +157,10 @@ def _one_row_each(
     if is_known.any() and not is_analysed[is_known].any():
         found = rows.cells[rows.columns_for(Role.SESSION)].items()
         has = "".join(f": its {key} is {listed(each.dropna().unique())}" for key, each in found)
-        wanted = request.pairing.labels or sorted(set().union(*request.sessions.values()))
         message = (
-            f"{path} has no row for the {request.pairing.entity} {listed(wanted)}{has}. Name them "
-            "as the files do, or choose rows with --where."
+            f"{path} has no row for the {request.pairing.entity} "
+            f"{listed(request.analysed_labels)}{has}. Name them as the files do, or choose rows "
+            "with --where."
         )
         unsettled = {names[column]: message for column in changing}
     unsettled |= rows.unsettled

@@ -124,7 +124,12 @@ def test_a_value_that_changes_between_sessions_is_a_fault_only_if_it_is_used(tmp
         *((range(20, 81), each) for each in ([999], [-1], [-999], [8888, 9999])),
         *((range(1, 5), [9]), (range(70, 140), []), (range(-9, 10), []), (range(0, 10), [])),
         ([*range(20, 70), 77], []),
-        *((range(0, 900, 50), [-818, -121]), (range(25), [-313]), (range(-313, 900, 400), [])),
+        *(
+            (range(0, 900, 50), [-818, -121]),
+            (range(25), [-818, -121]),
+            (range(25), [-313]),
+            (range(-313, 900, 400), []),
+        ),
     ],
 )
 def test_a_code_lies_apart_from_the_amounts(amounts, codes):
