@@ -5,11 +5,9 @@ Run as ``python -m bids_conn.cli.precompile``.
 
 import gc
 import logging
-import multiprocessing
 import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -17,6 +15,7 @@ from typing import Any
 from bids_conn.cli.parser import Parser
 from bids_conn.cli.terminal import run_command
 from bids_conn.runtime.machine import granted_cores
+from bids_conn.runtime.processes import worker_pool
 
 logger = logging.getLogger("bids_conn")
 
@@ -51,7 +50,7 @@ def precompile(argv: Sequence[str] | None) -> None:
 def _in_processes(target: str | None, calls: Sequence[Callable[[], Any]]) -> list[Any]:
     if target:
         os.environ.update(NUMBA_CPU_NAME=target, NUMBA_CPU_FEATURES="")
-    with ProcessPoolExecutor(granted_cores(), multiprocessing.get_context("spawn")) as pool:
+    with worker_pool(granted_cores(), inherit=False) as pool:  # numba reads them as it is imported
         return [future.result() for future in [pool.submit(call) for call in calls]]
 
 

@@ -19,13 +19,18 @@ from bids_conn.errors import (
     OutputError,
     ReadWriteError,
     TemporaryError,
+    UsageError,
 )
-from bids_conn.runtime.environment import tie_forks_to_this_process, use_one_thread
+from bids_conn.runtime.environment import use_one_thread
 
 logger = logging.getLogger("bids_conn")
 
 _SIGNALLED = 128
 _RESUME = "Finished work is kept: the same command goes on from there."
+_ON_WINDOWS = (
+    "bids-conn does not run on Windows itself. Install it in WSL (wsl --install), or use its "
+    "Docker image: see docs/containers.md."
+)
 
 
 class _Printer(logging.Handler):
@@ -71,8 +76,9 @@ def run_command(command: Callable[[], None]) -> int:
     logger.addHandler(printer)
     logger.setLevel(logging.DEBUG)
     use_one_thread()
-    tie_forks_to_this_process()
     try:
+        if sys.platform == "win32":
+            raise UsageError(_ON_WINDOWS)
         with _raising_on_sigterm():
             command()
     except KeyboardInterrupt as stop:

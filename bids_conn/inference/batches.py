@@ -1,13 +1,11 @@
 """Cut permutation tests into batches, run those that are not done yet, and collect them."""
 
 import logging
-import os
 import threading
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from fractions import Fraction
-from functools import partial
 from pickle import PicklingError
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -15,7 +13,7 @@ import joblib
 import numpy as np
 
 from bids_conn.errors import ReadWriteError
-from bids_conn.runtime.processes import end_with_parent
+from bids_conn.runtime.processes import joblib_workers
 from bids_conn.runtime.threads import one_thread
 
 logger = logging.getLogger(__name__)
@@ -111,19 +109,15 @@ def local_executor(processes: int, *, fresh: bool = False) -> Executor:
 
     Workers outlive a call, with the modules that they have loaded, unless they must be ``fresh``.
     """
-    # joblib keeps its workers as long as they would be started with equal arguments.
-    start = partial(end_with_parent) if fresh else end_with_parent
+    workers = joblib_workers(fresh=fresh)
 
     def execute(computations: Sequence[Computation], portions: Sequence[Portion]) -> Finished:
         calls = (
             joblib.delayed(run_portion)(computations[portion.computation], portion, i)
             for i, portion in enumerate(portions)
         )
-        workers = joblib.parallel_config(
-            "loky", inner_max_num_threads=1, initializer=start, initargs=(os.getpid(),)
-        )
         try:
-            with one_thread(), workers, warnings.catch_warnings():
+            with one_thread(), workers(), warnings.catch_warnings():
                 # joblib warns of work left over when a run stops early.
                 warnings.filterwarnings("ignore", r"\d+ tasks", module="joblib")
                 yield from joblib.Parallel(

@@ -1,13 +1,10 @@
 """Set the process up for a cluster or a container, before the libraries read their settings."""
 
 import os
-import signal
 import tempfile
-from functools import cache
 from pathlib import Path
 
 from bids_conn.runtime import folders
-from bids_conn.runtime.processes import end_with_parent
 
 _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
@@ -18,21 +15,6 @@ _THREAD_VARIABLES = (
 def use_one_thread() -> None:
     """Keep libraries from starting a thread for every core of the machine: ``--nprocs`` rules."""
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-
-
-@cache
-def tie_forks_to_this_process() -> None:
-    """Have forked workers, which nipype's are, end on SIGTERM and when this process is killed."""
-    parent = [os.getpid()]
-
-    def note_parent() -> None:
-        parent[0] = os.getpid()
-
-    def tie() -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        end_with_parent(parent[0])
-
-    os.register_at_fork(before=note_parent, after_in_child=tie)
 
 
 def find_writable_folders(work_dir: Path) -> None:

@@ -1,10 +1,52 @@
-"""Workers that do not outlive the command that started them."""
+"""How every worker process starts, and that none outlives the command that started it.
 
+Python's default start method differs between systems and versions, so it is never used.
+"""
+
+import multiprocessing
 import os
+import signal
+import sys
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
+from functools import partial
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+#: A forked worker shares the libraries and the data that its parent has loaded. On macOS it may
+#: crash: the system's libraries, NumPy's Accelerate among them, have threads that a fork loses.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+
+def workers_share_memory() -> bool:
+    """Tell whether the workers of :func:`worker_pool` see what this process holds, uncopied."""
+    return START_METHOD == "fork"
+
+
+def worker_pool(
+    processes: int, prepare: Callable[[], object] | None = None, *, inherit: bool = True
+) -> ProcessPoolExecutor:
+    """Return a pool whose workers first call ``prepare``, and end with this process.
+
+    Without ``inherit`` they are new interpreters on every system, which load the libraries anew.
+    """
+    context = multiprocessing.get_context(START_METHOD if inherit else "spawn")
+    return ProcessPoolExecutor(processes, context, partial(_start, os.getpid(), prepare))
+
+
+def joblib_workers(*, fresh: bool = False) -> Callable[[], AbstractContextManager]:
+    """Return what makes the context in which joblib's workers end with this process.
+
+    loky starts new interpreters on every system, and maps large arrays into them. joblib keeps
+    them between calls while their initializer is the same, unless they must be ``fresh``.
+    """
+    import joblib
+
+    start = partial(end_with_parent) if fresh else end_with_parent
+    settings = {"inner_max_num_threads": 1, "initializer": start, "initargs": (os.getpid(),)}
+    return partial(joblib.parallel_config, "loky", **settings)
 
 
 def end_with_parent(parent: int) -> None:
@@ -16,3 +58,10 @@ def end_with_parent(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _start(parent: int, prepare: Callable[[], object] | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork has the command's handler
+    end_with_parent(parent)
+    if prepare:
+        prepare()

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import pytest
 from bids_conn.cli.terminal import run_command
 from bids_conn.runtime import folders
 from bids_conn.runtime.environment import find_writable_folders
+from bids_conn.runtime.source import PACKAGE
 
 
 @pytest.mark.parametrize(
@@ -55,3 +57,29 @@ def test_a_temporary_folder_that_others_can_write_to_is_not_used(homeless):
     homeless.mkdir()
     homeless.chmod(0o777)
     assert folders.private_temporary() is None
+
+
+#: The standard library is loaded first, since it would look for Windows's own modules.
+AS_ON_WINDOWS = """
+import concurrent.futures.process, logging.handlers, os, pkgutil, runpy, sys, tempfile, uuid
+sys.platform = "win32"
+sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios", "numpy"]))
+del os.fork, os.register_at_fork, os.getuid
+entry = sys.argv.pop(1)
+if ":" in entry:
+    sys.exit(pkgutil.resolve_name(entry)())
+runpy.run_module(entry, run_name="__main__")
+"""
+SCRIPTS = re.findall(r"= (\S+:main)", (PACKAGE.parent / "setup.cfg").read_text())
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [*SCRIPTS, "bids_conn", "bids_conn.cli.precompile", "bids_conn.cli.platforms.brainlife"],
+)
+def test_windows_is_sent_to_wsl_or_docker(tmp_path, entry):
+    command = [sys.executable, "-c", AS_ON_WINDOWS, entry, "in", "out", "participant"]
+    environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent)}
+    ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert ended.returncode == 64
+    assert re.fullmatch(r"Error: .*WSL.*Docker.*\n", ended.stderr)

@@ -62,7 +62,8 @@ def run_participant_level(settings: ParticipantSettings) -> None:
     changed = bookkeeping.record_omissions(output_dir, plan.omissions)
     changed |= bookkeeping.forget_superseded(output_dir, plan.jobs, plan.omissions)
     renamed = bookkeeping.forget_misnamed(output_dir, plan.owners)
-    run_jobs(pending, resources, min(settings.omp_nthreads, settings.nprocs))
+    held = {origin.file for origin in plan.owners if plan.held}
+    run_jobs(pending, resources, min(settings.omp_nthreads, settings.nprocs), held)
     read_stack.cache_clear()
     changed |= renamed | {job.participant for job in pending}
     update_pages(sorted({*participants, *renamed}), changed, resources)

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,8 @@ from bids_conn.errors import BidsConnError, TemporaryError
 from bids_conn.reports.participant.page import write_participant_page
 from bids_conn.reports.participant.summary import Surroundings
 from bids_conn.runtime.limits import MAX_NODES
+from bids_conn.runtime.processes import workers_share_memory
+from bids_conn.runtime.progress import showing_progress
 from bids_conn.settings import Resources
 from bids_conn.workflows.participant.runner import bookkeeping
 from bids_conn.workflows.participant.runner.jobs import Job, matrix_megabytes
@@ -31,8 +33,17 @@ _KILLED = (
 )
 
 
-def run_jobs(jobs: Sequence[Job], resources: Resources, threads: int = 1) -> None:
-    """Run and record every job, also if some of them take their process down."""
+def run_jobs(
+    jobs: Sequence[Job], resources: Resources, threads: int = 1, held: Collection[str] = ()
+) -> None:
+    """Run and record every job, also if some of them take their process down.
+
+    ``held`` names the files whose content this process has in memory. Unless workers share it,
+    their jobs run here: each worker would read a whole copy.
+    """
+    if held and not workers_share_memory():
+        _run_here([job for job in jobs if str(job.inputs[0]) in held], resources, threads)
+        jobs = [job for job in jobs if str(job.inputs[0]) not in held]
     while jobs:
         # A folder of its own keeps this command apart from the other jobs of an array.
         with _scratch(resources) as folder:
@@ -94,6 +105,13 @@ def _pack(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
         packs[-1] += group
         seconds += sum(job.seconds for job in group)
     return packs
+
+
+def _run_here(jobs: Sequence[Job], resources: Resources, threads: int) -> None:
+    with threadpool_limits(threads), showing_progress("Jobs") as show:
+        for done, job in enumerate(jobs, 1):
+            bookkeeping.perform(resources.output_dir, job)
+            show(done / len(jobs))
 
 
 def _run_pack(output_dir: Path, scratch: Path, threads: int, jobs: list[Job]) -> None:

@@ -22,15 +22,22 @@ if TYPE_CHECKING:
 _RESULT = "result.pickle"
 
 
-def new_workflow(name: str) -> "Workflow":
-    """Return an empty workflow that is quiet and stays offline."""
+def silence_nipype() -> None:
+    """Keep nipype quiet and offline in this process."""
     # Both turn off the check for a newer version.
     os.environ["NIPYPE_NO_ET"] = os.environ["NO_ET"] = "1"
-    from nipype import Workflow
+    import nipype  # noqa: F401  # it sets its loggers' levels as it is imported
 
     logging.getLogger("nipype").propagate = False
     for part in ("workflow", "interface", "utils"):
         logging.getLogger(f"nipype.{part}").setLevel(logging.CRITICAL)
+
+
+def new_workflow(name: str) -> "Workflow":
+    """Return an empty workflow that is quiet and stays offline."""
+    silence_nipype()
+    from nipype import Workflow
+
     workflow = Workflow(name)
     workflow.config["execution"] = {
         "poll_sleep_duration": 0.1,

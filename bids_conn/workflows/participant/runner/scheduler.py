@@ -10,9 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bids_conn.errors import ReadWriteError
+from bids_conn.runtime import processes
 from bids_conn.runtime.progress import showing_progress
 from bids_conn.settings import Resources
-from bids_conn.workflows.participant.runner.nodes import new_workflow, node
+from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES
+from bids_conn.workflows.participant.runner.nodes import new_workflow, node, silence_nipype
+
+#: The share of the smallest job's memory that its worker keeps afterwards: the libraries.
+_IDLE = 0.9
 
 
 class Work(NamedTuple):
@@ -38,8 +43,13 @@ def run_in_parallel(
     workflow = new_workflow("participant")
     workflow.base_dir = workflow.config["execution"]["crashdump_dir"] = str(scratch)
     named, done = {f"work{number:05d}": each for number, each in enumerate(pieces)}, []
-    for name, (call, memory, _) in named.items():
-        gigabytes = min(memory, resources.mem) / 1000
+    needs = [min(each.memory, resources.mem) for each in pieces]
+    # A worker with libraries of its own holds them also while it waits, so that is set aside.
+    idle = 0 if processes.workers_share_memory() else int(_IDLE * min(JOB_MEGABYTES, *needs))
+    most = min(resources.nprocs // threads, len(pieces), resources.mem // min(needs))
+    workers = max(n for n in range(1, most + 1) if (n - 1) * idle + max(needs) <= resources.mem)
+    for (name, (call, *_)), need in zip(named.items(), needs, strict=True):
+        gigabytes = (need - idle) / 1000
         workflow.add_nodes([node(name, "nothing", call, mem_gb=gigabytes, n_procs=threads)])
 
     def report(finished: Any, status: str) -> None:
@@ -48,10 +58,13 @@ def run_in_parallel(
             show(sum(done))
 
     plugin = _plugin(
-        n_procs=min(resources.nprocs, threads * len(pieces)),
-        memory_gb=resources.mem / 1000,
+        n_procs=threads * workers,
+        memory_gb=(resources.mem - workers * idle) / 1000,
         status_callback=report,
+        mp_context=processes.START_METHOD,
     )
+    # MultiProc's own pool, which has started nothing yet, would outlive a killed parent.
+    plugin.pool = processes.worker_pool(workers, silence_nipype)
     # MultiProc collects garbage at every turn; this spares it all that is already loaded.
     gc.freeze()
     try:
