@@ -10,14 +10,14 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def granted_cores() -> int:
-    """Return the cores that affinity, the control group and SLURM all allow."""
+    """Return the cores that affinity, the control group, SLURM and PBS all allow."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
     for folder in _control_groups("cpu"):
         # A quota of processor time and its period: in one file, or in two in version 1.
         quota = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if len(quota) == 2:
             limits.append(math.ceil(quota[0] / quota[1]))
-    limits.append(_slurm_cores())
+    limits += [_slurm_cores(), _stated("PBS_NUM_PPN")]
     return min(filter(None, limits), default=1)
 
 
@@ -28,17 +28,18 @@ def granted_megabytes() -> int:
     limits = [psutil.virtual_memory().total]
     for folder in _control_groups("memory"):
         limits += _numbers(folder, "memory.max", "memory.limit_in_bytes")
-    limits.append(2**20 * (_slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm_cores()))
+    by_slurm = _stated("SLURM_MEM_PER_NODE") or _stated("SLURM_MEM_PER_CPU") * _slurm_cores()
+    limits.append(2**20 * by_slurm)
     return int(min(filter(None, limits)) // 10**6)
 
 
 def _slurm_cores() -> int:
-    return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+    return _stated("SLURM_CPUS_PER_TASK") or _stated("SLURM_CPUS_ON_NODE")
 
 
-def _slurm(name: str) -> int:
-    """Return one of SLURM's numbers, or 0 for no limit."""
-    text = os.environ.get(f"SLURM_{name}", "")
+def _stated(variable: str) -> int:
+    """Return a scheduler's number, or 0 for no limit."""
+    text = os.environ.get(variable, "")
     return int(text) if text.isdecimal() else 0
 
 

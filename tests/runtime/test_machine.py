@@ -11,7 +11,7 @@ from bids_conn.runtime.machine import granted_cores, granted_megabytes
 @pytest.fixture(autouse=True)
 def groups(tmp_path, monkeypatch):
     """A machine of 64 cores outside SLURM. Returns a function that sets its control groups."""
-    for name in [name for name in os.environ if name.startswith("SLURM_")]:
+    for name in [name for name in os.environ if name.startswith(("SLURM_", "PBS_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(machine, "_CONTROL_GROUPS", tmp_path)
@@ -66,6 +66,11 @@ def test_slurm(monkeypatch, variables, granted):
     for name, value in variables.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     assert (granted_cores(), granted_megabytes()) == granted
+
+
+def test_pbs(monkeypatch):
+    monkeypatch.setenv("PBS_NUM_PPN", "8")
+    assert granted_cores() == 8
 
 
 @pytest.mark.parametrize("threads", [None, "8"])

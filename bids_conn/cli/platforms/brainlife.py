@@ -2,6 +2,7 @@
 
 import html
 import logging
+import os
 import shutil
 import sys
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+from bids_conn import option_types
 from bids_conn.cli.main import run_level
 from bids_conn.cli.options import OPTIONS
 from bids_conn.cli.parser import options_of
@@ -34,6 +36,7 @@ def run_app() -> list[str]:
         What was found, line by line.
     """
     from bids_conn.cli.platforms import brainlife_inputs
+    from bids_conn.cli.platforms.brainlife_matrices import stage_matrices
     from bids_conn.io.phenotypes.conditions import parse_condition
 
     config = read_json(Path("config.json"))
@@ -49,7 +52,7 @@ def run_app() -> list[str]:
     if any(each.key in ("bold", "freesurfer") for each in inputs):
         _run("participant", options | {"matrix_kind": None})
     by_task = str(next(iter(options.get("within", ())), "")).casefold() == "task"
-    if matrices := brainlife_inputs.stage_matrices(inputs, _STAGED, by_task):
+    if matrices := stage_matrices(inputs, _STAGED, _OUTPUT, by_task):
         # They bring their own nodes, and are denoised if need be.
         options |= dict.fromkeys(("atlas", "denoise", "space", "task_label"))
         _run("participant", options | {"matrices": matrices})
@@ -58,9 +61,10 @@ def run_app() -> list[str]:
     if not any(map(options.get, ("target", "within", "apply_model"))):
         return ["The connectomes are built. Each participant has a page of checks in the output."]
     if not options.get("participants_file"):
-        named = [options[key] for key in ("target", "site", "family") if key in options]
-        named += [parse_condition(str(each)).column for each in options.get("where", ())]
-        named += options.get("confounds", ())
+        named = [parse_condition(str(each)).column for each in options.get("where", ())]
+        for option in (each for each in OPTIONS if each.usage.startswith("COLUMN")):
+            if value := options.get(option.field):
+                named += value if option.takes_many else [value]
         brainlife_inputs.stage_participants(inputs, _STAGED, named, options.get("within", ())[:1])
     _run("group", options)
     verdict = _OUTPUT / "group" / options["analysis_name"] / "verdict.txt"
@@ -75,7 +79,9 @@ def _options(config: Mapping[str, Any]) -> dict[str, Any]:
     input_keys = {key for each in config.get("_inputs", []) for key in each.get("keys", ())}
     options = {}
     for key, value in config.items():
-        if key.startswith("_") or key in {*input_keys, *INPUT_KEYS} or value in (None, "", []):
+        # An option's file, such as the participants table, may be registered as an input too.
+        is_input = key in {*input_keys, *INPUT_KEYS} and key not in known
+        if key.startswith("_") or is_input or value in (None, "", []):
             continue
         if key not in known:
             raise UsageError(
@@ -85,10 +91,20 @@ def _options(config: Mapping[str, Any]) -> dict[str, Any]:
         if not known[key].usage and not isinstance(value, bool):
             raise UsageError(f"config.json: '{key}' must be true or false.")
         if known[key].takes_many and not isinstance(value, list):
-            text = str(value)
-            value = [word.strip() for word in text.split("," if "," in text else None)]
+            value = _split(str(value), known[key])
+        elif not known[key].takes_many and isinstance(value, list):
+            if len(value) > 1:
+                raise UsageError(f"config.json: '{key}' takes one value, not {len(value)}.")
+            (value,) = value
         options[key] = value
     return options
+
+
+def _split(text: str, option: option_types.Option) -> list[str]:
+    """Split text at commas or else at spaces, unless it is one file's name."""
+    words = [word.strip() for word in text.split("," if "," in text else None)]
+    are_no_files = option.read is option_types.path and not all(map(os.path.exists, words))
+    return [text] if are_no_files or os.path.lexists(text) else words
 
 
 def _run(level: str, options: Mapping[str, Any]) -> None:

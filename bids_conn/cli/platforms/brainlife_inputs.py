@@ -1,31 +1,27 @@
 """Lay Brainlife's inputs, whose files have fixed names, out as a BIDS dataset of links."""
 
 import filecmp
-import json
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, UsageError, listed
 from bids_conn.io.bids.names import bids_path, format_entities, to_label
-from bids_conn.io.files import read_bytes, require_file, write_json
-from bids_conn.io.imports.formats import read_square
-from bids_conn.io.imports.source import Source
-from bids_conn.io.tables.tsv import format_numbers, write_table
-from bids_conn.runtime.folders import atomic_path, write_bytes
-from bids_conn.runtime.limits import check_node_count
+from bids_conn.io.files import write_json
+from bids_conn.io.matching import PERSON, SESSION, TASK, NameKind, match_names, plain_name
+from bids_conn.io.tables.tsv import write_table
+from bids_conn.runtime.folders import atomic_path
 
-INPUT_KEYS = ("bold", "mask", "regressors", "freesurfer", "conmat", "network", "connectomes")
-_ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
-
-#: A connectome's name, its nodes' names, and its (nodes, nodes) matrix.
-Matrix = tuple[str, list[str], np.ndarray]
+#: Earlier tasks' outputs come first, since their labels can no longer change.
+INPUT_KEYS = ("connectomes", "bold", "mask", "regressors", "freesurfer", "conmat", "network")
+ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
+_KINDS = {"subject": PERSON, "session": SESSION, "task": TASK, "run": NameKind("run", "run-")}
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,11 @@ class Input:
     key: str
     path: Path
     meta: Mapping[str, Any]
-    tags: tuple[str, ...] = ()
+    #: Those that its user gave it, and those of its datatype.
+    tags: frozenset[str]
+    datatype_tags: frozenset[str]
+    #: The BIDS label of each entity that its metadata state, by short key.
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def spaces(self) -> set[str]:
@@ -46,12 +46,9 @@ class Input:
     @property
     def entities(self) -> dict[str, str]:
         """Its subject, and its session, task and run where they are stated."""
-        stated = {short: self.meta.get(name) for name, short in _ENTITIES.items()}
-        texts = {key: str(value) for key, value in stated.items() if value not in (None, "")}
-        labels = {key: to_label(text.removeprefix(f"{key}-")) for key, text in texts.items()}
-        if not labels.get("sub"):
+        if not self.labels.get("sub"):
             raise DataError(f"{self.path} has no subject. Set it in that input's metadata.")
-        return labels
+        return self.labels
 
 
 def read_inputs(config: Mapping[str, Any]) -> list[Input]:
@@ -69,9 +66,33 @@ def read_inputs(config: Mapping[str, Any]) -> list[Input]:
         for path, entry in zip(paths, entries, strict=True):
             if not Path(path).exists():
                 raise MissingInputError(f"{path} does not exist. Check '{key}' in config.json.")
-            tags = (str(tag) for kind in ("tags", "datatype_tags") for tag in entry.get(kind) or ())
-            inputs.append(Input(key, Path(path).absolute(), entry.get("meta") or {}, tuple(tags)))
+            own, typed = ({*map(str, entry.get(kind) or ())} for kind in ("tags", "datatype_tags"))
+            meta, tags = entry.get("meta") or {}, frozenset(own | typed)
+            inputs.append(Input(key, Path(path).absolute(), meta, tags, frozenset(typed)))
+    for entity in ENTITIES:
+        _assign_labels(inputs, entity)
     return inputs
+
+
+def _assign_labels(inputs: Sequence[Input], entity: str) -> None:
+    """Give one label to a subject, session, task or run, however each kind of input spells it."""
+    kind, short = _KINDS[entity], ENTITIES[entity]
+    by_source = defaultdict(list)
+    for each in (each for each in inputs if each.meta.get(entity) not in (None, "")):
+        name = str(each.meta[entity]).removeprefix(f"{short}-")
+        by_source[each.key, each.datatype_tags].append((name, each))
+    #: The first spelling of each label.
+    known: dict[str, str] = {}
+    for stated in by_source.values():
+        matches = match_names((name for name, _ in stated), known.values(), kind, "config.json")
+        for name, each in stated:
+            label = each.labels[short] = to_label(matches.get(name, name))
+            first = known.setdefault(label, name)
+            if name not in matches and plain_name(first, kind) != plain_name(name, kind):
+                raise DataError(
+                    f"config.json: the {entity}s '{first}' and '{name}' would both be stored as "
+                    f"{short}-{label}. Tell them apart by letters or digits in their metadata."
+                )
 
 
 def stage_images(inputs: Sequence[Input], root: Path, space: str | None) -> None:
@@ -121,7 +142,7 @@ def _companion(bold: Input, inputs: Sequence[Input], key: str) -> Input | None:
     most = max((len(each.entities) for each in fitting), default=0)
     paths = {each.path: each for each in fitting if len(each.entities) == most}
     if len(paths) > 1:
-        raise _indistinct(*sorted(paths)[:2])
+        raise indistinct(min(paths), max(paths))
     return next(iter(paths.values()), None)
 
 
@@ -132,90 +153,17 @@ def _space_label(stated: object) -> str:
 
 def _link(source: Path, link: Path) -> None:
     if link.is_symlink():
-        raise _indistinct(link.readlink(), source)
+        raise indistinct(link.readlink(), source)
     link.parent.mkdir(parents=True, exist_ok=True)
     link.symlink_to(source)
 
 
-def _indistinct(first: Path, second: Path) -> DataError:
+def indistinct(first: Path, second: Path, also: str = "") -> DataError:
+    """Return the refusal of two inputs that would be stored as one."""
     return DataError(
         f"{first} and {second} have the same subject, session, task and run. Tell them apart in "
-        "their metadata, or leave one out."
+        f"their metadata, or leave one out.{also}"
     )
-
-
-def stage_matrices(inputs: Sequence[Input], root: Path, by_task: bool) -> list[str]:
-    """Write every matrix as a table with its nodes' names; return the values of ``--matrices``."""
-    readers = {"conmat": _read_conmat, "network": _read_network}
-    templates, sources = set(), dict[Path, Path]()
-    for each in (each for each in inputs if each.key in readers):
-        try:
-            matrices = readers[each.key](each.path)
-        except DataError:
-            raise
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise DataError(
-                f"{each.path} is not of Brainlife's {each.key} datatype ({error!r}). Check it."
-            ) from error
-        keys = {name: key for name, key in _ENTITIES.items() if each.entities.get(key)}
-        if not by_task:  # apps state it unevenly, and unlike tasks would not be pooled
-            keys.pop("task", None)
-        labels = {name: each.entities[key] for name, key in keys.items()}
-        # A folder for each set of entities, so that no template matches another's files.
-        pattern = "-".join(keys) + "/" + "_".join(f"{keys[name]}-{{{name}}}" for name in keys)
-        for name, nodes, values in matrices:
-            template = f"matrices/{name}/{pattern}.tsv"
-            path = root / template.format(**labels)
-            if path in sources:
-                raise _indistinct(sources[path], each.path)
-            sources[path] = each.path
-            write_bytes(path, format_numbers(nodes, values, labelled=True))
-            templates.add(f"{name}={template}")
-    return sorted(templates)
-
-
-def _read_conmat(index: Path) -> list[Matrix]:
-    folder = index if index.is_dir() else index.parent
-    # Some apps begin the labels with an entry that stands for the diagonal.
-    nodes = [str(node["name"]) for node in _read_json(folder / "label.json")]
-    nodes = [name for name in nodes if name != "self-loop"]
-    matrices = []
-    for entry in _read_json(folder / "index.json"):
-        path = folder / "csv" / Path(entry["filename"]).name
-        values = read_square(Source(path)).values
-        if len(values) != len(nodes):
-            raise DataError(
-                f"{path} has {len(values)} rows, but label.json names {len(nodes)} nodes. Mend one."
-            )
-        matrices.append((to_label(path.stem), nodes, values))
-    return matrices
-
-
-def _read_network(path: Path) -> list[Matrix]:
-    content = _read_json(path)
-    graphs = content["graphs"] if "graphs" in content else [content["graph"]]
-    matrices = []
-    for number, graph in enumerate(graphs, 1):
-        check_node_count(len(graph["nodes"]), path)
-        rows = {key: row for row, key in enumerate(sorted(graph["nodes"], key=int))}
-        values = np.zeros((len(rows), len(rows)))
-        for edge in graph["edges"]:
-            source, target = rows[str(edge["source"])], rows[str(edge["target"])]
-            values[source, target] = edge.get("metadata", {}).get("weight", 1)
-            if not graph.get("directed", True):
-                values[target, source] = values[source, target]
-        nodes = [_node_name(graph["nodes"][key], row) for key, row in rows.items()]
-        matrices.append((f"network{number}" if len(graphs) > 1 else "network", nodes, values))
-    return matrices
-
-
-def _node_name(node: Mapping[str, Any], row: int) -> str:
-    return str(node.get("metadata", {}).get("name") or node.get("label") or row + 1)
-
-
-def _read_json(path: Path) -> Any:
-    require_file(path)
-    return json.loads(read_bytes(path))
 
 
 def stage_participants(
@@ -228,7 +176,7 @@ def stage_participants(
     people: dict[tuple[str, ...], dict[str, Any]] = {}
     for each in (each for each in inputs if each.meta.get("subject") not in (None, "")):
         name = f"sub-{each.entities['sub']}"
-        scan = {key: each.entities.get(_ENTITIES[key], "") for key in within if key in _ENTITIES}
+        scan = {key: each.entities.get(ENTITIES[key], "") for key in within if key in ENTITIES}
         row = people.setdefault((name, *scan.values()), {"participant_id": name, **scan})
         for column in (column for column in columns if each.meta.get(column) is not None):
             if row.setdefault(column, each.meta[column]) != each.meta[column]:
