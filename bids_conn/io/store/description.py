@@ -55,6 +55,18 @@ def write_description(output_dir: Path, roots: Sequence[Path]) -> None:
         write_text(ignore, "\n".join(dict.fromkeys([*lines, *_IGNORED])) + "\n")
 
 
+def nodes_path(output_dir: Path, atlas: str, connectome: str | None) -> Path:
+    """Return where an atlas's node table is stored, or that which holds for one connectome."""
+    variant = f"_desc-{to_label(connectome)}" if connectome else ""
+    return output_dir / "atlases" / f"atlas-{atlas}{variant}_dseg.tsv"
+
+
+def find_node_table(output_dir: Path, atlas: str, connectome: str) -> Path | None:
+    """Return the table of a connectome's nodes: its own, or else its atlas's."""
+    paths = (nodes_path(output_dir, atlas, each) for each in (connectome, None))
+    return next(filter(Path.is_file, paths), None)
+
+
 def source_uris(output_dir: Path, sources: Sequence[Path]) -> list[str]:
     """Name each file by the innermost linked dataset that holds it, or else by a file URI."""
     path = output_dir / DESCRIPTION

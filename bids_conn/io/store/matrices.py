@@ -26,7 +26,7 @@ from bids_conn.io.files import (
     verify,
     write_json,
 )
-from bids_conn.io.store.description import source_uris
+from bids_conn.io.store.description import find_node_table, source_uris
 from bids_conn.io.store.recipes import recipe
 from bids_conn.io.store.records import read_records
 from bids_conn.io.tables.tsv import format_numbers, parse_upper_triangle, unescape_formula
@@ -201,10 +201,13 @@ def write_matrix(
     check_node_count(len(names), sources[0])
     path = bids_path(output_dir, datatype, entities, "relmat.tsv")
     content = format_numbers(names, matrix, labelled=True)
+    nodes = find_node_table(output_dir, entities["atlas"], connectome)
     sidecar = {
         "Connectome": connectome,
         "Kind": kind,
         "Atlas": entities["atlas"],
+        **_relationship_keys(matrix, kind, entities["stat"]),
+        **({"NodeFiles": [f"bids::{nodes.relative_to(output_dir).as_posix()}"]} if nodes else {}),
         "Upstream": generated_by(sources[0]),
         **(metadata or {}),
         **({"Simulated": True} if is_simulated(sources[0]) else {}),
@@ -215,6 +218,27 @@ def write_matrix(
     write_json(path.with_suffix(".json"), sidecar)
     write_bytes(path, content)
     return [path, path.with_suffix(".json")]
+
+
+def _relationship_keys(matrix: np.ndarray, kind: str, statistic: str) -> dict[str, Any]:
+    """Return what BEP017, the BIDS proposal for relationship matrices, asks of a sidecar."""
+    measures = {
+        "correlation": "Pearson correlation" if statistic == "pearsoncorrelation" else kind,
+        "counts": "streamline count",
+        "morphology": f"absolute difference in {statistic}",
+    }
+    is_graded = np.isfinite(matrix) & (matrix != 0) & (matrix != 1)
+    diagonal = matrix.diagonal()[np.isfinite(matrix.diagonal())]
+    return {
+        "RelationshipMeasure": measures.get(kind, statistic),
+        "Weighted": bool(is_graded.any()),
+        "Directed": False,
+        # Programs fill other diagonals as they please.
+        "ValidDiagonal": kind == "correlation" and bool(np.allclose(diagonal, 1)),
+        "NonNegative": not (matrix < 0).any(),
+        "StorageFormat": "Full",
+        "Software": "bids-conn",
+    }
 
 
 def _read_numbers(path: Path, *, labelled: bool) -> tuple[list[str], list[str], np.ndarray]:

@@ -11,8 +11,8 @@ from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.atlases import schaefer
 from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.nodes import NODE_COLUMNS, describe_nodes
-from bids_conn.io.bids.names import to_label
 from bids_conn.io.files import read_json, write_json
+from bids_conn.io.store.description import find_node_table, nodes_path
 from bids_conn.io.store.matrices import RUN_AGAIN, StoredMatrix, read_matrix
 from bids_conn.io.tables.tsv import read_table, write_table
 
@@ -43,7 +43,7 @@ def write_nodes(
     table = describe_nodes(list(nodes["name"]))
     for column in table.columns.intersection(nodes.columns):
         table[column] = nodes[column].to_numpy()
-    write_table(_nodes_path(output_dir, atlas, connectome), table)
+    write_table(nodes_path(output_dir, atlas, connectome), table)
     description = atlas_description(output_dir, atlas)
     stated = {"Name": atlas, "AtlasName": atlas, "License": licence}
     write_json(description, stated | ({"Images": list(images)} if images else {}))
@@ -55,28 +55,21 @@ def read_nodes(output_dir: Path, stored: StoredMatrix) -> pd.DataFrame:
     Coordinates are centroids in MNI millimetres, and a hemisphere is ``L`` or ``R``.
     """
     names = read_matrix(stored)[0]
-    for connectome in (stored.connectome, None):
-        path = _nodes_path(output_dir, stored.atlas, connectome)
-        if path.is_file():
-            table = read_table(path, ("name", "hemisphere", "network"))
-            try:
-                table = table.astype(dict.fromkeys("xyz", float)).set_index("name")
-                # A later run may have renewed the table, and some old names now mean other parcels.
-                rows = names if set(names) <= set(table.index) else schaefer.corrected(names)
-                return table.reindex(rows).reset_index(drop=True).assign(name=names)[NODE_COLUMNS]
-            except (KeyError, ValueError) as error:
-                raise DataError(f"{path} is damaged ({error}). {RUN_AGAIN}") from error
-    return describe_nodes(names)[NODE_COLUMNS]
+    if not (path := find_node_table(output_dir, stored.atlas, stored.connectome)):
+        return describe_nodes(names)[NODE_COLUMNS]
+    table = read_table(path, ("name", "hemisphere", "network"))
+    try:
+        table = table.astype(dict.fromkeys("xyz", float)).set_index("name")
+        # A later run may have renewed the table, and some old names now mean other parcels.
+        rows = names if set(names) <= set(table.index) else schaefer.corrected(names)
+        return table.reindex(rows).reset_index(drop=True).assign(name=names)[NODE_COLUMNS]
+    except (KeyError, ValueError) as error:
+        raise DataError(f"{path} is damaged ({error}). {RUN_AGAIN}") from error
 
 
 def atlas_description(output_dir: Path, atlas: str) -> Path:
     """Return where an atlas's description is stored."""
     return output_dir / f"atlas-{atlas}_description.json"
-
-
-def _nodes_path(output_dir: Path, atlas: str, connectome: str | None) -> Path:
-    variant = f"_desc-{to_label(connectome)}" if connectome else ""
-    return output_dir / "atlases" / f"atlas-{atlas}{variant}_dseg.tsv"
 
 
 def _claim_label(output_dir: Path, label: str, image: _Image) -> list[_Image]:

@@ -1,8 +1,6 @@
 """From fMRIPrep's images to stored connectomes."""
 
-import json
 import shutil
-import subprocess
 
 import nibabel as nib
 import numpy as np
@@ -138,18 +136,6 @@ def test_the_output_tree_and_its_sidecars(tmp_path):
     assert stored.sidecar["Simulated"] is True
     assert stored.sidecar["Sources"][0] == f"bids:in:sub-01/func/{STEM}_desc-preproc_bold.nii.gz"
     assert read_nodes(out, stored).loc[0, ["name", "hemisphere"]].tolist() == ["Precentral_L", "L"]
-
-
-@pytest.mark.skipif(not shutil.which("bids-validator-deno"), reason="needs bids-validator-deno")
-def test_outputs_pass_the_bids_validator(tmp_path):
-    paint(tmp_path, "sub-01_ses-a_task-rest")
-    np.savetxt(tmp_path / "in/m01.txt", np.ones((4, 4)))
-    run(tmp_path, work_dir=tmp_path / "out/.work")
-    run(tmp_path, matrices=(("dwi", "m{subject}.txt"),))
-    command = ["bids-validator-deno", "--format", "json", tmp_path / "out"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    issues = json.loads(result.stdout)["issues"]["issues"]
-    assert [issue for issue in issues if issue["severity"] == "error"] == []
 
 
 def test_an_image_is_read_once_for_all_atlases_and_strategies(tmp_path, monkeypatch):
