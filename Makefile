@@ -40,6 +40,7 @@ container:
 	container/build.sh $(CONTAINER)
 	container/check.sh $(CONTAINER)
 
+# Needs the newest Python of setup.cfg on the path, or else micromamba.
 check-package: install
 	container/check_package.sh
 

@@ -1,6 +1,8 @@
 #!/bin/bash
 # Install the last commit outside the checkout, as a wheel and from a git URL, and run the demo.
-# The libraries are borrowed from .venv. Usage: container/check_package.sh
+# The libraries are borrowed from .venv. Then do so on the newest Python that setup.cfg names, which
+# is the newest that the dependencies allow, with their newest versions.
+# Usage: container/check_package.sh
 set -euo pipefail
 
 checkout=$PWD
@@ -32,3 +34,17 @@ for each in wheel git; do
     rm -r demo/out/group # the second run reuses the first one's work, and draws the report anew
 done
 echo "The wheel and the git URL both hold every file, and run the demo."
+
+version=$(sed -n 's/.*Python :: //p' source/setup.cfg | sort --version-sort | tail -n 1)
+newest=python$version
+if ! "$newest" --version >/dev/null 2>&1; then
+    micromamba create --quiet --yes --prefix "$scratch/python" --channel conda-forge \
+        "python=$version" python-gil
+    newest=$scratch/python/bin/python
+fi
+"$newest" -m venv newest
+newest/bin/pip install --quiet dist/*.whl
+rm -r demo
+newest/bin/bids-conn-demo demo
+test -s demo/out/group/diagnosis/report.html
+echo "The demo also runs on Python $version."
