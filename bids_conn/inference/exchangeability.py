@@ -106,9 +106,8 @@ class Exchangeability:
         gain, weight_of = np.concatenate(gains), np.concatenate(weights)
         if not len(gain):
             return np.zeros(target.shape)
-        model = LogisticRegression(
-            C=_INVERSE_PENALTY, fit_intercept=False, solver="newton-cholesky", tol=1e-8
-        )
+        model = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+        weight_of *= _INVERSE_PENALTY  # scikit-learn is renaming its own parameter for that
         # The real order always wins, and a classifier needs to see a loss too: the mirror image.
         is_real = np.repeat([True, False], len(gain))
         model.fit(np.vstack([gain, -gain]), is_real, sample_weight=np.tile(weight_of / 2, 2))

@@ -142,8 +142,6 @@ def _read_conmat(each: Input) -> Iterator[NamedMatrix]:
             name = _named_by_user(each) + stem
         else:
             name = _measure(each, entry.get("name"), "" if stem == "correlation" else stem)
-        if not name and not _are_correlations(values, len(nodes) < len(labels)):
-            raise DataError(f"Neither its tags nor index.json say what {path} holds. {_TAG_IT}")
         rows = _rows(nodes, values, path)
         kept = [*rows.values()]
         yield NamedMatrix(name or stem, list(rows), values[np.ix_(kept, kept)])
@@ -157,13 +155,6 @@ def _read_values(path: Path) -> np.ndarray:
     if {len(row) for row in rows} != {len(rows)}:
         raise DataError(f"{path} is not a square matrix. Make it again, or leave this input out.")
     return np.array(rows)
-
-
-def _are_correlations(values: np.ndarray, as_by_the_fmri_app: bool) -> bool:
-    """Densities lie below 1 as well, but are never negative, and seldom join every pair."""
-    edges = values[np.isfinite(values) & ~np.eye(len(values), dtype=bool)]
-    is_full = as_by_the_fmri_app and edges.all()
-    return bool((abs(edges) <= 1).all() and ((edges < 0).any() or is_full))
 
 
 def _rows(nodes: Sequence[Mapping[str, Any]], values: np.ndarray, path: Path) -> dict[str, int]:

@@ -249,8 +249,6 @@ def test_people_and_nodes_are_matched_however_they_are_spelled_and_listed():
 @pytest.mark.parametrize(
     ("second", "said"),
     [
-        (("2", streamlines(0.001), ""), "Neither its tags nor index.json"),
-        (("2", streamlines(), "", {"tags": "length"}), "Neither its tags nor index.json"),
         (("2", streamlines(), "count density"), "both count and density"),
         (("2", streamlines(0.75), "count"), "may not be one measure"),
         (("2", streamlines(), "count filtered"), "may not be one measure"),
@@ -333,3 +331,8 @@ def test_main_tells_the_image_what_was_granted(tmp_path):
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "BIDS_CONN_IMAGE": "image.sif"}
     said = subprocess.check_output([ROOT / "main"], env=environment | granted, text=True)
     assert set(map("=".join, granted.items())) <= set(re.findall(r"--env\n(.*)", said))
+
+
+def test_an_untagged_matrix_keeps_its_file_s_name_and_is_not_pooled_with_a_tagged_one():
+    assert run(conmats(("1", streamlines(), "count"), ("2", streamlines(), ""))) == 0
+    assert set(first_edges()) == {("sub-1", "count"), ("sub-2", "correlation")}
