@@ -20,6 +20,8 @@ from bids_conn.runtime.folders import write_bytes
 
 #: What reading a damaged or cut gzip stream raises.
 GZIP_ERRORS: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, zlib.error, isal_zlib.error)
+#: The most memory that a byte of a file takes: as text, in JSON, and in a line of short cells.
+_TEXT_COPIES, _JSON_COPIES, _LINE_COPIES = 4, 30, 40
 
 
 def write_text(path: Path, text: str) -> None:
@@ -65,9 +67,9 @@ def require_file(path: Path) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a JSON object."""
-    require_file(path)
+    text = read_bytes(path, _JSON_COPIES)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
     except ValueError as error:
         raise DataError(f"{path} is not valid JSON ({error}). Mend or restore it.") from error
     if not isinstance(content, dict):
@@ -91,13 +93,14 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def read_bytes(path: Path) -> bytes:
-    """Read a whole file within the size limit, decompressing it if it is gzipped."""
+def read_bytes(path: Path, copies: int = _TEXT_COPIES) -> bytes:
+    """Read a whole file, gzipped or not, within the size limit and if memory holds the copies."""
     content = bytearray()
     with open_bytes(path) as stream:
         while chunk := stream.read(2**20):
             content += chunk
             check_table_size(path, len(content))
+            limits.check_table_memory(path, copies * len(content))
     return bytes(content)
 
 
@@ -124,9 +127,38 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, gzipped or not, to read it line by line."""
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
-        yield text
+    """Open UTF-8 text, gzipped or not, to read it line by line. A line too long is refused."""
+    with open_bytes(path) as stream:
+        checked = io.BufferedReader(_CheckedText(path, stream))
+        try:
+            yield io.TextIOWrapper(checked, "utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise _not_utf_8(path) from error
+
+
+class _CheckedText(io.RawIOBase):
+    """A stream that ends in a message before a line that is too long has been gathered."""
+
+    def __init__(self, path: Path, stream: BinaryIO) -> None:
+        self.path, self.stream, self.line_length = path, stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self.stream.read(len(buffer))
+        if b"\0" in chunk:
+            raise _not_utf_8(self.path)
+        line_end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+        self.line_length = len(chunk) + (self.line_length if line_end < 0 else -line_end - 1)
+        if self.line_length > limits.MAX_LINE_BYTES:
+            raise DataError(
+                f"{self.path} has a line of more than {limits.MAX_LINE_BYTES // 2**20} MiB, the "
+                "limit for a line. Check that it is the right file."
+            )
+        limits.check_table_memory(self.path, _LINE_COPIES * self.line_length)
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
 
 
 def read_text(path: Path) -> str:
@@ -136,8 +168,12 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').")
+        raise _not_utf_8(path)
     return normalised(text)
+
+
+def _not_utf_8(path: Path) -> DataError:
+    return DataError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: 'CSV UTF-8').")
 
 
 def normalised(text: str) -> str:

@@ -4,13 +4,20 @@ import math
 import re
 from collections.abc import Iterable
 
-_MISSING = frozenset({"", "n/a", "na", "n.a.", "nan", "-nan", "#n/a", "<na>", "null", ".", "-"})
+_MISSING = frozenset({"", "n/a", "na", "n.a.", "nan", "-nan", "<na>", "null", ".", "-"})
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
+# Saved as text, an error is in the program's language: #VALUE! is also #WERT! and #¡VALOR!.
+_ERROR = re.compile(r"(?i)#([¡¿]?[^\W\d][\w/.]*[!?]|[^\W\d]/[^\W\d]|nv|getting_data)|err:\d{3}")
 
 
 def is_missing(text: str) -> bool:
     """Tell whether a cell spells a missing value. ``none`` does not: it is often a real value."""
-    return text.strip().casefold() in _MISSING
+    return text.strip().casefold() in _MISSING or is_spreadsheet_error(text)
+
+
+def is_spreadsheet_error(text: str) -> bool:
+    """Tell a formula's failure, such as ``#DIV/0!``, and the ``#NULL!`` that SPSS exports."""
+    return ("#" in text or ":" in text) and _ERROR.fullmatch(text.strip()) is not None
 
 
 def parse_number(text: str) -> float:

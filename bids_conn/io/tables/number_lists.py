@@ -8,6 +8,10 @@ import numpy as np
 
 from bids_conn.errors import DataError
 from bids_conn.io.files import read_text
+from bids_conn.runtime.limits import check_table_memory
+
+#: The first line is parsed twice.
+_NUMBER_BYTES = 16
 
 
 def read_number_rows(path: Path) -> np.ndarray:
@@ -16,6 +20,7 @@ def read_number_rows(path: Path) -> np.ndarray:
     A line may hold ten million weights, so no number becomes a Python object on the way.
     """
     text = re.sub(r"#.*", "", read_text(path)).replace(",", " ").strip()
+    check_table_memory(path, 2 * len(text) + _NUMBER_BYTES * sum(map(text.count, " \t\r\n")))
     first_line = re.split(r"[\r\n]", text, maxsplit=1)[0]
     try:
         with warnings.catch_warnings(action="error"):
