@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from bids_conn.errors import DataError, MissingInputError
-from bids_conn.io.tables.cells import parse_number
+from bids_conn.io.tables.cells import is_missing, parse_number
+from bids_conn.io.tables.numeric import read_numbers
 from bids_conn.io.tables.sheets import read_rows
 from bids_conn.io.tables.tsv import format_numbers, parse_upper_triangle, read_table, write_table
 from bids_conn.runtime import limits
@@ -63,6 +64,20 @@ def test_unreadable_files_get_their_cause(tmp_path, monkeypatch, name, content, 
     (tmp_path / name).write_bytes(content)
     with pytest.raises(error, match=message):
         read_rows(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "error", ["#NULL!", "#DIV/0!", "#NAME?", "#N/A", "#WERT!", "#¡VALOR!", "#NV", "#Н/Д", "Err:502"]
+)
+def test_a_spreadsheet_s_error_is_missing_and_starts_no_comment(tmp_path, error):
+    (tmp_path / "t.csv").write_text(f"a,b,c\n1,2,3\n{error},{error},6\n7,8,9\n")
+    assert is_missing(error)
+    expected = [[1, 2, 3], [np.nan, np.nan, 6], [7, 8, 9]]
+    np.testing.assert_array_equal(read_numbers(tmp_path / "t.csv").values, expected)
+
+
+def test_other_cells_with_a_hash_are_text():
+    assert not any(map(is_missing, ["#2001", "#ff0000", "# why?", "#", "#left", "12:30"]))
 
 
 def test_numbers():
