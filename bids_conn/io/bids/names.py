@@ -2,13 +2,17 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+from bids_conn.io.matching import SESSION, TASK, match_names
 
 #: A file name's labels, by short key.
 Entities = dict[str, str]
 #: A file, with the entities that its outputs get.
 Match = tuple[Entities, Path]
+Found = TypeVar("Found")
 
 # Entities that BIDS does not know go between ``label`` and ``stat``.
 _LEADING = (
@@ -48,6 +52,22 @@ def unpadded(entities: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def with_labels_asked(
+    runs: Iterable[tuple[Entities, Found]], sessions: Sequence[str], tasks: Sequence[str] = ()
+) -> list[tuple[Entities, Found]]:
+    """Keep the runs of these sessions and tasks, however padded; all, if none is asked for.
+
+    As in BIDS Apps generally, a run that lacks an entity passes that entity's filter.
+    """
+    kept = list(runs)
+    for key, asked, kind in (("ses", sessions, SESSION), ("task", tasks, TASK)):
+        if asked:
+            present = [entities[key] for entities, _ in kept if key in entities]
+            wanted = {None, *match_names(asked, present, kind, f"--{kind.noun}-label").values()}
+            kept = [run for run in kept if run[0].get(key) in wanted]
+    return kept
+
+
 def find_beside(path: Path, entities: Mapping[str, str], ending: str) -> Path | None:
     """Return the file in the same folder with this ending and these entities, in any order.
 
@@ -76,6 +96,11 @@ def bids_path(root: Path, datatype: str, entities: Mapping[str, str], ending: st
 def to_label(text: str) -> str:
     """Keep the characters that a BIDS label may hold."""
     return re.sub(r"[^0-9a-zA-Z]", "", text)
+
+
+def atlas_of(entities: Mapping[str, str]) -> str:
+    """Return the atlas that a file's entities state, with its variant and scale, or ''."""
+    return "".join(entities.get(key, "") for key in ("atlas", "seg", "scale"))
 
 
 def space_of(entities: dict[str, str]) -> str:

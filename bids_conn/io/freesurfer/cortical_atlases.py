@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from bids_conn.io.bids.names import to_label
+from bids_conn.io.matching import NODE, plain_name
 from bids_conn.io.tables.tsv import read_table
 
 HEMISPHERES = {"lh": "L", "rh": "R"}
@@ -41,7 +42,7 @@ def region_key(name: str) -> str:
 
     ``G&S_cingul-Ant``, ``G_and_S_cingul-Ant`` and ``G.S_cingul.Ant`` are one region.
     """
-    key = to_label(name.lower().replace("_and_", "")).lower()
+    key = plain_name(re.sub(r"(?i)[\W_]and[\W_]", "", name), NODE)
     return _MISSPELLED.get(key, key)
 
 
@@ -58,13 +59,24 @@ def cortical_nodes(atlas: str, hemisphere: str) -> pd.DataFrame:
     Centroids are those of the Desikan-Killiany regions on fsaverage5, in MNI152 millimetres. DKT
     borrows them, and Destrieux has none.
     """
-    table = read_table(Path(__file__).with_name("cortical_regions.tsv"))
+    table = _regions()
     table = table[table["atlas"] == ("aparc" if atlas == "DKT" else atlas)]
     if atlas == "DKT":
         table = table[~table["name"].isin(_NOT_IN_DKT)]
     columns = {"name": "name", **{f"{hemisphere}_{a}": a for a in "xyz"}, "lobe": "network"}
     nodes = table[list(columns)].rename(columns=columns).reset_index(drop=True)
     return nodes.assign(hemisphere=HEMISPHERES[hemisphere])
+
+
+@cache
+def _regions() -> pd.DataFrame:
+    return read_table(Path(__file__).with_name("cortical_regions.tsv"))
+
+
+@cache
+def abcd_regions() -> dict[str, str]:
+    """Return the Desikan-Killiany region for each abbreviation of ABCD's releases up to 5."""
+    return dict(_regions().dropna(subset="abcd")[["abcd", "name"]].to_numpy())
 
 
 @cache

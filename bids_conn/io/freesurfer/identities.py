@@ -3,9 +3,13 @@
 import logging
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from bids_conn.errors import DataError
 from bids_conn.io.bids.names import parse_entities, to_label
+from bids_conn.io.matching import PERSON, match_names, plain_name
+from bids_conn.io.tables.cells import is_missing, is_number
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +49,44 @@ def identify(names: Iterable[str]) -> dict[str, Identity]:
     return found
 
 
-def _of_scan(name: str) -> dict[str, str]:
+def with_session(subject: str, session: str, table: Path) -> str:
+    """Return the name of a subject's scan in a session, unless the name states one itself."""
+    if _LONG in subject or "ses" in _of_scan(subject):
+        return subject
+    if is_missing(session) or not (label := _label(session.removeprefix("ses-"))):
+        raise DataError(f"{table} has a row of {subject} without a session. Name it.")
+    return f"{subject}_ses-{label}"
+
+
+def spelled_as_before(names: Iterable[str], earlier: Iterable[str], table: Path) -> dict[str, str]:
+    """Return each of a table's subjects as earlier tables spell it, if they have it."""
+    own, known = dict.fromkeys(names), dict.fromkeys(earlier)
+    unclaimed = [name for name in known if name not in own]
+    matches = match_names((name for name in own if name not in known), unclaimed, PERSON, table)
+    return {name: matches.get(name, name) for name in own}
+
+
+def are_one_person(names: Iterable[str]) -> bool:
+    """Tell whether names that get one label are one person's: 1_12 and 11_2 are not."""
+    return len({plain_name(_split(name)[0], PERSON) for name in names if _LONG not in name}) < 2
+
+
+def _split(name: str) -> list[str]:
+    """Return the person in a name, and then any entities."""
     rest = re.sub(r"^sub-|_T1w$", "", name, flags=re.IGNORECASE)
-    label, *tail = re.split(r"_(?=(?:ses|acq|ce|rec|run)-)", rest, maxsplit=1)
+    return re.split(r"_(?=(?:ses|acq|ce|rec|run)-)", rest, maxsplit=1)
+
+
+def _label(text: str) -> str:
+    """Make a BIDS label. A spreadsheet's 100307.0 is 100307, and not 1003070."""
+    is_float = is_number(text) and not text.isalnum() and plain_name(text, PERSON).isdecimal()
+    return plain_name(text, PERSON) if is_float else to_label(text)
+
+
+def _of_scan(name: str) -> dict[str, str]:
+    person, *tail = _split(name)
     entities = parse_entities("".join(tail).replace(".", ""))
-    return {"sub": to_label(label), **{key: to_label(value) for key, value in entities.items()}}
+    return {"sub": _label(person), **{key: to_label(value) for key, value in entities.items()}}
 
 
 def _of_long_run(name: str) -> dict[str, str]:

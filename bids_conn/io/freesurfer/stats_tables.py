@@ -1,4 +1,4 @@
-"""Read the tables of ``aparcstats2table`` and ENIGMA: either way round, bare, or merged."""
+"""Read tables of regional measures, such as ``aparcstats2table``'s: turned, bare, or merged."""
 
 import logging
 import re
@@ -11,13 +11,20 @@ import numpy as np
 from bids_conn.errors import DataError, listed
 from bids_conn.io.bids.names import to_label
 from bids_conn.io.freesurfer.cortical_atlases import (
-    ANNOTATIONS,
     cortical_atlas,
     is_cortex,
-    region_key,
     region_names,
     region_positions,
 )
+from bids_conn.io.freesurfer.identities import with_session
+from bids_conn.io.freesurfer.region_columns import (
+    is_summary,
+    measure_in_file_name,
+    names_region,
+    split_column,
+)
+from bids_conn.io.matching import PERSON, match_names, plain_name
+from bids_conn.io.phenotypes.known_columns import Role, is_named_for, known_column
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
@@ -25,14 +32,12 @@ logger = logging.getLogger(__name__)
 
 _MEASURE = "thicknessstd|thickness|area|volume|meancurv|gauscurv|foldind|curvind"
 _CORNER = re.compile(rf"#? ?([lr]h)[._ ](.+)[._ ]({_MEASURE})", re.IGNORECASE)
-_ENIGMA = {"l": "lh", "r": "rh", "thickavg": "thickness", "surfavg": "area"}
-_COLUMN = re.compile(
-    rf"(?:([lr]h?)[._ -])?(.*?)(?:[._ -]({_MEASURE}|thickavg|surfavg))?", re.DOTALL
-)
-_SUMMARIES = re.compile(r"(mean|[lr])thickness|(white|pial|[lr])surfarea|brainsegvol.*")
-_HEAD_SIZE = re.compile(r"etiv|icv|(estimatedtotal)?intracranialvol(ume)?")
-_ID_HEADERS = re.compile(r"(participant|subject|subj|sub)(id)?|id")
 _SUMMARY_ROWS = re.compile(r"(grand)?total|sum|mean|average|median|sd|std|stdev|min|max")
+#: What pandas and R head the column that only numbers the rows.
+_COUNTER = re.compile(r"(?i)|unnamed: ?\d+|\.*\d+|x|index")
+_SIGNED = ("sulc",)
+#: A head's volume in this range is in millilitres.
+_MILLILITRES = (300, 3000)
 
 
 class View(NamedTuple):
@@ -70,15 +75,13 @@ class StatsTable(NamedTuple):
 def read_freesurfer_table(path: Path) -> StatsTable:
     """Read a table. A bad row spoils only its own entries."""
     header, *rows = _subjects_as_rows(path, read_rows(path))
-    id_columns = _id_columns(path, header)
-    views = _region_columns(path, header, id_columns)
-    size_column = next((c for c, cell in enumerate(header) if _names_head_size(cell)), None)
+    rows = [row for row in rows if not row[0].startswith("#")]
+    id_columns, session_column = _identifying_columns(path, header, rows)
+    views = _region_columns(path, header, [*id_columns, session_column])
+    size_column = next(iter(_columns_for(header, Role.HEAD_SIZE)), None)
     entries, head_sizes = [], dict[str, float]()
     for row in rows:
-        if row[0].startswith("#"):
-            continue
-        # aparcstats2table keeps a subject as it was typed, and that may be a path.
-        names = [re.split(r"[/\\]", row[c].rstrip("/\\"))[-1] for c in id_columns if c < len(row)]
+        names = [_subject(row[column]) for column in id_columns if column < len(row)]
         if _is_remark(row, names):
             logger.warning("%s: this row is not a subject: %s", path, listed(row, 3))
             continue
@@ -87,27 +90,38 @@ def read_freesurfer_table(path: Path) -> StatsTable:
                 f"{path} has a row without a subject ({listed(row, 4)}). Name it, in ASCII "
                 "letters or digits."
             )
+        subject = names[0]
+        if session_column is not None and len(row) == len(header):
+            subject = with_session(subject, row[session_column], path)
         if size_column is not None and len(row) == len(header):
-            head_sizes |= _head_size(path, names[0], row[size_column])
+            head_sizes |= _head_size(path, subject, row[size_column])
         for view, columns in views.items():
             values, fault = np.full(len(region_names(view.atlas)), np.nan), ""
             try:
                 _check_row(row, header, names)
                 values[list(columns)] = _numbers(row, header, list(columns.values()), view)
             except ValueError as error:
-                fault = f"{path}, subject {names[0]}: {error}. Mend the table, or make it again."
-            entries.append(SubjectValues(names[0], view, values, fault))
+                fault = f"{path}, subject {subject}: {error}. Mend the table, or make it again."
+            entries.append(SubjectValues(subject, view, values, fault))
     if not entries and not head_sizes:
         raise DataError(f"{path} lists no subject. Make it again with aparcstats2table.")
     return StatsTable(entries, head_sizes)
 
 
+def _subject(cell: str) -> str:
+    """aparcstats2table keeps a subject as it was typed, and that may be a path."""
+    return "" if is_missing(cell) else re.split(r"[/\\]", cell.rstrip("/\\"))[-1]
+
+
+def _columns_for(header: list[str], role: Role) -> list[int]:
+    """Return the columns that are named for a role, the best known name first."""
+    known = {column: known_column(cell) for column, cell in enumerate(header)}
+    ranks = {column: each.rank for column, each in known.items() if each and each.role == role}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
 def _names_head_size(cell: str) -> bool:
-    return _HEAD_SIZE.fullmatch(_split_column(cell)[1]) is not None
-
-
-def _is_summary(cell: str) -> bool:
-    return _names_head_size(cell) or _SUMMARIES.fullmatch(_split_column(cell)[1]) is not None
+    return is_named_for(cell, Role.HEAD_SIZE)
 
 
 def _head_size(path: Path, subject: str, cell: str) -> dict[str, float]:
@@ -116,7 +130,10 @@ def _head_size(path: Path, subject: str, cell: str) -> dict[str, float]:
             f"{path} has '{cell}' for the eTIV of {subject}. Write a plain number without "
             "thousands separators, or n/a."
         )
-    return {subject: parse_number(cell)} if parse_number(cell) > 0 else {}
+    size = parse_number(cell)
+    if _MILLILITRES[0] < size < _MILLILITRES[1]:
+        size *= 1000
+    return {subject: size} if size > 0 else {}
 
 
 def _is_remark(row: list[str], names: list[str]) -> bool:
@@ -127,25 +144,13 @@ def _is_remark(row: list[str], names: list[str]) -> bool:
     return is_note or _SUMMARY_ROWS.fullmatch(to_label(name).lower()) is not None
 
 
-def _split_column(cell: str) -> tuple[str, str, str]:
-    """Return hemisphere, region key and measure; the first and last may be empty."""
-    match = _COLUMN.fullmatch(cell.lower())
-    hemisphere, region, measure = match.groups("") if match else ("", cell, "")
-    return _ENIGMA.get(hemisphere, hemisphere), region_key(region), _ENIGMA.get(measure, measure)
-
-
-def _names_region(cell: str) -> bool:
-    region = _split_column(cell)[1]
-    return any(region in region_positions(atlas) for atlas in ANNOTATIONS)
-
-
 def _subjects_as_rows(path: Path, rows: list[list[str]]) -> list[list[str]]:
     """Drop what stands above the header, and undo ``--transpose``."""
-    header, body = split_at_header(rows, lambda row: sum(map(_names_region, row)) > 1)
+    header, body = split_at_header(rows, lambda row: sum(map(names_region, row)) > 1)
     if header:
         return [header, *body]
     for position, row in enumerate(rows):
-        named = [column for column, cell in enumerate(row) if _names_region(cell)]
+        named = [column for column, cell in enumerate(row) if names_region(cell)]
         if position and named and len(row) > 1:
             # Rows such as "unknown" may lie between the header and the first region.
             corners = [line for line in rows[:position] if any(map(_corner, line))]
@@ -164,7 +169,7 @@ def _subjects_as_rows(path: Path, rows: list[list[str]]) -> list[list[str]]:
 
 def _transpose(path: Path, header: list[str], rows: list[list[str]], names: int) -> list[list[str]]:
     """Turn columns into rows, led by the column ``names``."""
-    body = [row for row in rows if sum(map(bool, row)) > 1 or any(map(_names_region, row))]
+    body = [row for row in rows if sum(map(bool, row)) > 1 or any(map(names_region, row))]
     require_width(path, body, len(header))
     columns = [list(column) for column in zip(header, *body, strict=True)]
     # A column without a heading to the left of the names only numbers the rows.
@@ -172,13 +177,56 @@ def _transpose(path: Path, header: list[str], rows: list[list[str]], names: int)
     return [columns[names], *before, *filter(any, columns[names + 1 :])]
 
 
-def _id_columns(path: Path, header: list[str]) -> list[int]:
-    """Return the columns that name the subject: several where tables were pasted side by side."""
-    corners = [c for c, cell in enumerate(header) if _corner(cell)]
-    named = [c for c, cell in enumerate(header) if _ID_HEADERS.fullmatch(to_label(cell).lower())]
-    if not (corners or named) and _names_region(header[0]):
+def _identifying_columns(
+    path: Path, header: list[str], rows: list[list[str]]
+) -> tuple[list[int], int | None]:
+    """Return the columns of the subject, several where tables were pasted, and of the session."""
+    whole = [row for row in rows if len(row) == len(header) and any(map(is_number, row))]
+    cells = [[row[column] for row in whole] for column in range(len(header))]
+    sessions = _columns_for(header, Role.SESSION)[:1]
+
+    def count_scans(*columns: int) -> int:
+        return len(set(zip(*(cells[column] for column in columns), strict=True)))
+
+    # A column such as "patient" may hold only yes and no.
+    named = [c for c in _columns_for(header, Role.ID) if 2 * count_scans(c, *sessions) > len(whole)]
+    corners = [column for column, cell in enumerate(header) if _corner(cell)]
+    ids = corners or [
+        _agreed_column(path, header, cells, named) if named else _first_column(path, header, cells)
+    ]
+    # BIDS's own name is always a session. Others are where they tell one subject's rows apart.
+    used = [
+        c
+        for c in sessions
+        if header[c] == "session_id" or count_scans(ids[0], c) > count_scans(ids[0])
+    ]
+    return ids, next(iter(used), None)
+
+
+def _agreed_column(path: Path, header: list[str], cells: list[list[str]], named: list[int]) -> int:
+    """Return the first of the columns that are named like an id, unless they contradict it."""
+    first, *others = named
+    for other in others if header[first] != "participant_id" else ():
+        matches = match_names(cells[other], cells[first], PERSON, path)
+        if [*map(matches.get, cells[other])] != cells[first]:
+            raise DataError(
+                f"In {path}, {header[first]} and {header[other]} could each hold the subjects, and "
+                "they differ. Head the right one participant_id."
+            )
+    return first
+
+
+def _first_column(path: Path, header: list[str], cells: list[list[str]]) -> int:
+    """Return 0, unless the first column is a region, or numbers the rows beside a rival."""
+    if names_region(header[0]):
         raise DataError(f"{path} has no column of subjects. Make it again with aparcstats2table.")
-    return corners or named[:1] or [0]
+    numbers = [[str(first + k) for k in range(len(cells[0]))] for first in (0, 1)]
+    if _COUNTER.fullmatch(header[0]) and cells[0] in numbers and not names_region(header[1]):
+        raise DataError(
+            f"The first column of {path} seems only to number the rows. Head the column of "
+            "subjects participant_id."
+        )
+    return 0
 
 
 def _corner(cell: str) -> re.Match[str] | None:
@@ -188,34 +236,42 @@ def _corner(cell: str) -> re.Match[str] | None:
 
 
 def _region_columns(
-    path: Path, header: list[str], id_columns: list[int]
+    path: Path, header: list[str], identifying: list[int | None]
 ) -> dict[View, dict[int, int]]:
     """Return, for each view, the column of each region by its position in the atlas."""
     groups: dict[View, list[tuple[str, int]]] = defaultdict(list)
-    stated, ignored = View("", "", ""), []
+    strangers: dict[View, list[tuple[str, int]]] = defaultdict(list)
+    stated = View("", "", "")
     for column, cell in enumerate(header):
-        hemisphere, region, measure = _split_column(cell)
+        hemisphere, region, measure = split_column(cell)
         if corner := _corner(cell):
             stated = View(_stated_atlas(path, corner[2]), corner[1].lower(), corner[3].lower())
-        elif column in id_columns or _is_summary(cell) or not is_cortex(region):
+        elif column in identifying or _names_head_size(cell) or is_summary(region):
             continue
-        elif _names_region(cell) or (hemisphere and measure):
-            view = View(stated.atlas, hemisphere or stated.hemisphere, measure or stated.measure)
-            groups[view].append((region, column))
-        else:
-            ignored.append(cell)
-    if ignored and groups:
-        logger.warning("%s: these are not regions, and are not used: %s", path, listed(ignored))
+        elif names_region(cell):
+            measure = measure or stated.measure or measure_in_file_name(path)
+            groups[View(stated.atlas, hemisphere or stated.hemisphere, measure)].append(
+                (region, column)
+            )
+        elif is_cortex(region):
+            strangers[View(stated.atlas, hemisphere, measure)].append((region, column))
 
     views = {}
     for view, columns in groups.items():
         if not (view.hemisphere and view.measure):
             raise DataError(
                 f"{path} does not say which hemisphere and measure it holds. Restore its first "
-                "cell, as in lh.aparc.thickness."
+                "cell, as in lh.aparc.thickness; if the columns name the sides, end the file's "
+                "name with the measure, as in ROI_thickness.csv."
             )
         atlas = view.atlas or _atlas_of_regions(path, {region for region, _ in columns})
-        views[view._replace(atlas=atlas)] = _place(path, header, atlas, columns)
+        if len(columns) < len(region_names(atlas)):  # one of these may be a region misspelled
+            columns += strangers.pop(view, [])
+        placed = views.setdefault(view._replace(atlas=atlas), {})
+        _place(path, header, atlas, columns, placed)
+    if views and (ignored := sorted(c for columns in strangers.values() for _, c in columns)):
+        names = listed(header[column] for column in ignored)
+        logger.warning("%s: these are not regions, and are not used: %s", path, names)
     return views
 
 
@@ -241,22 +297,24 @@ def _atlas_of_regions(path: Path, regions: set[str]) -> str:
 
 
 def _place(
-    path: Path, header: list[str], atlas: str, columns: list[tuple[str, int]]
-) -> dict[int, int]:
-    placed: dict[int, int] = {}
+    path: Path,
+    header: list[str],
+    atlas: str,
+    columns: list[tuple[str, int]],
+    placed: dict[int, int],
+) -> None:
     for region, column in columns:
         position = region_positions(atlas).get(region)
         if position is None or position in placed:
             cause = f"is no region of {atlas}" if position is None else "occurs twice"
             raise DataError(f"In {path}, {header[column]} {cause}. Mend or remove it.")
         placed[position] = column
-    return placed
 
 
 def _check_row(row: list[str], header: list[str], names: list[str]) -> None:
     if len(row) != len(header):
         raise ValueError(f"it has {len(row)} cells, but the header has {len(header)}")
-    if len(set(names)) > 1:
+    if len(set(names)) > 1 and len({plain_name(name, PERSON) for name in names}) > 1:
         raise ValueError(f"the tables pasted side by side disagree on who it is ({listed(names)})")
 
 
@@ -267,7 +325,7 @@ def _numbers(row: list[str], header: list[str], columns: list[int], view: View) 
             values[position] = value = parse_number(row[column])
         except ValueError as error:
             raise ValueError(f"under {header[column]}, {error}") from error
-        if value < 0 or value == np.inf:
+        if (value < 0 and view.measure not in _SIGNED) or np.isinf(value):
             raise ValueError(f"under {header[column]}, {row[column]} is no possible {view.measure}")
     # FreeSurfer's areas and volumes are whole numbers, so 1,234 is not a little over one.
     grouped = grouped_digits(row[column] for column in columns if is_number(row[column]))

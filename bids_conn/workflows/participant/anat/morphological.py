@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
-from bids_conn.io.bids.names import format_entities, to_label
+from bids_conn.io.bids.names import format_entities, to_label, with_labels_asked
 from bids_conn.io.freesurfer import recon_all
 from bids_conn.io.freesurfer.cortical_atlases import (
     ANNOTATIONS,
@@ -17,7 +17,7 @@ from bids_conn.io.freesurfer.cortical_atlases import (
     cortical_atlas,
     cortical_nodes,
 )
-from bids_conn.io.freesurfer.identities import Identity, identify
+from bids_conn.io.freesurfer.identities import Identity, are_one_person, identify, spelled_as_before
 from bids_conn.io.freesurfer.stats_tables import SubjectValues, View, read_freesurfer_table
 from bids_conn.io.store.node_tables import write_nodes
 from bids_conn.settings import AnatSettings
@@ -65,18 +65,19 @@ def plan_tables(settings: AnatSettings) -> Plan:
     head_sizes: dict[str, float] = {}
     for path in dict.fromkeys(settings.freesurfer_tables):
         table = read_freesurfer_table(path)
-        head_sizes = table.head_sizes | head_sizes
+        subjects = [*(entry.subject for entry in table.entries), *table.head_sizes]
+        spelled = spelled_as_before(subjects, [*found, *head_sizes], path)
+        head_sizes = {spelled[name]: size for name, size in table.head_sizes.items()} | head_sizes
         for entry in table.entries:
-            found[entry.subject].append((path, entry))
+            found[spelled[entry.subject]].append((path, entry))
     if head_sizes and not found:
         raise DataError(
             f"{listed(settings.freesurfer_tables)} names no region of the Desikan-Killiany, DKT or "
             "Destrieux atlas. Add a table that aparcstats2table wrote."
         )
-    sizes = {
-        format_entities(who.entities): head_sizes[name]
-        for name, who in identify(head_sizes).items()
-    }
+    sized = defaultdict(list)
+    for name, who in identify(head_sizes).items():
+        sized[format_entities(who.entities)].append(name)
     present = {entry.view.atlas for entries in found.values() for _, entry in entries}
     atlases = set(_atlases(settings)) or present
     if found and (absent := atlases - present):
@@ -86,11 +87,18 @@ def plan_tables(settings: AnatSettings) -> Plan:
         )
     plan, planned = Plan(), []
     for names, identity in _selected(identify(found), settings, plan):
+        own = sized[scan := format_entities(identity.entities)]
+        if not are_one_person([*names, *own]):
+            reason = (
+                f"{listed(sorted({*names, *own}))} would get the same label. Rename all but one."
+            )
+            plan.omissions.append(Omission(scan, reason, found[names[0]][0][0]))
+            continue
         by_view = defaultdict(list)
         for path, entry in (pair for name in names for pair in found[name]):
             if entry.view.atlas in atlases:
                 by_view[entry.view].append((path, entry))
-        size = sizes.get(format_entities(identity.entities))
+        size = head_sizes[own[0]] if own else None
         planned += [_table_job(rows, size, identity, view) for view, rows in by_view.items()]
     return plan + _plan_of(planned)
 
@@ -119,13 +127,10 @@ def _selected(
     """Return each scan asked for, with all the names that stand for it."""
     participants = set(map(to_label, settings.participant_label))
     scans: dict[str, tuple[list[str], Identity]] = {}
-    for name, identity in identities.items():
-        entities = identity.entities
-        if participants and entities["sub"] not in participants:
-            continue
-        sessions = settings.session_label
-        if not sessions or "ses" not in entities or entities["ses"] in sessions:
-            scans.setdefault(format_entities(entities), ([], identity))[0].append(name)
+    runs = ((identity.entities, name) for name, identity in identities.items())
+    for entities, name in with_labels_asked(runs, settings.session_label):
+        if not participants or entities["sub"] in participants:
+            scans.setdefault(format_entities(entities), ([], identities[name]))[0].append(name)
     if identities and not scans:
         known = sorted({format_entities(identity.entities) for identity in identities.values()})
         plan.obstacle = NothingSelectedError(
