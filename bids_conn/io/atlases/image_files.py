@@ -12,10 +12,14 @@ from bids_conn.io.atlases.grayordinates import DLABEL, locate_dense, read_dlabel
 from bids_conn.io.atlases.nodes import check_distinct, describe_nodes, read_label_table
 from bids_conn.io.bids.names import parse_entities, space_of
 from bids_conn.io.files import first_present, require_file
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.runtime.limits import check_node_count
 
 IMAGE_ENDING = re.compile(r"(\.dlabel)?\.(nii(\.gz)?|mgz)$", re.IGNORECASE)
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".nii.txt", ".xml", ".lut", ".label", "_LUT.txt")
+_LIST_ENDINGS = ("_label.txt", "_labels.txt", "_labels.tsv", "_labels.csv", ".node")
+#: What ends the name of one of several images that share a list, as ``_2009cAsym_1mm`` does.
+_GRID = re.compile(r"(?i)(_([\d.]+mm|(fsl)?mni(152[a-z\d]*)?|2009[abc]a?sym))+$")
 
 
 def read_atlas(path: Path, label: str, table: Path | None = None) -> Atlas:
@@ -32,7 +36,7 @@ def read_atlas(path: Path, label: str, table: Path | None = None) -> Atlas:
     labels, affine = read_labels(path)
     present = np.setdiff1d(labels, [0])
     _check_size(len(present), path)
-    nodes = read_label_table(table)
+    nodes = read_label_table(table, present.tolist())
     if len(unnamed := np.setdiff1d(present, nodes["index"])):
         raise DataError(
             f"{path} holds labels that {table.name} does not list ({listed(unnamed)}). "
@@ -54,7 +58,12 @@ def table_beside(image: Path) -> Path | None:
     beside = [image.with_name(each + ending) for each in stems for ending in _TABLE_ENDINGS]
     # BIDS keeps each template's images in a folder of their own, under the tables.
     above = [image.parents[1] / f"{stems[-1]}.tsv"] if image.parent.name.startswith("tpl-") else []
-    return first_present([*beside, *above])
+    # A CIFTI file has names of its own, so a loosely named list is not needed there.
+    loose = [] if image.name.lower().endswith(DLABEL) else [stem, _GRID.sub("", stem)]
+    lists = [
+        image.with_name(each + end) for each in loose for end in _TABLE_ENDINGS + _LIST_ENDINGS
+    ]
+    return first_present([*beside, *above, *lists])
 
 
 def _check_size(count: int, path: Path) -> None:
@@ -78,7 +87,7 @@ def _cifti_nodes(path: Path, table: Path | None) -> pd.DataFrame:
     _check_size(len(names), path)
     nodes = describe_nodes([*names.values()]).assign(index=[*names])
     if table:
-        nodes = _with_table(nodes, read_label_table(table), table)
+        nodes = _with_table(nodes, read_label_table(table, [*names]), table)
     check_distinct(list(nodes["name"]), table or path)
     return locate_dense(nodes, labelled)
 
@@ -86,7 +95,8 @@ def _cifti_nodes(path: Path, table: Path | None) -> pd.DataFrame:
 def _with_table(own: pd.DataFrame, stated: pd.DataFrame, table: Path) -> pd.DataFrame:
     """Name a CIFTI file's labels as a table does. That may number them otherwise than the file."""
     keys = dict(zip(own["name"], own["index"], strict=True))
-    by_name = stated.get("cifti_label", stated["name"]).map(keys)
+    called = stated.get("cifti_label", stated["name"])
+    by_name = called.map(match_names(called.dropna(), keys, NODE, table)).map(keys)
     if (by_name.dropna() == stated["index"][by_name.notna()]).all():
         stated = _unless_catalogue(stated, own["index"].to_numpy())
     elif by_name.notna().sum() == by_name.nunique() == min(len(own), len(stated)):

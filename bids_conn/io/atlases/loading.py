@@ -17,7 +17,7 @@ from bids_conn.io.atlases.joining import join_atlases
 from bids_conn.io.atlases.nodes import describe_nodes, read_label_table
 from bids_conn.io.atlases.packaged import packaged_file
 from bids_conn.io.atlases.templateflow import fetch_atlas
-from bids_conn.io.bids.names import parse_entities, to_label
+from bids_conn.io.bids.names import atlas_of, parse_entities, to_label
 
 #: What stands between the labels of joined atlases.
 JOINED_BY = "plus"
@@ -61,8 +61,8 @@ def atlas_label(name: str) -> str:
     if is_atlas_file(name):
         stem = IMAGE_ENDING.sub("", Path(name).name)
         entities = parse_entities(stem)
-        parts = [entities.get(key, "") for key in ("atlas", "seg", "scale", "desc")]
-        return to_label("".join(parts)) or to_label(stem.removesuffix("_dseg")) or "custom"
+        stated = to_label(atlas_of(entities) + entities.get("desc", ""))
+        return stated or to_label(stem.removesuffix("_dseg")) or "custom"
     if name.upper() in _AAL_SIZES:
         return f"AAL{_AAL_SIZES[name.upper()]}"
     if version := schaefer.schaefer_version(to_label(name)):
@@ -103,6 +103,16 @@ def load_atlas(name: str, space: str | None = None) -> Atlas:
             f"--output-spaces {atlas.spaces[0]}."
         )
     return atlas
+
+
+def load_atlas_with_list(name: str, nodes: Path) -> Atlas:
+    """Load the label image that ``--atlas`` names, with ``--nodes`` as its table."""
+    if _parts(name) != [name] or not is_atlas_file(name):
+        raise UsageError(
+            f"--nodes can name the labels of one image, and --atlas {name} is not one. Leave out "
+            "--nodes; each of two joined images takes the list that lies beside it."
+        )
+    return read_atlas(Path(name).absolute(), atlas_label(name), nodes.absolute())
 
 
 @cache

@@ -5,7 +5,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import read_text
+from bids_conn.io.files import read_start, read_text
+from bids_conn.runtime.limits import MAX_NODE_LIST_BYTES
 
 _WORD = r"[^\s,;]*[A-Za-z?][^\s,;]*"
 #: One entry of each program's table. Colours are of no use here.
@@ -27,6 +28,11 @@ def read_lookup_table(path: Path) -> dict[int, str] | None:
     """
     if path.suffix.lower() == ".xlsx":
         return None
+    if len(read_start(path, MAX_NODE_LIST_BYTES + 1)) > MAX_NODE_LIST_BYTES:
+        raise DataError(
+            f"{path} holds more than {MAX_NODE_LIST_BYTES // 2**20} MiB, the limit for a list of "
+            "nodes. Check that it is the right file."
+        )
     text = read_text(path)
     entries = _xml_entries(path, text) if text.lstrip().startswith("<") else _text_entries(text)
     names: dict[int, str] = {}

@@ -1,8 +1,10 @@
 """Node names, and what they say of a node's hemisphere and network."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,13 @@ import pandas as pd
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.lookup_tables import read_lookup_table
+from bids_conn.io.atlases.node_places import (
+    coordinate_headers,
+    parse_coordinates,
+    split_off_coordinates,
+)
 from bids_conn.io.bids.names import to_label
+from bids_conn.io.matching import NODE, plain_name
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
 
@@ -20,9 +28,16 @@ _NAME_HEADERS = (
     *("label", "labels", "region", "regions", "node", "nodes", "roi"),
 )
 # A colour such as #ff0000 is not a comment.
-_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}$)")
-_INDEX_HEADERS = ("index", "id", "regionid", "roiid", "labelid", "number")
+_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
+#: The last ones head names too, and count only where they stand over whole numbers.
+_INDEX_HEADERS = (
+    *("index", "id", "regionid", "roiid", "labelid", "nodeid", "number", "roinumber", "roilabel"),
+    *("labelvalue", "label", "roi", "region", "node"),
+)
 _BACKGROUND = r"(?i)unknown|background.*|clear label|unlabell?ed|unclassified|none|empty|\W+"
+_MEDIAL_WALL = rf"{_BACKGROUND}|.*medial.?wall"
+#: What BrainNet Viewer's files have in each line, under no header.
+_BRAINNET_COLUMNS = ["x", "y", "z", "colour", "size", "name"]
 _NETWORK_HEADERS = ("network", "networklabel", "communityyeo", "community", "lobe")
 #: Schaefer's names and CONN's hold their network.
 _NETWORK_IN_NAME = re.compile(r"(?:(?:.*\.)?(?:\d+Networks_)?[LR]H_|networks\.)([A-Za-z]+)[_.]")
@@ -59,19 +74,22 @@ def _hemisphere(name: str) -> str | float:
     return np.nan if left == right else "L" if left else "R"
 
 
-def read_label_table(path: Path) -> pd.DataFrame:
+def read_label_table(path: Path, present: Sequence[int] = ()) -> pd.DataFrame:
     """Read an atlas's ``index`` and ``name`` columns as a node table, sorted by index.
 
     Without a header they are the first two columns, unless it is a program's lookup table. The
     background, index 0, is dropped. A column of networks is kept, and so is ``cifti_label``,
-    which gives each region's name in a CIFTI file.
+    which gives each region's name in a CIFTI file. A list without label values needs those that
+    are ``present`` in the image, in rising order.
     """
     if labelled := read_lookup_table(path):
         return _labelled_nodes(labelled)
-    rows = [row for row in read_rows(path) if not _COMMENT.match(row[0])]
-    header, rows = _find_header(rows)
-    index, name = _column(header, _INDEX_HEADERS), _column(header, _NAME_HEADERS)
-    if index is None or name is None:
+    if len(present) and not _has_numbers(*_read_node_rows(path)):
+        return _label_by_position(path, read_node_names(path), list(present))
+    rows = [row for row in read_rows(path, split_on_spaces=False) if not _COMMENT.match(row[0])]
+    header, rows = _find_header(_split_numbered_lines(rows))
+    index, name = _index_column(header, rows), _column(header, _NAME_HEADERS)
+    if index is None or name is None or index == name:
         index, name = 0, 1
     labelled = {}
     for row in rows:
@@ -90,6 +108,35 @@ def read_label_table(path: Path) -> pd.DataFrame:
             stated = {row[name]: row[column] for row in rows if len(row) > column}
             nodes[key] = nodes["name"].map({k: v for k, v in stated.items() if not is_missing(v)})
     return nodes
+
+
+def _has_numbers(header: Row, rows: list[Row]) -> bool:
+    """Tell whether a list has a column of numbers that may be label values."""
+    known = {*_BRAINNET_COLUMNS[:-1], *coordinate_headers(header), *_NETWORK_HEADERS}
+    others = (
+        cell for row in rows for k, cell in enumerate(row) if known.isdisjoint(header[k:][:1])
+    )
+    return any(is_number(cell.partition(" ")[0]) for cell in others)
+
+
+def _label_by_position(path: Path, nodes: pd.DataFrame, present: list[int]) -> pd.DataFrame:
+    """Give a list's names the labels of an image, if their count leaves one way to do so."""
+    candidates = [nodes]
+    if re.fullmatch(_BACKGROUND, nodes["name"][0]):
+        candidates.append(nodes[1:].assign(index=nodes["index"][1:] - 1))
+    readings = []
+    for each in candidates:
+        if len(each) == len(present):  # a line for each label that there is
+            readings.append(each.assign(index=present))
+        elif present[-1] == each["index"].max() and present[0] > 0:  # line i is label i
+            readings.append(each)
+    if len(readings) != 1:
+        raise DataError(
+            f"{path} lists {len(nodes)} names without their label values, and the image has "
+            f"{len(present)} labels, from {present[0]} to {present[-1]}. Which is which cannot be "
+            "told. Give a table with the columns 'index' and 'name'."
+        )
+    return readings[0].reset_index(drop=True)
 
 
 def _labelled_nodes(names: Mapping[int, str]) -> pd.DataFrame:
@@ -111,18 +158,41 @@ def _column(header: list[str], spellings: Sequence[str]) -> int | None:
     return next((header.index(word) for word in spellings if word in header), None)
 
 
+def _index_column(header: Row, rows: list[Row]) -> int | None:
+    """Return the column of label values: one that is headed so, and does not hold text."""
+    columns = (header.index(word) for word in _INDEX_HEADERS if word in header)
+    return next((column for column in columns if not _is_text(rows, column)), None)
+
+
 def read_node_names(path: Path) -> pd.DataFrame:
     """Read ``--nodes``: one name a line, a table's ``name`` column, or its only text column.
 
-    The columns ``index``, ``x``, ``y``, ``z`` and ``network`` are kept if the table has them. A
-    program's lookup table serves too.
+    Label values, coordinates and networks are kept if the file has them. A program's lookup table
+    serves too. Without label values, ``index`` counts the lines, from 0 if the first is the
+    background.
     """
     if labelled := read_lookup_table(path):
         nodes = _in_label_order(describe_nodes([*labelled.values()]), [*labelled])
     else:
         nodes = _read_node_table(path)
+    nodes = _without_medial_walls(nodes)
     check_distinct(list(nodes["name"]), path)
     return nodes
+
+
+def _without_medial_walls(nodes: pd.DataFrame) -> pd.DataFrame:
+    """Drop what is no cortex from a list of two hemispheres that each name their medial wall.
+
+    The others keep their ``index``. So a matrix with a row for each line is never taken for one
+    with a row for each node.
+    """
+    names, half = nodes["name"], len(nodes) // 2
+    is_twin = names.eq(names.shift(half)) | names.eq(names.shift(-half))
+    is_wall = is_twin & names.str.fullmatch(_MEDIAL_WALL)
+    if is_wall.sum() != 2:
+        return nodes
+    is_callosum = names.str.contains("corpus.?callosum", case=False)
+    return nodes[~is_wall & ~is_callosum].reset_index(drop=True)
 
 
 def read_networks(path: Path) -> dict[str, str | None]:
@@ -149,31 +219,111 @@ def read_networks(path: Path) -> dict[str, str | None]:
     return networks
 
 
-def _read_node_table(path: Path) -> pd.DataFrame:
-    rows = _uncommented(read_rows(path, split_on_spaces=False))
-    if all(len(row) == 1 and re.match(r"\d+ ", row[0]) for row in rows[1:]):
-        rows = _uncommented(read_rows(path))
+def _read_node_rows(path: Path) -> tuple[Row, list[Row]]:
+    """Return a list's header in plain letters, which may be empty, and its rows."""
+    if ".node" in path.suffixes:
+        return _BRAINNET_COLUMNS, _brainnet_rows(path)
+    rows = _split_numbered_lines(_uncommented(read_rows(path, split_on_spaces=False)))
     if len(rows) == 1:
         rows = [[name] for name in rows[0]]
     header, rows = _find_header(rows)
+    # R gives the column of its rows' names no header.
+    if header and rows and all(len(row) == len(header) + 1 for row in rows):
+        header = ["", *header]
+    return header, rows
+
+
+def _brainnet_rows(path: Path) -> list[Row]:
+    """Read a ``.node`` file, in which a dash stands for no name: such a node gets its number."""
+    lines = [row for row in read_rows(path) if not row[0].startswith("#")]
+    rows = [[cell for cell in row if cell] for row in lines]
+    if odd := [row for row in rows if len(row) != 6 or not all(map(is_number, row[:5]))]:
+        raise DataError(
+            f"{path} needs x, y, z, colour, size and a name without spaces in every line, but one "
+            f"reads: {listed(odd[0])}. Mend it, or start it with # if it is a comment."
+        )
+    return [[*row[:5], str(k) if row[5] == "-" else row[5]] for k, row in enumerate(rows, 1)]
+
+
+def _split_numbered_lines(rows: list[Row]) -> list[Row]:
+    """Split lines at spaces if they have a column of numbers. Otherwise a name may hold spaces."""
+    if any(len(row) > 1 for row in rows):
+        return rows
+    texts = (row[0] for row in rows if not _COMMENT.match(row[0]))
+    lines = [*csv.reader(texts, delimiter=" ", skipinitialspace=True)]
+    header, body = _find_header(lines)
+    has_columns = len(header) > 1 and "".join(header) not in _NAME_HEADERS
+    if has_columns and all(len(words) == len(header) for words in body):
+        return lines
+    numbers = [(_count_numbers(words), _count_numbers(words[::-1])) for words in lines]
+    is_numbered = [
+        len(w) > 1 and (a > 0 or b > 2) for w, (a, b) in zip(lines, numbers, strict=True)
+    ]
+    first = is_numbered.count(False)
+    if 2 * first > len(lines) or not lines or not all(is_numbered[first:]):
+        return rows
+    if len({*map(len, lines[first:])}) == 1:
+        return lines
+    # As in "7 Frontal Pole 20 60 4", the name is all between the numbers that every line has.
+    before, after = np.min(numbers[first:], axis=0)
+    joined = [
+        [
+            *words[:before],
+            " ".join(words[before : len(words) - after]),
+            *words[len(words) - after :],
+        ]
+        for words in lines[first:]
+    ]
+    return lines[:first] + joined
+
+
+def _count_numbers(words: Row) -> int:
+    """Count the numbers and colours that words start with."""
+    return len([*takewhile(lambda word: is_number(word) or word.startswith("#"), words)])
+
+
+def _read_node_table(path: Path) -> pd.DataFrame:
+    header, rows = _read_node_rows(path)
     column = _column(header, _NAME_HEADERS)
-    if column is None or (len(header) > 1 and not _is_text(rows, column)):
+    is_stated = len(header) == 1 or header is _BRAINNET_COLUMNS
+    if column is None or not (is_stated or _is_text(rows, column)):
         column, rows = _only_text_column(path, rows)
-    names = [row[column] if len(row) > column else "" for row in rows]
+    if odd := [row for row in rows if 0 < len(header) < len(row)]:
+        raise DataError(
+            f"{path} has a row with more cells than its header: {listed(odd[0])}. Put a name that "
+            "holds the separator in quotation marks."
+        )
+
+    def cells(position: int) -> Row:
+        return [row[position] if len(row) > position else "" for row in rows]
+
+    names = cells(column)
     if len(names) < 2 or not all(names):
         raise DataError(f"{path} must give a name for every node, one a line. Fill in the gaps.")
-    nodes = describe_nodes(names)
-    if all(len(row) == len(header) for row in rows):
-        table = dict(zip(header, zip(*rows, strict=True), strict=True))
-        if all(axis in table and all(map(is_number, table[axis])) for axis in "xyz"):
-            nodes = nodes.assign(**{axis: [*map(parse_number, table[axis])] for axis in "xyz"})
-        if (network := _column(header, _NETWORK_HEADERS)) is not None:
-            nodes["network"] = [np.nan if is_missing(r[network]) else r[network] for r in rows]
-    index = _column(header, _INDEX_HEADERS) if header else 0
-    cells = [row[index] for row in rows if index is not None and len(row) > index]
-    labels = [int(parse_number(cell)) for cell in cells if re.fullmatch(r"\d+(\.0+)?", cell)]
-    has_labels = index != column and len(set(labels)) == len(names)
-    return _in_label_order(nodes, labels) if has_labels else nodes
+    if axes := coordinate_headers(header):
+        places = parse_coordinates(path, [cells(header.index(axis)) for axis in axes])
+    else:
+        names, places = split_off_coordinates(names)
+    nodes = describe_nodes(names).assign(**dict(zip("xyz", places.T, strict=True)))
+    if (network := _column(header, _NETWORK_HEADERS)) is not None:
+        nodes["network"] = [np.nan if is_missing(cell) else cell for cell in cells(network)]
+    index = _index_column(header, rows) if header else 0
+    if index is not None and index != column and (labels := _distinct_labels(cells(index))):
+        return _in_label_order(nodes, labels)
+    counts = _distinct_labels(cells(0)) if header and column and header[0] not in axes else []
+    if counts != sorted(counts) and max(counts) - min(counts) == len(counts) - 1:
+        raise DataError(
+            f"The first column of {path} numbers the nodes in another order than its rows. If that "
+            "is the order of the matrices, head it 'index'; if the rows' is, remove it."
+        )
+    first = 0 if plain_name(names[0], NODE) == "background" else 1
+    return _in_label_order(nodes, [*range(first, first + len(names))])
+
+
+def _distinct_labels(cells: Row) -> list[int]:
+    """Return a column's whole numbers, if it has another one in each row."""
+    labels = [int(parse_number(cell)) for cell in cells if re.fullmatch(r"\d+([.,]0+)?", cell)]
+    return labels if len(set(labels)) == len(cells) else []
 
 
 def _in_label_order(nodes: pd.DataFrame, labels: list[int]) -> pd.DataFrame:

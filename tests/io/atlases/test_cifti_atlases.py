@@ -95,6 +95,7 @@ def test_voxels_match_whichever_way_x_runs(tmp_path, deep):
     [
         ("index,label,community_yeo\n1,one,x\n2,two,y\n3,three,y", ["one", "two", "three"]),
         ("index,label,cifti_label,community\n1,two,B,y\n2,one,A,x", ["one", "two", "C"]),
+        ("index,name,network\n1,b.,y\n2,a.,x\n3,c.,y", ["a.", "b.", "c."]),
         ("index,name,network_label\n7,B,y\n8,A,x\n9,C,y", ["A", "B", "C"]),
         ("index,name,network\n1,A,x\n2,B,y\n3,C,y\n4,lost,y", ["A", "B", "C", "lost"]),
     ],
