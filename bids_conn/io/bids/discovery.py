@@ -8,7 +8,7 @@ from typing import Any
 
 from bids_conn.errors import NothingSelectedError, UsageError, listed, suggest
 from bids_conn.io.bids.datasets import Dataset, find_datasets
-from bids_conn.io.bids.names import parse_entities, space_of
+from bids_conn.io.bids.names import parse_entities, space_of, with_labels_asked
 from bids_conn.io.files import read_json
 from bids_conn.settings import Inputs
 
@@ -103,7 +103,11 @@ def select_files(name: re.Pattern[str], inputs: Inputs) -> dict[Path, tuple[Path
     for dataset in holding:
         query = read_query(inputs.bids_filter_file, "bold")
         found |= index_files(dataset, "func", name, inputs, query)
-    if selected := {p: found[p] for p in sorted(found) if _passes(parse_entities(p.name), inputs)}:
+    runs = ((parse_entities(path.name), path) for path in sorted(found))
+    asked = with_labels_asked(runs, inputs.session_label, inputs.task_label)
+    if selected := {
+        path: found[path] for entities, path in asked if _is_in_space(entities, inputs)
+    }:
         return selected
     # Others are looked at only to say who there is, if nobody has the label.
     known = any(dataset.participants(labels) for dataset in datasets)
@@ -127,11 +131,7 @@ def select_files(name: re.Pattern[str], inputs: Inputs) -> dict[Path, tuple[Path
     )
 
 
-def _passes(entities: dict[str, str], settings: Inputs) -> bool:
-    """As in BIDS Apps generally, a file that lacks an entity passes that entity's filter."""
-    for key, wanted in (("ses", settings.session_label), ("task", settings.task_label)):
-        if wanted and key in entities and entities[key] not in wanted:
-            return False
+def _is_in_space(entities: dict[str, str], settings: Inputs) -> bool:
     if not settings.space:
         return True
     wanted_space = re.sub(r"[:_]cohort-", "+", re.sub(r"[:_]res-\w+", "", settings.space))

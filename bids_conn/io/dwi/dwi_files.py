@@ -8,7 +8,7 @@ from pathlib import Path
 from bids_conn.errors import MissingInputError
 from bids_conn.io.bids.datasets import Dataset
 from bids_conn.io.bids.discovery import ENTITY_NAMES, index_files, list_files, read_query
-from bids_conn.io.bids.names import Match, parse_entities, unpadded, with_only
+from bids_conn.io.bids.names import Match, parse_entities, unpadded, with_labels_asked, with_only
 from bids_conn.settings import Inputs
 
 #: QSIPrep's own space, which it called ``T1w`` up to 0.23. QSIRecon uses both names.
@@ -47,9 +47,7 @@ def select_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> lis
     if paths and (query := with_only(stated, *(ENTITY_NAMES.get(k, k) for k in _RUN_KEYS))):
         passing = index_files(dataset, "dwi", re.compile(r"\."), settings, query)
         paths = [path for path in paths if path in passing]
-    sessions = settings.session_label
-    matches = [(run_of(path), path) for path in paths]
-    return [m for m in matches if not sessions or m[0].get("ses") in (None, *sessions)]
+    return with_labels_asked(((run_of(path), path) for path in paths), settings.session_label)
 
 
 def run_of(path: Path) -> dict[str, str]:

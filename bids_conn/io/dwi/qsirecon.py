@@ -1,7 +1,7 @@
 """Read the matrices in QSIRecon's ``connectivity.mat`` files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,8 +10,8 @@ import scipy  # loads scipy.io only if it is used
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.nodes import check_distinct
-from bids_conn.io.bids.names import to_label
 from bids_conn.io.files import require_file
+from bids_conn.io.matching import NODE, match_names
 
 #: The measures that count streamlines under each assignment, the preferred one first. DSI Studio
 #: has no radial search, so its counts also serve the default.
@@ -50,8 +50,8 @@ def is_misplaced(made_by: str | None, measure: str) -> bool:
     return is_affected and assignment_of(measure) == "radial"
 
 
-def read_measure(path: Path, atlas: str, measure: str) -> tuple[list[str], np.ndarray]:
-    """Return the regions' names and the symmetric (regions, regions) matrix."""
+def read_measure(path: Path, atlas: str, measure: str) -> tuple[dict[str, int], np.ndarray]:
+    """Return the label values by name, and the symmetric (regions, regions) matrix."""
     available = list_measures(path)
     if measure not in available.get(atlas, ()):
         held = listed(f"{name} {one}" for name, measures in available.items() for one in measures)
@@ -79,7 +79,7 @@ def read_measure(path: Path, atlas: str, measure: str) -> tuple[list[str], np.nd
     check_distinct(names, path)
     padded = np.pad((matrix + matrix.T) / 2, (0, 1), constant_values=np.nan)
     rows = _rows_of_regions(path, ids, len(matrix))
-    return names, padded[np.ix_(rows, rows)]
+    return dict(zip(names, ids[ids != 0].tolist(), strict=True)), padded[np.ix_(rows, rows)]
 
 
 def _rows_of_regions(path: Path, ids: np.ndarray, size: int) -> np.ndarray:
@@ -98,31 +98,32 @@ def _rows_of_regions(path: Path, ids: np.ndarray, size: int) -> np.ndarray:
     raise DataError(f"{path} has {size} rows for {len(labels)} regions. Run QSIRecon again.")
 
 
-def match_regions(path: Path, found: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Return the position of each of an atlas's regions among a file's, going by name.
+def match_regions(path: Path, found: Mapping[str, int], wanted: Mapping[str, int]) -> list[int]:
+    """Return the position of each of an atlas's regions among a file's.
 
-    A region whose name is spelled otherwise is taken by position, provided that all the others
-    are in their places.
+    Both give label values by name. Regions go by name. Label values serve for a file without
+    names, and for a few that are named otherwise if the rest have the same values in both.
     """
-    positions = {_plain(name): position for position, name in enumerate(found)}
-    matches = [positions.get(_plain(name)) for name in wanted]
-    known = {place: match for place, match in enumerate(matches) if match is not None}
-    if len(set(known.values())) == len(wanted):
-        return list(known.values())
-    in_place = all(place == match for place, match in known.items())
-    numbered = all(name.isdigit() for name in found)
-    if in_place and len(found) >= len(wanted) and (numbered or 2 * len(known) > len(wanted)):
-        return list(range(len(wanted)))
-    missing = [name for name, match in zip(wanted, matches, strict=True) if match is None]
+    own, known = ({_respelled(name): name for name in names} for names in (found, wanted))
+    matches = match_names(own, known, NODE, path)
+    labels = {known[match]: found[own[name]] for name, match in matches.items()}
+    has_names = any(name != str(label) for name, label in found.items())
+    is_most = 2 * len(labels) > len(wanted)
+    if not has_names or (is_most and all(wanted[name] == labels[name] for name in labels)):
+        labels = dict(wanted)
+    rows = {label: row for row, label in enumerate(found.values())}
+    missing = [name for name in wanted if labels.get(name) not in rows]
+    if not missing and len(rows) == len(found):
+        return [rows[labels[name]] for name in wanted]
     raise DataError(
         f"{path} names its regions otherwise than the atlas does: it lacks {listed(missing, 4)}, "
         f"and starts with {listed(found, 4)}. Give --atlas the label image that QSIRecon used."
     )
 
 
-def _plain(name: str) -> str:
-    # Copies of AAL differ in "Cerebelum" and "Cerebellum".
-    return re.sub("l+(?=um)", "l", to_label(name).lower())
+def _respelled(name: str) -> str:
+    # Copies of AAL differ in this.
+    return re.sub("(?i)cerebellum", "Cerebelum", name)
 
 
 @contextmanager

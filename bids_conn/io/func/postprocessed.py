@@ -7,9 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from bids_conn.errors import DataError, listed
 from bids_conn.io.bids.discovery import select_files
-from bids_conn.io.bids.names import find_beside, format_entities, parse_entities, with_only, without
+from bids_conn.io.bids.names import (
+    atlas_of,
+    find_beside,
+    format_entities,
+    parse_entities,
+    with_only,
+    without,
+)
 from bids_conn.io.func.confounds import ColumnTable
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.settings import Inputs
 
 # XCP-D's shortened copies have desc-<number>volumes, and so do not match. In some of its modes
@@ -72,6 +81,25 @@ def read_column(path: Path, *names: str) -> np.ndarray:
     return next((table.numbers(name) for name in names if name in table.header), np.empty(0))
 
 
+def read_coverage(path: Path, names: list[str]) -> np.ndarray:
+    """Return the covered share of each of these nodes, or else nothing."""
+    shares, table = read_column(path, "coverage"), ColumnTable(path)
+    if not len(shares) or without_hash(table.header[0]) == "coverage":
+        return shares
+    stated = [without_hash(row[0]) for row in table.rows]
+    matches = match_names(stated, names, NODE, path)
+    by_node = {matches.get(name): share for name, share in zip(stated, shares, strict=True)}
+    if lacking := [name for name in names if name not in by_node]:
+        raise DataError(f"{path} has no row for the nodes {listed(lacking, 4)}. Run XCP-D again.")
+    return np.array([by_node[name] for name in names])
+
+
+def atlas_spellings(path: Path) -> set[str]:
+    """Return what ``--atlas`` may call a result's atlas: by its name alone, or with its scale."""
+    stated = parse_entities(path.name)
+    return {atlas_of(stated), stated.get("atlas") or stated.get("seg", "")}
+
+
 def without_hash(name: str) -> str:
     """Drop the hash of its settings, which XCP-D can add to every column and node."""
     return re.sub(r"_hash-[0-9a-zA-Z+]+$", "", name)
@@ -89,7 +117,7 @@ def _xcpd_run(path: Path) -> Postprocessed:
     stated = parse_entities(path.name)
     run = with_only(stated, *_RUN_KEYS, "hash")
     parcels = without(stated, "stat", "measure")
-    atlas = stated.get("atlas") or stated.get("seg", "unknown")
+    atlas = atlas_of(stated) or "unknown"
 
     def beside(entities: dict[str, str], ending: str, **more: str) -> Path | None:
         return find_beside(path, entities | more, f"{ending}.tsv")

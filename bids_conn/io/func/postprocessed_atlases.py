@@ -5,12 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 
+from bids_conn.errors import DataError
 from bids_conn.io.atlases import schaefer
 from bids_conn.io.atlases.atlas import locate, read_labels
 from bids_conn.io.atlases.grayordinates import DLABEL
 from bids_conn.io.atlases.image_files import IMAGE_ENDING, read_atlas
 from bids_conn.io.atlases.nodes import describe_nodes, read_label_table
-from bids_conn.io.bids.names import parse_entities, space_of
+from bids_conn.io.bids.names import atlas_of, parse_entities, space_of
 from bids_conn.io.func.postprocessed import Postprocessed, dataset_of
 
 #: Where XCP-D's versions copy their atlases to.
@@ -33,8 +34,14 @@ def name_giga_series(
     if len(names) == len(numbers):
         return names, series
     present = np.setdiff1d(read_labels(found.labels)[0], [0]) if found.labels else np.empty(0, int)
-    if len(present) != len(numbers):
+    if not names and not found.labels:
         return numbers, series
+    if len(present) != len(numbers):
+        raise DataError(
+            f"{found.series} has {len(numbers)} columns, and its atlas "
+            f"{len(present) or len(names)} regions, so which is which cannot be told. Restore this "
+            "participant's atlas in giga_connectome's atlases/ folder, or run it again."
+        )
     if present.max() > len(names):
         return [*map(str, present)], series
     whole = np.full((len(series), len(names)), np.nan)
@@ -64,8 +71,7 @@ def _giga_nodes(found: Postprocessed) -> pd.DataFrame | None:
 def _xcpd_nodes(found: Postprocessed) -> pd.DataFrame | None:
     root, files = dataset_of(found.files[0]), []
     for path in sorted(path for pattern in _XCPD_FILES for path in root.glob(pattern)):
-        stated = parse_entities(path.name)
-        if found.entities["atlas"] in (stated.get("atlas"), stated.get("seg")):
+        if found.entities["atlas"] == atlas_of(parse_entities(path.name)):
             files.append(path)
     table = next((path for path in files if path.suffix == ".tsv"), None)
     images = [

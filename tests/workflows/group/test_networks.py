@@ -197,6 +197,7 @@ def study(tmp_path_factory):
         "network\tlabel\n"
         + "".join(f"{own}\t{name}\n" for name, own in reversed(NETWORKS.items())),
         CLEAN + "n0\tDefault\n",
+        CLEAN.replace("\nn", "\nN.0"),
     ],
 )
 def test_a_table_as_people_save_it_gives_the_same_networks(study, text):

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bids_conn.errors import DataError
 from bids_conn.io.store.matrices import read_matrix
 from bids_conn.io.store.node_tables import read_nodes
 from tests.workflows.participant.participant_study import run
 
 
-def write_xcpd(root, names):
+def write_xcpd(root, names, atlas="seg-A"):
     series = pd.DataFrame(np.random.default_rng(0).standard_normal((30, len(names))), columns=names)
-    path = root / "in/sub-1/func/sub-1_task-rest_space-fsLR_seg-A_stat-mean_timeseries.tsv"
-    path.parent.mkdir(parents=True)
+    path = root / f"in/sub-1/func/sub-1_task-rest_space-fsLR_{atlas}_stat-mean_timeseries.tsv"
+    path.parent.mkdir(parents=True, exist_ok=True)
     series.to_csv(path, sep="\t", index=False)
 
 
@@ -65,3 +66,32 @@ def test_giga_connectome_s_columns_are_schaefer_s_parcels(tmp_path, real_data):
         series.to_csv(path, sep="\t", index=False)
     whole[3] = whole[:, 3] = np.nan
     np.testing.assert_allclose(read_matrix(run(tmp_path)[0])[1], whole, atol=1e-8)
+
+    path = next((tmp_path / "in").glob("atlases/**/*_dseg.nii.gz"))
+    path.unlink()
+    with pytest.raises(DataError, match="99 columns, and its atlas 100 regions"):
+        run(tmp_path)
+
+
+def test_each_scale_is_an_atlas_with_its_own_table(tmp_path):
+    (tmp_path / "in/atlases").mkdir(parents=True)
+    for size in (3, 4):
+        names, atlas = list("abcd")[:size], f"atlas-Deep_scale-{size}"
+        write_xcpd(tmp_path, names, atlas)
+        table = pd.DataFrame({"index": range(1, size + 1), "label": names, "network": f"n{size}"})
+        table.to_csv(tmp_path / f"in/atlases/{atlas}_dseg.tsv", sep="\t", index=False)
+    assert [each.atlas for each in run(tmp_path, atlas=("Deep4",))] == ["Deep4"]
+    stored = run(tmp_path, atlas=("Deep",))
+    networks = {each.atlas: list(read_nodes(tmp_path / "out", each)["network"]) for each in stored}
+    assert networks == {"Deep3": ["n3"] * 3, "Deep4": ["n4"] * 4}
+
+
+def test_coverage_goes_by_name(tmp_path):
+    write_xcpd(tmp_path, ["a-1", "b-1"])
+    path = tmp_path / "in/sub-1/func/sub-1_task-rest_space-fsLR_seg-A_stat-coverage_bold.tsv"
+    path.write_text("Node\tcoverage\nB.1\t0.6\nA.1\t0.9\n")
+    (written,) = run(tmp_path)[0].path.parent.glob("*coverage*.tsv")
+    assert pd.read_table(written).to_numpy().tolist() == [["a-1", 0.9], ["b-1", 0.6]]
+    path.write_text("Node\tcoverage\nc\t0.6\na-1\t0.9\n")
+    with pytest.raises(DataError, match="no row for the nodes b-1"):
+        run(tmp_path)

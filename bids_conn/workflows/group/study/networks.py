@@ -7,6 +7,7 @@ from bids_conn.errors import DataError, closest, listed
 from bids_conn.inference.network_pairs import region_sets
 from bids_conn.io.atlases.nodes import read_networks
 from bids_conn.io.atlases.schaefer import old_version
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.phrases import counted, joined
 from bids_conn.runtime.limits import MAX_NETWORKS
 from bids_conn.workflows.group.study.connectome import Connectome
@@ -48,13 +49,16 @@ def assign_networks(path: Path, scans: Sequence[Scans], ledger: Ledger) -> None:
     networks = read_networks(path)
     if (count := len(set(networks.values()) - {None})) > MAX_NETWORKS:
         raise DataError(f"{path} has {count} networks, and the limit is {MAX_NETWORKS}. Join some.")
-    folded = {name.casefold(): name for name in networks}
     every = list(dict.fromkeys(name for each in scans for name in each.nodes["name"]))
-    rows = {name: name if name in networks else folded.get(name.casefold()) for name in every}
+    rows: dict[str, str | None] = dict.fromkeys(every)
+    # Connectomes may spell a node differently, so each is matched alone.
+    for each in scans:
+        matches = match_names(networks, each.nodes["name"], NODE, path)
+        rows |= {node: name for name, node in matches.items()}
     named = [each for each in scans if any(rows[name] for name in each.nodes["name"])]
     unlisted = [name for each in named for name in each.nodes["name"] if not rows[name]]
-    known = {name.casefold() for name in every}
-    unknown = [name for name in networks if name.casefold() not in known]
+    used = set(rows.values())
+    unknown = [name for name in networks if name not in used]
     if not named:
         raise DataError(
             f"{path} names no node of this study: it has {listed(unknown, 3)}, where the nodes are "

@@ -1,6 +1,6 @@
 """Store a matrix that QSIRecon has finished."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,19 +18,19 @@ def import_matrix(
     key: str,
     measure: str,
     atlas: str,
-    names: Sequence[str] | None,
+    regions: Mapping[str, int] | None,
 ) -> list[Path]:
-    """Store the ``measure`` of QSIRecon's atlas ``key``, on the nodes ``names`` if given."""
+    """Store the ``measure`` of QSIRecon's atlas ``key``, on these ``regions`` if given."""
     found, matrix = qsirecon.read_measure(path, key, measure)
-    if names is not None:
-        rows = qsirecon.match_regions(path, found, names)
+    if regions is not None:
+        rows = qsirecon.match_regions(path, found, regions)
         matrix = matrix[np.ix_(rows, rows)]
     counts = "count" in measure
     return write_matrix(
         output_dir,
         "dwi",
         {**run, "atlas": atlas, "stat": "streamlines" if counts else to_label(measure)},
-        names or found,
+        list(regions or found),
         matrix,
         connectome="dwi",
         kind="counts" if counts else "weights",

@@ -175,8 +175,10 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
     label = atlas_label(name)
     # Any other atlas would have to be downloaded only to give names that the files already have.
     atlas: Atlas | None = None
+    regions = None
     if is_atlas_file(name) or label in ("AAL116", "AAL90"):
         atlas = load_atlas(name)
+        regions = dict(zip(atlas.names, atlas.nodes["index"].tolist(), strict=True))
 
     def make(run: Entities, path: Path) -> Job:
         return Job(
@@ -185,7 +187,7 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
             arguments={
                 **{"path": path, "run": run, "workflow": dwi_files.workflow_of(offer.recon)},
                 **{"key": offer.key, "measure": measure, "atlas": label},
-                "names": atlas.names if atlas else None,
+                "regions": regions,
             },
             inputs=(path,),
             seconds=0.02,
@@ -227,7 +229,7 @@ def _write_own_nodes(label: str, offer: _Offer, measure: str, output_dir: Path) 
     if not atlas_description(output_dir, label).exists():
         with suppress(DataError):
             names = qsirecon.read_measure(offer.sample, offer.key, measure)[0]
-            write_nodes(output_dir, label, describe_nodes(names))
+            write_nodes(output_dir, label, describe_nodes(list(names)))
 
 
 def _plan_streamlines(

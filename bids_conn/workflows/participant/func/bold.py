@@ -23,7 +23,7 @@ from bids_conn.io.bids.discovery import list_files, select_files
 from bids_conn.io.bids.names import format_entities, parse_entities, space_of
 from bids_conn.io.files import size_of
 from bids_conn.io.func import fmriprep
-from bids_conn.io.func.postprocessed import RESULT_NAME
+from bids_conn.io.func.postprocessed import RESULT_NAME, atlas_spellings
 from bids_conn.io.images import same_grid
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.settings import BoldSettings
@@ -142,10 +142,10 @@ def _atlas_names(settings: BoldSettings) -> list[str]:
     names = [with_absolute_paths(name) for name in settings.atlas]
     if names and not settings.denoise:
         applied = {
-            atlas_label(entities.get("atlas") or entities.get("seg", "")).casefold()
+            atlas_label(spelling).casefold()
             for dataset in find_datasets(settings)
             for path in list_files(dataset, "func", RESULT_NAME, settings.participant_label)
-            if (entities := parse_entities(path.name))
+            for spelling in atlas_spellings(path)
         }
         return [
             name

@@ -14,8 +14,10 @@ from bids_conn.io.bids.names import format_entities
 from bids_conn.io.files import read_json, size_of
 from bids_conn.io.func.postprocessed import (
     Postprocessed,
+    atlas_spellings,
     find_postprocessed,
     read_column,
+    read_coverage,
     without_hash,
 )
 from bids_conn.io.func.postprocessed_atlases import name_giga_series, read_their_nodes
@@ -39,9 +41,7 @@ def plan(settings: Inputs) -> Plan:
     except NothingSelectedError as error:
         return Plan(obstacle=error)
     wanted = {atlas_label(name).casefold() for name in settings.atlas}
-    chosen = [
-        f for f in found if not wanted or atlas_label(f.entities["atlas"]).casefold() in wanted
-    ]
+    chosen = [item for item in found if not wanted or wanted & _atlas_labels(item)]
     if found and not chosen:
         offered = sorted({item.entities["atlas"] for item in found})
         message = f"No matrix of XCP-D or giga_connectome is on the atlas {settings.atlas[0]}."
@@ -53,6 +53,11 @@ def plan(settings: Inputs) -> Plan:
         jobs=[_job(item) for item in chosen],
         preparations=[partial(_write_nodes, item) for item in examples.values()],
     )
+
+
+def _atlas_labels(found: Postprocessed) -> set[str]:
+    others = atlas_spellings(found.files[0]) if found.is_xcpd else ()
+    return {atlas_label(name).casefold() for name in (found.entities["atlas"], *others)}
 
 
 def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
@@ -75,11 +80,12 @@ def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
         metadata["Hash"] = found.entities["hash"]
     read = _read_xcpd if found.is_xcpd else _read_giga
     names, matrix, series = read(found, metadata)
-    coverage = read_column(found.coverage, "coverage") if found.coverage else np.empty(0)
+    names = [without_hash(name) for name in names]
+    coverage = read_coverage(found.coverage, names) if found.coverage else np.empty(0)
     return store_functional(
         output_dir,
         found.entities,
-        [without_hash(name) for name in names],
+        names,
         matrix,
         series=series,
         coverage={"coverage": coverage} if len(coverage) == len(names) else None,
