@@ -21,7 +21,7 @@ from bids_conn.runtime.folders import write_bytes
 #: What reading a damaged or cut gzip stream raises.
 GZIP_ERRORS: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, zlib.error, isal_zlib.error)
 #: The most memory that a byte of a file takes: as text, in JSON, and in a line of short cells.
-_TEXT_COPIES, _JSON_COPIES, _LINE_COPIES = 4, 30, 40
+_TEXT_COPIES, _JSON_COPIES, _LINE_COPIES = 4, 30, 60
 
 
 def write_text(path: Path, text: str) -> None:

@@ -25,7 +25,7 @@ MAX_NODE_LIST_BYTES = 2 * 2**20
 FEWEST_DESCRIBED = 5
 
 #: What the program takes before it has read anything.
-_PROGRAM_MEGABYTES = 200
+_PROGRAM_MEGABYTES = 250
 # In the environment, it reaches workers however they are started.
 _GRANTED = "BIDS_CONN_GRANTED_MEGABYTES"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_conn.errors import DataError
-from bids_conn.io.tables.cells import parse_number
+from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 
 #: The headers of x, y and z, in plain letters: as in x, coor.x and MNI_X. Schaefer's are R, A, S.
 _AXES = [
@@ -18,7 +18,7 @@ _AXES = [
     ),
     ["r", "a", "s"],
 ]
-_NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
+_NUMBER = r"\s*([-\N{MINUS SIGN}]?\d+(?:\.\d+)?)\s*"
 _NAME_AND_PLACE = re.compile(rf"(.*\S)\s*\({_NUMBER},{_NUMBER},{_NUMBER}\)")
 
 
@@ -29,12 +29,13 @@ def coordinate_headers(header: Sequence[str]) -> list[str]:
 
 def parse_coordinates(path: Path, columns: Sequence[Sequence[str]]) -> np.ndarray:
     """Return (nodes, 3) coordinates from the columns x, y and z, with NaN where one is missing."""
-    try:
-        return np.array([[*map(parse_number, cells)] for cells in columns]).T
-    except ValueError as error:
-        raise DataError(
-            f"Among the coordinates in {path}, {error}. Write millimetres as plain numbers, or n/a."
-        ) from error
+    for cell in (cell for cells in columns for cell in cells if not is_missing(cell)):
+        if not is_number(cell) or np.isinf(parse_number(cell)):
+            raise DataError(
+                f"{path} has '{cell[:30]}' for a coordinate. Write millimetres as a plain number, "
+                "or n/a."
+            )
+    return np.array([[*map(parse_number, cells)] for cells in columns]).T
 
 
 def split_off_coordinates(lines: Sequence[str]) -> tuple[list[str], np.ndarray]:
@@ -44,5 +45,6 @@ def split_off_coordinates(lines: Sequence[str]) -> tuple[list[str], np.ndarray]:
     """
     matches = [_NAME_AND_PLACE.fullmatch(line) for line in lines]
     names = [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
-    places = np.array([m.groups()[1:] if m else [np.nan] * 3 for m in matches], dtype=float)
+    cells = (match.groups()[1:] if match else [""] * 3 for match in matches)
+    places = np.array([[*map(parse_number, place)] for place in cells])
     return names if len(set(names)) == len(set(lines)) else list(lines), places

@@ -67,7 +67,7 @@ def check_distinct(names: Sequence[str], source: Path | str) -> None:
 
 
 def _hemisphere(name: str) -> str | float:
-    words = set(re.split(r"[^a-z0-9]+", name.lower()))
+    words = set(re.split(r"[\W_]+", name.lower()))
     # Beside a longer word for the side, a lone letter means something else: l is for lateral.
     words = words & {"lh", "left", "rh", "right"} or words
     left, right = bool(words & {"l", "lh", "left"}), bool(words & {"r", "rh", "right"})
@@ -221,10 +221,10 @@ def read_networks(path: Path) -> dict[str, str | None]:
 
 def _read_node_rows(path: Path) -> tuple[Row, list[Row]]:
     """Return a list's header in plain letters, which may be empty, and its rows."""
-    if ".node" in path.suffixes:
+    if ".node" in map(str.lower, path.suffixes):
         return _BRAINNET_COLUMNS, _brainnet_rows(path)
     rows = _split_numbered_lines(_uncommented(read_rows(path, split_on_spaces=False)))
-    if len(rows) == 1:
+    if len(rows) == 1 and not _find_header(rows)[0]:
         rows = [[name] for name in rows[0]]
     header, rows = _find_header(rows)
     # R gives the column of its rows' names no header.
@@ -249,8 +249,8 @@ def _split_numbered_lines(rows: list[Row]) -> list[Row]:
     """Split lines at spaces if they have a column of numbers. Otherwise a name may hold spaces."""
     if any(len(row) > 1 for row in rows):
         return rows
-    texts = (row[0] for row in rows if not _COMMENT.match(row[0]))
-    lines = [*csv.reader(texts, delimiter=" ", skipinitialspace=True)]
+    texts = (" ".join(row[0].split()) for row in rows if not _COMMENT.match(row[0]))
+    lines = [*csv.reader(texts, delimiter=" ")]
     header, body = _find_header(lines)
     has_columns = len(header) > 1 and "".join(header) not in _NAME_HEADERS
     if has_columns and all(len(words) == len(header) for words in body):
@@ -306,7 +306,7 @@ def _read_node_table(path: Path) -> pd.DataFrame:
         names, places = split_off_coordinates(names)
     nodes = describe_nodes(names).assign(**dict(zip("xyz", places.T, strict=True)))
     if (network := _column(header, _NETWORK_HEADERS)) is not None:
-        nodes["network"] = [np.nan if is_missing(cell) else cell for cell in cells(network)]
+        nodes["network"] = _networks_in(cells(network))
     index = _index_column(header, rows) if header else 0
     if index is not None and index != column and (labels := _distinct_labels(cells(index))):
         return _in_label_order(nodes, labels)
@@ -318,6 +318,12 @@ def _read_node_table(path: Path) -> pd.DataFrame:
         )
     first = 0 if plain_name(names[0], NODE) == "background" else 1
     return _in_label_order(nodes, [*range(first, first + len(names))])
+
+
+def _networks_in(cells: Row) -> list[str | float]:
+    """Return each cell's network as it is first spelled, whatever its letter case, or NaN."""
+    spellings = {cell.casefold(): cell for cell in reversed(cells) if not is_missing(cell)}
+    return [spellings.get(cell.casefold(), np.nan) for cell in cells]
 
 
 def _distinct_labels(cells: Row) -> list[int]:

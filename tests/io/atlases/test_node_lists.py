@@ -33,7 +33,7 @@ def write_image(path, labels):
     ("name", "text"),
     [
         ("a.node", "#Three nodes\n" + lines("{} {} {} 1.0 2.0 {name}")),
-        ("a.node", lines("{}\t{}\t{}\t{k}\t1\t{name}\t")),
+        ("a.NODE", lines("{}\t{}\t{}\t{k}\t1\t{name}\t")),
         ("a.txt", lines("{name} ({},{},{})")),
         ("a.csv", lines('"{name} ({}, {}, {})"')),
         ("a.csv", "ROI Label,ROI Name,R,A,S\n" + lines("{k},{name},{},{},{}")),
@@ -61,11 +61,20 @@ def test_names_and_coordinates(tmp_path, name, text):
         ("LP (-3,7,3)\nLP (3,7,3)\n", ["LP (-3,7,3)", "LP (3,7,3)"]),
         ("1 Frontal Pole\n2 Area 44\n3 Insula\n", ["Frontal Pole", "Area 44", "Insula"]),
         ("ROI name\nParcel 2\nParcel 1\n", ["Parcel 2", "Parcel 1"]),
+        ('"two\nlines"\nb\n', ["two\nlines", "b"]),
         ("roi,label\n2,a\n3,b\n1,c\n", ["c", "a", "b"]),
     ],
 )
 def test_names(tmp_path, text, names):
     assert list(read(tmp_path, text)["name"]) == names
+
+
+def test_letter_case_makes_no_new_network_and_an_accent_no_side(tmp_path):
+    nodes = read(
+        tmp_path, "name,network\nTemporal médiale,Limbic\nHörstrahl,LIMBIC\nPôle l,\nTür,n/a"
+    )
+    assert list(nodes["network"].fillna("")) == ["Limbic", "Limbic", "", ""]
+    assert list(nodes["hemisphere"].fillna("")) == ["", "", "L", ""]
 
 
 def test_brainnet_s_unnamed_nodes_are_numbered(tmp_path):
@@ -77,7 +86,9 @@ def test_brainnet_s_unnamed_nodes_are_numbered(tmp_path):
     ("name", "text", "message"),
     [
         ("a.node", "1 2 3 1 1 a\n1 2 3 1 b\n", "needs x, y, z, colour, size"),
-        ("a.csv", "name,x,y,z\na,1,2,3\nb,4 mm,5,6\n", "'4 mm' is not a number"),
+        ("a.csv", "name,x,y,z\na,1,2,3\nb,4 mm,5,6\n", "'4 mm' for a coordinate"),
+        ("a.csv", "name,x,y,z\na,1,2,3\nb,inf,5,6\n", "'inf' for a coordinate"),
+        ("a.csv", "index,name,x,y,z\n", "a name for every node"),
         ("a.csv", "name,x,y,z\na,1,2,3\nb,4,5,6,7\nc,1,2,3\n", "more cells than its header"),
         ("a.csv", ",name\n2,a\n0,b\n1,c\n", "another order than its rows"),
         ("a.txt", "unknown\nunknown\na\nb\nc\nd\n", "same name"),
