@@ -17,7 +17,7 @@ from bids_conn.runtime.limits import check_node_count
 
 IMAGE_ENDING = re.compile(r"(\.dlabel)?\.(nii(\.gz)?|mgz)$", re.IGNORECASE)
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".nii.txt", ".xml", ".lut", ".label", "_LUT.txt")
-_LIST_ENDINGS = ("_label.txt", "_labels.txt", "_labels.tsv", "_labels.csv", ".node")
+_LIST_ENDINGS = ("_label.txt", "_labels.txt", "_labels.tsv", "_labels.csv")
 #: What ends the name of one of several images that share a list, as ``_2009cAsym_1mm`` does.
 _GRID = re.compile(r"(?i)(_([\d.]+mm|(fsl)?mni(152[a-z\d]*)?|2009[abc]a?sym))+$")
 

@@ -1,10 +1,8 @@
 """Node names, and what they say of a node's hemisphere and network."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +10,25 @@ import pandas as pd
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.lookup_tables import read_lookup_table
+from bids_conn.io.atlases.node_list_rows import (
+    BRAINNET_COLUMNS,
+    COMMENT,
+    NAME_HEADERS,
+    find_header,
+    read_node_rows,
+    split_numbered_lines,
+    uncommented,
+)
 from bids_conn.io.atlases.node_places import (
     coordinate_headers,
     parse_coordinates,
     split_off_coordinates,
 )
-from bids_conn.io.bids.names import to_label
 from bids_conn.io.matching import NODE, plain_name
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
-from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
+from bids_conn.io.tables.sheets import Row, read_rows
 
 NODE_COLUMNS = ["name", "x", "y", "z", "hemisphere", "network"]
-_NAME_HEADERS = (
-    *("name", "names", "regionname", "nodename", "roiname", "labelname"),
-    *("label", "labels", "region", "regions", "node", "nodes", "roi"),
-)
-# A colour such as #ff0000 is not a comment.
-_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
 #: The last ones head names too, and count only where they stand over whole numbers.
 _INDEX_HEADERS = (
     *("index", "id", "regionid", "roiid", "labelid", "nodeid", "number", "roinumber", "roilabel"),
@@ -36,8 +36,6 @@ _INDEX_HEADERS = (
 )
 _BACKGROUND = r"(?i)unknown|background.*|clear label|unlabell?ed|unclassified|none|empty|\W+"
 _MEDIAL_WALL = rf"{_BACKGROUND}|.*medial.?wall"
-#: What BrainNet Viewer's files have in each line, under no header.
-_BRAINNET_COLUMNS = ["x", "y", "z", "colour", "size", "name"]
 _NETWORK_HEADERS = ("network", "networklabel", "communityyeo", "community", "lobe")
 #: Schaefer's names and CONN's hold their network.
 _NETWORK_IN_NAME = re.compile(r"(?:(?:.*\.)?(?:\d+Networks_)?[LR]H_|networks\.)([A-Za-z]+)[_.]")
@@ -84,11 +82,11 @@ def read_label_table(path: Path, present: Sequence[int] = ()) -> pd.DataFrame:
     """
     if labelled := read_lookup_table(path):
         return _labelled_nodes(labelled)
-    if len(present) and not _has_numbers(*_read_node_rows(path)):
+    if len(present) and not _has_numbers(*read_node_rows(path)):
         return _label_by_position(path, read_node_names(path), list(present))
-    rows = [row for row in read_rows(path, split_on_spaces=False) if not _COMMENT.match(row[0])]
-    header, rows = _find_header(_split_numbered_lines(rows))
-    index, name = _index_column(header, rows), _column(header, _NAME_HEADERS)
+    rows = [row for row in read_rows(path, split_on_spaces=False) if not COMMENT.match(row[0])]
+    header, rows = find_header(split_numbered_lines(rows))
+    index, name = _index_column(header, rows), _column(header, NAME_HEADERS)
     if index is None or name is None or index == name:
         index, name = 0, 1
     labelled = {}
@@ -112,7 +110,7 @@ def read_label_table(path: Path, present: Sequence[int] = ()) -> pd.DataFrame:
 
 def _has_numbers(header: Row, rows: list[Row]) -> bool:
     """Tell whether a list has a column of numbers that may be label values."""
-    known = {*_BRAINNET_COLUMNS[:-1], *coordinate_headers(header), *_NETWORK_HEADERS}
+    known = {*BRAINNET_COLUMNS[:-1], *coordinate_headers(header), *_NETWORK_HEADERS}
     others = (
         cell for row in rows for k, cell in enumerate(row) if known.isdisjoint(header[k:][:1])
     )
@@ -142,16 +140,6 @@ def _label_by_position(path: Path, nodes: pd.DataFrame, present: list[int]) -> p
 def _labelled_nodes(names: Mapping[int, str]) -> pd.DataFrame:
     indices = sorted(names.keys() - {0})
     return describe_nodes([names[label] for label in indices]).assign(index=indices)
-
-
-def _find_header(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
-    """Split at the row that names a column of names, and return that in plain letters."""
-
-    def plain(row: Row) -> Row:
-        return [to_label(cell).lower() for cell in row]
-
-    header, rows = split_at_header(rows, lambda row: not set(plain(row)).isdisjoint(_NAME_HEADERS))
-    return plain(header), rows
 
 
 def _column(header: list[str], spellings: Sequence[str]) -> int | None:
@@ -197,8 +185,8 @@ def _without_medial_walls(nodes: pd.DataFrame) -> pd.DataFrame:
 
 def read_networks(path: Path) -> dict[str, str | None]:
     """Read ``--networks``: each node's network by the node's name, or None for one in none."""
-    header, rows = _find_header(_uncommented(read_rows(path)))
-    name, network = _column(header, _NAME_HEADERS), _column(header, (*_NETWORK_HEADERS, "networks"))
+    header, rows = find_header(uncommented(read_rows(path)))
+    name, network = _column(header, NAME_HEADERS), _column(header, (*_NETWORK_HEADERS, "networks"))
     if name is None or network is None or not rows:
         raise DataError(
             f"{path} needs a row for each node, under the headers 'name' and 'network'. Add them."
@@ -219,73 +207,10 @@ def read_networks(path: Path) -> dict[str, str | None]:
     return networks
 
 
-def _read_node_rows(path: Path) -> tuple[Row, list[Row]]:
-    """Return a list's header in plain letters, which may be empty, and its rows."""
-    if ".node" in map(str.lower, path.suffixes):
-        return _BRAINNET_COLUMNS, _brainnet_rows(path)
-    rows = _split_numbered_lines(_uncommented(read_rows(path, split_on_spaces=False)))
-    if len(rows) == 1 and not _find_header(rows)[0]:
-        rows = [[name] for name in rows[0]]
-    header, rows = _find_header(rows)
-    # R gives the column of its rows' names no header.
-    if header and rows and all(len(row) == len(header) + 1 for row in rows):
-        header = ["", *header]
-    return header, rows
-
-
-def _brainnet_rows(path: Path) -> list[Row]:
-    """Read a ``.node`` file, in which a dash stands for no name: such a node gets its number."""
-    lines = [row for row in read_rows(path) if not row[0].startswith("#")]
-    rows = [[cell for cell in row if cell] for row in lines]
-    if odd := [row for row in rows if len(row) != 6 or not all(map(is_number, row[:5]))]:
-        raise DataError(
-            f"{path} needs x, y, z, colour, size and a name without spaces in every line, but one "
-            f"reads: {listed(odd[0])}. Mend it, or start it with # if it is a comment."
-        )
-    return [[*row[:5], str(k) if row[5] == "-" else row[5]] for k, row in enumerate(rows, 1)]
-
-
-def _split_numbered_lines(rows: list[Row]) -> list[Row]:
-    """Split lines at spaces if they have a column of numbers. Otherwise a name may hold spaces."""
-    if any(len(row) > 1 for row in rows):
-        return rows
-    texts = (" ".join(row[0].split()) for row in rows if not _COMMENT.match(row[0]))
-    lines = [*csv.reader(texts, delimiter=" ")]
-    header, body = _find_header(lines)
-    has_columns = len(header) > 1 and "".join(header) not in _NAME_HEADERS
-    if has_columns and all(len(words) == len(header) for words in body):
-        return lines
-    numbers = [(_count_numbers(words), _count_numbers(words[::-1])) for words in lines]
-    is_numbered = [
-        len(w) > 1 and (a > 0 or b > 2) for w, (a, b) in zip(lines, numbers, strict=True)
-    ]
-    first = is_numbered.count(False)
-    if 2 * first > len(lines) or not lines or not all(is_numbered[first:]):
-        return rows
-    if len({*map(len, lines[first:])}) == 1:
-        return lines
-    # As in "7 Frontal Pole 20 60 4", the name is all between the numbers that every line has.
-    before, after = np.min(numbers[first:], axis=0)
-    joined = [
-        [
-            *words[:before],
-            " ".join(words[before : len(words) - after]),
-            *words[len(words) - after :],
-        ]
-        for words in lines[first:]
-    ]
-    return lines[:first] + joined
-
-
-def _count_numbers(words: Row) -> int:
-    """Count the numbers and colours that words start with."""
-    return len([*takewhile(lambda word: is_number(word) or word.startswith("#"), words)])
-
-
 def _read_node_table(path: Path) -> pd.DataFrame:
-    header, rows = _read_node_rows(path)
-    column = _column(header, _NAME_HEADERS)
-    is_stated = len(header) == 1 or header is _BRAINNET_COLUMNS
+    header, rows = read_node_rows(path)
+    column = _column(header, NAME_HEADERS)
+    is_stated = len(header) == 1 or header is BRAINNET_COLUMNS
     if column is None or not (is_stated or _is_text(rows, column)):
         column, rows = _only_text_column(path, rows)
     if odd := [row for row in rows if 0 < len(header) < len(row)]:
@@ -342,10 +267,6 @@ def _in_label_order(nodes: pd.DataFrame, labels: list[int]) -> pd.DataFrame:
     if nodes["index"].max() == len(nodes):
         nodes = nodes.sort_values("index")
     return nodes.reset_index(drop=True)
-
-
-def _uncommented(rows: list[list[str]]) -> list[list[str]]:
-    return [row for row in rows if not row[0].startswith("# ") and row[0] != "#"]
 
 
 def _is_text(rows: list[list[str]], column: int) -> bool:

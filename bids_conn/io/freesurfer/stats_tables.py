@@ -35,6 +35,7 @@ _CORNER = re.compile(rf"#? ?([lr]h)[._ ](.+)[._ ]({_MEASURE})", re.IGNORECASE)
 _SUMMARY_ROWS = re.compile(r"(grand)?total|sum|mean|average|median|sd|std|stdev|min|max")
 #: What pandas and R head the column that only numbers the rows.
 _COUNTER = re.compile(r"(?i)|unnamed: ?\d+|\.*\d+|x|index")
+_NO = {"0", "n", "no", "false"}
 _SIGNED = ("sulc",)
 #: A head's volume in this range is in millilitres.
 _MILLILITRES = (300, 3000)
@@ -188,8 +189,7 @@ def _identifying_columns(
     def count_scans(*columns: int) -> int:
         return len(set(zip(*(cells[column] for column in columns), strict=True)))
 
-    # A column such as "patient" may hold only yes and no.
-    named = [c for c in _columns_for(header, Role.ID) if 2 * count_scans(c, *sessions) > len(whole)]
+    named = [c for c in _columns_for(header, Role.ID) if not _is_flag(cells[c])]
     corners = [column for column, cell in enumerate(header) if _corner(cell)]
     ids = corners or [
         _agreed_column(path, header, cells, named) if named else _first_column(path, header, cells)
@@ -201,6 +201,12 @@ def _identifying_columns(
         if header[c] == "session_id" or count_scans(ids[0], c) > count_scans(ids[0])
     ]
     return ids, next(iter(used), None)
+
+
+def _is_flag(cells: list[str]) -> bool:
+    """Tell a column of yes and no, as one called ``patient`` may be, from one of ids."""
+    answers = {cell.casefold() for cell in cells}
+    return len(answers) < len(cells) and len(answers) == 2 and bool(answers & _NO)
 
 
 def _agreed_column(path: Path, header: list[str], cells: list[list[str]], named: list[int]) -> int:
@@ -250,13 +256,12 @@ def _region_columns(
             continue
         elif names_region(cell):
             measure = measure or stated.measure or measure_in_file_name(path)
-            groups[View(stated.atlas, hemisphere or stated.hemisphere, measure)].append(
-                (region, column)
-            )
+            view = View(stated.atlas, hemisphere or stated.hemisphere, measure)
+            groups[view].append((region, column))
         elif is_cortex(region):
             strangers[View(stated.atlas, hemisphere, measure)].append((region, column))
 
-    views = {}
+    views: dict[View, dict[int, int]] = {}
     for view, columns in groups.items():
         if not (view.hemisphere and view.measure):
             raise DataError(

@@ -109,6 +109,11 @@ def test_a_column_called_patient_must_hold_ids(tmp_path):
     }
 
 
+def test_ids_that_repeat_are_still_the_ids(tmp_path):
+    written(tmp_path / "area.csv", "{s}{name}", {"image": [*"abc"], "PTID": ["p"] * 3})
+    assert {each.subject for each in read_freesurfer_table(tmp_path / "area.csv").entries} == {"p"}
+
+
 def test_tables_may_spell_a_person_differently(tmp_path):
     tables = tuple(tmp_path / f"in/{name}.csv" for name in ("thickness", "area"))
     written(tables[0], "{s}{name}", {"id": ["007", "4100.0"]})
