@@ -3,12 +3,14 @@
 import glob
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from bids_conn.errors import MissingInputError, NothingSelectedError, UsageError, listed, suggest
 from bids_conn.io.bids.names import Entities, Match, format_entities, to_label, unpadded
+from bids_conn.io.matching import PERSON, SESSION, TASK, match_names
 from bids_conn.settings import Scope
 
 logger = logging.getLogger(__name__)
@@ -17,6 +19,8 @@ Found = TypeVar("Found", bound=Hashable)
 
 _KEYS = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
 _FIELD = re.compile(r"(\{[^{}]*\}|\*)")
+#: DPABI saves its z beside its r, under a name that the template of the r fits.
+_DPABI_Z = "ROICorrelation_FisherZ_"
 
 
 def match_template(template: str, settings: Scope) -> list[Match]:
@@ -52,16 +56,21 @@ def select_matches(
     matches: Sequence[tuple[Entities, Found]], template: str, settings: Scope
 ) -> list[tuple[Entities, Found]]:
     """Keep the participants, sessions and tasks that were asked for."""
-    labels = settings.participant_label
-    wanted = {"sub": set(map(to_label, labels)), "ses": set(settings.session_label)}
-    wanted["task"] = set(settings.task_label)
+    wanted = {
+        key: set(
+            match_names(labels, (e[key] for e, _ in matches if key in e), kind, option).values()
+        )
+        for key, kind, option, labels in (
+            ("sub", PERSON, "--participant-label", settings.participant_label),
+            ("ses", SESSION, "--session-label", settings.session_label),
+            ("task", TASK, "--task-label", settings.task_label),
+        )
+        if labels
+    }
     selected = {
         found: entities
         for entities, found in matches
-        if all(
-            not values or key not in entities or entities[key] in values
-            for key, values in wanted.items()
-        )
+        if all(key not in entities or entities[key] in labels for key, labels in wanted.items())
     }
     if not selected:
         names = sorted({format_entities(entities) for entities, _ in matches})
@@ -91,18 +100,47 @@ def _search(template: str, settings: Scope, label: str | None) -> list[Match]:
         else:
             wildcard += part if part == "*" else glob.escape(part)
             expression += "[^/]*" if part == "*" else re.escape(part)
-    matches = []
+    matches, people = [], {}
     for name in sorted(glob.glob(wildcard, root_dir=settings.bids_dir)):  # noqa: PTH207
         path, found = settings.bids_dir / name, re.fullmatch(expression, name)
         if not found or path.is_dir() or found.groupdict().get("sub") in ("participants", "nodes"):
             continue
+        if _is_companion(path, template, found.groupdict().get("sub", "")):
+            continue
+        people[found.groupdict().get("sub", "")] = path
         fields = found.groupdict().items()
         entities = {key: to_label(text.removeprefix(f"{key}-")) for key, text in fields}
         if all(entities.values()):
             matches.append((entities, path))
         else:
             logger.warning("%s is left out: a label needs ASCII letters or digits.", path)
+    _check_twins(people, template)
     return matches
+
+
+def _is_companion(path: Path, template: str, subject: str) -> bool:
+    """Tell a file that lies beside a scan's own, and that its template fits by accident."""
+    is_sidecar = path.suffix.lower() == ".json" and not template.lower().endswith(".json")
+    return is_sidecar or (path.name.startswith(_DPABI_Z) and subject.startswith("FisherZ_"))
+
+
+def _check_twins(people: dict[str, Path], template: str) -> None:
+    """Refuse a template that finds everyone again, with the same word added to their label."""
+    twins = defaultdict(list)
+    for label in people:
+        for mark in re.finditer(r"[_. -]", label):
+            head, tail = label[: mark.start()], label[mark.end() :]
+            for own, added in ((head, f"{{}}{mark[0]}{tail}"), (tail, f"{head}{mark[0]}{{}}")):
+                if own in people:
+                    twins[added].append((own, label))
+    plain = people.keys() - {label for pairs in twins.values() for _, label in pairs}
+    for pairs in twins.values():
+        if len(plain) > 1 and plain <= {own for own, _ in pairs}:
+            raise UsageError(
+                f"{template} fits both {people[pairs[0][0]]} and {people[pairs[0][1]]}, and so for "
+                "everyone, who would each count as two people. Move the other files away, or "
+                "rename the first so that a template tells them apart."
+            )
 
 
 def _distinct(matches: list[Match]) -> list[Match]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.nodes import describe_nodes
-from bids_conn.io.imports.variables import texts_called
+from bids_conn.io.imports.variables import as_texts
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.numeric import Numbers
 
 
@@ -22,16 +23,17 @@ def read_conn(path: Path, variables: dict[str, Any]) -> Numbers:
 
     The columns are the targets. They include the sources, and may add such as ``Grey Matter``.
     """
-    sources, targets = (texts_called(variables, name) or [] for name in ("names", "names2"))
+    sources, targets = (as_texts(variables[name]) or [] for name in ("names", "names2"))
     values = np.asarray(variables["Z"])
     if len(sources) < 2 or values.shape[:2] != (len(sources), len(targets)):
         raise DataError(
             f"{path} is CONN's, but has no matrix of several sources by their targets. Run a "
             "ROI-to-ROI analysis with all regions as sources."
         )
-    if absent := [name for name in sources if name not in targets]:
+    matches = match_names(sources, targets, NODE, path)
+    if absent := [name for name in sources if name not in matches]:
         raise DataError(f"{path} has no column for {listed(absent, 4)}. Run CONN's analysis again.")
-    columns = [targets.index(name) for name in sources]
+    columns = [targets.index(matches[name]) for name in sources]
     nodes = describe_nodes(sources)
     if len(centres := variables.get("xyz", ())) == len(targets):
         known = [centres[c] if np.shape(centres[c]) == (3,) else [np.nan] * 3 for c in columns]

@@ -1,15 +1,19 @@
 """Matrices that were saved as one row an edge: its two nodes, and its value."""
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
-from bids_conn.io.imports.node_rows import Naming
+from bids_conn.io.imports.counters import is_counter
+from bids_conn.io.imports.node_rows import ABSENT, Naming, unknown_nodes
 from bids_conn.io.imports.source import Source
+from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.cells import is_number, parse_number
 from bids_conn.io.tables.numeric import Numbers, parse_cells
 from bids_conn.io.tables.sheets import Row, read_rows, require_width
@@ -21,7 +25,17 @@ _COUNTER_HEADERS = ("", "index", "unnamed: 0")
 _END_HEADERS = re.compile(r"(?i)source|target|from|to|[ij]|(node|roi|region)[ _.]?[12abij]")
 
 
-def read_edge_list(source: Source, naming: Naming | None) -> Numbers | None:
+@dataclass(frozen=True)
+class EdgeList(Numbers):
+    """The matrix of a list of edges."""
+
+    #: How many pairs of the nodes that it mentions are not listed.
+    unlisted: int = 0
+    #: Whether it lists a value of 0 or less, and so not only the pairs that are connected.
+    lists_unconnected: bool = False
+
+
+def read_edge_list(source: Source, naming: Naming | None) -> EdgeList | None:
     """Return the square matrix, or None if the file is no list of edges.
 
     A pair that is listed once goes both ways, and one that is not listed is 0.
@@ -50,16 +64,21 @@ def read_edge_list(source: Source, naming: Naming | None) -> Numbers | None:
     column = _value_column(source, header, cells, [c for c in filled if c not in pair])
     values = parse_cells(source.path, cells[:, [column]].tolist())[:, 0]
     names, positions = _nodes(source, ends, naming)
-    check_node_count(len(names), source.path)
+    count = len(names) if names else naming.count if naming else 0
+    check_node_count(count, source.path)
     if (repeated := pd.DataFrame(positions).duplicated().to_numpy()).any():
         raise DataError(
             f"{source} lists the edge {' to '.join(ends[repeated][0])} more than once. Keep one "
             "row for each edge, and one file for each scan."
         )
-    matrix = np.where(np.eye(len(names), dtype=bool), np.nan, 0.0)
+    matrix = np.where(np.eye(count, dtype=bool), np.nan, 0.0)
     matrix[positions[:, 1], positions[:, 0]] = values
     matrix[positions[:, 0], positions[:, 1]] = values
-    return Numbers(matrix, names)
+    is_edge = positions[:, 0] != positions[:, 1]
+    pairs = len(np.unique(np.sort(positions[is_edge]) @ [count, 1]))
+    unlisted = math.comb(len(np.unique(positions)), 2) - pairs
+    is_unconnected = bool((values[is_edge] <= 0).any())
+    return EdgeList(matrix, names, unlisted=unlisted, lists_unconnected=is_unconnected)
 
 
 def _split_header(rows: list[Row]) -> tuple[Row, list[Row]]:
@@ -103,32 +122,45 @@ def _value_column(source: Source, header: Row, cells: np.ndarray, others: list[i
     return columns[0]
 
 
-def _nodes(source: Source, ends: np.ndarray, naming: Naming | None) -> tuple[list[str], np.ndarray]:
-    """Return the nodes' names, and the (edges, 2) positions of the edges' ends."""
+def _nodes(
+    source: Source, ends: np.ndarray, naming: Naming | None
+) -> tuple[list[str] | None, np.ndarray]:
+    """Return the nodes' names, and the (edges, 2) positions of the edges' ends.
+
+    There are no names if the list only counts the nodes of ``naming``.
+    """
     codes, cells = pd.factorize(ends.ravel())
-    own, known = [str(cell) for cell in cells], list(naming.names if naming else ())
-    folded = {name.casefold(): position for position, name in enumerate(known)}
-    if all(name.casefold() in folded for name in own):
-        names, places = known, [folded[name.casefold()] for name in own]
-    elif all(map(_is_label, own)):
-        labels = [int(parse_number(cell)) for cell in own]
-        numbering = _numbering(source, labels, naming) if known and naming else sorted(set(labels))
-        names = known or [*map(str, numbering)]
-        places = [*map({label: k for k, label in enumerate(numbering)}.__getitem__, labels)]
-    elif naming and known:
-        raise DataError(
-            f"{source} names {listed((n for n in own if n.casefold() not in folded), 4)}, which "
-            f"{naming.origin} does not have. Give --nodes the names that these files use."
-        )
+    own = [str(int(parse_number(cell))) if _is_label(cell) else str(cell) for cell in cells]
+    are_numbers, distinct = all(map(_is_label, own)), list(dict.fromkeys(own))
+    if naming:
+        # Either column may spell a node in its own way, as R does after reshaping a matrix.
+        places = [
+            dict(zip(each, naming.positions(each, str(source)), strict=True))
+            for column in codes.reshape(-1, 2).T
+            if (each := list(dict.fromkeys(own[code] for code in pd.unique(column))))
+        ]
+        place, names = places[0] | places[1], list(naming.names)
+        if ABSENT in place.values() and are_numbers and naming.indices:
+            numbering = _numbering(source, [*map(int, distinct)], naming)
+            place = {str(label): position for position, label in enumerate(numbering)}
+            names = [] if is_counter([*place]) else names
+        elif ABSENT in place.values():
+            raise unknown_nodes(str(source), [*place], [*place.values()], naming)
+    elif are_numbers:
+        names = sorted(distinct, key=int)
+        place = {name: position for position, name in enumerate(names)}
     else:
-        names, places = own, list(range(len(own)))
-    return names, np.array(places)[codes].reshape(-1, 2)
+        first, second = ([own[code] for code in pd.unique(c)] for c in codes.reshape(-1, 2).T)
+        respelled = match_names(second, first, NODE, source)
+        names = list(dict.fromkeys(respelled.get(name, name) for name in distinct))
+        place = {name: names.index(respelled.get(name, name)) for name in distinct}
+    return names or None, np.array([place[name] for name in own])[codes].reshape(-1, 2)
 
 
 def _numbering(source: Source, labels: list[int], naming: Naming) -> Sequence[int]:
     """Return what the file calls each node: its label value, or its place from 1 or from 0."""
-    ways = {naming.indices, *(tuple(range(first, first + naming.count)) for first in (0, 1))}
-    fitting = [way for way in ways if set(labels) <= set(way)]
+    counted = (tuple(range(first, first + naming.count)) for first in (0, 1))
+    fitting = [way for way in {naming.indices, naming.codes, *counted} if set(labels) <= set(way)]
     if len(fitting) != 1:
         cause = "could count from 0 or from 1" if fitting else "do not fit"
         raise DataError(

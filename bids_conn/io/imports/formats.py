@@ -1,10 +1,14 @@
 """Tell an imported file's format, and have its reader give one person's numbers."""
 
+import codecs
+import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import nibabel as nib
 import numpy as np
@@ -12,18 +16,20 @@ import numpy as np
 from bids_conn.errors import DataError, UnusableRunError, UsageError
 from bids_conn.io.atlases.grayordinates import locate_parcels
 from bids_conn.io.atlases.nodes import describe_nodes
-from bids_conn.io.files import check_table_size, read_start
+from bids_conn.io.files import check_table_size, open_bytes, read_start
 from bids_conn.io.images import load_image, reading_image
-from bids_conn.io.imports import conn, edge_lists, stacks, variables
+from bids_conn.io.imports import afni, axes, conn, edge_lists, gifti, stacks, variables
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
 from bids_conn.io.tables import numeric
+from bids_conn.io.tables.cells import is_number
 from bids_conn.io.tables.numeric import Numbers
+from bids_conn.runtime import limits
 from bids_conn.runtime.limits import MAX_NODES, check_node_count
 
 _ACCEPTED = (
-    "Give UTF-8 text, .xlsx, .npy, .npz, .mat, .ptseries.nii or .pconn.nii; text and .npy may be "
-    "gzipped."
+    "Give UTF-8 text, .xlsx, .npy, .npz, .mat, .gii, .ptseries.nii or .pconn.nii; text and .npy "
+    "may be gzipped."
 )
 #: How files that cannot be imported begin.
 _SIGNATURES = {
@@ -36,29 +42,34 @@ _SIGNATURES = {
     rb"PAR1|ARROW1": "a Parquet or Feather table",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, and not with gzip",
     rb"%PDF-|\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*": "a picture or a PDF",
-    rb".{128}DICM|.{344}n[+i]1\0|.{4}n\+2\0|mrtrix image|<\?xml.*<GIFTI": "a brain image",
+    rb".{128}DICM|.{344}n[+i]1\0|.{4}n\+2\0|mrtrix image": "a brain image",
     rb"mrtrix tracks|TRACK\0": "a tractogram, which goes to --tractogram",
 }
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
-_NODE_NAMES = r"(roi|node|region)?_?(name|label)s?|rois|nodes|regions"
-_PEOPLE_NAMES = r"(participant|subject|subj|sub)_?(id|name|list)?s?|ids?"
+#: What a variable that names the nodes is called.
+_NODE_NAMES = re.compile(
+    r"(?i)(.*(roi|node|region|parcel|area|atlas)s?_?(name|label|id)s?|names?|labels?"
+    r"|rois|nodes|regions|parcels)"
+)
+#: Gzip seldom leaves measured numbers less than this share.
+_USUAL_PACKING = 0.25
 
 
-def read_series(source: Source) -> Numbers:
-    """Return a table of series. Its rows are volumes, as far as the format tells."""
-    table = _read(source, of_matrices=False)
-    table = numeric.as_series(replace(table, values=table.values.T) if source.is_turned else table)
+def read_series(source: Source, naming: Naming | None = None) -> Numbers:
+    """Return a table of series. Its rows are volumes, as far as its format and its names tell."""
+    table = _read(source, naming, of_matrices=False)
     if source.path.name.startswith("ROISignals_"):  # DPABI's
         table = replace(table, time_axis="rows")
-    return table.of_nodes(_chosen_nodes(source, table), square=False) if source.nodes else table
+    return axes.as_series(source, table, naming)
 
 
 def read_square(source: Source, naming: Naming | None = None) -> Numbers:
     """Return a (nodes, nodes) matrix. An edge list needs ``naming`` for nodes without an edge."""
     is_listed = not source.people and _may_be_listed(source.path)
+    if is_listed:
+        checked_bytes(source)
     table = edge_lists.read_edge_list(source, naming) if is_listed else None
-    table = numeric.as_square(str(source), table or _read(source, of_matrices=True))
-    return table.of_nodes(_chosen_nodes(source, table), square=True) if source.nodes else table
+    return axes.as_square(source, table or _read(source, naming, of_matrices=True), naming)
 
 
 @cache
@@ -68,6 +79,8 @@ def read_stack(source: Source, of_matrices: bool) -> tuple[Numbers, Sequence[np.
     It is read once: workers inherit it from the process that planned their jobs.
     """
     table = _read_whole(source, of_matrices)
+    if _format(source.path) == "table" and table.values.ndim == 2:
+        table = stacks.with_lists(table, source.people)
     return table, stacks.split_stack(source, table.values, of_matrices=of_matrices)
 
 
@@ -77,19 +90,21 @@ def checked_bytes(source: Source) -> int:
     Both are told from its headers, or from the count of its lines.
     """
     form, path = _format(source.path), source.path
-    # A number takes about as much room as text as it does in memory; gzip leaves it a third.
-    on_disk = path.stat().st_size
-    size = on_disk * (3 if path.suffix == ".gz" else 1)
-    stated = variables.stated_sizes(source) if form == "variables" else []
-    # The headers do not say what is inside a structure or a cell array.
-    size = max(size, sum(each for _, each in stated))
-    if not source.people:
-        check_table_size(path, on_disk if form == "table" else size)
-    if not source.people and size > MAX_NODES**2:
-        if form == "variables":
-            shapes = [shape for shape, _ in stated]
-        else:
-            shapes = [load_image(path).shape if form == "cifti" else numeric.stated_shape(path)]
+    if form == "variables":
+        needed = variables.needed_variables(source)
+        size, shapes = variables.bytes_of(needed, source), [each.shape for each in needed]
+    elif form == "gifti":
+        shapes = [gifti.stated_shape(path)]
+        size = 8 * math.prod(shapes[0])
+    else:
+        size, shapes = _unpacked_bytes(source), []
+    if source.people:
+        return size
+    check_table_size(path, size)
+    if size > MAX_NODES**2:
+        shapes = shapes or [
+            load_image(path).shape if form == "cifti" else numeric.stated_shape(path)
+        ]
         # Series may lie either way, so only the shorter side is surely no more than the nodes.
         check_node_count(
             min((min(s) for s in shapes if len(s) == 2 and min(s) > 1), default=0), path
@@ -97,11 +112,34 @@ def checked_bytes(source: Source) -> int:
     return size
 
 
-def _read(source: Source, *, of_matrices: bool) -> Numbers:
+def _unpacked_bytes(source: Source) -> int:
+    """Return a file's length without gzip: a number takes about as much as text as in memory."""
+    size = source.path.stat().st_size
+    with source.path.open("rb") as file:
+        if file.read(2) == b"\x1f\x8b" and size > 4:
+            file.seek(-4, os.SEEK_END)
+            packed, size = size, int.from_bytes(file.read(), "little")
+            # The stated length is anything in a file that was cut, and starts again at 4 GiB.
+            if not _USUAL_PACKING * size < packed < size:
+                size = _counted_bytes(source)
+    if source.people and b"\0" not in (start := read_start(source.path, 2**16)):
+        cells = len(re.findall(rb"[^\s,;]+", start))
+        return max(size, 8 * cells * size // max(1, len(start)))
+    return size
+
+
+def _counted_bytes(source: Source) -> int:
+    size = 0
+    with open_bytes(source.path) as stream:
+        while (source.people or size <= limits.MAX_TABLE_BYTES) and (chunk := stream.read(2**20)):
+            size += len(chunk)
+    return size
+
+
+def _read(source: Source, naming: Naming | None, *, of_matrices: bool) -> Numbers:
     if source.people:
         table, people = read_stack(source.stack, of_matrices)
         values = people[source.position]
-        table = replace(table, rows=None)
     else:
         table = _read_whole(source, of_matrices)
         values = table.values
@@ -110,11 +148,42 @@ def _read(source: Source, *, of_matrices: bool) -> Numbers:
             f"{source} holds several tables ({variables.shape_of(values)}). If they are "
             "everyone's, give its path without {subject}, and say who is who with --stack-ids."
         )
-    if (source.people or table.is_fisher_z) and np.isnan(values).all():
+    table = replace(table, values=variables.as_floats(values, source))
+    if (source.people or table.is_fisher_z) and np.isnan(table.values).all():
         raise UnusableRunError(f"{source} has no value for this person.")
-    # A header over flattened matrices names edges, and a variable may name something else.
-    names = table.columns if len(table.columns or ()) in values.shape else None
-    return replace(table, values=np.array(values, dtype=float), columns=names)
+    return _named_by_lists(source, table, naming) if table.lists else table
+
+
+def _named_by_lists(source: Source, table: Numbers, naming: Naming | None) -> Numbers:
+    """Give one scan's table the names that lie beside it.
+
+    A list that is called like names must be used. Any other counts only if it names the nodes.
+    """
+    lists = {
+        name: own[source.position] if own and isinstance(own[0], list) else own
+        for name, own in table.lists.items()
+        if not own or not isinstance(own[0], list) or len(own) == source.people
+    }
+    called = [name for name in lists if _NODE_NAMES.fullmatch(name.rpartition(".")[2])]
+
+    def fitting(length: int) -> list[str]:
+        return [name for name, own in lists.items() if len(own) == length < 2 * len(set(own))]
+
+    sides = [fitting(length) for length in table.values.shape[::-1]]
+    fit = next((names for names in sides if set(names) & set(called)), sides[0] or sides[1])
+    texts = [name for name in fit if not all(map(is_number, lists[name]))]
+    names = [lists[name] for name in called if name in texts]
+    labels = [lists[name] for name in called if name in fit and name not in texts]
+    unread = [name for name in called if not lists[name]]
+    if unread and naming and naming.indices and not names:
+        raise variables.unreadable(source, unread[0])
+    return replace(
+        table,
+        columns=next(iter(names + labels), table.columns),
+        aliases=tuple(lists[name] for name in texts),
+        labels=next(iter(labels), None),
+        other_text=" ".join(text for name in called for text in lists[name]),
+    )
 
 
 def _read_whole(source: Source, of_matrices: bool) -> Numbers:
@@ -122,10 +191,16 @@ def _read_whole(source: Source, of_matrices: bool) -> Numbers:
     checked_bytes(source)
     if form == "variables":
         return _read_variable(source, of_matrices)
+    if form == "afni":
+        if not of_matrices:
+            raise UsageError(f"{source.path} holds AFNI's matrices. Give it to --matrices.")
+        return afni.read_afni_matrix(source)
     if source.variable:
         raise UsageError(f"{source.path} has no variables. Leave out ':{source.variable}'.")
     if form == "cifti":
         return _read_parcels(source.path, of_matrices)
+    if form == "gifti":
+        return gifti.read_gifti(source.path)
     return numeric.read_numbers(source.path, of_everyone=bool(source.people))
 
 
@@ -138,6 +213,10 @@ def _format(path: Path) -> str:
         return "variables"
     if re.search(r"\.[dp]\w+\.nii$", name):
         return "cifti"
+    if name.endswith((".gii", ".gii.gz")) or re.match(rb"(?s)<\?xml.*<GIFTI", start):
+        return "gifti"
+    if re.match(afni.SIGNATURE, start.removeprefix(codecs.BOM_UTF8)):
+        return "afni"
     if name.endswith((".npy", ".npy.gz", ".xlsx")):
         return "table"
     kinds = (kind for mark, kind in _SIGNATURES.items() if re.match(mark, start, re.DOTALL))
@@ -162,7 +241,7 @@ def _read_variable(source: Source, of_matrices: bool) -> Numbers:
             return rank
         if rank == 2:  # better to be told what it is than that there is nothing
             return 1
-        shape = np.shape(values)
+        shape = values.shape
         return 2 * (len(shape) == 2 and (not of_matrices or shape[0] == shape[1]))
 
     held = variables.read_variables(source)
@@ -173,19 +252,15 @@ def _read_variable(source: Source, of_matrices: bool) -> Numbers:
     what = {True: "a square matrix", False: "a table of series"}[of_matrices]
     what += " for each person" if source.people else ""
     name = variables.choose_variable(source, held, fits, what)
-    return Numbers(
-        held[name],
-        columns=variables.texts_called(held, _NODE_NAMES),
-        rows=variables.texts_called(held, _PEOPLE_NAMES) if source.people else None,
-        time_axis="rows" if name == "ROISignals" else "either",
-    )
+    time_axis: Literal["rows", "either"] = "rows" if name == "ROISignals" else "either"
+    return Numbers(held[name], lists=variables.lists_beside(held, name), time_axis=time_axis)
 
 
 def _read_parcels(path: Path, of_matrices: bool) -> Numbers:
     image = load_image(path)
-    axes = [image.header.get_axis(k) for k in range(image.ndim)]
-    parcels = [k for k, axis in enumerate(axes) if isinstance(axis, nib.cifti2.ParcelsAxis)]
-    if any(isinstance(axis, nib.cifti2.BrainModelAxis) for axis in axes) or not parcels:
+    described = [image.header.get_axis(k) for k in range(image.ndim)]
+    parcels = [k for k, axis in enumerate(described) if isinstance(axis, nib.cifti2.ParcelsAxis)]
+    if any(isinstance(axis, nib.cifti2.BrainModelAxis) for axis in described) or not parcels:
         raise DataError(
             f"{path} is a dense CIFTI file, with a value for each vertex. {_ACCEPTED} "
             "wb_command -cifti-parcellate makes the last two."
@@ -195,23 +270,11 @@ def _read_parcels(path: Path, of_matrices: bool) -> Numbers:
         raise UsageError(f"{path} holds {kind}. Give it to {option}.")
     with reading_image(path):
         values = np.asarray(image.dataobj)
-    rows, columns = ([*map(str, axes[k].name)] for k in (parcels[0], parcels[-1]))
-    if sorted(rows) != sorted(columns):
-        raise DataError(f"{path} has other parcels in its rows than in its columns. Make it again.")
+    rows, columns = ([*map(str, described[k].name)] for k in (parcels[0], parcels[-1]))
     return Numbers(
         values.T if parcels == [0] else values,
         columns,
         rows if of_matrices and values.ndim == 2 else None,
-        nodes=locate_parcels(describe_nodes(columns), axes[parcels[-1]]),
+        nodes=locate_parcels(describe_nodes(columns), described[parcels[-1]]),
         time_axis="rows",
     )
-
-
-def _chosen_nodes(source: Source, table: Numbers) -> slice:
-    first, last = source.nodes or (1, table.values.shape[1])
-    if last > table.values.shape[1]:
-        raise DataError(
-            f"{source} has {table.values.shape[1]} nodes, so :{first}-{last} goes past its end. "
-            "Mend the range."
-        )
-    return slice(first - 1, last)

@@ -1,88 +1,102 @@
 """Read regional series and finished matrices that other programs wrote, and name their nodes."""
 
 import os
-import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from bids_conn.connectomes import matrices
-from bids_conn.connectomes.time_axis import rows_are_volumes
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.imports import formats
-from bids_conn.io.imports.node_rows import Naming, name_nodes, rows_by_label
+from bids_conn.io.imports.edge_lists import EdgeList
+from bids_conn.io.imports.node_rows import Naming, NodeOrder, place_nodes
 from bids_conn.io.imports.source import Source
-from bids_conn.io.tables import numeric
 from bids_conn.io.tables.cells import is_number, parse_number
 from bids_conn.io.tables.sheets import read_rows
+from bids_conn.phrases import counted
 from bids_conn.runtime.limits import check_node_count
 
 _FSL_MATRIX = "fdt_network_matrix"
 #: Above this share of edges with a value, a row of zeros is a region without data. Weights may be
 #: sparse by nature, and a count of zero is always a measurement.
 _DENSE = {"correlation": 0.5, "weights": 0.95}
-#: What R, MATLAB and people call the columns of a table when those are not named regions.
-_NUMBERED = re.compile(r"(?i)(v|x|var|col(umn)?|t|tp|tr|time(point)?|vol(ume)?|frame)[ _.-]?\d+")
+#: A diagonal of ones may be off by this, where a program divides by n and not by n - 1.
+_ROUNDING = 0.02
+
+
+class NamedValues(NamedTuple):
+    """One scan's series or matrix, by node."""
+
+    names: list[str]
+    values: np.ndarray
+    order: NodeOrder
+    #: What was done to the file's numbers.
+    steps: list[str]
 
 
 def import_series(source: Source, naming: Naming | None = None) -> tuple[list[str], np.ndarray]:
-    """Return the node names and the (volumes, nodes) series, less wholly missing volumes."""
-    table, path = formats.read_series(source), str(source)
+    """Return the names and the values of :func:`read_named_series`."""
+    return read_named_series(source, naming)[:2]
+
+
+def import_matrix(
+    source: Source, kind: str, naming: Naming | None = None
+) -> tuple[list[str], np.ndarray, list[str]]:
+    """Return the names, the values and the steps of :func:`read_named_matrix`."""
+    names, matrix, _, steps = read_named_matrix(source, kind, naming)
+    return names, matrix, steps
+
+
+def read_named_series(source: Source, naming: Naming | None) -> NamedValues:
+    """Return (volumes, nodes) series, less wholly missing volumes."""
+    table, path = formats.read_series(source, naming), str(source)
     series = table.values
     if naming and series.shape[1] != naming.count == len(series) and table.time_axis != "rows":
         raise DataError(
-            f"{path} has {naming.count} rows and {series.shape[1]} columns, so its rows seem to "
-            "be the nodes. Transpose it: one row a volume."
+            f"{path} has {naming.count} rows, one for each node, and {series.shape[1]} columns, "
+            "but its numbers or the other files suggest that its rows are volumes. Check its "
+            "atlas, and save it with the nodes' names."
         )
     check_node_count(series.shape[1], path)
     if series.shape[1] < 2:
         raise DataError(f"{path} has one column of numbers. It needs one for each node.")
-    names, order = name_nodes(path, table.columns, series.shape[1], naming)
     series = series[~np.isnan(series).all(axis=1)]
-    series = np.pad(series, ((0, 0), (0, 1)), constant_values=np.nan)[:, order]
+    is_empty = np.isnan(series).all(axis=0) | (series == series[:1]).all(axis=0)
+    names, rows, order = place_nodes(path, table, is_empty, naming, like_mrtrix=False)
+    series = np.pad(series, ((0, 0), (0, 1)), constant_values=np.nan)[:, rows]
     gaps = ~np.isfinite(series).all(axis=0) & ~np.isnan(series).all(axis=0)
     if gaps.any():
         raise DataError(
             f"{path} has missing or infinite values in some volumes of the nodes "
             f"{listed(np.array(names)[gaps])}. Remove those volumes, or make the whole column n/a."
         )
-    return names, series
+    return NamedValues(names, series, order, _steps_of_placing(rows, table.values, order))
 
 
-def has_time_across(table: numeric.Numbers, naming: Naming | None) -> bool:
-    """Tell whether an array, which has no usual way round, has a row for each named node.
-
-    It could also be of another atlas, with as many volumes as this has nodes: the numbers decide.
-    """
-    count = len(table.columns) if table.columns else naming.count if naming else None
-    rows, columns = table.values.shape
-    fits = table.time_axis == "either" and rows == count != columns
-    return fits and not rows_are_volumes(table.values)
-
-
-def looks_transposed(table: numeric.Numbers) -> bool:
-    """Tell whether the rows of a table of series, whose nodes nothing names, may be the nodes."""
-    if table.time_axis == "rows":
-        return False
-    if table.columns and not all(_NUMBERED.fullmatch(n) or is_number(n) for n in table.columns):
-        return False
-    rows = set(table.rows or ())
-    # AFNI leads every row with the same file name.
-    are_names = len(rows) == len(table.values) and not any(
-        _NUMBERED.fullmatch(row) or re.fullmatch(r"[\d\W]+", row) for row in rows
-    )
-    return are_names or not rows_are_volumes(table.values)
-
-
-def import_matrix(
-    source: Source, kind: str, naming: Naming | None = None, waytotal: Path | None = None
-) -> tuple[list[str], np.ndarray, list[str]]:
-    """Return the node names, the symmetric matrix, and what was done to make it so."""
+def read_named_matrix(
+    source: Source,
+    kind: str,
+    naming: Naming | None,
+    waytotal: Path | None = None,
+    *,
+    needs_every_pair: bool = False,
+) -> NamedValues:
+    """Return the symmetric matrix. ``needs_every_pair`` refuses an edge list that lacks any."""
     table, path = formats.read_square(source, naming), str(source)
     matrix, steps = table.values, []
-    if kind == "correlation" and (table.is_fisher_z or _shows_fisher_z(matrix)):
+    if isinstance(table, EdgeList) and table.unlisted:
+        if needs_every_pair:
+            raise DataError(
+                f"{path} lacks {counted(table.unlisted, 'pair')} of nodes, though other files of "
+                "this import list every pair. If it was cut short, copy it again; otherwise list "
+                "those pairs, with 0 or n/a."
+            )
+        steps.append("made unlisted pairs 0")
+    if kind == "correlation" and (table.is_fisher_z or _shows_fisher_z(path, matrix)):
         # The group level takes Fisher's z of correlations, and must not do so twice.
         matrix = np.tanh(matrix)
+        np.fill_diagonal(matrix, 1)
         steps.append("turned Fisher's z back into correlations")
     diagonal = matrix.diagonal().copy()
     np.fill_diagonal(matrix, 0)
@@ -100,6 +114,9 @@ def import_matrix(
     if triangular:
         matrix = matrices.mirror(matrix)
         steps.append("mirrored the triangle")
+    elif is_fsl_lengths(source.path):
+        matrix = np.where(matrix == 0, matrix.T, matrix)
+        steps.append("averaged the directions that have streamlines")
     elif not matrices.is_symmetric(matrix):
         if not directed and kind != "counts":
             raise DataError(
@@ -112,24 +129,29 @@ def import_matrix(
     connected = matrices.is_filled(matrix) & ~np.eye(len(matrix), dtype=bool)
     matrix, emptied = _without_empty_regions(matrix, connected, kind)
 
-    rows = None
-    if naming and naming.names and not table.columns:
-        is_empty = ~connected.any(axis=1)
-        rows = rows_by_label(is_empty, naming, like_mrtrix=triangular or kind == "counts")
-    if naming and rows is not None:
-        names = list(naming.names)
-        steps.append("dropped the rows of unassigned streamlines and unused labels")
-    else:
-        names, rows = name_nodes(path, table.columns, len(matrix), naming)
+    like_mrtrix = triangular or kind == "counts"
+    is_empty = ~connected.any(axis=1)
+    names, rows, order = place_nodes(path, table, is_empty, naming, like_mrtrix=like_mrtrix)
+    steps += _steps_of_placing(rows, matrix, order)
     if not np.array_equal(rows, np.arange(len(matrix))):
         # An absent node gets the row that is added last.
         matrix = np.pad(matrix, (0, 1), constant_values=np.nan)[np.ix_(rows, rows)]
-    return names, matrix, steps + emptied
+    return NamedValues(names, matrix, order, steps + emptied)
+
+
+def _steps_of_placing(rows: np.ndarray, values: np.ndarray, order: NodeOrder) -> list[str]:
+    is_by_label = order == NodeOrder.POSITION and not np.array_equal(rows, range(values.shape[1]))
+    return ["dropped the rows of unassigned streamlines and unused labels"] * is_by_label
 
 
 def is_fsl_matrix(path: Path) -> bool:
     """Tell whether a file is named as ``probtrackx2 --network`` names its matrix."""
     return _FSL_MATRIX in path.name
+
+
+def is_fsl_lengths(path: Path) -> bool:
+    """Tell FSL's mean lengths, which are 0 in a direction without streamlines, from its counts."""
+    return f"{_FSL_MATRIX}_lengths" in path.name
 
 
 def waytotal_beside(path: Path) -> Path:
@@ -154,11 +176,25 @@ def _read_waytotal(path: Path, count: int) -> np.ndarray:
     return np.array([parse_number(cell) for cell in cells])
 
 
-def _shows_fisher_z(matrix: np.ndarray) -> bool:
-    """The z of a correlation of 1 is infinite or, where a program caps it, above 7."""
-    diagonal = matrix.diagonal()[~np.isnan(matrix.diagonal())]
+def _shows_fisher_z(path: str, matrix: np.ndarray) -> bool:
+    """Tell Fisher's z from correlations by the diagonal, and refuse one that is neither's.
+
+    The z of 1 is infinite, or as large as rounding makes it, or capped at one value for all nodes.
+    """
+    diagonal = matrix.diagonal()[matrices.is_filled(matrix.diagonal())]
+    if (np.abs(diagonal - 1) <= _ROUNDING).all():
+        return False
     edges = np.abs(matrix[~np.eye(len(matrix), dtype=bool)])
-    return bool(len(diagonal) and (diagonal > 7).all() and not (edges > 7).any())
+    is_capped = diagonal.min() > 1 and diagonal.min() >= diagonal.max() - _ROUNDING
+    if (is_capped or diagonal.min() > 7) and not (edges > 7).any():
+        return True
+    if (edges > 1 + 1e-6).any():  # which has a message of its own
+        return False
+    raise DataError(
+        f"{path} has {diagonal[np.abs(diagonal - 1).argmax()]:.3g} on its diagonal, which is "
+        "neither that of correlations nor of their Fisher's z. Use the kind 'weights'; if the "
+        "edges are correlations after all, set the diagonal to 1."
+    )
 
 
 def _check_values(path: str, edges: np.ndarray, kind: str) -> None:

@@ -1,72 +1,36 @@
-"""One file that holds everyone: along which axis they lie, and who they are."""
+"""One file that holds everyone: along which axis they lie, and what its edges say."""
 
 import math
 import re
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
 from bids_conn.connectomes.matrices import is_symmetric, is_triangular
-from bids_conn.errors import DataError, listed
-from bids_conn.io.bids.names import Entities, format_entities, parse_entities, to_label, unpadded
+from bids_conn.errors import DataError
 from bids_conn.io.imports.source import Source
-from bids_conn.io.imports.variables import Values, shape_of
-from bids_conn.io.phenotypes.known_columns import Role, is_named_for
-from bids_conn.io.tables.cells import is_missing, is_number, parse_number
-from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
+from bids_conn.io.imports.stack_ids import INDEX
+from bids_conn.io.imports.variables import Values, as_texts, shape_of
+from bids_conn.io.tables.numeric import Numbers
 
-_SCAN_COLUMNS = {
-    "ses": lambda h: is_named_for(h, Role.SESSION),
-    "task": lambda h: is_named_for(h, Role.TASK),
-    "run": lambda h: h.lower() == "run",
-}
 _PEOPLE_SAMPLED = 5
+#: The name of an edge from a node to itself.
+_LOOP = re.compile(r"(.+)[\W_]+(?:(?:to|x|vs)[\W_]+)?\1")
 
 
-def read_stack_ids(path: Path) -> list[Entities]:
-    """Read ``--stack-ids``: one id a line, or a table with a column of them.
-
-    Where someone has several rows, their session, task or run is in a column or in the id.
-    """
-    rows = [row for row in read_rows(path, split_on_spaces=False) if not row[0].startswith("#")]
-    if len(rows) == 1:
-        rows = [[name] for cell in rows[0] for name in cell.split()]
-    header, rows = split_at_header(rows, lambda row: any(map(_heads_ids, row)))
-    if not rows or (not header and len(rows[-1]) > 1):
-        raise DataError(
-            f"{path} must have one id a line, or a column headed participant_id. Mend it."
-        )
-    require_width(path, rows, len(header) or 1)
-    columns = [c for c, name in enumerate(header) if _heads_ids(name)] or [0]
-    column = min(columns, key=lambda c: header[c:][:1] != ["participant_id"])
-    scans = [scan_of(row[column]) for row in rows]
-    if not all(scan["sub"] for scan in scans):
-        raise DataError(f"{path} has a row without an id. Name everyone, in letters or digits.")
-    # A participants table may have a column 'visit' or 'condition' that is no scan's label.
-    if len({scan["sub"] for scan in scans}) < len(scans):
-        for key, is_its_header in _SCAN_COLUMNS.items():
-            for c in [c for c, name in enumerate(header) if is_its_header(name)][:1]:
-                for scan, row in zip(scans, rows, strict=True):
-                    scan[key] = to_label(row[c].removeprefix(f"{key}-"))
-    counts = Counter(format_entities(unpadded(scan)) for scan in scans)
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise DataError(
-            f"{path} lists {listed(repeated)} more than once. Tell a person's scans apart with a "
-            "column 'session', 'task' or 'run'."
-        )
-    return [{key: label for key, label in scan.items() if label} for scan in scans]
-
-
-def scan_of(cell: str) -> Entities:
-    """Return the labels that an id stands for, as ``sub-01_ses-2`` does for two."""
-    # MATLAB and spreadsheets write 100307 as 1.0030700e+05 or 100307.0.
-    if is_number(cell) and re.search(r"[.,]0*$|e\+", cell) and parse_number(cell).is_integer():
-        return {"sub": str(int(parse_number(cell)))}
-    label, *rest = re.split(r"_(?=(?:ses|task|run)-)", re.sub(r"(?i)^sub-", "", cell), maxsplit=1)
-    stated = {key: to_label(value) for key, value in parse_entities("".join(rest)).items()}
-    return {**stated, "sub": "" if is_missing(cell) else to_label(label)}
+def with_lists(table: Numbers, people: int) -> Numbers:
+    """Return a table of flattened matrices with its ids and its nodes' names among its lists."""
+    values, ids, edges = table.values, table.rows, table.columns
+    if people in (values.shape[1], values.shape[1] - 1) and people != len(values):
+        values, ids, edges = values.T, edges, ids
+    if not ids and not _side(values.shape[1]) and (ids := as_texts(values[:, 0])):
+        values, edges = values[:, 1:], edges and edges[1:]
+    side = _side(len(edges or ()))
+    loops = [_LOOP.fullmatch(edge) for edge in (edges or [])[:: side + 1]] if side else []
+    names = [loop[1] for loop in loops if loop]
+    lists = ({INDEX: ids} if ids else {}) | ({"names": names} if 0 < side == len(names) else {})
+    return replace(table, values=values, columns=None, rows=None, lists=lists)
 
 
 def may_be_a_stack(values: Values, *, of_matrices: bool) -> int:
@@ -107,24 +71,11 @@ def split_stack(source: Source, values: Values, *, of_matrices: bool) -> Sequenc
     )
 
 
-def check_stated_ids(path: Path, stated: Sequence[str], listed_scans: Sequence[Entities]) -> None:
-    """Refuse ids that the file itself has in another order."""
-    own, given = [scan_of(each)["sub"] for each in stated], [each["sub"] for each in listed_scans]
-    for position, (one, other) in enumerate(zip(own, given, strict=False), 1):
-        if one != other and one in given:
-            raise DataError(
-                f"{path} calls its number {position} {one}, but --stack-ids calls it {other}. "
-                "List the ids in the file's order."
-            )
-
-
-def _heads_ids(cell: str) -> bool:
-    return is_named_for(cell, Role.ID)
-
-
 def _ways(values: Values, of_matrices: bool) -> list[Sequence[np.ndarray]]:
     if isinstance(values, list):
         return [values]
+    if not isinstance(values, np.ndarray):  # one sparse matrix
+        return []
     moved = [np.moveaxis(values, axis, 0) for axis in range(values.ndim)]
     if values.ndim == 3:
         return [list(each) for each in moved if not of_matrices or each.shape[1] == each.shape[2]]

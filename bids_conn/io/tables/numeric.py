@@ -1,13 +1,14 @@
 """Tables of numbers from other programs: with or without a title, header and index."""
 
 import math
+import operator
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import IO, Literal, Self
+from typing import IO, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from bids_conn.io.tables.sheets import (
     require_width,
     split_at_header,
 )
-from bids_conn.runtime.limits import MAX_NODES, check_node_count
+from bids_conn.runtime.limits import MAX_NODES
 
 _LINES_PEEKED, _LONGEST_LINE = 8, 2**20
 
@@ -40,16 +41,20 @@ class Numbers:
     #: Names.
     columns: list[str] | None = None
     rows: list[str] | None = None
+    #: Further lists that may name the columns, and the columns' label values beside their names.
+    aliases: tuple[list[str], ...] = ()
+    labels: list[str] | None = None
+    #: Text that fits no row or column, and may hold names all the same.
+    other_text: str = ""
+    #: How many empty columns stood before the table.
+    margin: int = 0
+    #: Of a file with variables: its lists by their names, each perhaps one for every person.
+    lists: dict[str, list] = field(default_factory=dict)
     #: ``name x y z hemisphere network``, from a format that has more than names.
     nodes: pd.DataFrame | None = None
     is_fisher_z: bool = False
     #: Where time runs in series: ``rows`` for certain, ``either``, or as text ought to have it.
     time_axis: Literal["rows", "either", "usual"] = "usual"
-
-    def of_nodes(self, chosen: slice, *, square: bool) -> Self:
-        """Keep a stretch of the columns, and of a square matrix's rows."""
-        values = self.values[chosen if square else slice(None), chosen]
-        return replace(self, values=values, columns=self.columns and self.columns[chosen])
 
 
 def read_numbers(path: Path, *, of_everyone: bool = False) -> Numbers:
@@ -61,48 +66,35 @@ def read_numbers(path: Path, *, of_everyone: bool = False) -> Numbers:
         return Numbers(_read_array(path, of_everyone), time_axis="either")
     if table := _read_plain(path, of_everyone):
         return table
-    header, body = _names_first(*_split_header(path, read_rows(path)))
-    labels = _count_label_columns(header, body)
+    rows = read_rows(path)
+    margin = _margin(rows)
+    rows = [row if any(row[:margin]) else row[margin:] for row in rows] if margin else rows
+    title, header, body = _split_header(path, rows)
+    header, body = _names_first(header, body)
+    labels, named = _label_columns(header, body)
     values = parse_cells(path, [row[labels:] for row in body])
-    return _named(values, header, [row[0] for row in body] if labels else None)
+    return _named(values, title, header, [row[named] for row in body] if labels else [], margin)
 
 
-def as_series(table: Numbers) -> Numbers:
-    """Take a header of numbers, and a time column, off (volumes, nodes) series."""
-    values, names = table.values, table.columns
-    if names is None and len(values) > 2 and _is_numeric_header(values[0], values[1:]):
-        names, values = _as_names(values[0]), values[1:]
-    steps = np.diff(values[:, 0])
-    if table.rows is None and len(steps) > 3 and steps[0] > 0 and np.allclose(steps, steps[0]):
-        names, values = names and names[1:], values[:, 1:]
-    return replace(table, values=values, columns=_unless_positions(names))
+def _named(
+    values: np.ndarray, title: list[Row], header: Row | None, rows: list[str], margin: int = 0
+) -> Numbers:
+    return Numbers(
+        values,
+        header[-values.shape[1] :] if header else None,
+        rows if any(rows) else None,
+        other_text=" ".join(cell for row in title for cell in row),
+        margin=margin,
+    )
 
 
-def as_square(source: Path | str, table: Numbers) -> Numbers:
-    """Take a header or index of numbers off a (nodes, nodes) matrix."""
-    values, columns, rows = table.values, table.columns, table.rows
-    height, width = values.shape
-    if columns is None and rows is None and height == width > 4 and _is_framed(values):
-        columns, values = _as_names(values[0, 1:]), values[1:, 1:]
-    elif columns is None and height == width + 1 and _is_numeric_header(values[0], values[1:]):
-        columns, values = _as_names(values[0]), values[1:]
-    elif rows is None and width == height + 1 and _is_numeric_header(values[:, 0], values[:, 1:]):
-        rows, columns, values = _as_names(values[:, 0]), columns and columns[1:], values[:, 1:]
-    if values.shape[0] != values.shape[1] or len(values) < 2:
-        raise DataError(
-            f"{source} has {values.shape[0]} rows and {values.shape[1]} columns of numbers, but a "
-            "matrix must be square. Check that it is whole; for regional series use --timeseries."
-        )
-    check_node_count(len(values), source)
-    across, down = ([name.casefold() for name in names or ()] for names in (columns, rows))
-    if across != down and sorted(across) == sorted(down):
-        values = values[[down.index(name) for name in across]]
-    names = _unless_positions(columns) or _unless_positions(rows)
-    return replace(table, values=values, columns=names, rows=None)
-
-
-def _named(values: np.ndarray, header: Row | None, rows: list[str] | None) -> Numbers:
-    return Numbers(values, header[-values.shape[1] :] if header else None, rows)
+def _margin(rows: list[Row]) -> int:
+    """Count the empty columns before the table."""
+    table = [row for row in rows if _holds_numbers(row)]
+    margin = min((len([*takewhile(operator.not_, row)]) for row in table), default=0)
+    # A name above an empty column makes it a missing node.
+    heads = (row for row in rows if all(row[margin - 1 :]) and not row[0].startswith("#"))
+    return 0 if margin and any(len(row) == len(table[0]) for row in heads) else margin
 
 
 def stated_shape(path: Path) -> tuple[int, ...]:
@@ -155,18 +147,18 @@ def _read_plain(path: Path, of_everyone: bool) -> Numbers | None:
         return None
     try:
         delimiter, rows = read_first_rows(path, _LINES_SAMPLED)
-        header, body = _split_header(path, rows)
+        title, header, body = _split_header(path, rows)
     except ValueError:
         return None
-    labels, skipped = _count_label_columns(header, body), len(rows) - len(body)
+    (labels, named), skipped = _label_columns(header, body), len(rows) - len(body)
     cells = [cell for row in body for cell in row[labels:]]
-    if not cells or body != rows[skipped:] or grouped_digits(cells):
+    if not cells or named or not body[0][0] or body != rows[skipped:] or grouped_digits(cells):
         return None
     separator, is_whole = delimiter.strip(" ") or None, not any("." in cell for cell in cells)
     loaded = load_plain(path, separator, skipped, labels, is_whole, limited=not of_everyone)
     if loaded is None or loaded[1].shape[1] != len(body[0]) - labels:
         return None
-    return _named(loaded[1], header, [*map(normalised, loaded[0])] if labels else None)
+    return _named(loaded[1], title, header, [*map(normalised, loaded[0])])
 
 
 def _names_first(header: Row | None, body: list[Row]) -> tuple[Row | None, list[Row]]:
@@ -177,8 +169,11 @@ def _names_first(header: Row | None, body: list[Row]) -> tuple[Row | None, list[
     return header and header[: len(body[0]) - 1], [[row[-1], *row[:-1]] for row in body]
 
 
-def _split_header(path: Path, rows: list[list[str]]) -> tuple[list[str] | None, list[list[str]]]:
-    """Return the header, if there is one, and the rows of numbers, which are of one width."""
+def _split_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row | None, list[Row]]:
+    """Return the title, the header if there is one, and the rows of numbers, all of one width."""
+    # DSI Studio's connectogram has the nodes' totals above their names.
+    if [row[:2] for row in rows[:2]] == [["data", "data"]] * 2:
+        rows = rows[1:]
     widths = Counter(len(row) for row in rows if _holds_numbers(row))
     if not widths:
         raise DataError(f"{path} holds no table of numbers. Check that it is the right file.")
@@ -191,7 +186,7 @@ def _split_header(path: Path, rows: list[list[str]]) -> tuple[list[str] | None, 
         fits = width - 1 <= len(names) <= width and all(names[1:])
         return 1 + rows.index(row) if fits else 0
 
-    if rows[start][0].casefold() in ("", "node") and _counts_up(rows[start][1:]):
+    if _heads_with_labels(*rows[start : start + 2]):
         header, between = rows[start], rows[:0]
         start += 1
     else:
@@ -202,7 +197,7 @@ def _split_header(path: Path, rows: list[list[str]]) -> tuple[list[str] | None, 
     require_width(path, body, width)
     if not body:
         raise DataError(f"{path} has a header but no numbers. Copy it again.")
-    return _uncomment(header) if header else None, body
+    return [row for row in rows[:start] if row != header], header and _uncomment(header), body
 
 
 def _holds_numbers(row: list[str]) -> bool:
@@ -224,19 +219,27 @@ def _uncomment(row: list[str]) -> list[str]:
     return [cell.lstrip("# ") for cell in row[row[0] == "#" :]]
 
 
-def _counts_up(cells: list[str]) -> bool:
-    return all(cell.isdecimal() for cell in cells) and bool(np.all(np.diff([*map(int, cells)]) > 0))
+def _heads_with_labels(row: Row, below: Row | None = None) -> bool:
+    """Tell a header of label values, over an index, from a first row with an empty diagonal."""
+    if row[0].casefold() not in ("", "node") or not all(cell.isdecimal() for cell in row[1:]):
+        return False
+    labels = [*map(int, row[1:])]
+    if len(set(labels)) < len(labels) or not below or not below[0]:
+        return False
+    return bool(row[0] or all(below[1:2]) or labels == sorted(labels))
 
 
-def _count_label_columns(header: list[str] | None, body: list[list[str]]) -> int:
-    """Count the leading columns that are an index: AFNI writes two, most programs one."""
+def _label_columns(header: Row | None, body: list[Row]) -> tuple[int, int]:
+    """Return how many leading columns are an index, and which of them names the rows.
+
+    AFNI writes two, and DSI Studio a total before each name.
+    """
     width = len(body[0])
-    count = 0
-    while count < min(2, width - 1) and _is_text([row[count] for row in body]):
-        count += 1
-    if header and (len(header) < width or header[0].lower() in _INDEX_HEADERS):
-        return max(count, min(1, width - 1))
-    return count
+    texts = [c for c in range(min(2, width - 1)) if _is_text([row[c] for row in body])]
+    if texts:
+        return texts[-1] + 1, texts[0]
+    is_index = header and (len(header) < width or header[0].lower() in _INDEX_HEADERS)
+    return int(bool(is_index) and width > 1), 0
 
 
 def _is_text(column: list[str]) -> bool:
@@ -269,31 +272,3 @@ def _check_thousands(path: Path, body: list[list[str]]) -> None:
             f"In {path}, the mark in '{marked}' may separate thousands or decimals. Save "
             "counts without such separators, and fractions with a point and a fourth decimal."
         )
-
-
-def _is_numeric_header(first: np.ndarray, rest: np.ndarray) -> bool:
-    """Distinct whole numbers are labels if they count by one, or if the rest are fractions."""
-    if len(first) < 3 or not np.isfinite(first).all() or np.any(first % 1):
-        return False
-    steps = np.diff(first)
-    is_rising = np.all(steps > 0)
-    if not is_rising and (len(set(first)) < len(first) or first.min() < 0):
-        return False
-    least = 0.5 if is_rising else 0.95
-    return bool(np.all(steps == 1) or np.mean(rest[np.isfinite(rest)] % 1 != 0) > least)
-
-
-def _is_framed(values: np.ndarray) -> bool:
-    top, side = values[0, 1:], values[1:, 0]
-    return np.array_equal(top, side) and _is_numeric_header(top, values[1:, 1:])
-
-
-def _as_names(numbers: np.ndarray) -> list[str]:
-    return [str(int(number)) for number in numbers]
-
-
-def _unless_positions(names: list[str] | None) -> list[str] | None:
-    """Discard names that only count the columns, from 0 or from 1."""
-    if not names or any(names == [str(k + first) for k in range(len(names))] for first in (0, 1)):
-        return None
-    return names

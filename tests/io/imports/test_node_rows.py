@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from bids_conn.errors import DataError
 from bids_conn.io.atlases.nodes import read_label_table, read_node_names
-from bids_conn.io.imports.importers import looks_transposed
+from bids_conn.io.imports.axes import looks_transposed
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.tables import numeric
 from tests.io.imports.by_path import import_matrix, import_series

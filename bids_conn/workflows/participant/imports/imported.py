@@ -2,42 +2,42 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bids_conn.connectomes.functional import correlate
-from bids_conn.errors import DataError, MissingInputError, UsageError, suggest
+from bids_conn.errors import UsageError, suggest
+from bids_conn.io.atlases.aal import aal_codes
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.bids.names import Entities, format_entities, to_label
 from bids_conn.io.bids.templates import match_all
 from bids_conn.io.imports import formats, importers
-from bids_conn.io.imports.node_rows import Naming
+from bids_conn.io.imports.edge_lists import EdgeList
+from bids_conn.io.imports.node_rows import Naming, NodeOrder
+from bids_conn.io.imports.sidecars import read_scan_facts, sidecar_beside
 from bids_conn.io.imports.source import Source
 from bids_conn.io.store.matrices import IMPORTED_ATLAS, write_matrix
 from bids_conn.io.store.node_tables import write_atlas, write_nodes
 from bids_conn.io.store.recipes import normalisation
-from bids_conn.io.tables.numeric import Numbers
 from bids_conn.reports.participant.glance import keep_glance
 from bids_conn.runtime.limits import check_node_count
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.func.series import store_functional
+from bids_conn.workflows.participant.imports import sampling
 from bids_conn.workflows.participant.imports.locating import (
     Located,
-    check_ids,
     check_memory,
+    follow_own_ids,
     locate,
+    sample_of_study,
 )
 from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan, matrix_megabytes
 
 logger = logging.getLogger(__name__)
-
-_FILES_SAMPLED = 5
 
 
 def plan_imports(settings: ImportSettings) -> Plan:
@@ -50,7 +50,7 @@ def plan_imports(settings: ImportSettings) -> Plan:
     check_memory(everything, settings.mem)
     plan = Plan(held=int(sum(sum(each.stack_megabytes.values()) for each in everything)))
     for located in series:
-        plan += _plan_timeseries(located, settings)
+        plan += _plan_timeseries(str(settings.timeseries), located, settings)
     for name, text, located in matrices:
         plan += _plan_matrices(name, kinds[name], text, located, settings)
     if settings.stack_ids and not plan.owners:
@@ -61,17 +61,19 @@ def plan_imports(settings: ImportSettings) -> Plan:
     return plan
 
 
-def _plan_timeseries(located: Located, settings: ImportSettings) -> Plan:
-    check_ids(located, of_matrices=False)
+def _plan_timeseries(text: str, located: Located, settings: ImportSettings) -> Plan:
+    follow_own_ids(located, of_matrices=False)
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, "func", plan)
-    sample = _sample(located, formats.read_series)
-    if 2 * sum(importers.has_time_across(each, naming) for each in sample.values()) > len(sample):
+    own = sampling.spread([source for _, source in located.scans])
+    sources = own if naming else sample_of_study(text, located, settings)
+    read = partial(formats.read_series, naming=naming)
+    sample = sampling.read_sample(sources, read)
+    if sampling.has_time_across(sample, naming):
         located.scans = [(who, replace(source, is_turned=True)) for who, source in located.scans]
-        sample = _sample(located, formats.read_series)
-    if naming is None:
-        _check_time_axis(sample)
-        naming = _own_nodes(sample, "func", plan)
+        sample = sampling.read_sample((replace(each, is_turned=True) for each in sample), read)
+    sampling.check_time_axis(sample, naming)
+    naming = naming or _own_nodes(sample, "func", plan)
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": "pearsoncorrelation"}
         plan.jobs.append(_job(import_timeseries, entities, source, located, naming=naming))
@@ -81,20 +83,28 @@ def _plan_timeseries(located: Located, settings: ImportSettings) -> Plan:
 def _plan_matrices(
     name: str, kind: str, text: str, located: Located, settings: ImportSettings
 ) -> Plan:
-    check_ids(located, of_matrices=True)
+    follow_own_ids(located, of_matrices=True)
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, name, plan)
-    sample = _sample(located, partial(formats.read_square, naming=naming))
+    read = partial(formats.read_square, naming=naming)
+    own = sampling.spread([source for _, source in located.scans])
+    sample = sampling.read_sample(own, read) if naming else {}
+    if not naming or any(
+        isinstance(table, EdgeList) and table.unlisted for table in sample.values()
+    ):
+        sample = sampling.read_sample(sample_of_study(text, located, settings), read)
     naming = naming or _own_nodes(sample, name, plan)
     paths = [source.path for _, source in located.scans if not source.people]
-    totals = {p: importers.waytotal_beside(p) for p in paths if importers.is_fsl_matrix(p)}
+    counts = [p for p in paths if importers.is_fsl_matrix(p) and not importers.is_fsl_lengths(p)]
+    totals = {path: importers.waytotal_beside(path) for path in counts}
     if totals and not _anyone_has_waytotal(text, totals.values(), settings):
         logger.warning("No waytotal lies beside the matrices %s: raw counts are used.", name)
         totals = {}
     facts = {"RunningNumbers": located.running_numbers} if located.running_numbers else {}
+    arguments: dict[str, Any] = {"connectome": name, "kind": kind, "naming": naming, "facts": facts}
+    arguments["needs_every_pair"] = sampling.lists_every_pair(sample, kind)
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": to_label(name)}
-        arguments = {"connectome": name, "kind": kind, "naming": naming, "facts": facts}
         waytotal = totals.get(source.path)
         plan.jobs.append(
             _job(import_matrix, entities, source, located, waytotal=waytotal, **arguments)
@@ -103,10 +113,15 @@ def _plan_matrices(
 
 
 def import_timeseries(
-    output_dir: Path, entities: Entities, source: Source, naming: Naming | None
+    output_dir: Path,
+    entities: Entities,
+    source: Source,
+    sidecar: Path | None,
+    naming: Naming | None,
 ) -> list[Path]:
     """Store one scan's series and their correlations."""
-    names, series = importers.import_series(source, naming)
+    stated = read_scan_facts(sidecar, with_volumes=False) if sidecar else {}
+    names, series, order, steps = importers.read_named_series(source, naming)
     series, matrix = correlate(series)
     return store_functional(
         output_dir,
@@ -114,8 +129,8 @@ def import_timeseries(
         names,
         matrix,
         series=series,
-        sources=[source.path],
-        metadata={"Denoise": "imported", **_part_of_file(source)},
+        sources=[source.path, *filter(None, [sidecar])],
+        metadata={"Denoise": "imported", **_how_read(source, order, steps), **stated},
     )
 
 
@@ -123,14 +138,19 @@ def import_matrix(
     output_dir: Path,
     entities: Entities,
     source: Source,
+    sidecar: Path | None,
     waytotal: Path | None,
     connectome: str,
     kind: str,
     naming: Naming | None,
+    needs_every_pair: bool,
     facts: Mapping[str, int],
 ) -> list[Path]:
     """Store one matrix. ``facts`` are further keys of its sidecar."""
-    names, matrix, steps = importers.import_matrix(source, kind, naming, waytotal)
+    stated = read_scan_facts(sidecar, with_volumes=True) if sidecar else {}
+    names, matrix, order, steps = importers.read_named_matrix(
+        source, kind, naming, waytotal, needs_every_pair=needs_every_pair
+    )
     structural = kind == "counts" or connectome == "dwi" or importers.is_fsl_matrix(source.path)
     written = write_matrix(
         output_dir,
@@ -140,16 +160,22 @@ def import_matrix(
         matrix,
         connectome=connectome,
         kind=kind,
-        sources=[source.path, *filter(None, [waytotal])],
-        metadata={"Normalisation": normalisation(steps), **_part_of_file(source), **facts}
-        | ({"ImportSteps": steps} if steps else {}),
+        sources=[source.path, *filter(None, [waytotal, sidecar])],
+        metadata={"Normalisation": normalisation(steps), **_how_read(source, order, steps)}
+        | {**stated, **facts},
     )
     return written + keep_glance(output_dir, written[0], names, matrix)
 
 
-def _part_of_file(source: Source) -> dict[str, object]:
+def _how_read(source: Source, order: NodeOrder, steps: list[str]) -> dict[str, object]:
     position = source.position + 1 if source.people else None
-    stated = {"Variable": source.variable, "NodeRange": source.nodes, "StackPosition": position}
+    stated = {
+        "Variable": source.variable,
+        "NodeRange": source.nodes,
+        "StackPosition": position,
+        "NodeOrder": order.value,
+        "ImportSteps": steps,
+    }
     return {key: value for key, value in stated.items() if value}
 
 
@@ -197,49 +223,19 @@ def _named_nodes(
         plan.preparations.append(write)
     else:
         return IMPORTED_ATLAS, None
-    return label, Naming(len(nodes), origin, tuple(nodes["name"]), tuple(nodes["index"].tolist()))
+    names, indices = tuple(nodes["name"]), tuple(nodes["index"].tolist())
+    return label, Naming(len(nodes), origin, names, indices, aal_codes(names, origin))
 
 
-def _sample(located: Located, read: Callable[[Source], Numbers]) -> dict[Source, Numbers]:
-    """Read a few scans, until most are of one size. A choice that they leave open is raised."""
-    tables: dict[Source, Numbers] = {}
-    for _, source in located.scans[:: max(1, len(located.scans) // _FILES_SAMPLED)]:
-        # A bad file's own job reports it.
-        with suppress(DataError, MissingInputError):
-            tables[source] = read(source)
-        if max(Counter(map(_size, tables.values())).values(), default=0) > _FILES_SAMPLED // 2:
-            break
-    return tables
-
-
-def _size(table: Numbers) -> int:
-    return table.values.shape[1]
-
-
-def _own_nodes(sample: Mapping[Source, Numbers], connectome: str, plan: Plan) -> Naming | None:
-    """Let a few files set the number of nodes, so that an odd one fails and not the study.
-
-    The plan stores what their format says of the nodes beyond their names.
-    """
+def _own_nodes(sample: sampling.Sample, connectome: str, plan: Plan) -> Naming | None:
+    """Return the nodes of the usual file, and have the plan store what it says beyond names."""
     if not sample:
         return None
-    size = Counter(map(_size, sample.values())).most_common(1)[0][0]
-    nodes = next(table.nodes for table in sample.values() if _size(table) == size)
-    if nodes is not None:
-        write = partial(write_nodes, atlas=IMPORTED_ATLAS, nodes=nodes, connectome=connectome)
+    usual = sampling.usual_table(sample)
+    if usual.nodes is not None:
+        write = partial(write_nodes, atlas=IMPORTED_ATLAS, nodes=usual.nodes, connectome=connectome)
         plan.preparations.append(write)
-    return Naming(size, "the usual file of this import")
-
-
-def _check_time_axis(sample: Mapping[Source, Numbers]) -> None:
-    doubtful = [source for source, table in sample.items() if importers.looks_transposed(table)]
-    if 2 * len(doubtful) > len(sample):
-        rows, columns = sample[doubtful[0]].values.shape
-        raise DataError(
-            f"{doubtful[0]} has {rows} rows and {columns} columns, and its rows may be the nodes. "
-            "Transpose the files, to one row a volume. If the columns are the nodes, name them "
-            "with --nodes or --atlas."
-        )
+    return sampling.own_naming(usual)
 
 
 def _job(
@@ -252,11 +248,12 @@ def _job(
     naming = arguments["naming"]
     reading = located.reading_megabytes(source)
     matrix = matrix_megabytes(naming.count if naming else 0)
+    sidecar = None if source.people else sidecar_beside(source.path)
     return Job(
         name=format_entities(entities),
         function=function,
-        arguments={"entities": entities, "source": source, **arguments},
-        inputs=(source.path, *filter(None, [arguments.get("waytotal")])),
+        arguments={"entities": entities, "source": source, "sidecar": sidecar, **arguments},
+        inputs=(source.path, *filter(None, [arguments.get("waytotal"), sidecar])),
         memory=JOB_MEGABYTES + round(max(reading, matrix)),
         seconds=0.02 + (reading + matrix) / 1000,
         part=source.variable,

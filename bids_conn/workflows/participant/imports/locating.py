@@ -2,17 +2,18 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bids_conn.errors import BidsConnError, DataError, UsageError
 from bids_conn.io.bids.names import Entities, format_entities
 from bids_conn.io.bids.templates import check_fields, match_all, match_template, select_matches
-from bids_conn.io.imports import conn, formats, stacks
+from bids_conn.io.imports import conn, formats, stack_ids
 from bids_conn.io.imports.source import Source
 from bids_conn.runtime.limits import MAX_NODES
 from bids_conn.settings import ImportSettings
+from bids_conn.workflows.participant.imports.sampling import spread
 from bids_conn.workflows.participant.runner.jobs import (
     JOB_MEGABYTES,
     MAIN_MEGABYTES,
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 _COPIES = 2.2
 #: A cell of text takes a few bytes in the file, and tens as a Python string.
 _TEXT_COPIES, _BINARY_COPIES = 16, 4
-_BINARY = (".npy", ".npy.gz", ".npz", ".nii")
+_BINARY = (".npy", ".npy.gz", ".npz", ".nii", ".gii")
 
 
 @dataclass
@@ -56,9 +57,7 @@ class Located:
 
     def reading_megabytes(self, source: Source) -> float:
         """Return the most that reading one scan takes."""
-        is_binary = source.people or source.path.name.lower().endswith(_BINARY)
-        size = self.megabytes[source.stack] / max(1, source.people)
-        return size * (_BINARY_COPIES if is_binary else _TEXT_COPIES)
+        return _reading_megabytes(source, self.megabytes[source.stack])
 
 
 def locate(text: str, settings: ImportSettings) -> Located:
@@ -98,13 +97,18 @@ def _in_stacks(pattern: Source, settings: ImportSettings) -> Located:
             "as in 'timeseries/sub-{subject}.tsv'. If one file holds everyone, say who is who "
             "with --stack-ids; a table of thickness or area goes to --freesurfer-tables."
         )
-    ids = stacks.read_stack_ids(settings.stack_ids)
+    ids = stack_ids.read_stack_ids(settings.stack_ids)
     scans = [
         (entities | own, replace(pattern, path=path, people=len(ids), position=position))
         for entities, path in match_all(str(pattern.path), settings)
         for position, own in enumerate(ids)
     ]
     return replace(_by_ids(scans, str(pattern.path), settings), ids=ids)
+
+
+def _reading_megabytes(source: Source, whole: float) -> float:
+    is_binary = source.people or source.path.name.lower().endswith(_BINARY)
+    return whole / max(1, source.people) * (_BINARY_COPIES if is_binary else _TEXT_COPIES)
 
 
 def _megabytes(file: Source) -> float:
@@ -128,16 +132,41 @@ def check_memory(imports: Sequence[Located], granted: int) -> None:
         raise too_little_memory(largest.path, math.ceil(max(reading, held + job)), granted)
 
 
-def check_ids(located: Located, *, of_matrices: bool) -> None:
-    """Read the files of everyone, and refuse one that lists its people in another order."""
-    for stack in located.stack_megabytes:
-        stated = formats.read_stack(stack, of_matrices)[0].rows or ()
-        stacks.check_stated_ids(stack.path, stated, located.ids)
+def follow_own_ids(located: Located, *, of_matrices: bool) -> None:
+    """Read the files of everyone, and take each person from where a file's own ids have them."""
+    positions = {
+        stack: stack_ids.stack_positions(
+            stack, formats.read_stack(stack, of_matrices)[0].lists, located.ids
+        )
+        for stack in located.stack_megabytes
+    }
+    located.scans = [
+        (who, replace(own, position=positions[own.stack][own.position]) if own.people else own)
+        for who, own in located.scans
+    ]
+
+
+def sample_of_study(text: str, located: Located, settings: ImportSettings) -> Iterator[Source]:
+    """Yield a few scans of all that a template fits, whoever was asked for; then a few of theirs.
+
+    A study that is run one participant at a time thus gets the nodes that it would get at once.
+    """
+    own = [source for _, source in located.scans]
+    is_selected = settings.participant_label or settings.session_label or settings.task_label
+    if is_selected and not located.ids:
+        pattern = Source.parse(text)
+        paths = [
+            path for _, path in match_all(str(pattern.path), settings) if path != settings.nodes
+        ]
+        for source in spread([replace(pattern, path=path) for path in paths]):
+            if MAIN_MEGABYTES + _reading_megabytes(source, _megabytes(source)) <= settings.mem:
+                yield source
+    yield from spread(own)
 
 
 def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[Entities]:
     assert settings.stack_ids
-    if len(ids := stacks.read_stack_ids(settings.stack_ids)) != count:
+    if len(ids := stack_ids.read_stack_ids(settings.stack_ids)) != count:
         raise DataError(
             f"CONN numbers the files of {template} up to {count}, but {settings.stack_ids} lists "
             f"{len(ids)}. List exactly CONN's subjects, in its order."
