@@ -90,7 +90,7 @@ def looks_transposed(table: Numbers) -> bool:
     # The names in a variable of their own fit either axis of a square.
     if is_named and (table.time_axis != "either" or len(table.values) != table.values.shape[1]):
         return False
-    return are_words(table.rows or ()) or not rows_are_volumes(table.values)
+    return _are_names(table.rows or []) or not rows_are_volumes(table.values)
 
 
 def _with_time_down(source: Source, table: Numbers, naming: Naming | None) -> Numbers:
@@ -121,7 +121,16 @@ def _names_its_rows(source: Source, table: Numbers, naming: Naming | None) -> bo
         down = _as_names(table.values[:, 0])
     if counts_time(across) or (naming and naming.is_spelled_by(down, str(source))):
         return True
-    return True if are_words(down) and not rows_are_volumes(table.values) else None
+    fits_as_it_is = naming and naming.count == table.values.shape[1]
+    if _are_names(down) and not fits_as_it_is and not rows_are_volumes(table.values):
+        return True
+    return None
+
+
+def _are_names(index: list[str]) -> bool:
+    """Tell names from a clock, and from the one file name that AFNI leads every row with."""
+    counts = (_NUMBERED.fullmatch(cell) or re.fullmatch(r"[\d\W]+", cell) for cell in index)
+    return 0 < len(index) == len(set(index)) and not any(counts)
 
 
 def _with_missing_first_nodes(

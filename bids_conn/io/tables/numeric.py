@@ -171,9 +171,9 @@ def _names_first(header: Row | None, body: list[Row]) -> tuple[Row | None, list[
 
 def _split_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row | None, list[Row]]:
     """Return the title, the header if there is one, and the rows of numbers, all of one width."""
-    # DSI Studio's connectogram has the nodes' totals above their names.
+    # DSI Studio's connectogram has the nodes' totals before and above their names.
     if [row[:2] for row in rows[:2]] == [["data", "data"]] * 2:
-        rows = rows[1:]
+        rows = [["node", *rows[1][2:]], *(row[1:] for row in rows[2:])]
     widths = Counter(len(row) for row in rows if _holds_numbers(row))
     if not widths:
         raise DataError(f"{path} holds no table of numbers. Check that it is the right file.")
@@ -232,7 +232,7 @@ def _heads_with_labels(row: Row, below: Row | None = None) -> bool:
 def _label_columns(header: Row | None, body: list[Row]) -> tuple[int, int]:
     """Return how many leading columns are an index, and which of them names the rows.
 
-    AFNI writes two, and DSI Studio a total before each name.
+    AFNI writes two, and others a number before each name.
     """
     width = len(body[0])
     texts = [c for c in range(min(2, width - 1)) if _is_text([row[c] for row in body])]

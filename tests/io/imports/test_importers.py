@@ -75,7 +75,7 @@ def test_a_missing_first_node_keeps_its_place(saved, missing):
 def test_nodes_are_matched_by_name_where_the_file_has_the_names(saved):
     path = saved(MATRIX.iloc[[1, 0, 2, 4, 3], ::-1].rename(columns=str.upper).to_csv())
     np.testing.assert_array_equal(import_matrix(path, "weights", naming(NAMES))[1], MATRIX)
-    with pytest.raises(DataError, match="elsewhere"):
+    with pytest.raises(DataError, match="names E, which the atlas does not have; it has other"):
         import_matrix(path, "weights", naming([*NAMES[:4], "other"]))
 
 
@@ -90,7 +90,9 @@ def test_a_triangle_is_mirrored_without_doubling_the_diagonal(saved, triangle, e
 def test_mrtrix_tables(real_data):
     folder, nodes = real_data / "samples/structural/mrtrix", naming([f"n{k}" for k in range(100)])
     expected = np.loadtxt(folder / "connectome_symmetric_zerodiag.csv", delimiter=",")
-    for name in ("default.csv", "keep_unassigned.txt"):
+    with pytest.raises(DataError, match="has 101 nodes, but the atlas has 100"):
+        import_matrix(folder / "connectome_keep_unassigned.txt", "counts", nodes)
+    for name in ("default.csv", "keep_unassigned.txt:2-101"):
         matrix = import_matrix(folder / f"connectome_{name}", "counts", nodes)[1]
         assert np.triu(matrix).sum() == 205
         np.testing.assert_array_equal(matrix - np.diag(matrix.diagonal()), expected)
@@ -99,7 +101,8 @@ def test_mrtrix_tables(real_data):
 @pytest.mark.parametrize("unassigned", [0, 1])
 def test_mrtrix_rows_of_unused_labels_are_dropped(saved, unassigned):
     labels = np.arange(1 - unassigned, 7)
-    text = "# command_history: tck2connectome a b\n" + bare(
+    labels = np.where(np.isin(labels, (1, 4, 6)), labels, 9 * (labels == 0))
+    text = "# command_history: tck2connectome in out\n" + bare(
         pd.DataFrame(np.triu(np.outer(labels, labels)))
     )
     matrix = import_matrix(saved(text), "counts", naming("abc", (1, 4, 6)))[1]
@@ -134,7 +137,7 @@ def test_bad_matrices_get_their_cause(saved, monkeypatch, text, kind, message):
 
 
 def test_bad_series_get_their_cause(saved):
-    with pytest.raises(DataError, match="Transpose it"):
+    with pytest.raises(DataError, match="5 rows, one for each node"):
         import_series(saved(bare(SERIES.T)), naming(NAMES))
     with pytest.raises(DataError, match="some volumes of the nodes c"):
         import_series(saved(SERIES.assign(c=SERIES["c"].shift()).to_csv(index=False)))

@@ -81,7 +81,9 @@ def test_an_index_that_counts_the_nodes_gives_their_order(tmp_path, text):
 def test_row_i_of_an_mrtrix_matrix_is_label_i(tmp_path_factory, labels, lost, unassigned):
     present = np.array(labels[: len(labels) - lost])
     # With no gap, nothing tells a short matrix from one of another atlas.
-    assume(len(present) < present.max() or not lost)
+    assume(len(present) < present.max() or not (lost or unassigned))
+    # Nor one that has as many rows as there are nodes from one with an empty node.
+    assume(present.max() + unassigned != len(labels) or not lost)
     counts = np.zeros((present.max() + 1,) * 2)
     counts[np.ix_(present, present)] = np.triu(100 * present[:, None] + present, 1)
     counts[0, present] = 1
@@ -153,6 +155,6 @@ def test_real_series_are_told_from_their_transpose(real_data):
 def test_a_transposed_study_is_refused_with_the_remedy(tmp_path):
     (tmp_path / "in").mkdir()
     np.savetxt(tmp_path / "in/01.txt", np.random.default_rng(0).normal(size=(12, 90)))
-    with pytest.raises(DataError, match=r"rows may be the nodes\. Transpose"):
+    with pytest.raises(DataError, match=r"rows may be the nodes\. Give --nodes"):
         run(tmp_path, timeseries="{subject}.txt")
     assert not (tmp_path / "out").exists()

@@ -58,6 +58,7 @@ def conn_variables(z):
         "xyz": cells([*XYZ[order], np.zeros(3)]),
         "SE": np.ones((1, 9)),
         "DOF": 57.0,
+        "regressors": {"names": cells(NAMES), "types": cells(["roi"] * len(NAMES))},
     }
 
 

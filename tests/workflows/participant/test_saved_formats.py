@@ -136,7 +136,7 @@ def mat(**variables):
         (npy(np.ones((20, 20, 20))), {}, DataError, "who is who cannot be told"),
         (npy(R[:, *np.triu_indices(8)]), {}, DataError, "save the whole matrices"),
         (mat(r=R, p=R * R), {}, UsageError, r"several variables .* p, r\. Name one"),
-        (mat(r=R, subjects=saved.cells(IDS[::-1])), {}, DataError, "calls its number 1"),
+        (mat(r=R, subjects=saved.cells(["Q", *IDS[1:]])), {}, DataError, "one to one"),
         (("all.mat:rr", mat(r=R)[1]), {}, UsageError, "Did you mean 'r'"),
         (saved.each("{subject}.npy", [R] * 20, np.save), {}, DataError, "holds several tables"),
         (MATRICES["text"], {"stack_ids": "ids.txt"}, UsageError, "--stack-ids is for a file"),
