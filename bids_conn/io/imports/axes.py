@@ -194,7 +194,8 @@ def _in_range(
     columns, aliases = table.columns, table.aliases
     # A stretch of a counter would pass for label values.
     if columns and is_counter(columns) and (naming or not counter_stem(columns)):
-        columns, aliases = None, (*aliases, columns) if counter_stem(columns) else aliases
+        aliases += (columns,) if counter_stem(columns) else ()
+        columns = None
     return replace(
         table,
         values=table.values[chosen if is_square else slice(None), chosen],

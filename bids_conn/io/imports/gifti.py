@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import open_bytes
+from bids_conn.io.files import open_bytes, read_bytes
 from bids_conn.io.images import reading_image
 from bids_conn.io.tables.numeric import Numbers
 
@@ -38,9 +38,10 @@ def stated_shape(path: Path) -> tuple[int, ...]:
 
 def read_gifti(path: Path) -> Numbers:
     """Return the file's only array, or its arrays as rows."""
-    with reading_image(path), open_bytes(path) as stream:
+    content = read_bytes(path)
+    with reading_image(path):
         try:
-            arrays = nib.GiftiImage.from_stream(stream).darrays
+            arrays = nib.GiftiImage.from_bytes(content).darrays
         except (ValueError, KeyError) as error:
             raise expat.ExpatError(error) from error
     names = [each.meta.get("Name", "") for each in arrays]

@@ -67,11 +67,13 @@ def stack_positions(
     """
     as_listed = list(range(len(scans)))
     own = {n: ids for n, ids in lists.items() if len(ids) == len(scans) and isinstance(ids[0], str)}
+    named = [name for name in (*_headed_for("sub", [*lists]), INDEX) if name in lists]
+    people = len(set(_people(scans)))
     orders = {
         name: _order(stack, _with_further_labels([*map(_scan_of, ids)], own), scans)
         for name, ids in own.items()
+        if name in named or len(set(ids)) >= people
     }
-    named = [name for name in (*_headed_for("sub", [*lists]), INDEX) if name in lists]
     matched = [name for name in named if orders.get(name)]
     for name in (name for name in named if name in own and name not in matched):
         if _contradicts(stack, name, own[name], scans, has_others=bool(matched)):
@@ -83,7 +85,7 @@ def stack_positions(
     # A column of 1, 2, 3 may be ids, or may only number the rows.
     certain = [name for name in matched if not _counts_plainly(own[name])]
     order = (orders[certain[0]] if certain else None) or as_listed
-    for name in [*matched[:1], *certain] or own:
+    for name in [*matched[:1], *certain] or orders:
         if orders[name] not in (None, order):
             raise DataError(
                 f"{stack.path} has its people in another order in {name} ({listed(own[name], 4)}) "

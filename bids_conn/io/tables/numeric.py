@@ -183,6 +183,8 @@ def _split_header(path: Path, rows: list[Row]) -> tuple[list[Row], Row | None, l
     def likeness(row: Row) -> int:
         """Of the rows above the numbers that are as wide as they, the nearest."""
         names = _uncomment(row)
+        if names[-1:] == [""] and _is_text(rows[start][-1:]):  # above names in the last column
+            names = names[:-1]
         fits = width - 1 <= len(names) <= width and all(names[1:])
         return 1 + rows.index(row) if fits else 0
 

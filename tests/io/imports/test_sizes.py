@@ -64,7 +64,7 @@ def test_a_sparse_matrix_is_not_filled_in_past_the_limit(tmp_path):
 
 def test_gifti_and_gzip_are_sized_without_their_readers(tmp_path, monkeypatch):
     write_gifti(tmp_path / "a.shape.gii", [LARGE])
-    monkeypatch.setattr(nib.GiftiImage, "from_stream", None)
+    monkeypatch.setattr(nib.GiftiImage, "from_bytes", None)
     with pytest.raises(DataError, match="the limit for a table"):
         import_matrix(tmp_path / "a.shape.gii", "weights")
     with gzip.open(tmp_path / "all.npy.gz", "wb", 1) as stream:

@@ -1,4 +1,4 @@
-"""However people and nodes are ordered and spelled, an import gives the same values or a refusal."""
+"""Reordered or respelled people and nodes give the same matrices, or a refusal."""
 
 import re
 

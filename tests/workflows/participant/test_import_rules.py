@@ -76,6 +76,7 @@ MOVED_LABELS = renamed("{}", GAPPED, ORDER)
         (table(COUNTS[SHUFFLED], MOVED_LABELS, MOVED_LABELS, float_format="%d"), "names"),
         (table(COUNTS[SHUFFLED], MOVED_LABELS, MOVED_LABELS, index_label="0"), "names"),
         (table(COUNTS[:, ORDER], GAPPED, renamed("X{}", GAPPED, ORDER)), "names"),
+        (table(np.c_[COUNTS[:, ORDER], NODES], columns=[*MOVED, ""]), "names"),
         (table(COUNTS[SHUFFLED], columns=[f"atlas.{name}" for name in MOVED]), "names"),
         (table(COUNTS[SHUFFLED], columns=[f"{name} (1,-2,3)" for name in MOVED]), "names"),
         ("".join(f"\t{line}\n" for line in table(COUNTS, sep="\t").splitlines()), "position"),

@@ -93,7 +93,7 @@ def test_someone_whom_conn_lacks_is_left_out_with_the_reason(tmp_path):
 
 def test_mended_ids_leave_nothing_under_the_wrong_ones(tmp_path):
     options = saved.write_study(tmp_path / "in", MATRICES["people first"])
-    for ids in (["typo", *IDS[1:]], IDS):
+    for ids in (["typo1", *IDS[1:]], IDS):
         options["stack_ids"].write_text("\n".join(ids))
         stored = run(tmp_path, matrices=(("m", "all.npy"),), **options)
     assert [each.participant[4:] for each in stored] == sorted(IDS)
