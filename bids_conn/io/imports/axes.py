@@ -95,10 +95,9 @@ def looks_transposed(table: Numbers) -> bool:
 
 def _with_time_down(source: Source, table: Numbers, naming: Naming | None) -> Numbers:
     """Turn a table whose rows are the nodes, by its own names or else as the whole import lies."""
-    if table.time_axis == "rows":
-        return table
-    if table.time_axis == "either":
-        turned = replace(table, values=table.values.T) if source.is_turned else table
+    if table.time_axis != "usual":
+        is_turned = source.is_turned and table.time_axis == "either"
+        turned = replace(table, values=table.values.T) if is_turned else table
         if turned.columns and len(turned.columns) != turned.values.shape[1]:
             return replace(table, values=turned.values.T, time_axis="rows")
         return turned

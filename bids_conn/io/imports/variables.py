@@ -118,14 +118,19 @@ def lists_beside(variables: dict[str, Any], chosen: str) -> dict[str, list]:
     for name in sorted(variables, key=lambda name: (name.rpartition(".")[0] != structure, name)):
         # Another structure with the same field, such as the other group's, has lists of its own.
         twin = f"{name.rpartition('.')[0]}.{field}"
-        texts = [] if variables[name] is None else as_texts(variables[name])
+        texts = as_texts(variables[name])
         if texts is not None and (twin == chosen or twin not in variables):
             lists[name] = texts
     return lists
 
 
 def as_texts(value: Any) -> list | None:
-    """Return a list's entries as text, or a list of such lists; None for anything else."""
+    """Return a list's entries as text, or a list of such lists; None for anything else.
+
+    What could not be read gives an empty list.
+    """
+    if value is None or (isinstance(value, list) and any(each is None for each in value)):
+        return []
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.size < _LONGEST_LIST // 8:
         # DSI Studio saves its names as the bytes of their lines.
         is_text = value.dtype == np.uint8 and value.tobytes().rstrip(b"\0").endswith(b"\n")
@@ -139,8 +144,9 @@ def as_texts(value: Any) -> list | None:
         return None
     if None not in (texts := [_as_text(each) for each in value]):
         return texts
-    nested = [as_texts(each) for each in value if isinstance(each, list | np.ndarray)]
-    return nested if len(nested) == len(value) and all(nested) else None
+    # Someone without data has no names either.
+    nested = [[] if text == "" else as_texts(each) for each, text in zip(value, texts, strict=True)]
+    return None if None in nested else nested
 
 
 def _as_text(entry: Any) -> str | None:

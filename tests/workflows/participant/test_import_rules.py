@@ -274,6 +274,14 @@ def test_a_stack_s_own_ids(study, variables, listed, expected):
         assert [read_matrix(each)[1][0, 1] / COUNTS[0, 1] for each in stored] == expected
 
 
+def test_someone_without_data_does_not_hide_the_others_names(study):
+    people = named.structure_array(np.array([COUNTS] * 3), NODES, [*"abc"])
+    people[0] = "a", np.empty((0, 0)), np.empty((0, 0))
+    savemat(study / "all.mat", {"d": people})
+    (ids := study.parent / "ids.txt").write_text("c\nb\na")
+    assert_is(*take(study, "all.mat", stack_ids=ids, participant_label=("c",)), COUNTS, "names")
+
+
 def test_each_group_s_structure_has_its_own_ids_and_may_be_sparse(study):
     matrices = cells([sparse.csc_array(COUNTS * k) for k in (1, 2)])
     groups = {"ill": {"m": matrices, "id": [8, 5]}, "well": {"m": matrices, "id": [5, 8]}}
