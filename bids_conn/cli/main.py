@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from bids_conn.cli.parser import parse_settings
 from bids_conn.cli.terminal import run_command
 from bids_conn.runtime.environment import find_writable_folders
+from bids_conn.runtime.limits import reading_within
 from bids_conn.runtime.machine import granted_cores
 from bids_conn.settings import ParticipantSettings
 
@@ -18,14 +19,15 @@ def run_level(argv: Sequence[str] | None) -> None:
     if settings.nprocs > (cores := granted_cores()):
         logger.warning("--nprocs is %d, but this job has %d core(s).", settings.nprocs, cores)
     find_writable_folders(settings.work_dir)
-    if isinstance(settings, ParticipantSettings):
-        from bids_conn.workflows.participant.level import run_participant_level
+    with reading_within(settings.mem):
+        if isinstance(settings, ParticipantSettings):
+            from bids_conn.workflows.participant.level import run_participant_level
 
-        run_participant_level(settings)
-    else:
-        from bids_conn.workflows.group.level import run_group_level
+            run_participant_level(settings)
+        else:
+            from bids_conn.workflows.group.level import run_group_level
 
-        run_group_level(settings)
+            run_group_level(settings)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

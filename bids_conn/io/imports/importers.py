@@ -63,7 +63,7 @@ def read_named_series(source: Source, naming: Naming | None) -> NamedValues:
         raise DataError(f"{path} has one column of numbers. It needs one for each node.")
     series = series[~np.isnan(series).all(axis=1)]
     is_empty = np.isnan(series).all(axis=0) | (series == series[:1]).all(axis=0)
-    names, rows, order = place_nodes(path, table, is_empty, naming, like_mrtrix=False)
+    names, rows, order = place_nodes(path, table, is_empty, naming)
     series = np.pad(series, ((0, 0), (0, 1)), constant_values=np.nan)[:, rows]
     gaps = ~np.isfinite(series).all(axis=0) & ~np.isnan(series).all(axis=0)
     if gaps.any():
@@ -131,12 +131,19 @@ def read_named_matrix(
 
     like_mrtrix = triangular or kind == "counts"
     is_empty = ~connected.any(axis=1)
-    names, rows, order = place_nodes(path, table, is_empty, naming, like_mrtrix=like_mrtrix)
+    unassigned = like_mrtrix and _starts_with_unassigned(matrix)
+    names, rows, order = place_nodes(path, table, is_empty, naming, like_mrtrix, unassigned)
     steps += _steps_of_placing(rows, matrix, order)
     if not np.array_equal(rows, np.arange(len(matrix))):
         # An absent node gets the row that is added last.
         matrix = np.pad(matrix, (0, 1), constant_values=np.nan)[np.ix_(rows, rows)]
     return NamedValues(names, matrix, order, steps + emptied)
+
+
+def _starts_with_unassigned(counts: np.ndarray) -> bool:
+    """Tell MRtrix's row of unassigned streamlines, which has far more of them than any region."""
+    totals, degrees = np.nansum(counts, axis=1), np.count_nonzero(counts > 0, axis=1)
+    return bool(totals[0] > 2 * totals[1:].max() and degrees[0] >= degrees.max())
 
 
 def _steps_of_placing(rows: np.ndarray, values: np.ndarray, order: NodeOrder) -> list[str]:

@@ -9,6 +9,11 @@ import numpy as np
 
 from bids_conn.errors import DataError
 from bids_conn.io.files import check_table_size, open_text
+from bids_conn.runtime.limits import check_table_memory, memory_for_a_table
+
+#: The memory of a number: in one scan's table, which is copied often, and in a file of everyone.
+_NUMBER_BYTES = {True: 48, False: 18}
+_LINE_BYTES = 100
 
 
 def load_plain(
@@ -47,9 +52,12 @@ def load_plain(
         return 0.0
 
     def tidy(lines: Iterable[str]) -> Iterator[str]:
-        size = 0
+        size, memory, room = 0, 0, memory_for_a_table()
         for line in lines:
             check_table_size(path, (size := size + len(line)) if limited else 0)
+            memory += _LINE_BYTES + _NUMBER_BYTES[limited] * line.count(delimiter or " ")
+            if memory > room:
+                check_table_memory(path, memory)
             if whole_numbers and "." in line:
                 raise ValueError
             # MATLAB ends each line with a separator.

@@ -13,6 +13,7 @@ from bids_conn.io.bids.names import parse_entities
 from bids_conn.io.files import fetch_command, is_unfetched
 from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
 from bids_conn.io.imports.formats import read_stack
+from bids_conn.io.matching import PERSON, match_names
 from bids_conn.io.store.description import write_description
 from bids_conn.io.store.node_tables import can_coexist
 from bids_conn.io.store.records import read_record, record_path
@@ -185,7 +186,9 @@ def _prepare_output(plan: Plan, settings: ParticipantSettings) -> None:
 
 
 def _absent(plan: Plan, settings: Scope) -> list[str]:
-    return sorted({f"sub-{label}" for label in settings.participant_label} - _participants(plan))
+    labels = settings.participant_label
+    found = match_names(labels, _participants(plan), PERSON, "--participant-label")
+    return sorted(f"sub-{label}" for label in set(labels) - found.keys())
 
 
 def _conclude(plan: Plan, settings: Scope) -> None:

@@ -9,7 +9,7 @@ from bids_conn.io.atlases.loading import load_atlas, load_atlas_with_list
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.store.matrices import read_matrix
 from bids_conn.io.store.node_tables import read_nodes
-from tests.workflows.participant.participant_study import run
+from tests.workflows.participant.participant_study import run, write_series
 
 NAMES = ["l.pole", "r.pole", "stem"]
 PLACES = [[-30, 8, 2.5], [31, 9, 3], [0, -25, -40]]
@@ -176,3 +176,13 @@ def test_micapipe_s_table_names_matrices_with_and_without_the_walls(tmp_path, re
     assert (names[0], names[50]) == ("7Networks_LH_Vis_1", "7Networks_RH_Vis_1")
     np.testing.assert_array_equal(matrix[0, 1:], parcels[1:])
     assert list(read_nodes(tmp_path / "out", stored)["x"] < 0) == [True] * 50 + [False] * 50
+
+
+def test_an_import_takes_an_image_with_a_list_of_any_name(tmp_path):
+    image = write_image(tmp_path / "deep.nii.gz", [1, 2, 3])
+    (tmp_path / "names.txt").write_text("\n".join(NAMES))
+    write_series(tmp_path, ["01"], nodes=3)
+    options = {"atlas": (image,), "nodes": tmp_path / "names.txt"}
+    (stored,) = run(tmp_path, timeseries="sub-{subject}.txt", **options)
+    nodes = read_nodes(tmp_path / "out", stored)
+    assert (list(nodes["name"]), list(nodes["z"])) == (NAMES, [1, 2, 3])

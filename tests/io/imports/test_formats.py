@@ -122,7 +122,7 @@ def test_an_edge_that_is_not_listed_is_zero(saved, text, column):
         (listed("{} {} {}", "12034"), DataError, "could count from 0 or from 1"),
         (listed("{} {} {}", "12349"), DataError, "from 1 to 9, which do not fit"),
         (listed("{},{},{}", "abcdx"), DataError, "names x, which the atlas does not have"),
-        ("c,a,#DIV/0!\n" + listed("{},{},{}"), DataError, "has '#DIV/0!' in row 1"),
+        ("c,a,oops\n" + listed("{},{},{}"), DataError, "has 'oops' in row 1"),
         (listed("{},{},{}") + "Total,,27", DataError, "names no two nodes: Total"),
         (listed("{},{},{}") + "a,b,6", DataError, "the edge a to b more than once"),
         (listed("{},{},{}") + "b,a,6", DataError, "neither symmetric nor triangular"),

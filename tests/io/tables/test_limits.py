@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 from openpyxl.styles import PatternFill
 
+from bids_conn.cli.main import main
 from bids_conn.errors import DataError
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.files import read_json
@@ -100,3 +101,11 @@ def test_a_list_of_nodes_is_small(tmp_path):
     path = packed(tmp_path, b"name\n" * 4_000_000)
     with taking_under(8), pytest.raises(DataError, match="limit for a list of nodes"):
         read_node_names(path)
+
+
+def test_the_command_s_memory_bounds_a_plain_table(tmp_path, capsys):
+    (tmp_path / "in").mkdir()
+    packed(tmp_path / "in", (b"7 " * 999 + b"7\n") * 12_000)
+    arguments = [f"{tmp_path}/in", f"{tmp_path}/out", "participant", "-w", f"{tmp_path}/work"]
+    assert main([*arguments, "--timeseries", "{subject}.gz", "--mem", "700"]) == 65
+    assert "within --mem 700" in " ".join(capsys.readouterr().err.split())

@@ -11,7 +11,7 @@ from typing import Any
 from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import UsageError, suggest
 from bids_conn.io.atlases.aal import aal_codes
-from bids_conn.io.atlases.loading import load_atlas
+from bids_conn.io.atlases.loading import load_atlas, load_atlas_with_list
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.bids.names import Entities, format_entities, to_label
 from bids_conn.io.bids.templates import match_all
@@ -208,12 +208,11 @@ def _named_nodes(
     settings: ImportSettings, connectome: str, plan: Plan
 ) -> tuple[str, Naming | None]:
     """Return the atlas label and the nodes of an import, and have the plan write their table."""
-    if len(settings.atlas) + bool(settings.nodes) > 1:
-        raise UsageError(
-            "Imported files have one set of nodes. Name it with one --atlas, or with --nodes."
-        )
+    if len(settings.atlas) > 1:
+        raise UsageError("Imported files have one set of nodes. Give one --atlas.")
     if settings.atlas:
-        atlas = load_atlas(settings.atlas[0])
+        name, table = settings.atlas[0], settings.nodes
+        atlas = load_atlas_with_list(name, table) if table else load_atlas(name)
         plan.preparations.append(partial(write_atlas, atlas))
         label, nodes, origin = atlas.label, atlas.nodes, f"the atlas {atlas.label}"
     elif settings.nodes:
