@@ -24,6 +24,7 @@ from bids_conn.runtime.limits import check_node_count
 
 #: What R, MATLAB and people call the columns of a table when those are not named regions.
 _NUMBERED = re.compile(r"(?i)(v|x|var|col(umn)?|t|tp|tr|time(point)?|vol(ume)?|frame)[ _.-]?\d+")
+_FEWEST_FRAMED = 10
 
 
 def as_series(source: Source, table: Numbers, naming: Naming | None) -> Numbers:
@@ -222,6 +223,13 @@ def _is_numeric_header(first: np.ndarray, rest: np.ndarray, naming: Naming | Non
 def _is_framed(values: np.ndarray, naming: Naming | None) -> bool:
     top, side = values[0, 1:], values[1:, 0]
     is_alike = np.array_equal(np.sort(top), np.sort(side))
+    # In a small symmetric matrix of counts, the first row may look like labels by chance.
+    may_be_counts = len(top) < _FEWEST_FRAMED and np.array_equal(
+        values, values.round(), equal_nan=True
+    )
+    is_doubtful = may_be_counts and not np.array_equal(top, 1 + np.arange(len(top)))
+    if is_doubtful and np.isfinite(values[0, 0]) and not (naming and naming.count == len(top)):
+        return False
     return is_alike and _is_numeric_header(top, values[1:, 1:], naming)
 
 

@@ -129,10 +129,9 @@ def read_named_matrix(
     connected = matrices.is_filled(matrix) & ~np.eye(len(matrix), dtype=bool)
     matrix, emptied = _without_empty_regions(matrix, connected, kind)
 
-    like_mrtrix = triangular or kind == "counts"
     is_empty = ~connected.any(axis=1)
-    unassigned = like_mrtrix and _starts_with_unassigned(matrix)
-    names, rows, order = place_nodes(path, table, is_empty, naming, like_mrtrix, unassigned)
+    unassigned = (triangular or kind == "counts") and _starts_with_unassigned(matrix)
+    names, rows, order = place_nodes(path, table, is_empty, naming, unassigned)
     steps += _steps_of_placing(rows, matrix, order)
     if not np.array_equal(rows, np.arange(len(matrix))):
         # An absent node gets the row that is added last.

@@ -83,7 +83,6 @@ def place_nodes(
     table: Numbers,
     is_empty: np.ndarray,
     naming: Naming | None,
-    like_mrtrix: bool = False,
     starts_unassigned: bool = False,
 ) -> NodeRows:
     """Tell which of a table's columns is which node.
@@ -92,16 +91,14 @@ def place_nodes(
     ----------
     is_empty
         Which columns hold no data.
-    like_mrtrix
-        Whether ``tck2connectome`` could have written the table.
     starts_unassigned
-        Whether its numbers show the first row to be that of ``-keep_unassigned``.
+        Whether its numbers show the first row to be that of MRtrix's ``-keep_unassigned``.
     """
     if header := _deciding_names(path, table, naming):
         return NodeRows(*name_nodes(path, header, len(is_empty), naming), NodeOrder.NAMES)
     if naming and naming.names:
         _check_unnamed(path, table.other_text, naming)
-        rows = _rows_by_label(path, is_empty, naming, like_mrtrix, starts_unassigned)
+        rows = _rows_by_label(path, is_empty, naming, starts_unassigned)
         if rows is not None:
             return NodeRows(list(naming.names), rows, NodeOrder.POSITION)
     return NodeRows(*name_nodes(path, None, len(is_empty), naming), NodeOrder.POSITION)
@@ -236,7 +233,7 @@ def _check_unnamed(path: str, text: str, naming: Naming) -> None:
 
 
 def _rows_by_label(
-    path: str, is_empty: np.ndarray, naming: Naming, like_mrtrix: bool, starts_unassigned: bool
+    path: str, is_empty: np.ndarray, naming: Naming, starts_unassigned: bool
 ) -> np.ndarray | None:
     """Return each node's row if row i is label i, and otherwise None.
 
@@ -253,7 +250,7 @@ def _rows_by_label(
     if not firsts and starts_unassigned and size - 1 == labels.max(initial=0):
         firsts = [0]
     # The image may have labels that the list leaves out. One row more could be any.
-    if not firsts and like_mrtrix and naming.count + 1 < size == labels.max(initial=0):
+    if not firsts and naming.count + 1 < size == labels.max(initial=0):
         firsts = [1]
     if not firsts:
         return None

@@ -169,7 +169,7 @@ def test_micapipe_s_table_names_matrices_with_and_without_the_walls(tmp_path, re
     parcels = np.arange(1.0, 101)
     rows = np.insert(parcels, walls, 500)
     (tmp_path / "in").mkdir()
-    np.savetxt(tmp_path / "in/01.txt", np.triu(np.outer(rows, rows), 1))
+    np.savetxt(tmp_path / "in/01.txt", np.outer(rows, rows))
     table = real_data / "samples/node_lists/lut_schaefer-100_mics.csv"
     (stored,) = run(tmp_path, matrices=(("mpc", "{subject}.txt"),), nodes=table)
     names, matrix = read_matrix(stored)

@@ -87,12 +87,29 @@ def test_a_triangle_is_mirrored_without_doubling_the_diagonal(saved, triangle, e
     np.testing.assert_array_equal(import_matrix(path, "weights")[1], MATRIX)
 
 
+def test_a_first_row_is_dropped_only_if_it_is_plainly_that_of_unassigned_streamlines(saved):
+    counts, nodes = np.triu(np.arange(36.0).reshape(6, 6) + 20, 1), naming(list("abcde"))
+    with pytest.raises(DataError, match="has 6 nodes, but the atlas has 5"):
+        import_matrix(saved(bare(pd.DataFrame(counts))), "counts", nodes)
+    counts[0, 1:] += 200
+    assert (
+        import_matrix(saved(bare(pd.DataFrame(counts))), "counts", nodes)[1][0, 1] == counts[1, 2]
+    )
+
+
+@pytest.mark.parametrize("first", [[3, 1, 4, 5, 2], [12, 13, 14, 15, 16]])
+def test_a_few_counts_that_look_like_labels_are_no_header(saved, first):
+    counts = np.full((6, 6), 7)
+    counts[0] = counts[:, 0] = [0, *first]
+    np.testing.assert_array_equal(
+        import_matrix(saved(bare(pd.DataFrame(counts))), "counts")[1], counts
+    )
+
+
 def test_mrtrix_tables(real_data):
     folder, nodes = real_data / "samples/structural/mrtrix", naming([f"n{k}" for k in range(100)])
     expected = np.loadtxt(folder / "connectome_symmetric_zerodiag.csv", delimiter=",")
-    with pytest.raises(DataError, match="has 101 nodes, but the atlas has 100"):
-        import_matrix(folder / "connectome_keep_unassigned.txt", "counts", nodes)
-    for name in ("default.csv", "keep_unassigned.txt:2-101"):
+    for name in ("default.csv", "keep_unassigned.txt", "keep_unassigned.txt:2-101"):
         matrix = import_matrix(folder / f"connectome_{name}", "counts", nodes)[1]
         assert np.triu(matrix).sum() == 205
         np.testing.assert_array_equal(matrix - np.diag(matrix.diagonal()), expected)

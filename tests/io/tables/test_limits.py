@@ -107,5 +107,5 @@ def test_the_command_s_memory_bounds_a_plain_table(tmp_path, capsys):
     (tmp_path / "in").mkdir()
     packed(tmp_path / "in", (b"7 " * 999 + b"7\n") * 12_000)
     arguments = [f"{tmp_path}/in", f"{tmp_path}/out", "participant", "-w", f"{tmp_path}/work"]
-    assert main([*arguments, "--timeseries", "{subject}.gz", "--mem", "700"]) == 65
-    assert "within --mem 700" in " ".join(capsys.readouterr().err.split())
+    assert main([*arguments, "--timeseries", "{subject}.gz", "--mem", "700"]) == 64
+    assert "but the limit is 700 MB" in " ".join(capsys.readouterr().err.split())
