@@ -53,6 +53,7 @@ def from_text(tmp_path_factory):
     [pytest.param(form, False, id=name) for name, form in MATRICES.items() if name != "text"]
     + [pytest.param(form, True, id=f"series: {name}") for name, form in TIMESERIES.items()],
 )
+@pytest.mark.usefixtures("without_figures")
 def test_every_format_gives_the_tables_of_text_files(tmp_path, from_text, form, series):
     for table, expected in zip(group_tables(tmp_path, form, series), from_text, strict=True):
         pd.testing.assert_frame_equal(table, expected, rtol=1e-5)

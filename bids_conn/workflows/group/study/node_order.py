@@ -54,8 +54,8 @@ def _refusal(scans: Scans, anatomy: Anatomy, rival: Rival, whose: str) -> DataEr
         "their names, which were given by position at the participant level. The edges fit anatomy "
         f"clearly better if the rows are {rival.description}: row {row + 1} is then "
         f"{names[rival.nodes[row]]}, not {names[row]}. Look up the order in the program that wrote "
-        "the files, and import them again with --nodes in that order. If the order is right, give "
-        "--trust-node-order."
+        "the files, and import them into a new output folder with --nodes in that order. If the "
+        "order is right, give --trust-node-order."
     )
 
 

@@ -8,6 +8,7 @@ from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participants import RoleColumn
 from bids_conn.io.phenotypes.request import ROLE_OPTIONS
 from bids_conn.workflows.group.study.loading import Study
+from bids_conn.workflows.group.study.relatives import find_families
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,8 @@ def _absent(role: Role, study: Study) -> RoleColumn:
     reasons = [f"{each.column} {each.source}" for each in table.misfits if each.role == role]
     if target in table.columns_for(role):
         reasons.append(f"{target} is the target")
+    if role == Role.FAMILY and (unused := find_families(table, study.roster)) is not None:
+        reasons.append(f"{unused.name} is not used: no one shares a value, or --confounds is none")
     if role == Role.ID:
         return RoleColumn(role, None, "there is no participants table")
     default = "no one has several rows" if role == Role.SESSION else "not found"
