@@ -13,15 +13,15 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.common import cpu_seconds, print_table, real_data
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.colouring.covariance import FAMILIES
 from bids_conn.models.common.fisher import fisher_passes
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.prediction.targets import TwoGroups
 from tests.models import mclust
 
 PERMUTATIONS = 1000

@@ -22,28 +22,23 @@ from benchmarks.command_line import analyse
 from benchmarks.common import abide, aomic_areas, print_table
 from benchmarks.simulations.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
 from benchmarks.simulations.truth import true_metric
+from bids_conn.analysis.corrections import OVERALL, Result
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.study.adjustment import Adjustment, adjust_automatically
+from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.question import read_groups, read_score, read_within
+from bids_conn.data.design import Confounds, Design
+from bids_conn.data.features import Features
 from bids_conn.errors import DataError
-from bids_conn.inference.design import Confounds, Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.mobility import ImmobileLabelsError
-from bids_conn.inference.overall import OVERALL
-from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.results import Result
-from bids_conn.inference.steps.sequence import apply_steps, steps_for
-from bids_conn.inference.targets.kinds import TARGETS
-from bids_conn.inference.targets.two_scans import within_people
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participants import ParticipantTable, RoleColumn
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.registry import METHODS, methods_for
+from bids_conn.prediction.steps.sequence import apply_steps, steps_for
+from bids_conn.prediction.targets import TARGETS, within_people
+from bids_conn.resampling.mobility import ImmobileLabelsError
+from bids_conn.resampling.pvalues import ALPHA
 from bids_conn.settings import Pairing
-from bids_conn.workflows.group.study.adjustment import Adjustment
-from bids_conn.workflows.group.study.automatic import adjust_automatically
-from bids_conn.workflows.group.study.ledger import Ledger
-from bids_conn.workflows.group.study.questions.groups import read_groups
-from bids_conn.workflows.group.study.questions.score import read_score
-from bids_conn.workflows.group.study.questions.two_scans import read_within
 
 PARTICIPANTS, NODES, PERMUTATIONS = 100, 12, 19
 #: For the headline.

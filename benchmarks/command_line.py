@@ -10,16 +10,16 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis import analyse, pace
+from bids_conn.analysis.engine import Engine
+from bids_conn.analysis.pace import Cost
+from bids_conn.analysis.robustness import running
 from bids_conn.cli.parser import parse_settings
-from bids_conn.inference.engine import Engine
-from bids_conn.inference.timing import Cost
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.reports.group.conclusions import Verdict, conclude
 from bids_conn.reports.group.findings import Findings
-from bids_conn.workflows.group import pace, training
+from bids_conn.workflows.group import publishing
 from bids_conn.workflows.group.level import run_group_level
-from bids_conn.workflows.group.outputs import publishing
-from bids_conn.workflows.group.robustness import running
 
 
 def _no_scores(engine: Engine, *arguments: object) -> np.ndarray:
@@ -29,14 +29,14 @@ def _no_scores(engine: Engine, *arguments: object) -> np.ndarray:
 #: Steps on which no test and no headline rests, each with what stands in for it.
 _SKIPPED = [
     (pace, "time_analyses", lambda engine, planned: [Cost() for _ in planned]),
-    (training, "Checkpoints", lambda folder: {}),
-    (training, "fit_models", lambda study, engine, results: ([], results)),
-    (training, "detectable_in_run", lambda *arguments: None),
+    (analyse, "Checkpoints", lambda folder: {}),
+    (analyse, "fit_models", lambda study, engine, results: ([], results)),
+    (analyse, "detectable_in_run", lambda *arguments: None),
     (running, "learning_reruns", lambda *arguments: []),
     (Engine, "confounds_alone", _no_scores),
 ]
 #: Without checks, the table of balance can only add a caveat to a headline that claims something.
-_SKIPPED_UNCHECKED = [(training, "balance_table", lambda study: pd.DataFrame())]
+_SKIPPED_UNCHECKED = [(analyse, "balance_table", lambda study: pd.DataFrame())]
 
 
 def analyse(

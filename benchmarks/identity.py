@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.spatial.distance import squareform
 
 from benchmarks.common import abide, aomic_areas, barcelona_fa, print_table, real_data
+from bids_conn.analysis.study.relatives import LEAST_Z, Relatedness
 from bids_conn.connectomes.node_order import Anatomy, typical_matrix
-from bids_conn.inference.relatedness import LEAST_Z, Relatedness
 from bids_conn.io.atlases.atlas import locate, read_labels
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.atlases.nodes import describe_nodes, read_label_table

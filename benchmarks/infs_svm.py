@@ -17,13 +17,13 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import cpu_seconds, print_table, real_data
-from bids_conn.inference.design import Design
-from bids_conn.inference.folds import stratified_splits
-from bids_conn.inference.permutation import permutation_test
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis.permutation import permutation_test
+from bids_conn.data.design import Design
 from bids_conn.models.base import Batch, Data
 from bids_conn.models.common.svm_solver import COSTS
 from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
+from bids_conn.prediction.folds import stratified_splits
+from bids_conn.prediction.targets import TwoGroups
 
 TOP_EDGES, ALPHA, FOLDS, REGIONS = 100, 0.9, 5, 34
 VIEWS = ("thickness", "meancurv", "area", "volume")

@@ -15,19 +15,17 @@ from sklearn.base import clone
 from benchmarks.calibration import OPTIONS, PARTICIPANTS
 from benchmarks.common import abide, print_table
 from benchmarks.simulations.scenarios import Cohort, Scenario, draw_study
-from bids_conn.inference.comparisons import compare
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.power import detectable_in_run
-from bids_conn.inference.steps.sequence import fit_steps
-from bids_conn.inference.targets.intervals import SiteSetting
-from bids_conn.inference.targets.kinds import groups_of
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.two_scans import TwoScans, within_people
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.association.power import detectable_in_run
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_SCANS
 from bids_conn.models.edgewise.estimator import Edgewise
 from bids_conn.models.registry import METHODS
+from bids_conn.prediction.comparisons import compare
+from bids_conn.prediction.intervals import SiteSetting
+from bids_conn.prediction.steps.sequence import fit_steps
+from bids_conn.prediction.targets import Score, TwoScans, groups_of, within_people
 
 #: Of two connectomes, side by side.
 _EDGES = 2 * 190

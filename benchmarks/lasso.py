@@ -17,7 +17,7 @@ from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_str
 from bids_conn.models.lasso import ensemble
 from bids_conn.models.lasso.ensemble import RELATIVE_PENALTIES
 from bids_conn.models.lasso.estimator import LassoEnsemble
-from bids_conn.models.lasso.subsample import balanced_subsamples
+from bids_conn.models.lasso.problems import balanced_subsamples
 
 FOLDS = LassoEnsemble.default_folds
 

@@ -17,7 +17,7 @@ import nibabel as nib
 import numpy as np
 
 from benchmarks.common import print_table
-from bids_conn.workflows.participant.runner.nodes import new_workflow
+from bids_conn.workflows.participant.runner.scheduler import new_workflow
 
 SHAPE, VOLUMES, REPETITION_TIME = (97, 115, 97), 225, 2.0
 AFFINE = nib.affines.from_matvec(2.0 * np.eye(3), [-96.5, -132.5, -78.5])
@@ -34,15 +34,15 @@ def write_run(folder: Path) -> None:
     from bids_conn.connectomes.functional import resample_nearest
     from bids_conn.io.atlases.loading import load_atlas
     from bids_conn.io.tables.tsv import write_table
-    from bids_conn.simulate import bold
+    from bids_conn.simulate import datasets
 
     rng = np.random.default_rng(0)
     labels = resample_nearest(*load_atlas("AAL116").volume(), SHAPE, AFFINE)
     head = ndimage.binary_dilation(labels > 0, iterations=5)
-    confounds = bold.simulate_confounds(VOLUMES, REPETITION_TIME, rng)
-    means = bold.add_nuisance(rng.standard_normal((VOLUMES, 117)), confounds, rng)
+    confounds = datasets.simulate_confounds(VOLUMES, REPETITION_TIME, rng)
+    means = datasets.add_nuisance(rng.standard_normal((VOLUMES, 117)), confounds, rng)
     write_table(folder / f"{STEM}_desc-confounds_timeseries.tsv", confounds)
-    bold.save_image(folder / MASK, nib.Nifti1Image(head.astype("u1"), AFFINE))
+    datasets.save_image(folder / MASK, nib.Nifti1Image(head.astype("u1"), AFFINE))
 
     header = nib.Nifti1Image(np.zeros((1, 1, 1, 1), np.float32), AFFINE).header
     header.set_data_shape((*SHAPE, VOLUMES))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import abide, cpu_seconds
-from bids_conn.inference.permutation import permutation_test
+from bids_conn.analysis.permutation import permutation_test
 from bids_conn.models.base import Predictor
 
 

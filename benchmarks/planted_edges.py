@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import abide, print_table
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_for
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.prediction.targets import TwoGroups
+from bids_conn.resampling.pvalues import ALPHA
 
 METHODS = methods_for(TWO_GROUPS)
 PARTICIPANTS, PLANTED = 148, 6

@@ -14,15 +14,14 @@ import time
 import numpy as np
 
 from benchmarks.common import print_table
-from bids_conn.inference.batches import local_executor
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.prediction.targets import Score, TwoGroups
+from bids_conn.resampling.batches import local_executor
 
 SIZES = [(148, 116), (1480, 116), (148, 400)]
 

@@ -14,16 +14,16 @@ import pandas as pd
 from benchmarks.calibration import PARTICIPANTS, default_design
 from benchmarks.common import abide, aomic_areas, barcelona_fa, print_table
 from benchmarks.simulations.scenarios import OWN_PART, Cohort, Scenario, SimulatedStudy, draw_study
-from bids_conn.connectomes.edges import COMMON_TOTAL
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.network_pairs import NetworkPairs
-from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.targets.two_scans import within_people
-from bids_conn.io.atlases.aal import aal_regions
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.association.networks import NetworkPairs
+from bids_conn.connectomes.matrices import COMMON_TOTAL
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
+from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.prediction.targets import within_people
+from bids_conn.resampling.pvalues import ALPHA
 
 #: In standard deviations: Cohen's d of the last group, dz, or the slope.
 EFFECTS = {TWO_GROUPS: 0.7, SCORE: 0.35, SEVERAL_GROUPS: 1.0, TWO_SCANS: 0.5}

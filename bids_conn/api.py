@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.permutation import permutation_test
-from bids_conn.inference.results import Result
+from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.permutation import permutation_test
+from bids_conn.analysis.study.loading import load_unlabelled
 from bids_conn.io.store.model_files import Model, read_models
 from bids_conn.io.store.results import SavedAnalysis, read_analysis
 from bids_conn.models.bmcp.classifier import BMCP
@@ -32,7 +33,6 @@ from bids_conn.models.svm.estimator import LinearSvm
 from bids_conn.reports.group.findings import Findings
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings
-from bids_conn.workflows.group.study.loading import load_unlabelled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

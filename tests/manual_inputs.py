@@ -6,7 +6,7 @@ from scipy.io import savemat
 
 from benchmarks.simulations.phantom import write_phantom
 from bids_conn.io.freesurfer.cortical_atlases import region_names
-from bids_conn.simulate.freesurfer import write_freesurfer
+from bids_conn.simulate.datasets import write_freesurfer
 
 
 def write_every_input(root):

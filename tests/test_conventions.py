@@ -10,12 +10,12 @@ from collections import Counter
 import pytest
 
 from bids_conn import api
-from bids_conn.inference.exchangeability import Exchangeability
-from bids_conn.inference.steps.base import Step
-from bids_conn.inference.targets.base import Target
 from bids_conn.models import base
 from bids_conn.models.description import Description
 from bids_conn.models.registry import METHODS
+from bids_conn.prediction.steps.base import Step
+from bids_conn.prediction.targets import Target
+from bids_conn.resampling.exchangeability import Exchangeability
 from bids_conn.runtime.source import PACKAGE
 
 TREES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bids_conn.cli.parser import parse_settings
 from bids_conn.cli.terminal import run_command
-from bids_conn.runtime.environment import find_writable_folders
+from bids_conn.runtime.folders import find_writable_folders
 from bids_conn.runtime.limits import reading_within
 from bids_conn.runtime.machine import granted_cores
 from bids_conn.settings import ParticipantSettings

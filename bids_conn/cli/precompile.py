@@ -33,7 +33,7 @@ def precompile(argv: Sequence[str] | None) -> None:
         "one alone. For an image, or an installation that several machines share.",
     )
     portable = parser.parse_args(argv).portable
-    from bids_conn.kernels.cache import PORTABLE_TARGETS, runnable_targets
+    from bids_conn.kernels.jit import PORTABLE_TARGETS, runnable_targets
     from bids_conn.simulate.rehearsal import REHEARSALS
 
     start = time.monotonic()

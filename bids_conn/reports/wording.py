@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.models.registry import description_of
 from bids_conn.phrases import with_article
+from bids_conn.resampling.pvalues import ALPHA
 
 
 def p_text(p: float) -> str:

@@ -1,4 +1,4 @@
-"""Where files can be written, also without a home folder, and writing each whole or not at all."""
+"""Where files can be written, also in a container without a home folder, and writing them whole."""
 
 import os
 import stat
@@ -70,3 +70,33 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Write a file that appears whole or not at all."""
     with atomic_path(path) as partial:
         partial.write_bytes(content)
+
+
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
+
+
+def use_one_thread() -> None:
+    """Keep libraries from starting a thread for every core of the machine: ``--nprocs`` rules."""
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+
+
+def find_writable_folders(work_dir: Path) -> None:
+    """Point the libraries away from a temporary or home folder that is read-only or absent."""
+    usual = (os.environ.get("TMPDIR"), "/tmp", "/var/tmp")
+    # Python's own last resort is the current folder, which may be the input.
+    if not any(os.access(folder, os.W_OK) for folder in usual if folder):
+        (work_dir / "tmp").mkdir(parents=True, exist_ok=True)
+        tempfile.tempdir = os.environ["TMPDIR"] = str(work_dir / "tmp")
+    own = home()
+    if own and is_writable(own):
+        return
+    spare = private_temporary() or Path(tempfile.mkdtemp())
+    os.environ.setdefault("MPLCONFIGDIR", str(spare / "matplotlib"))
+    if not own:
+        os.environ["HOME"] = str(spare)
+    # A read-only TemplateFlow folder is still good for the atlases that it holds.
+    elif not os.access(Path(user_cache() or own, "templateflow"), os.R_OK):
+        os.environ.setdefault("TEMPLATEFLOW_HOME", str(spare / "templateflow"))

@@ -1,4 +1,4 @@
-"""How every worker process starts, and that none outlives the command that started it.
+"""How worker processes start and end, and the one thread that each uses.
 
 Python's default start method differs between systems and versions, so it is never used.
 """
@@ -12,7 +12,21 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import lru_cache, partial
+
+from threadpoolctl import ThreadpoolController
+
+
+def one_thread() -> AbstractContextManager:
+    """Limit every loaded library at once; in a ``with`` block, until it ends."""
+    return _libraries(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import brings a new one."""
+    return ThreadpoolController()
+
 
 #: A forked worker shares the libraries and the data that its parent has loaded. On macOS it may
 #: crash: the system's libraries, NumPy's Accelerate among them, have threads that a fork loses.

@@ -7,23 +7,21 @@ from itertools import product
 import numpy as np
 from sklearn.base import clone
 
+from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.connectomes.structural import (
     ASSIGNMENTS,
     Parcellation,
     StreamlineCounter,
     Streamlines,
 )
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.several_groups import SeveralGroups
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.base import Predictor
 from bids_conn.models.forest.bins import LEVELS
 from bids_conn.models.forest.estimator import RandomForest
 from bids_conn.models.registry import METHODS, methods_for
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups
 
 _PARTICIPANTS = 40
 _NODES = 12

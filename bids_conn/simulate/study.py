@@ -12,9 +12,7 @@ from bids_conn.io.files import write_json
 from bids_conn.io.freesurfer.cortical_atlases import region_names
 from bids_conn.io.tables.tsv import format_numbers, write_table
 from bids_conn.runtime.folders import write_bytes
-from bids_conn.simulate.bold import write_fmriprep
-from bids_conn.simulate.freesurfer import write_freesurfer
-from bids_conn.simulate.qsirecon import write_qsirecon
+from bids_conn.simulate.datasets import write_fmriprep, write_freesurfer, write_qsirecon
 
 #: Functional connections that are stronger in patients.
 FUNCTIONAL = (

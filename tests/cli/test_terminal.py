@@ -11,7 +11,7 @@ import pytest
 
 from bids_conn.cli.terminal import run_command
 from bids_conn.runtime import folders
-from bids_conn.runtime.environment import find_writable_folders
+from bids_conn.runtime.folders import find_writable_folders
 from bids_conn.runtime.source import PACKAGE
 
 

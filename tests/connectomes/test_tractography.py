@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.simulations.phantom import write_phantom
-from bids_conn.connectomes.orientations import SPHERE, fit_orientations, harmonics_to_sphere
 from bids_conn.connectomes.structural import Parcellation
-from bids_conn.connectomes.tractography import track
+from bids_conn.connectomes.tractography import SPHERE, fit_orientations, harmonics_to_sphere, track
 from bids_conn.errors import DataError
-from bids_conn.io.dwi.diffusion import read_diffusion
-from bids_conn.io.dwi.dwi_files import gradients_beside, mask_beside
+from bids_conn.io.dwi.dwi_files import gradients_beside, mask_beside, read_diffusion
 
 
 def phantom(folder, **options):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from bids_conn.inference.design import Confounds
-from bids_conn.inference.edge_statistics import leverage
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.bounded_leverage import bound_confounds
-from bids_conn.inference.steps.regression import Regression
+from bids_conn.association.statistics import leverage
+from bids_conn.data.design import Confounds
+from bids_conn.data.features import Features
+from bids_conn.prediction.steps.bounded_leverage import bound_confounds
+from bids_conn.prediction.steps.confounds import Regression
 
 N = 60
 

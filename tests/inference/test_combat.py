@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from neuroCombat import neuroCombat
 
 from bids_conn.api import Edgewise, Logistic, permutation_test
-from bids_conn.inference.design import Confounds
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.combat import ComBat
+from bids_conn.data.design import Confounds
+from bids_conn.data.features import Features
+from bids_conn.prediction.steps.confounds import ComBat
 
 
 def study(seed=0, n=90, edges=40):

@@ -7,13 +7,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 
 from bids_conn import api
-from bids_conn.inference.design import Confounds, Design
-from bids_conn.inference.features import Features
-from bids_conn.inference.splines import spline_terms
-from bids_conn.inference.steps.regression import Regression
-from bids_conn.inference.targets.kinds import groups_of
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.two_scans import TwoScans, within_people
+from bids_conn.data.design import Confounds, Design, spline_terms
+from bids_conn.data.features import Features
+from bids_conn.prediction.steps.confounds import Regression
+from bids_conn.prediction.targets import Score, TwoScans, groups_of, within_people
 
 
 def design_of(covariates, sites=None):

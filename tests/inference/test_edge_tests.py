@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bids_conn.inference.edge_statistics import ChiSquare, RobustT, normal_score
-from bids_conn.inference.permutation import permutation_test
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis.permutation import permutation_test
+from bids_conn.association.statistics import ChiSquare, RobustT, normal_score
 from bids_conn.models.edgewise.estimator import Edgewise
 from bids_conn.models.nbs.estimator import NetworkBasedStatistic
+from bids_conn.prediction.targets import TwoGroups
 
 
 @given(st.integers(0, 1000), st.integers(3, 20))

@@ -8,21 +8,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.simulations.coupling import coupled_study
-from bids_conn.inference import folds, timing
-from bids_conn.inference.batches import local_executor
-from bids_conn.inference.crossvalidation import CrossValidation
-from bids_conn.inference.design import Design
-from bids_conn.inference.edge_tests import LargestT
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.permutation import permutation_test
-from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis import pace
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.permutation import permutation_test
+from bids_conn.association.tests import LargestT
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.edgewise.estimator import Edgewise
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.registry import METHODS, methods_for, methods_with
+from bids_conn.prediction import folds
+from bids_conn.prediction.crossvalidation import CrossValidation
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.prediction.targets import TwoGroups
+from bids_conn.resampling.batches import local_executor
 
 CLASSIFIERS = methods_with(methods_for(TWO_GROUPS), tests="predictions")
 LABELS = np.arange(48) % 2
@@ -78,7 +79,7 @@ def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme, monk
     values[held_out[0]] += 30
     # Like the list of sites, a spline's knots are part of the design, and taken from everyone.
     knots = design.knots
-    monkeypatch.setattr("bids_conn.inference.design.choose_knots", lambda *_: knots)
+    monkeypatch.setattr("bids_conn.data.design.choose_knots", lambda *_: knots)
     design = adjusted_design()
     design.covariates[held_out[0]] = 12
     if name != "elrc" or scheme == "site":  # otherwise the folds themselves follow the labels
@@ -149,9 +150,9 @@ def test_the_expected_time_is_that_of_the_work_and_changes_no_result(name, monke
 
     monkeypatch.setattr(CrossValidation, "tally", counted(tally, lambda _, some, __: len(some)))
     monkeypatch.setattr(LargestT, "run", counted(test, lambda *_: 0.1))
-    monkeypatch.setattr(timing, "time", SimpleNamespace(process_time=lambda: clock.now))
+    monkeypatch.setattr(pace, "time", SimpleNamespace(process_time=lambda: clock.now))
     own, timed = analysis(name, planted(1), 4), Engine(adjusted_design(), 30)
-    (cost,) = timing.measure_costs(timed, [own], lambda share: None)
+    (cost,) = pace.measure_costs(timed, [own], lambda share: None)
     clock.now = 0
     (plain,) = Engine(adjusted_design(), 30).evaluate([own])
     assert cost.until(31) == pytest.approx(clock.now)

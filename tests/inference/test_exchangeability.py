@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from bids_conn.inference.design import Design
-from bids_conn.inference.exchangeability import Exchangeability
-from bids_conn.inference.mobility import mobility
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.data.design import Design
+from bids_conn.prediction.targets import TwoGroups
+from bids_conn.resampling.exchangeability import Exchangeability
+from bids_conn.resampling.mobility import mobility
 
 draw_labels = Design.draw_labels
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bids_conn.data.design import Design
 from bids_conn.errors import DataError
-from bids_conn.inference import folds
-from bids_conn.inference.design import Design
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.prediction import folds
+from bids_conn.prediction.targets import TwoGroups
 
 
 @given(st.integers(0, 1000), st.integers(2, 6), st.integers(1, 3))

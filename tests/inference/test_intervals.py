@@ -10,16 +10,14 @@ from statsmodels.stats.power import FTestAnovaPower, TTestIndPower, TTestPower
 
 from benchmarks import intervals
 from benchmarks.simulations.scenarios import Cohort
-from bids_conn.inference.comparisons import compare
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.power import detectable_effect
-from bids_conn.inference.targets.intervals import auc_interval
-from bids_conn.inference.targets.kinds import groups_of
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.two_scans import TwoScans, within_people
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.association.power import detectable_effect
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.prediction.comparisons import compare
+from bids_conn.prediction.intervals import auc_interval
+from bids_conn.prediction.targets import Score, TwoScans, groups_of, within_people
 
 
 def predicted(kind, rng, n=60):

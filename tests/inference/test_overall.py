@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_conn import api
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.overall import overall_test
-from bids_conn.inference.power import detectable_effect, detectable_in_run
-from bids_conn.inference.pvalues import FamilyNull, FamilyTests, overall_p
-from bids_conn.inference.results import Result
-from bids_conn.inference.targets.kinds import groups_of
+from bids_conn.analysis.corrections import Result, overall_test
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.association.power import detectable_effect, detectable_in_run
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.prediction.targets import groups_of
+from bids_conn.resampling.pvalues import FamilyNull, FamilyTests, overall_p
 
 
 def best_p(family):

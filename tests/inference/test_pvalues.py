@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as peer
 
-from bids_conn.inference.pvalues import FamilyNull, permutation_p
-from bids_conn.inference.targets.intervals import (
+from bids_conn.prediction.intervals import (
     accuracy_interval,
     wilson_interval,
 )
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.prediction.targets import TwoGroups
+from bids_conn.resampling.pvalues import FamilyNull, permutation_p
 
 
 def family_wise_p(largest, observed=None, as_one=()):

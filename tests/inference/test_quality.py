@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bids_conn.inference import quality
-from bids_conn.inference.targets.two_groups import TwoGroups
+from bids_conn.analysis.study import quality
+from bids_conn.prediction.targets import TwoGroups
 
 
 def test_copies_are_told_from_near_copies_and_from_other_people():

@@ -13,12 +13,9 @@ from sklearn.model_selection import RepeatedKFold, cross_val_predict
 from statsmodels.stats.oneway import anova_oneway
 
 from bids_conn import api
-from bids_conn.inference.design import Design
-from bids_conn.inference.mobility import mobility
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.several_groups import SeveralGroups
-from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.inference.targets.two_scans import TwoScans, within_people
+from bids_conn.data.design import Design
+from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups, TwoScans, within_people
+from bids_conn.resampling.mobility import mobility
 
 N = 60
 RNG = np.random.default_rng(0)

@@ -3,12 +3,18 @@ import pytest
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.linear_model import LinearRegression
 
-from bids_conn.connectomes.edges import partial_correlation, shrunk_covariance
-from bids_conn.inference.design import Confounds
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.regression import Regression
-from bids_conn.inference.steps.sequence import STEPS, apply_steps, fit_steps, steps_for
-from bids_conn.inference.steps.tangent import geometric_mean, tangent_edges
+from bids_conn.connectomes.matrices import partial_correlation, shrunk_covariance
+from bids_conn.data.design import Confounds
+from bids_conn.data.features import Features
+from bids_conn.prediction.steps.confounds import Regression
+from bids_conn.prediction.steps.sequence import (
+    STEPS,
+    apply_steps,
+    fit_steps,
+    geometric_mean,
+    steps_for,
+    tangent_edges,
+)
 
 PAIRS = np.column_stack(np.triu_indices(6, 1))
 

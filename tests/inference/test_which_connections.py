@@ -11,16 +11,13 @@ from statsmodels.stats.multitest import multipletests
 
 from benchmarks import which_connections
 from benchmarks.simulations.scenarios import Cohort
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.network_pairs import NetworkPairs
-from bids_conn.inference.permutation import permutation_test
-from bids_conn.inference.targets.score import Score
-from bids_conn.inference.targets.several_groups import SeveralGroups
-from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.inference.targets.two_scans import TwoScans, within_people
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.permutation import permutation_test
+from bids_conn.association.networks import NetworkPairs
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups, TwoScans, within_people
 
 N = 60
 LABELS = np.arange(N) % 2

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from bids_conn.kernels import cache
+from bids_conn.kernels import jit
 from bids_conn.runtime.source import PACKAGE
 
 INNER = "from bids_conn.kernels.jit import kernel\n@kernel\ndef inner(x):\n    return x + {}\n"
@@ -57,7 +57,7 @@ def test_with_no_folder_in_the_package_and_no_home(package):
     assert call(package) == (4, False)
 
 
-@pytest.mark.skipif(not cache.runnable_targets(), reason="needs x86-64 with AVX2")
+@pytest.mark.skipif(not jit.runnable_targets(), reason="needs x86-64 with AVX2")
 def test_portable_kernels_are_used_only_where_they_run(package):
     assert call(package, NUMBA_CPU_NAME="x86-64-v3", NUMBA_CPU_FEATURES="") == (4, True)
     assert call(package) == (4, False)

@@ -10,20 +10,18 @@ from sklearn.naive_bayes import CategoricalNB
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.simulations.coupling import coupled_study
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
 from bids_conn.errors import DataError, UsageError
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.sequence import steps_for
-from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.bmcp.additions import empty_queue
-from bids_conn.models.bmcp.bdeu import empty_tables
-from bids_conn.models.bmcp.cells import empty_bootstrap, lay_out
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
+from bids_conn.models.bmcp.scores import empty_bootstrap, empty_queue, empty_tables, lay_out
 from bids_conn.models.bmcp.search import MOST_PARENTS, find_parents
 from bids_conn.models.logistic.estimator import Logistic
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.prediction.targets import TwoGroups
 
 
 def colourings(n=80, edges=40, telling=3, seed=0, classes=2):

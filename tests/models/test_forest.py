@@ -18,10 +18,20 @@ from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data
 from bids_conn.models.forest import METHOD
 from bids_conn.models.forest.bins import BINS, LEVELS, list_entries, quantile_ranks
-from bids_conn.models.forest.estimator import RandomForest
-from bids_conn.models.forest.growing import empty_histogram, empty_outputs, rank_columns
-from bids_conn.models.forest.networks import merge_exchange, networks_up_to
-from bids_conn.models.forest.split import COUNT_BITS, Search, find_binned_split, find_split
+from bids_conn.models.forest.estimator import (
+    RandomForest,
+    empty_histogram,
+    empty_outputs,
+    rank_columns,
+)
+from bids_conn.models.forest.split import (
+    COUNT_BITS,
+    Search,
+    find_binned_split,
+    find_split,
+    merge_exchange,
+    networks_up_to,
+)
 from tests.models.fold_batches import fold_batch, planted
 
 

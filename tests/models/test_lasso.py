@@ -14,12 +14,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.lasso import METHOD, native
+from bids_conn.models.lasso import METHOD, solvers
 from bids_conn.models.lasso.ensemble import MOST_ON_WHOLE_PATH
 from bids_conn.models.lasso.estimator import LassoEnsemble
-from bids_conn.models.lasso.problems import Problems, scale_matrix
-from bids_conn.models.lasso.subsample import balanced_subsamples
-from bids_conn.models.lasso.training_sets import prepare
+from bids_conn.models.lasso.problems import Problems, balanced_subsamples, prepare, scale_matrix
 from tests.models.fold_batches import fold_batch, planted
 
 KINDS = ["normal", "copies", "near copies", "binary", "sparse", "low rank", "offset", "confounded"]
@@ -82,7 +80,7 @@ def test_solutions_meet_the_optimality_conditions(kind, n, p, penalty, steps, se
     penalties = np.tile(np.geomspace(penalty, 0.9, steps)[::-1], (3, 1))
     ((_, design, sets),) = prepare(scale_matrix(data), train[None])
     problems = Problems(np.zeros(3, dtype=int), members, penalties, np.full(3, steps))
-    fits = native.NativeSolver(design)(sets, targets, problems)
+    fits = solvers.NativeSolver(design)(sets, targets, problems)
 
     values = standardised(data, train)
     for path, rows in enumerate(members):
@@ -299,7 +297,7 @@ def test_a_missing_glmstar_names_the_extra(monkeypatch):
 
 
 def test_a_path_that_does_not_converge_is_refused(monkeypatch):
-    monkeypatch.setattr(native, "MOST_PASSES", 2)
+    monkeypatch.setattr(solvers, "MOST_PASSES", 2)
     with pytest.raises(DataError, match="--lambdas"):
         LassoEnsemble(1).fit(*planted(20, 20, 30))
 

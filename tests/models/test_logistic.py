@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bids_conn import api
-from bids_conn.inference.permutation import permutation_test
+from bids_conn.analysis.permutation import permutation_test
 from bids_conn.models.base import Data
 from bids_conn.models.common.linear import principal_components
 from bids_conn.models.common.logistic_solver import FINAL_TOLERANCE, solve_logistic, with_intercept

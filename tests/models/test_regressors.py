@@ -12,11 +12,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.forest import has_ranger, ranger
 from bids_conn import api
-from bids_conn.inference import folds
-from bids_conn.inference.design import Design
-from bids_conn.inference.targets.score import Score
+from bids_conn.data.design import Design
 from bids_conn.models.lasso.ensemble import RELATIVE_PENALTIES
 from bids_conn.models.ridge.estimator import PENALTIES
+from bids_conn.prediction import folds
+from bids_conn.prediction.targets import Score
 
 REGRESSORS = [
     api.Ridge(),
@@ -219,7 +219,7 @@ def test_a_held_out_participant_changes_nothing_in_their_fold(model, monkeypatch
     (values, score, confounds), sites = study(), np.arange(48) // 16
     # Like the list of sites, a spline's knots are part of the design, and taken from everyone.
     knots = Design.create(Score(score), confounds, sites).knots
-    monkeypatch.setattr("bids_conn.inference.design.choose_knots", lambda *_: knots)
+    monkeypatch.setattr("bids_conn.data.design.choose_knots", lambda *_: knots)
 
     def predicted():
         options = {"confounds": confounds, "sites": sites, "cv": "site", "permutations": 0}

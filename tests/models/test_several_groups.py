@@ -12,13 +12,13 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.forest import has_ranger, ranger
 from bids_conn import api
-from bids_conn.inference.solving import solve_classes
 from bids_conn.models.base import Data
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
 from bids_conn.models.description import SEVERAL_GROUPS
 from bids_conn.models.logistic.estimator import COSTS
 from bids_conn.models.registry import methods_for
+from bids_conn.prediction.crossvalidation import solve_classes
 from tests.models.linear_cases import coloured, one_fold
 
 OPTIONS = {"ensemble_size": 2, "trees": 50, "top_edges": 6, "random_state": 0}

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bids_conn.analysis.study.quality import typicality
 from bids_conn.cli.main import main
-from bids_conn.inference.quality import typicality
 from bids_conn.reports.index import with_pages
 from bids_conn.reports.participant.overview import quality_table
 from bids_conn.reports.participant.summary import Summary

@@ -4,7 +4,7 @@ import pytest
 
 from bids_conn.reports.group.conclusions import conclude
 from bids_conn.reports.group.findings import Findings
-from bids_conn.workflows.group.outputs import publishing
+from bids_conn.workflows.group import publishing
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def run_app() -> list[str]:
     """
     from bids_conn.cli.platforms import brainlife_inputs
     from bids_conn.cli.platforms.brainlife_matrices import stage_matrices
-    from bids_conn.io.phenotypes.conditions import parse_condition
+    from bids_conn.io.phenotypes.request import parse_condition
 
     config = read_json(Path("config.json"))
     inputs = brainlife_inputs.read_inputs(config)

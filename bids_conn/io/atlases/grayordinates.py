@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.atlases.packaged import packaged_file
+from bids_conn.io.atlases.known_atlases import packaged_file
 from bids_conn.io.images import load_image, reading_image
 
 DLABEL = ".dlabel.nii"

@@ -9,20 +9,18 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, listed
-from bids_conn.io.atlases.lookup_tables import read_lookup_table
-from bids_conn.io.atlases.node_list_rows import (
+from bids_conn.io.atlases.node_lists import (
     BRAINNET_COLUMNS,
     COMMENT,
     NAME_HEADERS,
+    coordinate_headers,
     find_header,
+    parse_coordinates,
+    read_lookup_table,
     read_node_rows,
     split_numbered_lines,
-    uncommented,
-)
-from bids_conn.io.atlases.node_places import (
-    coordinate_headers,
-    parse_coordinates,
     split_off_coordinates,
+    uncommented,
 )
 from bids_conn.io.matching import NODE, plain_name
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number

@@ -1,19 +1,60 @@
-"""Bring an atlas into the space of a participant's streamlines."""
+"""Bring an atlas into the space of a participant's streamlines, through ANTs's transforms."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import nibabel as nib
 import numpy as np
+import scipy  # loads scipy.ndimage only if it is used
 from nibabel.affines import apply_affine
+from nitransforms.io.base import TransformIOError
+from nitransforms.io.itk import ITKCompositeH5
 
 from bids_conn.connectomes.structural import Parcellation
-from bids_conn.errors import MissingInputError, UsageError
+from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.loading import MNI_SPACES, is_atlas_file, load_atlas
 from bids_conn.io.bids.names import parse_entities
 from bids_conn.io.dwi.dwi_files import NATIVE_SPACES
+from bids_conn.io.files import require_file
 from bids_conn.io.images import read_volume, same_grid
+
+
+def map_points(transform: Path, points: np.ndarray) -> np.ndarray:
+    """Map (n, 3) points in RAS millimetres.
+
+    A file named ``from-A_to-B`` resamples images from A to B, so it maps points from B to A.
+    """
+    require_file(transform)
+    try:
+        steps = ITKCompositeH5.from_filename(transform)
+        if not steps:
+            raise ValueError("it lists no step")
+    except (OSError, KeyError, ValueError, TransformIOError) as error:
+        raise DataError(
+            f"{transform} cannot be read as an ANTs composite transform ({error}). Copy it again "
+            "from QSIPrep's output."
+        ) from error
+    # ITK applies the step that is listed last first.
+    for step in reversed(steps):
+        if isinstance(step, nib.Nifti1Image):
+            points = points + _displacements(step, points)
+        else:
+            points = apply_affine(step.to_ras(), points)
+    return points
+
+
+def _displacements(field: nib.Nifti1Image, points: np.ndarray) -> np.ndarray:
+    """Interpolate as ITK does: linearly, and as zero beyond the outermost voxels."""
+    voxels = apply_affine(np.linalg.inv(field.affine), points)
+    vectors = np.asarray(field.dataobj)
+    shifts = [
+        scipy.ndimage.map_coordinates(vectors[..., a], voxels.T, order=1, mode="nearest")
+        for a in range(3)
+    ]
+    inside = ((voxels >= -0.5) & (voxels < np.array(field.shape[:3]) - 0.5)).all(axis=1)
+    return np.column_stack(shifts) * inside[:, None]
 
 
 class Placement(NamedTuple):
@@ -105,7 +146,7 @@ def place(placement: Placement, mask: Path | None) -> tuple[Parcellation, np.nda
         return parcellation, np.ones(n_nodes)
     brain = read_brain(mask)
     if placement.transform:
-        from bids_conn.io.dwi.transforms import map_points
+        from bids_conn.io.dwi.placement import map_points
 
         shape = brain.labels.shape
         centres = apply_affine(brain.affine, np.indices(shape, dtype=np.int16).reshape(3, -1).T)

@@ -10,7 +10,7 @@ import numpy as np
 from nibabel import freesurfer
 
 from bids_conn.errors import DataError, MissingInputError, listed
-from bids_conn.io.bids.datasets import find_datasets
+from bids_conn.io.bids.discovery import find_datasets
 from bids_conn.io.files import first_present, require_file
 from bids_conn.io.freesurfer.cortical_atlases import (
     ANNOTATIONS,

@@ -13,16 +13,14 @@ from bids_conn.io.bids.names import to_label
 from bids_conn.io.freesurfer.cortical_atlases import (
     cortical_atlas,
     is_cortex,
-    region_names,
-    region_positions,
-)
-from bids_conn.io.freesurfer.identities import with_session
-from bids_conn.io.freesurfer.region_columns import (
     is_summary,
     measure_in_file_name,
     names_region,
+    region_names,
+    region_positions,
     split_column,
 )
+from bids_conn.io.freesurfer.identities import with_session
 from bids_conn.io.matching import PERSON, match_names, plain_name
 from bids_conn.io.phenotypes.known_columns import Role, is_named_for, known_column
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from bids_conn.connectomes.functional import rows_are_volumes
 from bids_conn.connectomes.matrices import is_symmetric
-from bids_conn.connectomes.time_axis import rows_are_volumes
 from bids_conn.errors import DataError, listed
-from bids_conn.io.imports.counters import (
+from bids_conn.io.imports.node_rows import (
+    Naming,
     are_words,
     counter_stem,
     counts_time,
     is_counter,
     label_values,
 )
-from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
 from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.cells import is_number

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
-from bids_conn.io.imports.counters import is_counter
-from bids_conn.io.imports.node_rows import ABSENT, Naming, unknown_nodes
+from bids_conn.io.imports.node_rows import ABSENT, Naming, is_counter, unknown_nodes
 from bids_conn.io.imports.source import Source
 from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.cells import is_number, parse_number

@@ -18,7 +18,7 @@ from bids_conn.io.atlases.grayordinates import locate_parcels
 from bids_conn.io.atlases.nodes import describe_nodes
 from bids_conn.io.files import check_table_size, open_bytes, read_start
 from bids_conn.io.images import load_image, reading_image
-from bids_conn.io.imports import afni, axes, conn, edge_lists, gifti, stacks, variables
+from bids_conn.io.imports import axes, edge_lists, programs, stacks, variables
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
 from bids_conn.io.tables import numeric
@@ -94,7 +94,7 @@ def checked_bytes(source: Source) -> int:
         needed = variables.needed_variables(source)
         size, shapes = variables.bytes_of(needed, source), [each.shape for each in needed]
     elif form == "gifti":
-        shapes = [gifti.stated_shape(path)]
+        shapes = [programs.stated_shape(path)]
         size = 8 * math.prod(shapes[0])
     else:
         size, shapes = _unpacked_bytes(source), []
@@ -194,13 +194,13 @@ def _read_whole(source: Source, of_matrices: bool) -> Numbers:
     if form == "afni":
         if not of_matrices:
             raise UsageError(f"{source.path} holds AFNI's matrices. Give it to --matrices.")
-        return afni.read_afni_matrix(source)
+        return programs.read_afni_matrix(source)
     if source.variable:
         raise UsageError(f"{source.path} has no variables. Leave out ':{source.variable}'.")
     if form == "cifti":
         return _read_parcels(source.path, of_matrices)
     if form == "gifti":
-        return gifti.read_gifti(source.path)
+        return programs.read_gifti(source.path)
     return numeric.read_numbers(source.path, of_everyone=bool(source.people))
 
 
@@ -215,7 +215,7 @@ def _format(path: Path) -> str:
         return "cifti"
     if name.endswith((".gii", ".gii.gz")) or re.match(rb"(?s)<\?xml.*<GIFTI", start):
         return "gifti"
-    if re.match(afni.SIGNATURE, start.removeprefix(codecs.BOM_UTF8)):
+    if re.match(programs.SIGNATURE, start.removeprefix(codecs.BOM_UTF8)):
         return "afni"
     if name.endswith((".npy", ".npy.gz", ".xlsx")):
         return "table"
@@ -245,10 +245,10 @@ def _read_variable(source: Source, of_matrices: bool) -> Numbers:
         return 2 * (len(shape) == 2 and (not of_matrices or shape[0] == shape[1]))
 
     held = variables.read_variables(source)
-    if conn.is_conn(held) and source.variable in ("", "Z"):
+    if programs.is_conn(held) and source.variable in ("", "Z"):
         if not of_matrices:
             raise UsageError(f"{source.path} holds CONN's matrices. Give it to --matrices.")
-        return conn.read_conn(source.path, held)
+        return programs.read_conn(source.path, held)
     what = {True: "a square matrix", False: "a table of series"}[of_matrices]
     what += " for each person" if source.people else ""
     name = variables.choose_variable(source, held, fits, what)

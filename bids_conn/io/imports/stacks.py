@@ -1,18 +1,192 @@
-"""One file that holds everyone: along which axis they lie, and what its edges say."""
+"""One file that holds everyone: along which axis they lie, and who is who."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from bids_conn.connectomes.matrices import is_symmetric, is_triangular
-from bids_conn.errors import DataError
+from bids_conn.errors import DataError, listed
+from bids_conn.io.bids.names import Entities, format_entities, parse_entities, to_label, unpadded
+from bids_conn.io.imports.node_rows import counter_stem, is_counter
 from bids_conn.io.imports.source import Source
-from bids_conn.io.imports.stack_ids import INDEX
-from bids_conn.io.imports.variables import Values, as_texts, shape_of
+from bids_conn.io.imports.variables import Values, as_texts, shape_of, unreadable
+from bids_conn.io.matching import PERSON, SESSION, TASK, NameKind, match_names
+from bids_conn.io.phenotypes.known_columns import Role, is_named_for, known_column
+from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.io.tables.numeric import Numbers
+from bids_conn.io.tables.sheets import Row, read_rows, require_width, split_at_header
+
+#: The name of the list that stands in a table's first column or row.
+INDEX = "its index"
+_KINDS = {"sub": PERSON, "ses": SESSION, "task": TASK, "run": NameKind("run", "run-")}
+_ROLES = {"sub": Role.ID, "ses": Role.SESSION, "task": Role.TASK}
+
+
+def read_stack_ids(path: Path) -> list[Entities]:
+    """Read ``--stack-ids``: one id a line, or a table with a column of them.
+
+    Where someone has several rows, their session, task or run is in a column or in the id.
+    """
+    rows = [row for row in read_rows(path, split_on_spaces=False) if not row[0].startswith("#")]
+    if len(rows) == 1:
+        rows = [[name] for cell in rows[0] for name in cell.split()]
+    header, rows = split_at_header(rows, lambda row: bool(_headed_for("sub", row)))
+    is_numbered = [any(map(str.isdigit, row[0])) for row in rows]
+    has_odd_header = len(rows) > 3 and not is_numbered[0] and all(is_numbered[1:])
+    if not rows or (not header and (len(rows[-1]) > 1 or has_odd_header)):
+        raise DataError(
+            f"{path} must have one id a line, or a column headed participant_id. Mend it."
+        )
+    require_width(path, rows, len(header) or 1)
+    columns = {name: [row[c] for row in rows] for c, name in enumerate(header)}
+    ids = _column_of_ids(path, columns) if header else [row[0] for row in rows]
+    scans = [_scan_of(cell) for cell in ids]
+    # A participants table may have a column 'visit' or 'condition' that is no scan's label.
+    if len({scan["sub"] for scan in scans}) < len(scans):
+        scans = _with_further_labels(scans, columns)
+    scans = [{key: to_label(text) for key, text in scan.items()} for scan in scans]
+    if not all(scan["sub"] for scan in scans):
+        raise DataError(f"{path} has a row without an id. Name everyone, in letters or digits.")
+    counts = Counter(format_entities(unpadded(scan)) for scan in scans)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise DataError(
+            f"{path} lists {listed(repeated)} more than once. Tell a person's scans apart with a "
+            "column 'session', 'task' or 'run'."
+        )
+    return [{key: label for key, label in scan.items() if label} for scan in scans]
+
+
+def stack_positions(
+    stack: Source, lists: Mapping[str, list], scans: Sequence[Entities]
+) -> list[int]:
+    """Return where each listed scan lies in a stack: by the stack's own ids, if it has any.
+
+    Raises
+    ------
+    DataError
+        If its ids are other people's, or leave the order open.
+    """
+    as_listed = list(range(len(scans)))
+    own = {n: ids for n, ids in lists.items() if len(ids) == len(scans) and isinstance(ids[0], str)}
+    named = [name for name in (*_headed_for("sub", [*lists]), INDEX) if name in lists]
+    people = len(set(_people(scans)))
+    orders = {
+        name: _order(stack, _with_further_labels([*map(_scan_of, ids)], own), scans)
+        for name, ids in own.items()
+        if name in named or len(set(ids)) >= people
+    }
+    matched = [name for name in named if orders.get(name)]
+    for name in (name for name in named if name in own and name not in matched):
+        if _contradicts(stack, name, own[name], scans, has_others=bool(matched)):
+            raise DataError(
+                f"{stack.path} names its people in {name} ({listed(own[name], 4)}), and they do "
+                f"not match those of --stack-ids ({listed(_people(scans), 4)}) one to one. List "
+                "the file's own ids; if it repeats any, list them in its order, with sessions."
+            )
+    # A column of 1, 2, 3 may be ids, or may only number the rows.
+    certain = [name for name in matched if not _counts_plainly(own[name])]
+    order = (orders[certain[0]] if certain else None) or as_listed
+    for name in [*matched[:1], *certain] or orders:
+        if orders[name] not in (None, order):
+            raise DataError(
+                f"{stack.path} has its people in another order in {name} ({listed(own[name], 4)}) "
+                f"than in {certain[0] if certain else '--stack-ids'}. Save it with one list of "
+                "ids, and give --stack-ids in that order."
+            )
+    if not matched and (unread := [name for name in named if not lists[name]]):
+        raise unreadable(stack, unread[0])
+    return order
+
+
+def _contradicts(
+    stack: Source, name: str, ids: list[str], scans: Sequence[Entities], *, has_others: bool
+) -> bool:
+    """Tell whether ids that do not match the listed ones are more than a counter or a synonym."""
+    if _counts_plainly(ids) and (name == INDEX or has_others):
+        return False
+    shared = match_names((_scan_of(i)["sub"] for i in ids), _people(scans), PERSON, stack.path)
+    return bool(shared) or not (has_others or is_counter(ids))
+
+
+def _order(stack: Source, own: list[Entities], scans: Sequence[Entities]) -> list[int] | None:
+    """Return each scan's place among a file's own, or None unless they match one to one."""
+    keys = [key for key in _KINDS if all(key in scan for scan in (*own, *scans))]
+    matches = {
+        key: match_names((s[key] for s in own), (s[key] for s in scans), _KINDS[key], stack.path)
+        for key in keys
+    }
+    held = [tuple(matches[key].get(scan[key]) for key in keys) for scan in own]
+    wanted = [tuple(scan[key] for key in keys) for scan in scans]
+    place = {scan: position for position, scan in enumerate(held)}
+    if held == wanted:
+        return list(range(len(scans)))
+    is_one_to_one = len(place) == len(scans) and place.keys() == set(wanted)
+    return [place[scan] for scan in wanted] if is_one_to_one else None
+
+
+def _people(scans: Sequence[Entities]) -> list[str]:
+    return [scan["sub"] for scan in scans]
+
+
+def _headed_for(key: str, headers: Row) -> list[str]:
+    """Return the columns or variables that hold an entity's labels, the best known first."""
+    ranks = {}
+    for header in headers:
+        name = header.rpartition(".")[2]
+        for each in (re.sub(r"(?i)(_?list|_?names?|s)$", "", name), name, header):
+            if key in _ROLES and is_named_for(each, _ROLES[key]) and (known := known_column(each)):
+                ranks[header] = known.rank
+            elif each.casefold() == key == "run":
+                ranks[header] = 0
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _column_of_ids(path: Path, columns: Mapping[str, list[str]]) -> list[str]:
+    """Return ``participant_id``, or else the ids of a table that do more than number its rows."""
+    first, *others = _headed_for("sub", [*columns])
+    if known_column(first) == known_column("participant_id"):
+        return columns[first]
+    rivals = [name for name in others if not _counts_plainly(columns[name])]
+    for name in rivals:
+        matches = match_names(columns[name], columns[first], PERSON, path)
+        pairs = zip(columns[name], columns[first], strict=True)
+        if any(matches.get(other, own) != own for other, own in pairs):
+            raise DataError(
+                f"In {path}, {first} and {name} could each hold the ids, and they disagree. Head "
+                "the column of ids participant_id."
+            )
+    return columns[rivals[0] if rivals and _counts_plainly(columns[first]) else first]
+
+
+def _counts_plainly(cells: list[str]) -> bool:
+    return counter_stem(cells) == "" and len(_whole(cells[0])) == 1
+
+
+def _with_further_labels(scans: list[Entities], columns: Mapping[str, list[str]]) -> list[Entities]:
+    """Add each scan's session, task and run, where a column has them and its id does not."""
+    for key in ("ses", "task", "run"):
+        for name in _headed_for(key, [*columns])[:1]:
+            labels = [_whole(cell.removeprefix(f"{key}-")) for cell in columns[name]]
+            scans = [{key: label} | scan for scan, label in zip(scans, labels, strict=True)]
+    return scans
+
+
+def _scan_of(cell: str) -> Entities:
+    """Return what an id stands for, as ``sub-01_ses-2`` does for a person and a session."""
+    label, *rest = re.split(r"_(?=(?:ses|task|run)-)", re.sub(r"(?i)^sub-", "", cell), maxsplit=1)
+    return {**parse_entities("".join(rest)), "sub": "" if is_missing(cell) else _whole(label)}
+
+
+def _whole(cell: str) -> str:
+    """MATLAB and spreadsheets write 100307 as 1.0030700e+05 or 100307.0."""
+    is_float = is_number(cell) and re.search(r"[.,]0*$|e\+", cell)
+    return str(int(parse_number(cell))) if is_float and parse_number(cell).is_integer() else cell
+
 
 _PEOPLE_SAMPLED = 5
 #: The name of an edge from a node to itself.

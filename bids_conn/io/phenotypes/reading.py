@@ -10,8 +10,8 @@ import pandas as pd
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.files import read_json
+from bids_conn.io.phenotypes.columns import means_no_answer
 from bids_conn.io.phenotypes.known_columns import Role, is_named_for
-from bids_conn.io.phenotypes.missing_codes import means_no_answer
 from bids_conn.io.phenotypes.participant_ids import find_id_column, match_ids
 from bids_conn.io.phenotypes.participants import (
     ParticipantTable,

@@ -12,9 +12,13 @@ import pandas as pd
 from bids_conn.errors import UsageError
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.known_columns import KnownColumn, Role, known_column
-from bids_conn.io.phenotypes.participants import ParticipantTable, RoleColumn, header_key
+from bids_conn.io.phenotypes.participants import (
+    ParticipantTable,
+    RoleColumn,
+    header_key,
+    wide_columns,
+)
 from bids_conn.io.phenotypes.request import ROLE_OPTIONS, TableRequest
-from bids_conn.io.phenotypes.scan_rows import wide_columns
 from bids_conn.io.phenotypes.session_summaries import wide_pair, with_summaries
 from bids_conn.io.tables.cells import is_number, parse_number
 

@@ -13,9 +13,8 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, suggest
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
-from bids_conn.io.phenotypes.scan_rows import wide_columns
-from bids_conn.io.phenotypes.units import same_units
+from bids_conn.io.phenotypes.columns import same_units
+from bids_conn.io.phenotypes.participants import ParticipantTable, header_key, wide_columns
 
 CHANGE, BASELINE, MEAN = "change", "baseline", "mean"
 _SUMMARY = re.compile(rf"\s*({CHANGE}|{BASELINE}|{MEAN})\s*\(\s*(\S.*?)\s*\)\s*", re.IGNORECASE)

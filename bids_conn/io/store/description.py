@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bids_conn import __version__
 from bids_conn.errors import OutputError
-from bids_conn.io.bids.datasets import DESCRIPTION
+from bids_conn.io.bids.discovery import DESCRIPTION
 from bids_conn.io.bids.names import to_label
 from bids_conn.io.files import read_json, write_json, write_text
 

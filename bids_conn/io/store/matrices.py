@@ -1,10 +1,10 @@
-"""The matrices that the participant level stores, and how the group level reads them back."""
+"""The matrices that the participant level stores, how each was made, and reading them back."""
 
 import csv
 import hashlib
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.bids.datasets import generated_by, is_simulated
+from bids_conn.io.bids.discovery import generated_by, is_simulated
 from bids_conn.io.bids.names import bids_path, parse_entities
 from bids_conn.io.files import (
     checksum,
@@ -27,11 +27,63 @@ from bids_conn.io.files import (
     write_json,
 )
 from bids_conn.io.store.description import find_node_table, source_uris
-from bids_conn.io.store.recipes import recipe
 from bids_conn.io.store.records import read_records
 from bids_conn.io.tables.tsv import format_numbers, parse_upper_triangle, unescape_formula
 from bids_conn.runtime.folders import write_bytes
 from bids_conn.runtime.limits import check_node_count
+
+_SAME_OPTIONS = "Run the participant level for everyone with the same options."
+
+#: Sidecar keys that only some kinds of matrix have, so that to lack one is a difference too.
+_OF_A_KIND = ("Kind", "Denoise", "DenoiseSettings", "Assignment", "Method")
+#: Keys that are compared where they are known, and what to do if they differ.
+_WHERE_KNOWN = {
+    "AtlasChecksum": "Two atlases have one label. Run the participant level for everyone with "
+    "one of them; if each person has their own, put sub-<label> in its file name.",
+    "GreyMatter": "Restore any missing anat/*_label-GM_probseg.nii.gz, or give --grey-matter none, "
+    "and run the participant level for everyone.",
+    "MinCoverage": _SAME_OPTIONS,
+    "Normalisation": "Put a waytotal beside every matrix, or beside none, and run the participant "
+    "level for everyone.",
+    "Upstream": "Preprocess everyone with one version, or analyse each version's participants "
+    "apart, with --participant-label.",
+    "Hash": "Run XCP-D for everyone with the same settings.",
+    "Longitudinal": "Run recon-all -long for everyone, also for those with one scan.",
+}
+
+
+def recipe(sidecar: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keys of a matrix's sidecar, or of a model's modality, that say how it was made."""
+    stated = _implied_by_version_1(sidecar) | dict(sidecar)
+    return {key: stated[key] for key in (*_OF_A_KIND, *_WHERE_KNOWN) if key in stated}
+
+
+def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each key in which two recipes differ, with both values."""
+    for key in (*_OF_A_KIND, *_WHERE_KNOWN):
+        values = one.get(key), other.get(key)
+        if values[0] != values[1] and (key in _OF_A_KIND or None not in values):
+            yield key, *values
+
+
+def remedy(key: str) -> str:
+    """Return what to do about matrices that differ in a key."""
+    return _WHERE_KNOWN.get(key, _SAME_OPTIONS)
+
+
+def normalisation(import_steps: list[str]) -> str:
+    """Return what an imported matrix was divided by."""
+    return "waytotal" if any("waytotal" in step for step in import_steps) else "none"
+
+
+def _implied_by_version_1(sidecar: Mapping[str, Any]) -> dict[str, Any]:
+    implied = {}
+    if "GreyMatterOnly" in sidecar:
+        implied["GreyMatter"] = "all" if sidecar["GreyMatterOnly"] else "none"
+    if "ImportSteps" in sidecar:
+        implied["Normalisation"] = normalisation(sidecar["ImportSteps"])
+    return implied
+
 
 #: The atlas label of imported nodes that no ``--atlas`` names.
 IMPORTED_ATLAS = "imported"

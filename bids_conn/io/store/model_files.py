@@ -10,14 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from bids_conn.data.design import Confounds
+from bids_conn.data.features import Features
 from bids_conn.errors import DataError, MissingInputError
-from bids_conn.inference.baseline import Baseline
-from bids_conn.inference.design import Confounds
-from bids_conn.inference.features import Features
-from bids_conn.inference.steps.base import Step, prefixed, under
-from bids_conn.inference.steps.colouring import Colouring
-from bids_conn.inference.steps.regression import Regression
-from bids_conn.inference.steps.sequence import STEPS, apply_steps
 from bids_conn.io.files import checksum, verify, write_text
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store import results
@@ -25,6 +20,10 @@ from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
 from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
+from bids_conn.prediction.crossvalidation import Baseline
+from bids_conn.prediction.steps.base import Step, prefixed, under
+from bids_conn.prediction.steps.confounds import Regression
+from bids_conn.prediction.steps.sequence import STEPS, Colouring, apply_steps
 from bids_conn.runtime.folders import atomic_path
 
 #: The key of a description that holds the meanings and units of its columns.

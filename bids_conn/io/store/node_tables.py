@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, UsageError
-from bids_conn.io.atlases import schaefer
+from bids_conn.io.atlases import known_atlases
 from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.nodes import NODE_COLUMNS, describe_nodes
 from bids_conn.io.files import read_json, write_json
@@ -61,7 +61,7 @@ def read_nodes(output_dir: Path, stored: StoredMatrix) -> pd.DataFrame:
     try:
         table = table.astype(dict.fromkeys("xyz", float)).set_index("name")
         # A later run may have renewed the table, and some old names now mean other parcels.
-        rows = names if set(names) <= set(table.index) else schaefer.corrected(names)
+        rows = names if set(names) <= set(table.index) else known_atlases.corrected(names)
         return table.reindex(rows).reset_index(drop=True).assign(name=names)[NODE_COLUMNS]
     except (KeyError, ValueError) as error:
         raise DataError(f"{path} is damaged ({error}). {RUN_AGAIN}") from error

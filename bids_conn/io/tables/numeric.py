@@ -2,21 +2,23 @@
 
 import math
 import operator
+import re
+import warnings
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError
-from bids_conn.io.files import check_table_size, normalised, open_bytes
+from bids_conn.io.files import check_table_size, normalised, open_bytes, open_text, read_text
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
-from bids_conn.io.tables.plain import load_plain
 from bids_conn.io.tables.sheets import (
     Row,
     read_first_rows,
@@ -24,7 +26,79 @@ from bids_conn.io.tables.sheets import (
     require_width,
     split_at_header,
 )
-from bids_conn.runtime.limits import MAX_NODES
+from bids_conn.runtime.limits import MAX_NODES, check_table_memory, memory_for_a_table
+
+#: The memory of a number: in one scan's table, which is copied often, and in a file of everyone.
+_NUMBER_BYTES = {True: 48, False: 18}
+_LINE_BYTES = 100
+
+
+def load_plain(
+    path: Path,
+    delimiter: str | None,
+    skipped: int,
+    labels: int,
+    whole_numbers: bool,
+    *,
+    limited: bool,
+) -> tuple[list[str], np.ndarray] | None:
+    """Stream a table into an array, or return None if any line is not plain.
+
+    Parameters
+    ----------
+    path : Path
+    delimiter : str or None
+        None stands for spaces.
+    skipped, labels : int
+        How many lines come before the numbers, and how many columns.
+    whole_numbers : bool
+        Whether a decimal point makes a line unusual.
+    limited : bool
+        Whether the limit for a table applies.
+
+    Returns
+    -------
+    list of str
+        Each row's first cell, if that is a label.
+    ndarray of shape (rows, columns)
+    """
+    names: list[str] = []
+
+    def note(name: str) -> float:
+        names.append(name.strip())
+        return 0.0
+
+    def tidy(lines: Iterable[str]) -> Iterator[str]:
+        size, memory, room = 0, 0, memory_for_a_table()
+        for line in lines:
+            check_table_size(path, (size := size + len(line)) if limited else 0)
+            memory += _LINE_BYTES + _NUMBER_BYTES[limited] * line.count(delimiter or " ")
+            if memory > room:
+                check_table_memory(path, memory)
+            if whole_numbers and "." in line:
+                raise ValueError
+            # MATLAB ends each line with a separator.
+            yield line.rstrip(f"\n {delimiter or ''}").replace(f"{delimiter}n/a", f"{delimiter}nan")
+
+    converters: dict[Any, Any] = {c: (lambda _: 0.0) if c else note for c in range(labels)}
+    try:
+        with open_text(path) as lines, warnings.catch_warnings(action="error"):
+            for _ in range(skipped):
+                next(lines)
+            values = np.loadtxt(
+                tidy(lines),
+                delimiter=delimiter,
+                converters=converters or None,
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+    except DataError:
+        raise
+    except (ValueError, UserWarning):
+        return None
+    return names, values[:, labels:]
+
 
 _LINES_PEEKED, _LONGEST_LINE = 8, 2**20
 
@@ -274,3 +348,37 @@ def _check_thousands(path: Path, body: list[list[str]]) -> None:
             f"In {path}, the mark in '{marked}' may separate thousands or decimals. Save "
             "counts without such separators, and fractions with a point and a fourth decimal."
         )
+
+
+#: The first line is parsed twice.
+_LISTED_NUMBER_BYTES = 16
+
+
+def read_number_rows(path: Path) -> np.ndarray:
+    """Return a 2-D array from numbers between spaces or commas, skipping ``#`` comments.
+
+    A line may hold ten million weights, so no number becomes a Python object on the way.
+    """
+    text = re.sub(r"#.*", "", read_text(path)).replace(",", " ").strip()
+    check_table_memory(path, 2 * len(text) + _LISTED_NUMBER_BYTES * sum(map(text.count, " \t\r\n")))
+    first_line = re.split(r"[\r\n]", text, maxsplit=1)[0]
+    try:
+        with warnings.catch_warnings(action="error"):
+            numbers = np.fromstring(text, sep=" ")
+            return numbers.reshape(-1, len(np.fromstring(first_line, sep=" ")))
+    except (ValueError, DeprecationWarning) as error:
+        raise DataError(
+            f"{path} must hold only numbers, equally many in each line. Restore the file as its "
+            "program wrote it."
+        ) from error
+
+
+def read_streamline_weights(path: Path) -> np.ndarray:
+    """Return one weight for each streamline, as ``tcksift2`` writes them."""
+    table = read_number_rows(path)
+    if min(table.shape) != 1 or not (np.isfinite(table) & (table >= 0)).all():
+        raise DataError(
+            f"{path} must be one row or column of weights, none negative or missing. Give the "
+            "output of tcksift2."
+        )
+    return table.ravel()

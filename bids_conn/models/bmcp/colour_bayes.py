@@ -22,8 +22,8 @@ from bids_conn.models.base import (
     snap_to_zero,
 )
 from bids_conn.models.bmcp import network
-from bids_conn.models.bmcp.cells import Layout, lay_out
-from bids_conn.models.bmcp.ranking import Ranking, rank_edges
+from bids_conn.models.bmcp.scores import Layout, lay_out
+from bids_conn.models.bmcp.search import Ranking, rank_edges
 from bids_conn.models.common.splitting import INNER_FOLDS
 from bids_conn.runtime.limits import MAX_PARTICIPANTS
 

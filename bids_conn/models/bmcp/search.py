@@ -1,16 +1,24 @@
-"""Search greedily for the parents of the class that maximise BDeu, in many bootstrap samples."""
+"""Search greedily for the parents of the class, and rank edges by how often they are chosen."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
 from bids_conn.kernels.vectors import LANES, bits, load, lowest_bit
-from bids_conn.models.bmcp.additions import BARRED, Queue, score_additions
-from bids_conn.models.bmcp.bdeu import MAX_CELLS, Tables
-from bids_conn.models.bmcp.cells import (
+from bids_conn.models.bmcp.scores import (
+    BARRED,
+    MAX_CELLS,
     Bootstrap,
     Layout,
+    Queue,
+    Tables,
     draws_in,
+    empty_bootstrap,
+    empty_queue,
+    empty_tables,
     one_cell,
+    score_additions,
     score_cells,
     score_subset,
     split_cells,
@@ -126,3 +134,45 @@ def find_parents(
     for row in range(len(weights)):
         weights[row] = 1
     score_additions(sample, one_cell(sample), np.int64(1), layout, tables, queue, np.int64(BARRED))
+
+
+_LOTS = 8
+
+
+class Ranking(NamedTuple):
+    """The outcome of the search on one training set."""
+
+    #: (edges,) the share of bootstrap samples in which each edge was a parent.
+    frequencies: np.ndarray
+    #: The edges of two or more colours, best first.
+    order: np.ndarray
+
+
+def rank_edges(
+    layout: Layout,
+    edges: int,
+    labels: np.ndarray,
+    bootstraps: int,
+    rng: np.random.Generator,
+) -> Ranking:
+    """Search in samples that draw equally many from each class.
+
+    Edges of equal frequency are ranked by their BDeu score as the only parent on the whole
+    training set, and then by lot.
+    """
+    columns = np.flatnonzero(layout.edges >= 0)
+    if not len(columns):
+        return Ranking(np.zeros(edges), columns)
+    classes = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    shape = (bootstraps, len(labels) // len(classes))
+    draws = np.hstack([rows[rng.integers(len(rows), size=shape)] for rows in classes])
+    lots = rng.random((bootstraps, _LOTS))
+    queue, parents = empty_queue(layout), np.full((bootstraps, MOST_PARENTS), -1)
+    sample, tables = empty_bootstrap(labels), empty_tables(len(labels), len(classes))
+    find_parents(sample, layout, tables, queue, draws, lots, parents)
+    selections = np.bincount(layout.edges[parents[parents >= 0]], minlength=edges)
+    columns = rng.permutation(columns)
+    merit = (selections[layout.edges[columns]] << 32) + queue.scores[columns]
+    return Ranking(
+        selections / bootstraps, layout.edges[columns[np.argsort(-merit, kind="stable")]]
+    )

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from bids_conn.errors import DataError, UsageError, suggest
-from bids_conn.models.colouring.mixture import best_mixture
+from bids_conn.models.colouring.em import best_mixture
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 _KINDS = ("mixture", "quantile")

@@ -10,8 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
-from bids_conn.kernels.vector_maths import log2
-from bids_conn.kernels.vectors import LANES, aligned_zeros, filled, larger, load, padded, store
+from bids_conn.kernels.vectors import (
+    LANES,
+    aligned_zeros,
+    filled,
+    larger,
+    load,
+    log2,
+    padded,
+    store,
+)
 
 #: Agglomeration takes quadratic time, so it sees at most this many points, evenly spread.
 MOST_POINTS = 500

@@ -22,6 +22,7 @@ from bids_conn.models.base import (
 from bids_conn.models.common.linear import NEGLIGIBLE_SPREAD
 from bids_conn.models.common.moments import Moments
 from bids_conn.models.common.splitting import INNER_FOLDS
+from bids_conn.models.common.svm_solver import COSTS, svm_path
 
 #: A classifier's fitted attributes, by name.
 Parameters = Mapping[str, Any]
@@ -222,3 +223,18 @@ def _split(labels: np.ndarray, folds: np.ndarray) -> Split:
     usable = counts.any(axis=1) & (counts < counts.sum(axis=0)).all(axis=1)
     sets = np.vstack([np.ones(INNER_FOLDS, dtype=bool), ~np.eye(INNER_FOLDS, dtype=bool)[usable]])
     return Split(labels, folds, sets, sets @ member)
+
+
+class SelectingSvm(SelectingMethod):
+    """A class-balanced linear SVM on the selected features. Its setting is C × features."""
+
+    _settings = COSTS
+
+    def _learn(self, examples: Examples, setting: float) -> Parameters:
+        costs = COSTS[: COSTS.index(setting) + 1]
+        weights, intercepts = svm_path(examples.features, examples.labels, costs)
+        return {"coef_": weights[-1], "intercept_": float(intercepts[-1])}
+
+    def _trial_scores(self, examples: Examples, others: np.ndarray) -> np.ndarray:
+        weights, intercepts = svm_path(examples.features, examples.labels, COSTS)
+        return weights @ others.T + intercepts[:, None]

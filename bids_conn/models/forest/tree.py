@@ -7,12 +7,13 @@ import numpy as np
 from bids_conn.kernels.jit import borrowing_kernel, inner_kernel, kernel
 from bids_conn.kernels.vectors import LANES, prefetch
 from bids_conn.models.forest.bins import list_entries
-from bids_conn.models.forest.draws import draw_below, draw_unused
 from bids_conn.models.forest.split import (
     COUNT_BITS,
     PREFETCHED,
     Outputs,
     Search,
+    draw_below,
+    draw_unused,
     find_binned_split,
     find_split,
 )

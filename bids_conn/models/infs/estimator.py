@@ -16,8 +16,14 @@ from bids_conn.models.base import class_codes
 from bids_conn.models.common.alignment import in_order_of
 from bids_conn.models.common.linear import training_spread
 from bids_conn.models.common.moments import class_moments, fisher_ratio
-from bids_conn.models.common.selecting import Parameters, Selection, Split, Trained, standardising
-from bids_conn.models.common.selecting_svm import SelectingSvm
+from bids_conn.models.common.selecting import (
+    Parameters,
+    SelectingSvm,
+    Selection,
+    Split,
+    Trained,
+    standardising,
+)
 from bids_conn.models.common.splitting import INNER_FOLDS
 from bids_conn.models.infs import MODES
 from bids_conn.models.infs.graph import (

@@ -10,17 +10,16 @@ import numpy as np
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data, Outcome, Predictor, Solver
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
-from bids_conn.models.lasso.native import NativeSolver
 from bids_conn.models.lasso.problems import (
     Fits,
     Problems,
     ScaledMatrix,
     TrainingSets,
     largest_penalties,
+    prepare,
     scale_matrix,
 )
-from bids_conn.models.lasso.reference import GlmnetSolver
-from bids_conn.models.lasso.training_sets import prepare
+from bids_conn.models.lasso.solvers import GlmnetSolver, NativeSolver
 
 #: The default penalties, as shares of λ_max.
 RELATIVE_PENALTIES = np.geomspace(1, 0.2, 6)

@@ -5,7 +5,7 @@ import numpy as np
 from bids_conn.models.base import Batch, Data, Method
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_strata
 from bids_conn.models.lasso.ensemble import Ensemble
-from bids_conn.models.lasso.subsample import balanced_subsamples, plain_subsamples
+from bids_conn.models.lasso.problems import balanced_subsamples, plain_subsamples
 from bids_conn.models.regressor import LinearRegressor
 
 #: An inner score below this is zero to within the solvers' accuracy: the negative class.

@@ -1,7 +1,7 @@
 """The linear SVM on filtered edges."""
 
 from bids_conn.models.common.filtering import FilteredMethod
-from bids_conn.models.common.selecting_svm import SelectingSvm
+from bids_conn.models.common.selecting import SelectingSvm
 
 
 class LinearSvm(FilteredMethod, SelectingSvm):

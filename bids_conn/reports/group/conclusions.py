@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from bids_conn.connectomes.morphological import scales_with_head
-from bids_conn.inference.pvalues import ALPHA, FEWEST_PERMUTATIONS
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group import robustness, score_terms
@@ -16,6 +15,7 @@ from bids_conn.reports.group.imbalance import artefacts, imbalances
 from bids_conn.reports.group.network_results import found_pairs, network_results
 from bids_conn.reports.group.statements import MOST_NAMED, found_edges, statements
 from bids_conn.reports.wording import number, p_text
+from bids_conn.resampling.pvalues import ALPHA, FEWEST_PERMUTATIONS
 
 Tone = Literal["found", "qualified", "null", "untested"]
 #: By format version: what was wrong with the results that have it.

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.overall import OVERALL
-from bids_conn.inference.pvalues import ALPHA
-from bids_conn.inference.targets.base import Target
+from bids_conn.analysis.corrections import OVERALL
 from bids_conn.io.phenotypes.known_columns import Role, known_column
 from bids_conn.io.store.results import SURVIVAL, SavedAnalysis, target_of
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import methods_with
 from bids_conn.phrases import joined
+from bids_conn.prediction.targets import Target
 from bids_conn.reports.group.privacy import for_readers
 from bids_conn.reports.wording import method_title, number, percent, scheme_title
+from bids_conn.resampling.pvalues import ALPHA
 
 CONNECTOME = ["connectome", "atlas"]
 EDGE = [*CONNECTOME, "node_a", "node_b"]

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.phenotypes.known_columns import SCAN_ARTEFACTS
+from bids_conn.resampling.pvalues import ALPHA
 
 #: What can make a finding out of nothing is named at this p already.
 _SUSPECT = 0.1

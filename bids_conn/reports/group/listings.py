@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.targets.two_scans import change_within
 from bids_conn.io.store.results import SURVIVAL
 from bids_conn.models.registry import description_of
+from bids_conn.prediction.targets import change_within
 from bids_conn.reports.group.edge_sets import ENDS
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings
 from bids_conn.reports.group.plain_names import network_titles, region_title

@@ -1,6 +1,6 @@
 """The methods text on what describes the main result: its checks, comparisons and power."""
 
-from bids_conn.inference.power import POWER
+from bids_conn.association.power import POWER
 from bids_conn.models.registry import methods_with
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.claims import checks_run

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from bids_conn.io.atlases.loading import JOINED_BY
-from bids_conn.io.phenotypes.conditions import parse_condition
+from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.paper_words import columns_in_words, connectomes_in_words

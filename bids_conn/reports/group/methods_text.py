@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from bids_conn.inference.overall import OVERALL
-from bids_conn.inference.pvalues import ALPHA
+from bids_conn.analysis.corrections import OVERALL
 from bids_conn.models.registry import description_of
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.findings import Findings
@@ -14,6 +13,7 @@ from bids_conn.reports.group.methods_data import describe_connectomes, describe_
 from bids_conn.reports.group.network_results import network_results, units_of
 from bids_conn.reports.group.paper_words import columns_in_words, connectomes_again
 from bids_conn.reports.group.references import Bibliography
+from bids_conn.resampling.pvalues import ALPHA
 
 # An underscore inside a word is plain text in Markdown, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]&$|~^#@]|<(?! )|(?<![^\W_])_|_(?![^\W_])")

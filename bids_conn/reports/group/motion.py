@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.reports.group.findings import CONNECTOME, Findings
 from bids_conn.reports.wording import number
+from bids_conn.resampling.pvalues import ALPHA
 
 #: Shares of edges that follow motion, from which it is said to show, and to show widely.
 _SOME, _WIDELY = 2 * ALPHA, 0.25

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_conn.io.atlases.aal import aal_regions
+from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.io.store.results import SURVIVAL
 from bids_conn.phrases import counted
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key, strongest_first

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from bids_conn.errors import DataError, MissingInputError
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.io.files import read_json, write_json, write_text
 from bids_conn.io.store.results import REPORT, VERDICT, SavedAnalysis, set_columns
 from bids_conn.io.tables.tsv import write_table
@@ -26,6 +25,7 @@ from bids_conn.reports.group.motion import motion_sentence
 from bids_conn.reports.group.network_results import network_results, units_of
 from bids_conn.reports.templating import render
 from bids_conn.reports.wording import FILTERS, group_names
+from bids_conn.resampling.pvalues import ALPHA
 from bids_conn.runtime.folders import write_bytes
 
 #: Each file in ``figures/`` with its caption. It also tells the report's files from the user's.

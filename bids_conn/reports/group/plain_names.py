@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from bids_conn.io.atlases.aal import aal_regions
+from bids_conn.io.atlases.known_atlases import aal_regions
 
 #: Yeo's networks as Schaefer's parcels name them, in their usual order.
 _YEO = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bids_conn.inference.network_pairs import MOST_NAMED, is_selected, name_selection, region_sets
+from bids_conn.association.networks import MOST_NAMED, is_selected, name_selection, region_sets
 from bids_conn.phrases import joined
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
 from bids_conn.reports.group.plain_names import are_lobes, network_titles, pair_place, place_name

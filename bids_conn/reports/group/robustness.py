@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from bids_conn.inference.pvalues import ALPHA
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.claims import (
     HOLDS,
@@ -16,6 +15,7 @@ from bids_conn.reports.group.claims import (
 )
 from bids_conn.reports.group.findings import ANALYSIS, Findings, Key
 from bids_conn.reports.wording import method_title, p_text
+from bids_conn.resampling.pvalues import ALPHA
 
 _MOST_NAMED, _MOST_PLACES = 3, 5
 _ADJUSTED, _SURVIVING = "adjusted for ", "significant in every check"

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from bids_conn.inference.overall import OVERALL
-from bids_conn.inference.power import POWER
-from bids_conn.inference.pvalues import ALPHA
+from bids_conn.analysis.corrections import OVERALL
+from bids_conn.association.power import POWER
 from bids_conn.phrases import counted, joined, with_article
 from bids_conn.reports.group import robustness, score_terms
 from bids_conn.reports.group.claims import Claim
@@ -16,6 +15,7 @@ from bids_conn.reports.group.comparisons import best_model
 from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
 from bids_conn.reports.group.places import where
 from bids_conn.reports.wording import amount, number, p_text, percent
+from bids_conn.resampling.pvalues import ALPHA
 
 MOST_NAMED = 5
 #: With these, the standard error of a p near 0.05 is 0.007.

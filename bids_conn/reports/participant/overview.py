@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.inference.quality import are_outliers
+from bids_conn.analysis.study.quality import are_outliers
 from bids_conn.reports.participant.page import warnings_of
 from bids_conn.reports.participant.summary import Summary, sampled_edges
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_conn.io.bids.names import format_entities
 from bids_conn.io.files import write_text
-from bids_conn.io.func.confounds import Nuisance
+from bids_conn.io.func.fmriprep import Nuisance
 from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_series
 from bids_conn.io.store.records import read_records
 from bids_conn.io.tables.tsv import read_table

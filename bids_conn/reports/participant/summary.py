@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bids_conn.connectomes import edges
+from bids_conn.connectomes import matrices
 from bids_conn.errors import BidsConnError
 from bids_conn.io.files import read_json, write_json
 from bids_conn.io.store.matrices import StoredMatrix
@@ -62,7 +62,9 @@ def describe_matrix(
     upper = np.flatnonzero(~np.tri(len(order), dtype=bool))
     some = upper[np.linspace(0, len(upper) - 1, min(len(upper), _SAMPLED_EDGES), dtype=int)]
     values = matrix[order[some // len(order)], order[some % len(order)]]
-    values = edges.analysable(edges.poolable(values, stored.kind), stored.kind, for_colouring=False)
+    values = matrices.analysable(
+        matrices.poolable(values, stored.kind), stored.kind, for_colouring=False
+    )
     if len(known := values[np.isfinite(values)]):
         values = (values - known.mean()) / (known.std() or 1)
     alike = repr((stored.connectome, stored.kind, sidecar.get("Denoise"), sorted(names)))

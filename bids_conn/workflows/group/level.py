@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from bids_conn.analysis.analyse import train
+from bids_conn.analysis.applying import apply_models
+from bids_conn.analysis.study.question import check_question
 from bids_conn.errors import UsageError
 from bids_conn.io.matching import SESSION, match_names
 from bids_conn.io.phenotypes.session_summaries import standard_spelling
 from bids_conn.settings import GroupSettings, StudySettings
-from bids_conn.workflows.group.applying import apply_models
-from bids_conn.workflows.group.outputs.publishing import redraw
-from bids_conn.workflows.group.study.questions.reading import check_question
-from bids_conn.workflows.group.training import train
+from bids_conn.workflows.group.publishing import redraw
 from bids_conn.workflows.locations import check_folders
 
 

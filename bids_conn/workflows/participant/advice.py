@@ -11,7 +11,7 @@ from bids_conn.errors import (
     NothingSelectedError,
     listed,
 )
-from bids_conn.io.bids.datasets import DESCRIPTION, Dataset, find_datasets
+from bids_conn.io.bids.discovery import DESCRIPTION, Dataset, find_datasets
 from bids_conn.settings import Inputs
 
 _ELSEWHERE = (

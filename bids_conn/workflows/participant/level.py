@@ -1,4 +1,16 @@
-"""Plan the jobs, run those whose results are out of date, and tell what happened."""
+"""Plan the jobs of each kind of input, run those that are out of date, and tell the outcome.
+
+To add one, write a planner: a function from its part of the settings to a
+:class:`~.runner.jobs.Plan`. List it here. A planner
+
+- reads names and headers, writes nothing, and imports heavy libraries only once it has found
+  something to do;
+- honours ``participant_label`` and ``session_label``;
+- returns an empty plan if its input is absent, and raises only if the whole command is wrong.
+
+A job stores its result with :func:`bids_conn.io.store.matrices.write_matrix`. Running, caching,
+failures, stale outputs and the participant's page are taken care of.
+"""
 
 import itertools
 import logging
@@ -6,9 +18,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bids_conn.errors import DataError, OutputError, UsageError, listed
+from bids_conn.errors import DataError, OutputError, UnfetchedError, UsageError, listed
 from bids_conn.io.atlases.loading import atlas_label, is_atlas_file, load_atlas
-from bids_conn.io.bids.datasets import find_datasets
+from bids_conn.io.bids.discovery import find_datasets
 from bids_conn.io.bids.names import parse_entities
 from bids_conn.io.files import fetch_command, is_unfetched
 from bids_conn.io.freesurfer.cortical_atlases import cortical_atlas
@@ -20,16 +32,65 @@ from bids_conn.io.store.records import read_record, record_path
 from bids_conn.phrases import counted
 from bids_conn.runtime import limits
 from bids_conn.runtime.progress import duration
-from bids_conn.settings import Inputs, ParticipantSettings, Resources, Scope
+from bids_conn.settings import (
+    AnatSettings,
+    BoldSettings,
+    DwiSettings,
+    ImportSettings,
+    Inputs,
+    ParticipantSettings,
+    Resources,
+    Scope,
+)
 from bids_conn.workflows.locations import check_folders
+from bids_conn.workflows.participant import anat
 from bids_conn.workflows.participant.advice import explain_absence
+from bids_conn.workflows.participant.dwi import streamlines, structural
+from bids_conn.workflows.participant.func import bold, series
+from bids_conn.workflows.participant.imports import imported
 from bids_conn.workflows.participant.pages import update_pages
 from bids_conn.workflows.participant.runner import bookkeeping
 from bids_conn.workflows.participant.runner.execution import run_jobs
 from bids_conn.workflows.participant.runner.jobs import MAIN_MEGABYTES, Job, Plan, too_little_memory
-from bids_conn.workflows.participant.sources import plan_sources
 
 logger = logging.getLogger(__name__)
+
+
+def plan_sources(settings: ParticipantSettings) -> list[Plan]:
+    """Plan the inputs that options name or, if they name none, those that a search finds."""
+    # FreeSurfer's parcellations are for morphological networks alone.
+    cortical = [name for name in settings.atlas if cortical_atlas(name)]
+    volumes = replace(settings, atlas=tuple(n for n in settings.atlas if n not in cortical))
+    surfaces, dwi = settings.only(AnatSettings), volumes.only(DwiSettings)
+    imports = volumes.only(ImportSettings)
+    if settings.timeseries and (settings.denoise not in (None, "none") or settings.fd_threshold):
+        logger.warning(
+            "Imported series count as denoised: --denoise and --fd-threshold do nothing."
+        )
+    named = [
+        imported.plan_imports(imports),
+        streamlines.plan_named(dwi),
+        anat.plan_tables(surfaces),
+    ]
+    if any(plan != Plan() for plan in named):
+        wants_subjects = settings.fs_subjects_dir or (cortical and not settings.freesurfer_tables)
+        return [*named, anat.plan_subjects(surfaces)] if wants_subjects else named
+    if cortical and not volumes.atlas:  # then no one has asked for hours of work on images
+        return [anat.plan_subjects(surfaces)]
+    try:
+        diffusion = structural.plan(dwi)
+    except UnfetchedError as error:
+        # Its plan depends on what a file holds. A dry run goes on, to name the others' files too.
+        if not settings.dry_run:
+            raise
+        diffusion = Plan(obstacle=error)
+    return [
+        bold.plan(volumes.only(BoldSettings)),
+        series.plan(volumes.only(Inputs)),
+        diffusion,
+        anat.plan_subjects(surfaces),
+    ]
+
 
 _STARTUP_SECONDS = 3
 _FAILURES_LISTED = 20

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_conn.io.atlases import schaefer
-from bids_conn.io.atlases.packaged import packaged_file
+from bids_conn.io.atlases import known_atlases
+from bids_conn.io.atlases.known_atlases import packaged_file
 from bids_conn.io.imports.node_rows import Naming, name_nodes
 
 TEMPLATES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
@@ -65,8 +65,8 @@ def test_known_atlases_get_their_names(home, space):
     # As the authors' notice of the change has it.
     assert seven["name"][21:23] == ["7Networks_LH_DorsAttn_PrCv_1", "7Networks_LH_DorsAttn_FEF_1"]
     assert (seven["network"][0], seven["hemisphere"][0], seven["x"][:2]) == ("Vis", "L", [1, 2])
-    assert len(set(seventeen["network"])) == 17 and not schaefer.old_version(seventeen["name"])
-    assert schaefer.old_version(reordered["name"]) == (500, 17)
+    assert len(set(seventeen["network"])) == 17 and not known_atlases.old_version(seventeen["name"])
+    assert known_atlases.old_version(reordered["name"]) == (500, 17)
     assert (len(cortex["name"]), cortex["name"][0]) == (48, "Frontal Pole")
     assert deep["name"][deep["index"].index(4)] == "Left Thalamus"
 
@@ -82,28 +82,28 @@ def test_atlases_that_cannot_be_had(home):
 
 
 @pytest.mark.parametrize("networks", [7, 17])
-@pytest.mark.parametrize("parcels", schaefer.PARCELS)
+@pytest.mark.parametrize("parcels", known_atlases.PARCELS)
 def test_a_name_is_corrected_only_where_every_parcel_kept_its_place(home, parcels, networks):
     (table,) = home.glob(f"tpl-{TEMPLATES[0]}/*-{parcels}Parcels{networks}Networks_dseg.tsv")
     old = list(pd.read_csv(table, sep="\t")["name"])
-    current = schaefer._names(parcels, networks)[1]
+    current = known_atlases._names(parcels, networks)[1]
 
     def homes(names):
         return [name.replace("LimbicA", "Limbic").replace("LimbicB", "Limbic") for name in names]
 
     pairs = zip(homes(old), homes(current), strict=True)
     is_in_place = all(a.split("_")[:3] == b.split("_")[:3] for a, b in pairs)
-    assert schaefer.corrected(old) == (current if is_in_place else old)
-    assert schaefer.corrected(current) == current
+    assert known_atlases.corrected(old) == (current if is_in_place else old)
+    assert known_atlases.corrected(current) == current
 
 
 def test_the_current_names_are_those_of_the_authors_file(real_data):
     (table,) = real_data.glob("samples/cifti/atlas-Schaefer*.tsv")
-    assert schaefer.volume_names((100, 17)) == list(pd.read_csv(table, sep="\t")["label"])
+    assert known_atlases.volume_names((100, 17)) == list(pd.read_csv(table, sep="\t")["label"])
 
 
 def test_a_header_with_the_old_names_fits_the_current_ones():
-    old, current = schaefer._names(100, 7)
+    old, current = known_atlases._names(100, 7)
     naming = Naming(100, "the atlas", tuple(current), tuple(range(1, 101)))
     names, columns = name_nodes("file", old[::-1], 100, naming)
     assert names == current and list(columns) == list(range(99, -1, -1))

@@ -9,8 +9,8 @@ from trx import trx_file_memmap
 
 from bids_conn.errors import DataError
 from bids_conn.io.dwi import tractograms
-from bids_conn.io.dwi.transforms import map_points
-from bids_conn.io.tables.number_lists import read_streamline_weights
+from bids_conn.io.dwi.placement import map_points
+from bids_conn.io.tables.numeric import read_streamline_weights
 
 RANDOM = np.random.default_rng(0)
 LINES = [RANDOM.uniform(-40, 40, (n, 3)).astype("f4") for n in RANDOM.integers(1, 30, 60)]

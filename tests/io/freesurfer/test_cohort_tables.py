@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from bids_conn.errors import DataError
-from bids_conn.io.freesurfer.cortical_atlases import region_names
-from bids_conn.io.freesurfer.region_columns import split_column
+from bids_conn.io.freesurfer.cortical_atlases import region_names, split_column
 from bids_conn.io.freesurfer.stats_tables import read_freesurfer_table
 from tests.workflows.participant.participant_study import run
 

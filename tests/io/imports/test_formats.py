@@ -16,8 +16,7 @@ from bids_conn.errors import DataError, UsageError
 from bids_conn.io.imports.axes import has_time_across
 from bids_conn.io.imports.node_rows import Naming
 from bids_conn.io.imports.source import Source
-from bids_conn.io.imports.stack_ids import read_stack_ids
-from bids_conn.io.imports.stacks import split_stack
+from bids_conn.io.imports.stacks import read_stack_ids, split_stack
 from bids_conn.io.tables import numeric
 from bids_conn.runtime import limits
 from tests.io.imports.by_path import import_matrix, import_series

@@ -3,7 +3,7 @@
 import pytest
 
 from bids_conn.io.phenotypes.codebook import ColumnCoding, match_categories
-from bids_conn.io.phenotypes.units import same_units
+from bids_conn.io.phenotypes.columns import same_units
 
 
 @pytest.mark.parametrize(

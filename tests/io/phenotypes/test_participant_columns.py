@@ -7,11 +7,10 @@ import pytest
 
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.conditions import parse_condition
+from bids_conn.io.phenotypes.columns import find_codes
 from bids_conn.io.phenotypes.joining import read_participants
 from bids_conn.io.phenotypes.known_columns import Role
-from bids_conn.io.phenotypes.missing_codes import find_codes
-from bids_conn.io.phenotypes.request import TableRequest
+from bids_conn.io.phenotypes.request import TableRequest, parse_condition
 from bids_conn.settings import Pairing
 
 KNOWN = {"sub-1", "sub-2", "sub-3"}

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bids_conn.analysis.study.question import read_groups
 from bids_conn.errors import DataError
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.joining import read_participants
 from bids_conn.io.phenotypes.request import TableRequest
-from bids_conn.workflows.group.study.questions.groups import read_groups
 
 KNOWN = {"sub-01", "sub-02", "sub-03", "sub-10"}
 CLEAN = (

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 from bidsschematools.schema import load_schema
 
-from bids_conn.io.store.matrices import find_matrices, stored_at, write_matrix
-from bids_conn.io.store.recipes import differences
+from bids_conn.io.store.matrices import differences, find_matrices, stored_at, write_matrix
 from bids_conn.simulate.study import write_study
 from tests.workflows.participant.participant_study import run
 

@@ -3,11 +3,11 @@
 import subprocess
 import sys
 
-from bids_conn.io.store.staging import staged
+from bids_conn.io.store.results import staged
 
 KILLED = """
 import os, pathlib, sys
-from bids_conn.io.store.staging import staged
+from bids_conn.io.store.results import staged
 with staged(pathlib.Path(sys.argv[1])) as folder:
     (folder / "half.tsv").touch()
     os.kill(os.getpid(), 9)

@@ -12,8 +12,7 @@ from bids_conn.cli.main import main
 from bids_conn.errors import DataError
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.files import read_json
-from bids_conn.io.tables.number_lists import read_number_rows
-from bids_conn.io.tables.numeric import read_numbers
+from bids_conn.io.tables.numeric import read_number_rows, read_numbers
 from bids_conn.io.tables.sheets import read_rows
 from bids_conn.runtime import limits
 

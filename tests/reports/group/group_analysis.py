@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.feature_tables import agreement, reproducible_ranking
 from bids_conn.io.store.results import read_analysis, write_analysis
 from bids_conn.models.registry import METHODS
 from bids_conn.reports.group.conclusions import conclude
@@ -14,7 +15,6 @@ from bids_conn.reports.group.figures import draw_plates
 from bids_conn.reports.group.figures.sheet import house_style
 from bids_conn.reports.group.findings import Findings
 from bids_conn.settings import GroupSettings
-from bids_conn.workflows.group.outputs.edge_tables import agreement, reproducible_ranking
 
 HOSTILE = ["<b>", "a&b", "$x^$", "</script><script>alert(1)</script>", r"a\$b\n", "_x_ *y*"]
 EDGE_TESTS = ("edgewise", "nbs")

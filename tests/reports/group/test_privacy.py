@@ -16,7 +16,7 @@ from bids_conn.reports.group.conclusions import conclude
 from bids_conn.reports.group.findings import Findings
 from bids_conn.reports.group.listings import prediction_rows
 from bids_conn.reports.group.page import write_report
-from bids_conn.workflows.group.outputs import publishing
+from bids_conn.workflows.group import publishing
 from tests.reports.group.group_analysis import Made
 from tests.workflows.group.design_studies import DESIGNS, QUICK
 from tests.workflows.group.group_study import SmallStudy, symmetric

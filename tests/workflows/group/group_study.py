@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.study.loading import load_study, outline_study
 from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.results import read_analysis
-from bids_conn.workflows.group.study.loading import load_study, outline_study
 
 NODES = [f"n{k}" for k in range(11)]
 

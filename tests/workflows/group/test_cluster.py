@@ -17,8 +17,8 @@ from distributed import Client, LocalCluster, Security
 
 from bids_conn.cli.main import main
 from bids_conn.errors import BidsConnError, TemporaryError
-from bids_conn.inference.batches import Portion
-from bids_conn.workflows.group.cluster import executor, slurm
+from bids_conn.resampling.batches import Portion
+from bids_conn.workflows.group import executor, slurm
 from tests.workflows.group.design_studies import DESIGNS
 from tests.workflows.group.small_study import (
     batches,
@@ -225,7 +225,7 @@ def test_jobs_that_are_refused_or_end_are_not_waited_for(study, programs, monkey
 
 def test_ctrl_c_is_not_a_success(programs):
     script = (
-        "import pathlib, signal; from bids_conn.workflows.group.cluster.executor import *\n"
+        "import pathlib, signal; from bids_conn.workflows.group.executor import *\n"
         "with executor_for('slurm', None, pathlib.Path()): signal.raise_signal(signal.SIGINT)"
     )
     assert (

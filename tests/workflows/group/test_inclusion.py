@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bids_conn.analysis.plan import plan_analyses
 from bids_conn.errors import DataError, NothingSelectedError, UsageError
 from bids_conn.runtime import limits
 from bids_conn.settings import MethodSettings
-from bids_conn.workflows.group.plan import plan_analyses
 from tests.workflows.group.group_study import NODES, SmallStudy, reasons, symmetric
 
 UPPER = np.triu_indices(len(NODES), 1)

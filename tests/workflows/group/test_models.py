@@ -4,18 +4,18 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
 from bids_conn import api
+from bids_conn.analysis.engine import Engine
+from bids_conn.analysis.final_models import fit_models
+from bids_conn.analysis.plan import plan_analyses
+from bids_conn.analysis.study.adjustment import coded_confounds
+from bids_conn.analysis.study.for_models import load_for_models
+from bids_conn.analysis.study.loading import load_study, outline_study
 from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
-from bids_conn.inference.engine import Engine
-from bids_conn.io.atlases import schaefer
+from bids_conn.io.atlases import known_atlases
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_for, methods_with
-from bids_conn.workflows.group.final_models import fit_models
-from bids_conn.workflows.group.plan import plan_analyses
-from bids_conn.workflows.group.study.adjustment import coded_confounds
-from bids_conn.workflows.group.study.for_models import load_for_models
-from bids_conn.workflows.group.study.loading import load_study, outline_study
 from tests.workflows.group.design_studies import scored
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
 
@@ -127,7 +127,7 @@ def test_applying_to_the_training_study_keeps_the_models_and_scores_no_one(train
 
 @pytest.mark.parametrize("trained_on", ["old names", "numbers"])
 def test_a_model_fits_the_same_parcels_under_their_current_names(tmp_path, trained_on):
-    old, current = schaefer._names(100, 7)
+    old, current = known_atlases._names(100, 7)
     then = old if trained_on == "old names" else [str(number + 1) for number in range(100)]
 
     def study(name, nodes, first):

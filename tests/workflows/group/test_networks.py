@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bids_conn.io.atlases.aal import aal_regions
+from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.reports.group.explorer import explore

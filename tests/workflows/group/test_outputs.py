@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+from bids_conn.analysis import analyse
+from bids_conn.analysis.feature_tables import reproducible_ranking
 from bids_conn.cli.main import run_level
 from bids_conn.errors import UsageError
-from bids_conn.inference.targets.two_groups import TwoGroups
 from bids_conn.io.store.results import columns_of, read_settings
 from bids_conn.models.registry import METHODS
-from bids_conn.workflows.group import training
-from bids_conn.workflows.group.outputs.edge_tables import reproducible_ranking
-from bids_conn.workflows.group.outputs.publishing import write_result
+from bids_conn.prediction.targets import TwoGroups
+from bids_conn.workflows.group.publishing import write_result
 from tests.workflows.group.group_study import SmallStudy, symmetric
 from tests.workflows.group.small_study import group_arguments, import_study
 
@@ -233,7 +233,7 @@ def test_writers_change_nothing_in_the_result(tmp_path, monkeypatch):
         after = joblib.hash([run.study.ledger, *run.results.values(), *run.edge_values.values()])
         assert before == after
 
-    monkeypatch.setattr(training, "write_result", write_twice)
+    monkeypatch.setattr(analyse, "write_result", write_twice)
     options = "--method bmcp logistic --colouring quantile --permutations 3 --nprocs 1"
     run_level([*group_arguments(import_study(tmp_path), "a"), *options.split()])
     first, second = (read_settings(tmp_path / "out" / "group" / name) for name in "ab")

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from bids_conn.analysis.study import loading
 from bids_conn.cli.parser import parse_settings
-from bids_conn.workflows.group.study import loading
 from tests.workflows.group.design_studies import scored, two_scans
 from tests.workflows.group.group_study import reasons
 
@@ -119,7 +119,7 @@ def test_where_keeps_those_who_meet_every_condition(study, conditions, kept):
 def test_what_cannot_be_asked_is_refused_before_a_matrix_is_read(
     study, monkeypatch, capsys, options, code, message
 ):
-    monkeypatch.setattr("bids_conn.workflows.group.study.scans.read_matrix", None)
+    monkeypatch.setattr("bids_conn.analysis.study.scans.read_matrix", None)
     assert study.run(options) == code
     assert message in capsys.readouterr().err
 

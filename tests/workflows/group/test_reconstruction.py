@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from bids_conn.cli.main import main
-from bids_conn.inference.steps.tangent import geometric_mean, tangent_edges
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS, Description
 from bids_conn.models.registry import methods_for, methods_with
+from bids_conn.prediction.steps.sequence import geometric_mean, tangent_edges
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from tests.workflows.group.group_study import SmallStudy
 

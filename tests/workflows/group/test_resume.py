@@ -8,15 +8,15 @@ import numpy as np
 import psutil
 import pytest
 
+from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.cli.main import main
-from bids_conn.inference.batches import local_executor
-from bids_conn.inference.design import Design
-from bids_conn.inference.engine import Analysis, Engine
-from bids_conn.inference.features import Features
-from bids_conn.inference.targets.two_groups import TwoGroups
-from bids_conn.io.store import checkpoints
-from bids_conn.io.store.checkpoints import Checkpoints
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
+from bids_conn.io.store import records
+from bids_conn.io.store.records import Checkpoints
 from bids_conn.models.registry import METHODS
+from bids_conn.prediction.targets import TwoGroups
+from bids_conn.resampling.batches import local_executor
 from tests.workflows.group.small_study import (
     MATRICES,
     batches,
@@ -176,11 +176,11 @@ def test_a_damaged_batch_is_run_again(tmp_path):
 
 def test_other_code_has_another_fingerprint(tmp_path, monkeypatch):
     shutil.copytree(
-        checkpoints.PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__")
+        records.PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__")
     )
-    monkeypatch.setattr(checkpoints, "PACKAGE", tmp_path / "copy")
-    before = checkpoints.code_fingerprint.__wrapped__()
-    checkpoints.folders_digest.cache_clear()
+    monkeypatch.setattr(records, "PACKAGE", tmp_path / "copy")
+    before = records.code_fingerprint.__wrapped__()
+    records.folders_digest.cache_clear()
     with (tmp_path / "copy/models/forest/tree.py").open("a") as source:
         source.write("#")
-    assert checkpoints.code_fingerprint.__wrapped__() != before
+    assert records.code_fingerprint.__wrapped__() != before

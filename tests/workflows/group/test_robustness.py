@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_conn.inference.reruns import Rerun
+from bids_conn.analysis.robustness.reruns import Rerun
 from tests.workflows.group.design_studies import DESIGNS, people, verdict
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bids_conn.io.store.matrices import find_matrices
 from bids_conn.settings import ParticipantSettings
-from bids_conn.simulate import bold
+from bids_conn.simulate import datasets
 from bids_conn.simulate.datasets import describe_as
 from bids_conn.workflows.participant.level import run_participant_level
 
@@ -28,11 +28,13 @@ def run(root, **options):
 def paint(root, stem="sub-01_task-rest", seed=0, confounds=None, **options):
     """Write one run into ``root/in``; return its image, regional means and confounds."""
     rng = np.random.default_rng(seed)
-    simulated = bold.simulate_confounds(VOLUMES if confounds is None else len(confounds), 2.0, rng)
-    means = bold.add_nuisance(rng.standard_normal((len(simulated), 116)), simulated, rng)
+    simulated = datasets.simulate_confounds(
+        VOLUMES if confounds is None else len(confounds), 2.0, rng
+    )
+    means = datasets.add_nuisance(rng.standard_normal((len(simulated), 116)), simulated, rng)
     confounds = simulated if confounds is None else confounds
     describe_as(root / "in", "fmriprep")
-    image = bold.write_run(root / "in", stem, means, confounds, **options)
+    image = datasets.write_run(root / "in", stem, means, confounds, **options)
     return image, means.astype(np.float32).astype(float), confounds
 
 

@@ -12,7 +12,7 @@ from nilearn.signal import clean
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.store.matrices import read_exclusions, read_matrix, read_series
 from bids_conn.io.store.node_tables import read_nodes
-from bids_conn.simulate import bold
+from bids_conn.simulate import datasets
 from bids_conn.workflows.participant.func import bold_job
 from tests.workflows.participant.participant_study import (
     beside,
@@ -38,7 +38,7 @@ def nilearn_cleans(image, means, strategy):
 
 @pytest.mark.parametrize("strategy", ["global", "simple", "scrubbing"])
 def test_painted_series_come_back_as_nilearn_cleans_them(tmp_path, strategy):
-    confounds = bold.simulate_confounds(200, 2.0, np.random.default_rng(1))
+    confounds = datasets.simulate_confounds(200, 2.0, np.random.default_rng(1))
     confounds["framewise_displacement"] = confounds["framewise_displacement"].clip(upper=0.3)
     confounds.loc[[30, 33, 90], "framewise_displacement"] = 0.9
     confounds.loc[120, "std_dvars"] = 2
@@ -94,15 +94,15 @@ def test_scaled_integers_and_flipped_axes_give_the_same_means(tmp_path):
 
 def test_only_grey_matter_enters_a_mean(tmp_path, caplog):
     path, means, _ = paint(tmp_path)
-    labels, _, affine = bold.aal_grid(6.0)
+    labels, _, affine = datasets.aal_grid(6.0)
     white = (labels == 1) & (np.indices(labels.shape)[2] % 2 == 0)
     data = nib.load(path).get_fdata(dtype=np.float32)
     data[white] = 5000
-    bold.save_image(path, nib.Nifti1Image(data, affine))
+    datasets.save_image(path, nib.Nifti1Image(data, affine))
     finer = np.where(white, 0.49, 0.5).repeat(3, 0).repeat(3, 1).repeat(3, 2)
     finer_affine = affine @ nib.affines.from_matvec(np.eye(3) / 3, [-1 / 3] * 3)
     name = "anat/sub-01_space-MNI152NLin2009cAsym_label-GM_probseg.nii.gz"
-    bold.save_image(path.parents[1] / name, nib.Nifti1Image(finer, finer_affine))
+    datasets.save_image(path.parents[1] / name, nib.Nifti1Image(finer, finer_affine))
     (stored,) = run(tmp_path, denoise="none")
     np.testing.assert_allclose(read_series(stored), means[1:], rtol=1e-8)
     paint(tmp_path, "sub-02_task-rest")

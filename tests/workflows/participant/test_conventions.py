@@ -8,7 +8,7 @@ import pytest
 from bids_conn import api
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.store.matrices import read_exclusions, read_matrix, read_series
-from bids_conn.simulate import bold
+from bids_conn.simulate import datasets
 from bids_conn.workflows.participant.runner import bookkeeping
 from bids_conn.workflows.participant.runner.jobs import Job, Omission
 from tests.workflows.participant.participant_study import beside, paint, run
@@ -119,13 +119,13 @@ def test_a_run_finds_its_companions_with_or_without_zeros(tmp_path, pattern):
 
 def write_tissue_map(image, white):
     """Call the AAL regions with these numbers white matter, but for one voxel each."""
-    labels, _, affine = bold.aal_grid(6.0)
+    labels, _, affine = datasets.aal_grid(6.0)
     grey = np.where(np.isin(labels, white), 0.2, 0.9)
     for label in white:
         grey[tuple(np.argwhere(labels == label)[0])] = 0.9
     subject = image.parents[1]
     name = f"anat/{subject.name}_space-MNI152NLin2009cAsym_label-GM_probseg.nii.gz"
-    bold.save_image(subject / name, nib.Nifti1Image(grey, affine))
+    datasets.save_image(subject / name, nib.Nifti1Image(grey, affine))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_grey_matter_masks_cortex_and_spares_the_nuclei(tmp_path, option, missin
 
 def test_another_atlas_is_grey_matter_already(tmp_path):
     write_tissue_map(paint(tmp_path)[0], [1])
-    labels, _, affine = bold.aal_grid(6.0)
+    labels, _, affine = datasets.aal_grid(6.0)
     nib.save(
         nib.Nifti1Image(np.where(labels < 4, labels, 0).astype("u1"), affine), tmp_path / "a.nii"
     )

@@ -15,7 +15,7 @@ from bids_conn.errors import (
 )
 from bids_conn.io.func.fmriprep import repetition_time
 from bids_conn.io.store.matrices import read_matrix, read_series
-from bids_conn.workflows.participant.func import bold, postprocessed
+from bids_conn.workflows.participant.func import bold, series
 from tests.workflows.participant.participant_study import beside, paint, run, settings_for
 
 
@@ -55,7 +55,7 @@ def test_fmriprep_at_its_minimal_level_is_explained(tmp_path, real_data):
 
 def test_xcpd_trees_give_neither_shortened_copies_nor_runs_twice(tmp_path, real_data):
     lay_out(real_data, "xcp_d/test_ds001419_cifti_outputs.txt", tmp_path / "in")
-    jobs = postprocessed.plan(settings_for(tmp_path, atlas=("4S156Parcels",))).jobs
+    jobs = series.plan(settings_for(tmp_path, atlas=("4S156Parcels",))).jobs
     assert [job.arguments["found"].entities["task"] for job in jobs] == ["imagery"]
     assert not any("volumes" in job.inputs[0].name for job in jobs)
 

@@ -15,7 +15,7 @@ from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.func.fmriprep import gather
 from bids_conn.io.func.parcellation import parcellate
 from bids_conn.io.store.matrices import find_matrices, read_exclusions, read_matrix, read_series
-from bids_conn.simulate import bold
+from bids_conn.simulate import datasets
 from tests.workflows.participant.participant_study import (
     beside,
     edit_confounds,
@@ -29,7 +29,7 @@ def test_a_region_lost_in_resampling_is_missing_and_later_nodes_do_not_shift(tmp
     _, means, _ = paint(tmp_path, voxel_size=12.0)
     paint(tmp_path, "sub-02_task-rest")
     coarse, fine = run(tmp_path, denoise="none")
-    lost = ~np.isin(np.arange(1, 117), bold.aal_grid(12.0)[0])
+    lost = ~np.isin(np.arange(1, 117), datasets.aal_grid(12.0)[0])
     assert lost[:-1].any()
     np.testing.assert_allclose(read_series(coarse), np.where(lost, np.nan, means[1:]), rtol=1e-8)
     names, matrix = read_matrix(coarse)
@@ -39,7 +39,7 @@ def test_a_region_lost_in_resampling_is_missing_and_later_nodes_do_not_shift(tmp
 
 def test_voxels_outside_the_mask_stay_out_and_coverage_is_recorded(tmp_path):
     path, means, _ = paint(tmp_path)
-    labels, brain, affine = bold.aal_grid(6.0)
+    labels, brain, affine = datasets.aal_grid(6.0)
     inside, shares = brain.copy(), []
     for label, lost in ((1, 0.25), (2, 0.75)):
         voxels = np.argwhere(labels == label)
@@ -47,8 +47,8 @@ def test_voxels_outside_the_mask_stay_out_and_coverage_is_recorded(tmp_path):
         shares.append(inside[labels == label].mean())
     data = nib.load(path).get_fdata(dtype=np.float32)
     data[~inside] = -777
-    bold.save_image(path, nib.Nifti1Image(data, affine))
-    bold.save_image(beside(path, "*mask*"), nib.Nifti1Image(inside.astype("u1"), affine))
+    datasets.save_image(path, nib.Nifti1Image(data, affine))
+    datasets.save_image(beside(path, "*mask*"), nib.Nifti1Image(inside.astype("u1"), affine))
     (stored,) = run(tmp_path, denoise="none")
     means[:, 1] = np.nan
     np.testing.assert_allclose(read_series(stored), means[1:], rtol=1e-8)
@@ -59,11 +59,11 @@ def test_voxels_outside_the_mask_stay_out_and_coverage_is_recorded(tmp_path):
 def test_a_region_outside_the_field_of_view_is_not_covered(tmp_path):
     path, _, _ = paint(tmp_path)
     for file in (path, beside(path, "*mask*")):
-        bold.save_image(file, nib.load(file).slicer[:, :, :19])
+        datasets.save_image(file, nib.load(file).slicer[:, :, :19])
     coverage = parcellate(gather(path, (), needs_confounds=True), [load_atlas("AAL116")], "auto")[
         0
     ].coverage
-    labels = bold.aal_grid(6.0)[0]
+    labels = datasets.aal_grid(6.0)[0]
     assert coverage[0] == pytest.approx(
         (labels[:, :, :19] == 1).sum() / (labels == 1).sum(), abs=0.05
     )
@@ -103,11 +103,13 @@ def test_a_cohort_space_is_found_and_an_atlas_of_another_space_refused(tmp_path)
     paint(tmp_path, space="MNIPediatricAsym_cohort-2")
     with pytest.raises(UsageError, match=r"made for MNI152.*images are in MNIPediatricAsym\+2"):
         run(tmp_path)
-    labels, _, affine = bold.aal_grid(6.0)
+    labels, _, affine = datasets.aal_grid(6.0)
 
     def atlas(cohort):
         stem = tmp_path / f"tpl-MNIPediatricAsym_cohort-{cohort}_atlas-Kids_dseg"
-        bold.save_image(stem.with_suffix(".nii.gz"), nib.Nifti1Image(labels * (labels < 3), affine))
+        datasets.save_image(
+            stem.with_suffix(".nii.gz"), nib.Nifti1Image(labels * (labels < 3), affine)
+        )
         stem.with_suffix(".tsv").write_text("index\tname\n1\ta\n2\tb\n")
         return (f"{stem}.nii.gz",)
 
@@ -203,7 +205,7 @@ def test_the_matrix_is_the_plain_correlation_of_the_written_series(tmp_path):
 def test_memory_does_not_grow_with_the_number_of_volumes(tmp_path):
     atlas, peaks = load_atlas("AAL116"), []
     for volumes in (300, 300, 1200):
-        confounds = bold.simulate_confounds(volumes, 2.0, np.random.default_rng(0))
+        confounds = datasets.simulate_confounds(volumes, 2.0, np.random.default_rng(0))
         image, _, _ = paint(tmp_path, confounds=confounds)
         tracemalloc.start()
         parcellate(gather(image, (), needs_confounds=True), [atlas], "auto")

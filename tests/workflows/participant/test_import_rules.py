@@ -11,7 +11,7 @@ from scipy.io import savemat
 
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.bids.templates import match_template
-from bids_conn.io.imports.stack_ids import read_stack_ids
+from bids_conn.io.imports.stacks import read_stack_ids
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.imports.imported import plan_imports

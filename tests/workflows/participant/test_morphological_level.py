@@ -7,8 +7,7 @@ from bids_conn.io.freesurfer.cortical_atlases import region_names
 from bids_conn.io.store.matrices import find_matrices, read_exclusions, read_matrix
 from bids_conn.io.store.node_tables import read_nodes
 from bids_conn.settings import ParticipantSettings
-from bids_conn.simulate.freesurfer import write_freesurfer
-from bids_conn.simulate.qsirecon import write_qsirecon
+from bids_conn.simulate.datasets import write_freesurfer, write_qsirecon
 from bids_conn.workflows.participant.level import run_participant_level
 
 VIEWS = ("thickness", "sulc", "curv", "maxcurv")

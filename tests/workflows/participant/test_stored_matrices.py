@@ -14,7 +14,7 @@ from bids_conn import api
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.store.matrices import find_matrices, read_matrix, read_series
 from bids_conn.runtime import source
-from bids_conn.simulate import bold
+from bids_conn.simulate import datasets
 from tests.workflows.group.group_study import SmallStudy, symmetric
 from tests.workflows.participant.participant_study import paint, run, snapshot, write_series
 
@@ -181,7 +181,7 @@ def test_the_upstream_version_is_that_at_the_time_of_each_job(tmp_path):
 
 def write_atlas(path, first):
     """Three of AAL's regions under the same names, from the one with the number ``first``."""
-    labels, _, affine = bold.aal_grid(6.0)
+    labels, _, affine = datasets.aal_grid(6.0)
     own = np.where((labels >= first) & (labels < first + 3), labels - first + 1, 0)
     path.parent.mkdir(exist_ok=True)
     nib.save(nib.Nifti1Image(own.astype("u1"), affine), path)

@@ -12,10 +12,10 @@ from scipy.io import savemat
 from benchmarks.simulations.phantom import BUNDLES, REGIONS, write_phantom
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.io.dwi.transforms import map_points
+from bids_conn.io.dwi.placement import map_points
 from bids_conn.io.store.matrices import find_matrices, read_exclusions, read_matrix
 from bids_conn.settings import ParticipantSettings
-from bids_conn.simulate.qsirecon import write_qsirecon
+from bids_conn.simulate.datasets import write_qsirecon
 from bids_conn.workflows.participant.level import run_participant_level
 
 RADIUS = 20

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
 
-from bids_conn.inference.network_pairs import is_selected
+from bids_conn.association.networks import is_selected
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, stable_sets, top_fives
 from bids_conn.reports.group.figures import graphs, sheet

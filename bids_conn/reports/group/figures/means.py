@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bids_conn.inference.network_pairs import is_selected
+from bids_conn.association.networks import is_selected
 from bids_conn.phrases import joined
 from bids_conn.reports.group.edge_sets import ENDS, file_stem
 from bids_conn.reports.group.figures import sheet

@@ -9,10 +9,9 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from bids_conn.inference.targets.score import Score, centred_within
-from bids_conn.inference.targets.two_scans import change_within
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.phrases import joined
+from bids_conn.prediction.targets import Score, centred_within, change_within
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching

@@ -1,6 +1,6 @@
-"""Count streamlines between regions, and store the ``dwi`` connectome."""
+"""Store the ``dwi`` connectome: counted from streamlines, or as QSIRecon finished it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,13 @@ import numpy as np
 
 from bids_conn.connectomes.structural import Parcellation, StreamlineCounter, Streamlines
 from bids_conn.errors import BidsConnError, DataError
+from bids_conn.io.bids.names import to_label
+from bids_conn.io.dwi import qsirecon
 from bids_conn.io.dwi.placement import Placement, place, read_brain
 from bids_conn.io.dwi.tractograms import read_streamlines
 from bids_conn.io.images import read_volume
 from bids_conn.io.store.matrices import write_matrix
-from bids_conn.io.tables.number_lists import read_streamline_weights
+from bids_conn.io.tables.numeric import read_streamline_weights
 from bids_conn.reports.participant.anatomy import StreamlineSample, registration_picture
 from bids_conn.reports.participant.page import write_registration_figure
 
@@ -155,3 +157,35 @@ def _weighted(
             f"{weights_file} holds {len(weights):,} weights, but {path} has {seen:,} streamlines. "
             "Give the weights that were computed for this tractogram."
         )
+
+
+def import_matrix(
+    output_dir: Path,
+    path: Path,
+    run: dict[str, str],
+    workflow: str,
+    key: str,
+    measure: str,
+    atlas: str,
+    regions: Mapping[str, int] | None,
+) -> list[Path]:
+    """Store the ``measure`` of QSIRecon's atlas ``key``, on these ``regions`` if given."""
+    found, matrix = qsirecon.read_measure(path, key, measure)
+    if regions is not None:
+        rows = qsirecon.match_regions(path, found, regions)
+        matrix = matrix[np.ix_(rows, rows)]
+    counts = "count" in measure
+    return write_matrix(
+        output_dir,
+        "dwi",
+        {**run, "atlas": atlas, "stat": "streamlines" if counts else to_label(measure)},
+        list(regions or found),
+        matrix,
+        connectome="dwi",
+        kind="counts" if counts else "weights",
+        sources=[path],
+        metadata={
+            "Method": f"QSIRecon {workflow}, {measure}",
+            "Assignment": qsirecon.assignment_of(measure),
+        },
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.atlases.loading import DEFAULT_ATLAS, atlas_label
-from bids_conn.io.bids.datasets import Dataset, find_datasets
+from bids_conn.io.bids.discovery import Dataset, find_datasets
 from bids_conn.io.bids.names import (
     Entities,
     Match,

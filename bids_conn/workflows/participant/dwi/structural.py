@@ -29,13 +29,12 @@ from bids_conn.io.atlases.loading import (
     load_atlas,
 )
 from bids_conn.io.atlases.nodes import describe_nodes
-from bids_conn.io.bids.datasets import Dataset, find_datasets, generated_by
-from bids_conn.io.bids.discovery import list_files
+from bids_conn.io.bids.discovery import Dataset, find_datasets, generated_by, list_files
 from bids_conn.io.bids.names import Entities, parse_entities, unpadded
 from bids_conn.io.dwi import dwi_files, qsirecon
 from bids_conn.io.store.node_tables import atlas_description, write_atlas, write_nodes
 from bids_conn.settings import DwiSettings
-from bids_conn.workflows.participant.dwi import finished, streamlines
+from bids_conn.workflows.participant.dwi import counting, streamlines
 from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
 
 _FILES_SAMPLED = 5
@@ -183,7 +182,7 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
     def make(run: Entities, path: Path) -> Job:
         return Job(
             name=streamlines.job_name(run, [name]),
-            function=finished.import_matrix,
+            function=counting.import_matrix,
             arguments={
                 **{"path": path, "run": run, "workflow": dwi_files.workflow_of(offer.recon)},
                 **{"key": offer.key, "measure": measure, "atlas": label},

@@ -20,12 +20,12 @@ from bids_conn.workflows.participant.dwi.counting import (
     count_and_store,
     draw_registration,
 )
-from bids_conn.workflows.participant.runner.nodes import new_workflow, node, run_in_turn
+from bids_conn.workflows.participant.runner.scheduler import new_workflow, node, run_in_turn
 
 if TYPE_CHECKING:
     from nipype import Workflow
 
-    from bids_conn.connectomes.orientations import Orientations
+    from bids_conn.connectomes.tractography import Orientations
 
 
 class Tracking(NamedTuple):
@@ -73,8 +73,8 @@ def _place(job: Tracking) -> list[Placed]:
 
 
 def _fit(job: Tracking) -> "Orientations":
-    from bids_conn.connectomes.orientations import fit_orientations
-    from bids_conn.io.dwi.diffusion import read_diffusion
+    from bids_conn.connectomes.tractography import fit_orientations
+    from bids_conn.io.dwi.dwi_files import read_diffusion
 
     diffusion = read_diffusion(job.path, job.mask, job.gradients)
     try:
@@ -87,8 +87,7 @@ def _fit(job: Tracking) -> "Orientations":
 
 
 def _track(job: Tracking, atlases: list[Placed], fibres: "Orientations") -> Iterator[Streamlines]:
-    from bids_conn.connectomes.orientations import LEAST_FA
-    from bids_conn.connectomes.tractography import track
+    from bids_conn.connectomes.tractography import LEAST_FA, track
 
     needs_course = job.counting.assignment == "pass"
     regions = [atlas for atlas, _ in atlases] if needs_course else []

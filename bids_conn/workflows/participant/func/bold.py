@@ -18,8 +18,7 @@ from bids_conn.io.atlases.loading import (
     load_atlas,
     with_absolute_paths,
 )
-from bids_conn.io.bids.datasets import find_datasets
-from bids_conn.io.bids.discovery import list_files, select_files
+from bids_conn.io.bids.discovery import find_datasets, list_files, select_files
 from bids_conn.io.bids.names import format_entities, parse_entities, space_of
 from bids_conn.io.files import size_of
 from bids_conn.io.func import fmriprep

@@ -15,14 +15,13 @@ from bids_conn.errors import UnusableRunError
 from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.bids.names import Entities, space_of
-from bids_conn.io.func.confounds import Nuisance, read_confounds
-from bids_conn.io.func.fmriprep import BoldRun, repetition_time
+from bids_conn.io.func.fmriprep import BoldRun, Nuisance, read_confounds, repetition_time
 from bids_conn.io.func.parcellation import Parcellated, grey_matter_rule, parcellate
-from bids_conn.io.store.checkpoints import Checkpoints
+from bids_conn.io.store.records import Checkpoints
 from bids_conn.reports.participant.page import write_run_figures
 from bids_conn.workflows.participant.func.series import mean_displacement, store_functional
-from bids_conn.workflows.participant.runner.fingerprints import fingerprint
-from bids_conn.workflows.participant.runner.nodes import new_workflow, node, run_in_turn
+from bids_conn.workflows.participant.runner.jobs import fingerprint
+from bids_conn.workflows.participant.runner.scheduler import new_workflow, node, run_in_turn
 
 if TYPE_CHECKING:
     from nipype import Workflow

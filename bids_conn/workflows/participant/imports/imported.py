@@ -10,24 +10,23 @@ from typing import Any
 
 from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import UsageError, suggest
-from bids_conn.io.atlases.aal import aal_codes
+from bids_conn.io.atlases.known_atlases import aal_codes
 from bids_conn.io.atlases.loading import load_atlas, load_atlas_with_list
 from bids_conn.io.atlases.nodes import read_node_names
 from bids_conn.io.bids.names import Entities, format_entities, to_label
 from bids_conn.io.bids.templates import match_all
 from bids_conn.io.imports import formats, importers
 from bids_conn.io.imports.edge_lists import EdgeList
+from bids_conn.io.imports.importers import read_scan_facts, sidecar_beside
 from bids_conn.io.imports.node_rows import Naming, NodeOrder
-from bids_conn.io.imports.sidecars import read_scan_facts, sidecar_beside
 from bids_conn.io.imports.source import Source
-from bids_conn.io.store.matrices import IMPORTED_ATLAS, write_matrix
+from bids_conn.io.store.matrices import IMPORTED_ATLAS, normalisation, write_matrix
 from bids_conn.io.store.node_tables import write_atlas, write_nodes
-from bids_conn.io.store.recipes import normalisation
 from bids_conn.reports.participant.glance import keep_glance
 from bids_conn.runtime.limits import check_node_count
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.func.series import store_functional
-from bids_conn.workflows.participant.imports import sampling
+from bids_conn.workflows.participant.imports import locating
 from bids_conn.workflows.participant.imports.locating import (
     Located,
     check_memory,
@@ -65,14 +64,14 @@ def _plan_timeseries(text: str, located: Located, settings: ImportSettings) -> P
     follow_own_ids(located, of_matrices=False)
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, "func", plan)
-    own = sampling.spread([source for _, source in located.scans])
+    own = locating.spread([source for _, source in located.scans])
     sources = own if naming else sample_of_study(text, located, settings)
     read = partial(formats.read_series, naming=naming)
-    sample = sampling.read_sample(sources, read)
-    if sampling.has_time_across(sample, naming):
+    sample = locating.read_sample(sources, read)
+    if locating.has_time_across(sample, naming):
         located.scans = [(who, replace(source, is_turned=True)) for who, source in located.scans]
-        sample = sampling.read_sample((replace(each, is_turned=True) for each in sample), read)
-    sampling.check_time_axis(sample, naming)
+        sample = locating.read_sample((replace(each, is_turned=True) for each in sample), read)
+    locating.check_time_axis(sample, naming)
     naming = naming or _own_nodes(sample, "func", plan)
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": "pearsoncorrelation"}
@@ -87,12 +86,12 @@ def _plan_matrices(
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, name, plan)
     read = partial(formats.read_square, naming=naming)
-    own = sampling.spread([source for _, source in located.scans])
-    sample = sampling.read_sample(own, read) if naming else {}
+    own = locating.spread([source for _, source in located.scans])
+    sample = locating.read_sample(own, read) if naming else {}
     if not naming or any(
         isinstance(table, EdgeList) and table.unlisted for table in sample.values()
     ):
-        sample = sampling.read_sample(sample_of_study(text, located, settings), read)
+        sample = locating.read_sample(sample_of_study(text, located, settings), read)
     naming = naming or _own_nodes(sample, name, plan)
     paths = [source.path for _, source in located.scans if not source.people]
     counts = [p for p in paths if importers.is_fsl_matrix(p) and not importers.is_fsl_lengths(p)]
@@ -102,7 +101,7 @@ def _plan_matrices(
         totals = {}
     facts = {"RunningNumbers": located.running_numbers} if located.running_numbers else {}
     arguments: dict[str, Any] = {"connectome": name, "kind": kind, "naming": naming, "facts": facts}
-    arguments["needs_every_pair"] = sampling.lists_every_pair(sample, kind)
+    arguments["needs_every_pair"] = locating.lists_every_pair(sample, kind)
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": to_label(name)}
         waytotal = totals.get(source.path)
@@ -226,15 +225,15 @@ def _named_nodes(
     return label, Naming(len(nodes), origin, names, indices, aal_codes(names, origin))
 
 
-def _own_nodes(sample: sampling.Sample, connectome: str, plan: Plan) -> Naming | None:
+def _own_nodes(sample: locating.Sample, connectome: str, plan: Plan) -> Naming | None:
     """Return the nodes of the usual file, and have the plan store what it says beyond names."""
     if not sample:
         return None
-    usual = sampling.usual_table(sample)
+    usual = locating.usual_table(sample)
     if usual.nodes is not None:
         write = partial(write_nodes, atlas=IMPORTED_ATLAS, nodes=usual.nodes, connectome=connectome)
         plan.preparations.append(write)
-    return sampling.own_naming(usual)
+    return locating.own_naming(usual)
 
 
 def _job(

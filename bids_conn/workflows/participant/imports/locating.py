@@ -1,19 +1,24 @@
-"""Whose series or matrix is where: in a file of their own, or in one that holds everyone."""
+"""Whose series or matrix is where, and what a few of the files settle for all."""
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from bids_conn.errors import BidsConnError, DataError, UsageError
+from bids_conn.errors import BidsConnError, DataError, MissingInputError, UsageError
 from bids_conn.io.bids.names import Entities, format_entities
 from bids_conn.io.bids.templates import check_fields, match_all, match_template, select_matches
-from bids_conn.io.imports import conn, formats, stack_ids
+from bids_conn.io.imports import axes, formats, programs, stacks
+from bids_conn.io.imports.edge_lists import EdgeList
+from bids_conn.io.imports.node_rows import Naming, counter_stem
 from bids_conn.io.imports.source import Source
+from bids_conn.io.matching import NODE, plain_name
+from bids_conn.io.tables.numeric import Numbers
 from bids_conn.runtime.limits import MAX_NODES
 from bids_conn.settings import ImportSettings
-from bids_conn.workflows.participant.imports.sampling import spread
 from bids_conn.workflows.participant.runner.jobs import (
     JOB_MEGABYTES,
     MAIN_MEGABYTES,
@@ -21,6 +26,80 @@ from bids_conn.workflows.participant.runner.jobs import (
     matrix_megabytes,
     too_little_memory,
 )
+
+_FILES_SAMPLED = 5
+
+Sample = Mapping[Source, Numbers]
+
+
+def spread(sources: Sequence[Source]) -> Iterator[Source]:
+    """Yield a few sources from all over a list."""
+    return iter(sources[:: max(1, len(sources) // _FILES_SAMPLED)])
+
+
+def read_sample(sources: Iterator[Source], read: Callable[[Source], Numbers]) -> Sample:
+    """Read scans until most have the same nodes. A choice that they leave open is raised."""
+    tables: dict[Source, Numbers] = {}
+    for source in sources:
+        # A bad file's own job reports it.
+        with suppress(DataError, MissingInputError):
+            tables[source] = read(source)
+        if max(Counter(map(_nodes_of, tables.values())).values(), default=0) > _FILES_SAMPLED // 2:
+            break
+    return tables
+
+
+def usual_table(sample: Sample) -> Numbers:
+    """Return the first table with the nodes that most have, so that an odd file fails alone."""
+    usual = Counter(map(_nodes_of, sample.values())).most_common(1)[0][0]
+    return next(table for table in sample.values() if _nodes_of(table) == usual)
+
+
+def own_naming(table: Numbers) -> Naming:
+    """Return the nodes of an import's usual table, which count from 1 unless it names them."""
+    count, origin = table.values.shape[1], "the usual file of this import"
+    if table.columns and (counter_stem(table.columns) != "" or isinstance(table, EdgeList)):
+        return Naming(count, origin, tuple(table.columns))
+    names = tuple(str(number + 1) for number in range(count))
+    return Naming(count, origin, names, codes=tuple(int(float(n)) for n in table.columns or ()))
+
+
+def lists_every_pair(sample: Sample, kind: str) -> bool:
+    """Tell whether an import's edge lists are complete, so that a pair left out is not 0.
+
+    Lists of streamlines may hold every pair by chance, so theirs must also show a zero.
+    """
+    lists = (table for table in sample.values() if isinstance(table, EdgeList))
+    return any(not t.unlisted and (kind == "correlation" or t.lists_unconnected) for t in lists)
+
+
+def has_time_across(sample: Sample, naming: Naming | None) -> bool:
+    """Tell whether most series have a row for each node."""
+    return 2 * sum(axes.has_time_across(table, naming) for table in sample.values()) > len(sample)
+
+
+def check_time_axis(sample: Sample, naming: Naming | None) -> None:
+    """Refuse series whose rows may be the nodes, where the count of nodes does not tell."""
+    doubtful = [
+        source
+        for source, table in sample.items()
+        if (not naming or len(table.values) == table.values.shape[1] == naming.count)
+        and axes.looks_transposed(table)
+    ]
+    if 2 * len(doubtful) > len(sample):
+        rows, columns = sample[doubtful[0]].values.shape
+        remedy = (
+            "Save the nodes' names in the files" if rows == columns else "Give --nodes or --atlas"
+        )
+        raise DataError(
+            f"{doubtful[0]} has {rows} rows and {columns} columns, and its rows may be the nodes. "
+            f"{remedy}, to tell which they are."
+        )
+
+
+def _nodes_of(table: Numbers) -> tuple[int, frozenset[str]]:
+    return table.values.shape[1], frozenset(plain_name(name, NODE) for name in table.columns or ())
+
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +146,7 @@ def locate(text: str, settings: ImportSettings) -> Located:
     if "{subject}" not in check_fields(template):
         return _in_stacks(pattern, settings)
     everyone = match_all(template, settings) if template.endswith(".mat") else []
-    numbers = [conn.running_number(path, entities["sub"]) or 0 for entities, path in everyone]
+    numbers = [programs.running_number(path, entities["sub"]) or 0 for entities, path in everyone]
     running_numbers = max(numbers, default=0) if all(numbers) else 0
     if running_numbers and settings.stack_ids:
         ids = _ids_of_conn(running_numbers, template, settings)
@@ -97,7 +176,7 @@ def _in_stacks(pattern: Source, settings: ImportSettings) -> Located:
             "as in 'timeseries/sub-{subject}.tsv'. If one file holds everyone, say who is who "
             "with --stack-ids; a table of thickness or area goes to --freesurfer-tables."
         )
-    ids = stack_ids.read_stack_ids(settings.stack_ids)
+    ids = stacks.read_stack_ids(settings.stack_ids)
     scans = [
         (entities | own, replace(pattern, path=path, people=len(ids), position=position))
         for entities, path in match_all(str(pattern.path), settings)
@@ -135,7 +214,7 @@ def check_memory(imports: Sequence[Located], granted: int) -> None:
 def follow_own_ids(located: Located, *, of_matrices: bool) -> None:
     """Read the files of everyone, and take each person from where a file's own ids have them."""
     positions = {
-        stack: stack_ids.stack_positions(
+        stack: stacks.stack_positions(
             stack, formats.read_stack(stack, of_matrices)[0].lists, located.ids
         )
         for stack in located.stack_megabytes
@@ -166,7 +245,7 @@ def sample_of_study(text: str, located: Located, settings: ImportSettings) -> It
 
 def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[Entities]:
     assert settings.stack_ids
-    if len(ids := stack_ids.read_stack_ids(settings.stack_ids)) != count:
+    if len(ids := stacks.read_stack_ids(settings.stack_ids)) != count:
         raise DataError(
             f"CONN numbers the files of {template} up to {count}, but {settings.stack_ids} lists "
             f"{len(ids)}. List exactly CONN's subjects, in its order."

@@ -1,0 +1,1 @@
+"""A whole group analysis: from a dataset and options to its results."""

@@ -1,0 +1,187 @@
+"""How the other columns of the participants table go with the target.
+
+The report prints this, and is sent to others. So of a column that no option named it says nothing
+that describes only a few people, and it repeats no free text.
+"""
+
+import logging
+import re
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.study.adjustment import Adjustment, is_measure, read_column
+from bids_conn.analysis.study.loading import Study
+from bids_conn.analysis.study.question import Question
+from bids_conn.data.design import Design
+from bids_conn.errors import DataError, listed
+from bids_conn.io.phenotypes.columns import changes_category, holds_numbers
+from bids_conn.io.phenotypes.known_columns import SCAN_ARTEFACTS, Role, is_named_for
+from bids_conn.io.phenotypes.participants import ParticipantTable, having, header_words
+from bids_conn.io.phenotypes.session_summaries import (
+    BASELINE,
+    CHANGE,
+    SessionSummary,
+    parse_summary,
+    with_summaries,
+)
+from bids_conn.io.store.results import set_columns
+from bids_conn.prediction.targets import Target
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
+
+logger = logging.getLogger(__name__)
+
+#: Beyond these a table is a database and a column is free text, and neither describes a sample.
+_MOST_COLUMNS = 200
+_MOST_CATEGORIES = 30
+_CATEGORIES_SHOWN = 4
+#: A longer label is a remark, however many people share it.
+_LABEL_WORDS, _LABEL_LENGTH = 3, 30
+#: The words of a header that invites remarks or personal details.
+_FREE_TEXT = re.compile(
+    r"notes?|comments?|remarks?|text|description|details?|reason|history|findings?|name"
+    r"|surname|initials|address|email|phone|dob|birth\w*"
+)
+
+
+def balance_table(study: Study) -> pd.DataFrame:
+    """Compare the groups, or a score's halves, on the other columns and on what was measured."""
+    adjustment, target = study.adjustment, study.design.target
+    labels, headers = target.sets, set_columns(type(target), target.names)
+    rows = []
+    for name, column in _columns(study).items():
+        values, adjusted = (
+            column[study.roster],
+            name in (*adjustment.columns, *adjustment.redundant),
+        )
+        is_automatic = name in (*adjustment.automatic, *adjustment.redundant)
+        how = "unasked" if is_automatic else "asked" if adjusted else "no"
+        role = study.measures.roles.get(name)
+        if not adjusted and not _describes_many(values, labels, role):
+            continue
+        if target.rows_each > 1 and _comes_with_the_scan(values, target, role):
+            continue
+        if not np.isnan(p := _association(column, adjustment, study.question, study.roster)):
+            sets = (values[labels == c] for c in range(len(headers)))
+            summaries = (_summary(each, values, how == "asked", role) for each in sets)
+            kind = "measure" if is_measure(values) else "categories"
+            rows.append((name, kind, *summaries, p, how))
+    return pd.DataFrame(rows, columns=["column", "kind", *headers, "p_value", "adjusted"])
+
+
+def _association(
+    values: pd.Series, adjustment: Adjustment, question: Question, roster: list[str]
+) -> float:
+    """Return the p with which a column goes with the target, overall or within the blocks.
+
+    Among relatives, or at one site, a difference shows that is lost in everyone's spread. Labels
+    are swapped just there, so that is where a confound does its harm.
+    """
+    target = question.target(roster)
+    overall = target.association(values[roster])
+    has_blocks = (
+        adjustment.site is not None or adjustment.family is not None or target.rows_each > 1
+    )
+    if np.isnan(overall) or not has_blocks:
+        return overall
+    return min(overall, _within_blocks(values, adjustment, question, roster))
+
+
+def _within_blocks(
+    values: pd.Series, blocks: Adjustment, question: Question, roster: list[str]
+) -> float:
+    needed = [values] if blocks.site is None else [values, blocks.site]
+    complete = set.intersection(*map(having, needed))
+    people = [name for name in roster if name in complete]
+    if not people:
+        return 1.0
+    sites = None if blocks.site is None else blocks.site[people].to_numpy(dtype=str)
+    design = Design.create(question.target(people), None, sites, blocks.family_numbers(people))
+    terms = values[people].to_frame() if is_measure(values) else pd.get_dummies(values[people])
+    return design.exchangeability.association(terms.to_numpy(dtype=float), design.target.coding)
+
+
+def _comes_with_the_scan(values: pd.Series, target: Target, role: Role | None) -> bool:
+    """Its label is no imbalance, nor is an age that is higher at everyone's second visit."""
+    if role == Role.SESSION or is_named_for(str(values.name), Role.TASK):
+        return True
+    return target.is_determined_by(values) and role not in SCAN_ARTEFACTS
+
+
+def other_column(study: Study, name: str) -> pd.Series:
+    """Return a column that the table of balance lists, and that was not adjusted for."""
+    measured = {each.name: each for each in study.measures.relevant}
+    if name in measured:
+        return measured[name]
+    labels = study.connectomes[0].parts[0].pairing.labels
+    return read_column(with_summaries(study.table, [name], labels), name)
+
+
+def _accounted_for(study: Study) -> set[str]:
+    """Return the columns that the target or a covariate is made of, and a contrast's sessions."""
+    table = study.table
+    of_target = set(table.sources.get(study.question.column, ()))
+    names = of_target | {name for name, own in table.sources.items() if of_target & set(own)}
+    for name in study.adjustment.columns:
+        summary, sources = parse_summary(name), table.sources.get(name, ())
+        if not summary or summary.function != CHANGE:
+            names |= set(sources[:1] if summary and summary.function == BASELINE else sources)
+    return names | set(table.columns_for(Role.SESSION))
+
+
+def _with_one_value(table: ParticipantTable, name: str) -> str:
+    """Return a column's name or, if its categories change in a contrast, that of its baseline."""
+    is_plain = not table.sessions or holds_numbers(table, name) or table.is_site(name)
+    return (
+        name
+        if is_plain or not changes_category(table, name)
+        else str(SessionSummary(BASELINE, name))
+    )
+
+
+def _columns(study: Study) -> dict[str, pd.Series]:
+    adjustment, names = study.adjustment, study.table.cells.columns
+    columns = adjustment.columns | {str(each.name): each for each in study.measures.relevant}
+    skipped = {study.question.column, getattr(adjustment.family, "name", None), *columns}
+    skipped |= _accounted_for(study)
+    unreadable = []
+    for name in names[:_MOST_COLUMNS].difference(skipped, sort=False):
+        try:
+            values = other_column(study, _with_one_value(study.table, name))
+            columns.setdefault(str(values.name), values)
+        except DataError as error:
+            # The error quotes a cell, so it stays out of the report.
+            logger.info("%s", error)
+            unreadable.append(name)
+    if unreadable:
+        study.ledger.note(
+            f"Balance is not checked on {listed(unreadable)}, for want of one plain value a "
+            "person. The log says why."
+        )
+    if len(names) > _MOST_COLUMNS:
+        study.ledger.note(f"Balance is checked on the table's first {_MOST_COLUMNS} columns.")
+    return columns
+
+
+def _describes_many(values: pd.Series, labels: np.ndarray, role: Role | None) -> bool:
+    counts = values.value_counts()
+    if counts.empty or counts.sum() - counts.max() < FEWEST_DESCRIBED:
+        return False
+    if is_measure(values):
+        return bool(np.bincount(labels, values.notna()).min() >= FEWEST_DESCRIBED)
+    is_text = len(counts) > _MOST_CATEGORIES or counts.max() < FEWEST_DESCRIBED
+    return role == Role.SITE or not is_text
+
+
+def _summary(group: pd.Series, everyone: pd.Series, is_asked: bool, role: Role | None) -> str:
+    if is_measure(group):
+        return f"{group.mean():.4g} ± {group.std():.3g}"
+    counts = everyone.value_counts().sort_index()
+    shown = counts.index if is_asked else counts.index[counts >= FEWEST_DESCRIBED]
+    is_text = any(len(name) > _LABEL_LENGTH or len(name.split()) > _LABEL_WORDS for name in shown)
+    if not is_asked and role != Role.SITE:
+        is_text |= any(map(_FREE_TEXT.fullmatch, header_words(str(everyone.name))))
+    if is_text or not len(shown) or len(counts) > _CATEGORIES_SHOWN:
+        return f"{group.nunique()} of {len(counts)} categories"
+    parts = [f"{name}: {(group == name).sum()}" for name in shown]
+    return ", ".join(parts) + (", and rarer ones" if len(shown) < len(counts) else "")

@@ -1,0 +1,338 @@
+"""The one evaluation engine: analyses in; tested accuracies and edges out.
+
+It draws the label vectors that all analyses share, fits what is costly and label-free once a
+fold, and hands the rest to an executor in batches.
+"""
+
+import logging
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import joblib
+import numpy as np
+
+from bids_conn.analysis.corrections import (
+    NETWORKS,
+    Result,
+    correct_edges,
+    correct_networks,
+    correct_predictions,
+    edge_test_result,
+    edge_threshold,
+    network_tables,
+    overall_test,
+    prediction_result,
+    uncorrected_edges,
+    with_edges,
+)
+from bids_conn.association.networks import NetworkPairs
+from bids_conn.association.tests import LargestChiSquare, LargestComponent, LargestT, Pools
+from bids_conn.data.design import Design
+from bids_conn.data.features import Features
+from bids_conn.models.adapter import Wrapper
+from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
+from bids_conn.prediction import folds
+from bids_conn.prediction.crossvalidation import CrossValidation, FixedSplit, held_out_baselines
+from bids_conn.prediction.steps.base import Step
+from bids_conn.prediction.steps.confounds import ComBat, Regression
+from bids_conn.prediction.steps.sequence import Colouring, Memory, fit_steps, steps_for
+from bids_conn.resampling.batches import (
+    SPARE_BYTES,
+    Arrays,
+    Computation,
+    Executor,
+    Reporter,
+    Statistics,
+    Store,
+    digest,
+    local_executor,
+    run_computations,
+)
+from bids_conn.resampling.mobility import ImmobileLabelsError, cannot_move
+from bids_conn.runtime.processes import one_thread
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """One method on one connectome."""
+
+    features: Features
+    method: Predictor | EdgeTest
+    scheme: folds.Scheme = 5
+    steps: Sequence[Step] = steps_for()
+    #: The outputs of a method that was fitted on other people. Then there is one fixed split,
+    #: in which everyone here is held out, and nothing is fitted.
+    fixed_scores: np.ndarray | None = None
+    #: How many draws of the folds are averaged, where they can be drawn in more than one way.
+    repeats: int = 1
+    #: For a test of single edges: the pairs of networks to test too.
+    networks: NetworkPairs | None = None
+
+    @property
+    def tests_single_edges(self) -> bool:
+        """Whether its method is the edges' own test and nothing more."""
+        return isinstance(self.method, EdgeTest) and not isinstance(self.method, ComponentTest)
+
+    @property
+    def draws(self) -> int:
+        """How often the folds are drawn."""
+        return folds.count_draws(self.scheme, self.repeats)
+
+    @property
+    def colouring(self) -> str | None:
+        """``mixture`` or ``quantile`` for a method that works on colourings."""
+        return next((step.kind for step in self.steps if isinstance(step, Colouring)), None)
+
+    @property
+    def harmonise(self) -> str:
+        """``combat`` or ``regress``."""
+        return "combat" if any(isinstance(step, ComBat) for step in self.steps) else "regress"
+
+    def scored(self, design: Design) -> Design:
+        """Return the design, with the target as this analysis's predictions are scored on it."""
+        is_external = self.fixed_scores is not None
+        if not is_external and self.scheme != "site":
+            return design
+        target = design.target.at_new_sites(design.sites, is_external)
+        return design if target is design.target else replace(design, target=target)
+
+
+@dataclass
+class Engine:
+    """Evaluates analyses of one set of participants."""
+
+    design: Design
+    permutations: int = 1000
+    seed: int = 0
+    processes: int = 1
+    store: Store = field(default_factory=dict[str, Arrays])
+    #: What each process may keep between batches. It changes the time, and no result.
+    spare_bytes: float = SPARE_BYTES
+    #: (1 + permutations, n): the target's real values, then the permuted ones.
+    labels: np.ndarray = field(init=False)
+    #: The costly steps that were fitted on everyone.
+    memory: Memory = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        with one_thread():
+            self.labels = self.design.draw_labels(self.permutations, self.seed)
+            is_stuck = cannot_move(self.design, self.labels)
+        if is_stuck:
+            raise ImmobileLabelsError(
+                "The permutations keep repeating the real labels, so no effect could be "
+                "significant. Either the study is too small, or the confounds, sites and families "
+                "together determine the labels. Add participants, or adjust for less."
+            )
+        design = self.design
+        blocks = design.sites, design.families
+        self._setting = digest(design.target.kind, design.covariates, *blocks, self.seed)
+        self._fold_stacks: dict[str, np.ndarray] = {}
+        self._needs: dict[Analysis, list[Computation]] = {}
+
+    def evaluate(
+        self,
+        analyses: Sequence[Analysis],
+        executor: Executor | None = None,
+        progress: Reporter = lambda done: None,
+    ) -> list[Result]:
+        """Test every analysis.
+
+        ``p_fwer`` of a prediction corrects for all the models, and that of an edge or a
+        component for every edge, connectome and method, and that of a pair of networks for every
+        pair. ``overall`` allows for those three families. ``progress`` is told how many label
+        vectors each analysis has finished.
+        """
+        needs = self.needs(analyses)
+        wanted = {each.fingerprint: each for need in needs for each in need}
+        foreign = any(_is_foreign(analysis.method) for analysis in analyses)
+        execute = executor or local_executor(self.processes, fresh=foreign)
+        leading = [list(wanted).index(need[0].fingerprint) for need in needs]
+
+        def report(done: Sequence[float]) -> None:
+            progress([done[position] for position in leading])
+
+        ran = run_computations(list(wanted.values()), self.labels, execute, self.store, report)
+        found = dict(zip(wanted, ran, strict=True))
+
+        def of_kind(*kinds: type) -> dict[str, Statistics]:
+            return {name: found[name] for name in found if isinstance(wanted[name], kinds)}
+
+        models = correct_predictions(of_kind(CrossValidation, FixedSplit))
+        edges = correct_edges(of_kind(LargestT, LargestChiSquare), of_kind(LargestComponent))
+        tests = {name: each for name, each in wanted.items() if isinstance(each, LargestT)}
+        pooled = uncorrected_edges({k: (t.pools, found[k]) for k, t in tests.items() if t.pools})
+        of_pairs = {k: (t.networks, found[k]) for k, t in tests.items() if t.networks}
+        networks = correct_networks(of_pairs)
+        tables = network_tables(of_pairs, networks)
+        results = []
+        for analysis, need in zip(analyses, needs, strict=True):
+            name, design = need[0].fingerprint, analysis.scored(self.design)
+            if analysis.fixed_scores is not None:
+                result = prediction_result(design, None, found[name], models[name])
+            elif isinstance(analysis.method, Predictor):
+                n_folds = folds.count_folds(design, analysis.scheme)
+                result = prediction_result(design, n_folds, found[name], models[name])
+                result = with_edges(result, found[name], edges[need[1].fingerprint])
+            else:
+                result = edge_test_result(found[name], edges[name], pooled.get(name))
+            if name in networks:
+                families = {**result.families, NETWORKS: networks[name]}
+                result = replace(result, networks=tables[name], families=families)
+            results.append(result)
+        overall = overall_test(results)
+        threshold = edge_threshold(results) if of_kind(LargestT, LargestChiSquare) else np.nan
+        return [replace(each, overall=overall, edge_threshold=threshold) for each in results]
+
+    def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
+        """Return what must run for each analysis. Costly steps are fitted now, if they are not."""
+        for analysis in analyses:
+            if analysis not in self._needs:
+                self._needs[analysis] = self._computations(analysis)
+        # Where the edges' own test runs in full, that serves the models too.
+        serving = {self._name(a, "t"): self._needs[a][0] for a in analyses if a.tests_single_edges}
+        return [[serving.get(each.fingerprint, each) for each in self._needs[a]] for a in analyses]
+
+    def costly_step(self, analysis: Analysis) -> str | None:
+        """Return the name of a model's last step that is worth fitting only once in each fold."""
+        features, confounds = analysis.features, self.design.confounds
+        names = [s.costly for s in analysis.steps if s.costly and s.is_needed(features, confounds)]
+        is_fitted = isinstance(analysis.method, Predictor) and analysis.fixed_scores is None
+        return names[-1] if names and is_fitted else None
+
+    def confounds_alone(
+        self, method: Predictor | None, scheme: folds.Scheme, draws: int = 1
+    ) -> np.ndarray:
+        """Return the held-out scores of the confounds alone, in the run's own folds.
+
+        A classifier is given them. A score needs none: its baseline is set against its mean.
+        """
+        design, target = self.design, self.design.target
+        train = folds.fixed_training_sets(design, scheme, self.seed, draws)
+        if method is None:
+            return held_out_baselines(target.values, design.confounds, train)
+        scores = np.zeros((len(target.values), *target.output_shape))
+        # A site's indicator says nothing of a site that training never saw.
+        terms = design.confounds.covariates if scheme == "site" else design.confounds.terms
+        if terms.size:
+            unadjusted = CrossValidation(
+                method, design, scheme, self.seed, 1, terms, (), train, "", draws
+            )
+            with one_thread():
+                scores = unadjusted.run(self.labels[:1], 0, {})["scores"][0]
+        return scores
+
+    def fit_on_everyone(
+        self, features: Features, steps: Sequence[Step]
+    ) -> tuple[list[Step], Features]:
+        """Return the steps fitted on all participants, and the features after them."""
+        confounds, everyone = self.design.confounds, np.ones(len(features.values), dtype=bool)
+        with one_thread():
+            return fit_steps(steps, features, confounds, everyone, self.processes, self.memory)
+
+    def edge_values(self, features: Features, steps: Sequence[Step]) -> np.ndarray:
+        """Return the matrix that the edges' own test gets. That removes the confounds itself."""
+        return self.fit_on_everyone(features, [s for s in steps if s.defines_edges])[1].values
+
+    def _computations(self, analysis: Analysis) -> list[Computation]:
+        """Return what must run: for a model, its cross-validation and the edges' own test."""
+        method, features = analysis.method, analysis.features
+        if (scores := analysis.fixed_scores) is not None:
+            return [FixedSplit(analysis.scored(self.design).target, scores, digest(scores))]
+        if isinstance(method, ComponentTest):
+            if features.pairs is None:
+                raise ValueError("A test of components needs each edge's pair of nodes.")
+            name = self._name(analysis, _identity(method))
+            return [LargestComponent(self._t_test(analysis), features.pairs, method, name)]
+        if not isinstance(method, Predictor):
+            return [self._in_full(analysis)]
+        validation = self._cross_validation(analysis, method)
+        if analysis.colouring is None:
+            return [validation, self._t_test(analysis)]
+        colours = self.fit_on_everyone(features, analysis.steps)[1].values
+        name = self._name(analysis, "chi-square")
+        return [validation, LargestChiSquare(colours, self.design.target.rows_each, name)]
+
+    def _t_test(self, analysis: Analysis) -> LargestT:
+        design, features = self.design, analysis.features
+        values, name = self.edge_values(features, analysis.steps), self._name(analysis, "t")
+        terms, modalities = design.confounds.terms, features.modalities
+        return LargestT(design.target, values, terms, modalities, name, self.spare_bytes)
+
+    def _in_full(self, analysis: Analysis) -> LargestT:
+        """Return the edges' own test with the uncorrected p, and the tests of networks."""
+        test, networks = self._t_test(analysis), analysis.networks
+        name = digest(test.fingerprint, "in full", networks and networks.of_edge)
+        # As they came: a step may turn the zeros of an absent connection into other values.
+        pools = Pools.create(test.by_modality(analysis.features.values))
+        return replace(test, pools=pools, networks=networks, fingerprint=name)
+
+    def _cross_validation(self, analysis: Analysis, method: Predictor) -> CrossValidation:
+        design, features, scheme = analysis.scored(self.design), analysis.features, analysis.scheme
+        train = folds.fixed_training_sets(design, scheme, self.seed, analysis.draws)
+        steps = [step for step in analysis.steps if step.is_needed(features, design.confounds)]
+        absorbs = method.absorbs_confounds and isinstance(scheme, int)
+        is_absorbed = all(absorbs and isinstance(step, Regression) for step in steps)
+        return CrossValidation(
+            method=method,
+            design=design,
+            scheme=scheme,
+            seed=self.seed,
+            n_edges=features.n_edges,
+            values=self.fold_stack(analysis) if self.costly_step(analysis) else features.values,
+            steps=steps,
+            fixed_train=None if is_absorbed and not method.needs_fixed_folds else train,
+            fingerprint=self._name(analysis, _identity(method), scheme, analysis.draws),
+            draws=analysis.draws,
+            spare_bytes=self.spare_bytes,
+        )
+
+    def fold_stack(
+        self, analysis: Analysis, progress: Callable[[float], None] = lambda share: None
+    ) -> np.ndarray:
+        """Return (sets, n, columns): everyone's rows after each fold's steps. Each fold is kept."""
+        sets = folds.fixed_training_sets(self.design, analysis.scheme, self.seed, analysis.draws)
+        name = self._name(analysis, "folds", analysis.scheme, analysis.draws)
+
+        def transform(fold: int, train: np.ndarray) -> np.ndarray:
+            if (saved := self.store.get(f"{name}-{fold}")) is None:
+                after = fit_steps(analysis.steps, analysis.features, self.design.confounds, train)
+                values = after[1].values
+                saved = {"values": values if analysis.colouring else values.astype(np.float32)}
+                self.store[f"{name}-{fold}"] = saved
+            return saved["values"]
+
+        if name not in self._fold_stacks:
+            logger.info(
+                "Fitting the %s in each of %d folds.", self.costly_step(analysis), len(sets)
+            )
+            n, columns = analysis.features.values.shape
+            if analysis.colouring:
+                stack = np.empty((len(sets), n, analysis.features.n_edges), np.int8)
+            else:
+                stack = np.empty((len(sets), n, columns), np.float32)
+            # Threads will do: the mixtures and LAPACK release the interpreter's lock.
+            threads = joblib.Parallel(self.processes, backend="threading", return_as="generator")
+            with one_thread():
+                calls = (joblib.delayed(transform)(*each) for each in enumerate(sets))
+                for fold, values in enumerate(threads(calls)):
+                    stack[fold] = values
+                    progress((fold + 1) / len(sets))
+            self._fold_stacks[name] = stack
+        return self._fold_stacks[name]
+
+    def _name(self, analysis: Analysis, *content: object) -> str:
+        steps = [digest(step) for step in analysis.steps]
+        return digest(self._setting, analysis.features.fingerprint, steps, *content)
+
+
+def _is_foreign(method: object) -> bool:
+    """Tell whether it runs the user's code, which may have changed since the last call."""
+    return isinstance(method, Wrapper) or not type(method).__module__.startswith("bids_conn.")
+
+
+def _identity(method: Predictor | EdgeTest) -> object:
+    """Return what decides a method's results. For the user's code that cannot be known."""
+    return uuid.uuid4() if _is_foreign(method) else (type(method).__name__, parameters_of(method))

@@ -1,0 +1,292 @@
+"""The tables about edges, networks and other features: their tests, effects and values."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.prediction_tables import stack
+from bids_conn.analysis.results import GroupResult
+from bids_conn.analysis.robustness.survival import kinds_followed
+from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.analysis.study.loading import Study
+from bids_conn.association.statistics import InBlocks
+from bids_conn.data.design import Design
+from bids_conn.io.store.results import PERCENTILES
+from bids_conn.models.common.fisher import fisher_p
+from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
+from bids_conn.models.description import TWO_GROUPS
+from bids_conn.models.registry import methods_with
+from bids_conn.prediction.targets import SeveralGroups, Target
+from bids_conn.reports.group.findings import strongest_first
+from bids_conn.reports.group.listings import MOST_ROWS
+from bids_conn.resampling.pvalues import ALPHA
+
+
+@dataclass(frozen=True, eq=False)
+class Described:
+    """Edges, or pairs of networks. Of joined modalities, that with the strongest test speaks."""
+
+    #: The columns that name each in a table.
+    names: pd.DataFrame
+    #: Those, then ``higher_in``, the effect size, its limits and ``modality``.
+    effects: pd.DataFrame
+    #: (n, modalities × edges), as they were tested.
+    plain: np.ndarray
+    design: Design
+    #: (edges,) the column of the values that describes each.
+    columns: np.ndarray
+
+    @classmethod
+    def create(
+        cls, names: pd.DataFrame, plain: np.ndarray, connectome: Connectome, design: Design
+    ) -> Self:
+        """Take the (n, modalities × edges) values that were tested."""
+        target, confounds = design.target, design.confounds.terms
+        best = np.zeros(len(names), dtype=int)
+        if len(connectome.parts) > 1:
+            statistic = InBlocks(partial(target.edge_statistic, confounds=confounds), plain, 0)
+            z = statistic.test(target.values[None])[1]
+            best = z.reshape(-1, len(names)).argmax(axis=0)
+        columns, parts = best * len(names) + np.arange(len(names)), []
+        for block in column_blocks(len(names), len(plain), BLOCK_ENTRIES):
+            values = target.adjusted(plain.take(columns[block], axis=1), confounds)
+            low, high = target.effect_limits(values, confounds, design.families)
+            parts.append(target.effects(values, confounds).assign(effect_low=low, effect_high=high))
+        effects = names.join(pd.concat(parts, ignore_index=True))
+        modalities = np.array(connectome.modalities, dtype=object)[best]
+        return cls(names, effects.assign(modality=modalities), plain, design, columns)
+
+    def values(self, columns: np.ndarray | slice) -> np.ndarray:
+        """Return some columns, adjusted as the test is."""
+        return self.design.target.adjusted(self.plain[:, columns], self.design.confounds.terms)
+
+    def percentiles(self, target: Target, positions: np.ndarray) -> pd.DataFrame:
+        """Return one row for each of these, and each of the sets that the target compares."""
+        names, tables = self.effects.iloc[positions][[*self.names, "modality"]], []
+        for name, own in target.distributions(self.values(self.columns[positions])).items():
+            ranks = np.rint(np.array([*PERCENTILES.values()]) / 100 * (len(own) - 1)).astype(int)
+            picked = np.sort(own, axis=0)[ranks].astype(np.float32)
+            tables.append(
+                names.assign(set=name, n=len(own), **dict(zip(PERCENTILES, picked, strict=True)))
+            )
+        return pd.concat(tables).sort_index(kind="stable")
+
+
+def findings_among(edges: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of ``edges.tsv`` that are findings. Belonging to a component is none."""
+    of_components = edges["method"].isin(methods_with(tests="components"))
+    return edges[(edges["p_fwer"] <= ALPHA) & ~of_components]
+
+
+def with_survival(tests: pd.DataFrame, survival: pd.DataFrame | None) -> pd.DataFrame:
+    """Give the significant ones, among tests in their own order, the checks that they survive."""
+    if survival is None:
+        return tests
+    return tests.join(survival[(tests["p_fwer"] <= ALPHA)[survival.index]])
+
+
+def network_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield each connectome's part of ``networks``, and of ``percentiles`` for people's means."""
+    design = run.study.design
+    for planned, result in run.results.items():
+        connectome, pairs, tests = planned.connectome, planned.analysis.networks, result.networks
+        if pairs is None or tests.empty:
+            continue
+        # The tests of the means come first. The others have no direction and no effect size.
+        names = tests[["network_a", "network_b"]].head(len(pairs.names)).assign(**connectome.key)
+        means = pairs.means(run.edge_values[connectome])
+        described = Described.create(names, means, connectome, design)
+        table = tests.assign(**connectome.key).join(described.effects.drop(columns=names.columns))
+        table = with_survival(table, run.survival.get((connectome, "pairs")))
+        size = table[design.target.words.effect].abs()
+        yield "networks", table.iloc[np.lexsort((-size, table["p_fwer"]))]
+        yield "percentiles", described.percentiles(design.target, np.arange(len(names)))
+
+
+#: Edges of each analysis whose values are written out for everyone.
+_DRAWN = 12
+#: Rows of percentiles for a connectome's edges, which many groups would multiply.
+_MOST_DISTRIBUTIONS = 20_000
+#: Gives some columns of a (rows, modalities × edges) matrix.
+_Columns = Callable[[np.ndarray | slice], np.ndarray]
+
+
+def value_tables(
+    run: GroupResult,
+    connectome: Connectome,
+    described: Described,
+    tables: Mapping[Planned, pd.DataFrame],
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield a connectome's part of each, given its analyses' edges, indexed by their positions."""
+    target, rows = run.study.design.target, pd.DataFrame({"participant_id": run.study.rows})
+    if target.rows_each > 1:
+        rows["group"] = run.study.question.values[run.study.roster].to_numpy()
+    passing = pd.concat(_passing(table) for table in tables.values())
+    yield "percentiles", described.percentiles(target, _listed(passing, target))
+
+    def shown(columns: np.ndarray | slice) -> np.ndarray:
+        values = described.values(columns)
+        return values + run.levels[connectome][:, columns] if connectome.is_paired else values
+
+    yield "means", _means(run.study, connectome, shown)
+    on_colours = [each for each in tables if each.analysis.colouring]
+    shifted = findings_among(passing[~passing["method"].isin([p.method for p in on_colours])])
+    drawn = {*_drawn(tables.values()), *_strongest(shifted, target.words.effect)[:_DRAWN]}
+    yield "edge_values", _long_values(connectome, shown, sorted(drawn), rows)
+    if coloured := _drawn(tables[each] for each in on_colours):
+        # The values that the mixtures saw, confounds removed, with each one's colour.
+        before, colours = run.colourings[connectome]
+        values = _long_values(connectome, lambda columns: before[:, columns], coloured, rows)
+        repeated = np.repeat(colours.T[coloured], len(connectome.parts), axis=0).ravel()
+        yield "signatures", values.assign(colour=repeated)
+
+
+def _passing(edges: pd.DataFrame) -> pd.DataFrame:
+    """Return the findings, the edges of significant components, and the likely edges."""
+    return edges[(edges.filter(["p_fwer", "q_fdr"]) <= ALPHA).any(axis=1)]
+
+
+def _strongest(edges: pd.DataFrame, effect: str) -> pd.Index:
+    """Return the edges' positions in their connectome, in the report's order."""
+    return strongest_first(edges[~edges.index.duplicated()], effect).index
+
+
+def _listed(passing: pd.DataFrame, target: Target) -> np.ndarray:
+    """Return the positions of those that the report's two tables may list."""
+    effect, most = target.words.effect, min(MOST_ROWS, _MOST_DISTRIBUTIONS // len(target.names))
+    of_components = passing["method"].isin(methods_with(tests="components"))
+    found, single = _strongest(findings_among(passing), effect), passing[~of_components]
+    tiers = found.append(_strongest(single, effect)).unique()
+    return np.union1d(tiers[:most], _strongest(passing[of_components], effect)[:most]).astype(int)
+
+
+def _means(study: Study, connectome: Connectome, values: _Columns) -> pd.DataFrame:
+    """Return each group's mean at every edge. A join leaves out the parts that run alone too."""
+    target, names = study.design.target, connectome.edge_names()
+    members = target.sets == np.arange(len(target.names))[:, None]
+    shares = members / members.sum(axis=1, keepdims=True)
+    blocks = column_blocks(len(names) * len(connectome.parts), len(target.sets), BLOCK_ENTRIES)
+    found = np.hstack([shares @ values(block) for block in blocks], dtype=np.float32)
+    means = {f"mean_{name}": own for name, own in zip(target.names, found, strict=True)}
+    table = stack([names.assign(modality=each) for each in connectome.modalities]).assign(**means)
+    alone = [
+        c.name for c in study.connectomes if c.atlas == connectome.atlas and c is not connectome
+    ]
+    return table[~table["modality"].isin(alone)]
+
+
+def _drawn(tables: Iterable[pd.DataFrame]) -> list[int]:
+    """Return the positions of each analysis's best edges, findings first."""
+    best = [each.iloc[np.argsort(~(each["p_fwer"] <= ALPHA), kind="stable")] for each in tables]
+    return sorted({position for each in best for position in each.index[:_DRAWN]})
+
+
+def _long_values(
+    connectome: Connectome, values: _Columns, positions: list[int], rows: pd.DataFrame
+) -> pd.DataFrame:
+    """Return one row for each edge, modality and row of the values, in that order."""
+    starts = len(connectome.pairs) * np.arange(len(connectome.parts))
+    chosen = values(np.add.outer(np.array(positions, dtype=int), starts).ravel())
+    table = connectome.edge_names().iloc[positions]
+    for each in (pd.DataFrame({"modality": connectome.modalities}), rows):
+        table = table.merge(each, how="cross")
+    return table.assign(value=chosen.T.ravel())
+
+
+_EDGE = ["connectome", "atlas", "node_a", "node_b"]
+_RANKED = 5
+#: Rows for a connectome. Fifty groups have 1,225 pairs at each finding.
+_MOST_CONTRASTS = 100_000
+
+
+def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
+    """Return ``edges`` and ``networks``, the tables that sum them up, and their values."""
+    effect, parts = run.study.design.target.words.effect, defaultdict(list)
+    for name, table in chain(_parts(run), network_tables(run)):
+        parts[name].append(table)
+    if not parts:
+        return {}
+    tables = {name: stack(each) for name, each in parts.items()}
+    edges = tables["edges"]
+    views = [each.name for each in run.study.connectomes if each.kinds == ["morphology"]]
+    ranking = reproducible_ranking(edges[edges["connectome"].isin(views)], effect)
+    return tables | {"agreement": agreement(edges, effect), "ranking": ranking}
+
+
+def _parts(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield each connectome's parts of the tables, each with its table's name."""
+    design = run.study.design
+    for connectome, plain in run.edge_values.items():
+        described = Described.create(connectome.edge_names(), plain, connectome, design)
+        planned = [each for each in run.results if each.connectome is connectome]
+        tables = {each: _tested_edges(run, each, described.effects) for each in planned}
+        yield from (("edges", table) for table in tables.values())
+        yield from (("contrasts", each) for each in _contrasts(described, design, tables.values()))
+        yield from value_tables(run, connectome, described, tables)
+
+
+def _contrasts(
+    described: Described, design: Design, tables: Iterable[pd.DataFrame]
+) -> list[pd.DataFrame]:
+    """Return each pair of groups at the strongest findings, in the modality that describes each."""
+    found = pd.concat(map(findings_among, tables)).drop_duplicates(_EDGE)
+    if not isinstance(design.target, SeveralGroups) or found.empty:
+        return []
+    most = _MOST_CONTRASTS // math.comb(len(design.target.names), 2)
+    found = found.nlargest(most, design.target.words.effect)
+    values = described.values(described.columns[found.index])
+    pairs = design.target.contrasts(values, design.confounds.terms)
+    return [found[[*_EDGE, "modality"]].reset_index(drop=True).join(pairs)]
+
+
+def agreement(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
+    """Return the edges that two or more methods found, the most agreed first."""
+    found = findings_among(edges).drop_duplicates([*_EDGE, "method"])
+    table = found.groupby(_EDGE, sort=False, as_index=False).agg(
+        methods=("method", " ".join),
+        n_methods=("method", "size"),
+        **{column: (column, "first") for column in ("higher_in", effect)},
+    )
+    return table[table["n_methods"] > 1].sort_values("n_methods", ascending=False, kind="stable")
+
+
+def reproducible_ranking(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
+    """Return each hemisphere's top edges after Nebli and Rekik, with one row for each view.
+
+    Each scheme's top weights are averaged over schemes and then over views; an edge that is not
+    among a scheme's top counts zero there.
+    """
+    selected = edges[edges["method"].isin(methods_with(shows="ranking"))]
+    selected = selected.assign(hemisphere=selected["connectome"].str[:2])
+    pair, tables = ["node_a", "node_b"], []
+    for _, rows in selected.groupby(["hemisphere", "atlas"]):
+        rankings = rows.groupby(["connectome", "cv"])
+        weights = rankings.head(_RANKED).groupby(pair)["score"].sum() / rankings.ngroups
+        top = weights.nlargest(_RANKED).rename("weight").reset_index()
+        views = rows.groupby([*pair, "hemisphere", "atlas", "connectome"], as_index=False).agg(
+            {effect: "first", "p_fwer": "max"}
+        )
+        tables.append(top.assign(rank=1 + top.index).merge(views, on=pair))
+    return stack(tables)
+
+
+def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> pd.DataFrame:
+    """Return one analysis's edges, best first, indexed by their position in the connectome."""
+    table = effects.assign(**planned.key, **run.results[planned].edges)
+    target = run.study.design.target
+    if "component" in table:
+        table["component"] = table["component"].astype("Int64")
+    if planned.analysis.colouring and target.kind == TWO_GROUPS:
+        table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], target.values)
+    for kind in kinds_followed(planned)[:1]:
+        table = with_survival(table, run.survival.get((planned.connectome, kind)))
+    size = table[target.words.effect].abs()
+    return table.iloc[np.lexsort((-size, table["p_fwer"], -table["score"]))]

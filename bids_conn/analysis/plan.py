@@ -1,0 +1,135 @@
+"""Which method runs on which connectome, under which cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from bids_conn.analysis.engine import Analysis
+from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.data.design import Design
+from bids_conn.errors import UsageError, listed
+from bids_conn.models.base import EdgeTest, Predictor
+from bids_conn.models.description import Description
+from bids_conn.models.registry import METHODS, methods_for
+from bids_conn.prediction.folds import Scheme, count_folds
+from bids_conn.prediction.steps.sequence import steps_for
+from bids_conn.settings import MethodSettings
+
+#: All methods on colourings take the same folds, so that they share them.
+_FOLDS_ON_COLOURINGS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    """One analysis, with the names that the tables give it."""
+
+    connectome: Connectome
+    method: str
+    analysis: Analysis
+
+    @property
+    def is_model(self) -> bool:
+        """Whether it predicts, as opposed to only testing edges."""
+        return isinstance(self.analysis.method, Predictor)
+
+    @property
+    def key(self) -> dict[str, str | None]:
+        """The columns that name it in a table."""
+        has_folds = self.is_model and self.analysis.fixed_scores is None
+        cv = str(self.analysis.scheme) if has_folds else None
+        return {**self.connectome.key, "method": self.method, "cv": cv}
+
+    def folds(self, design: Design) -> int | None:
+        """Return the number of outer folds of a model; None if it was fitted on other people."""
+        is_fitted = self.analysis.fixed_scores is None
+        return count_folds(design, self.analysis.scheme) if is_fitted else None
+
+
+def able_methods(asked: Sequence[str], kind: str) -> dict[str, Description]:
+    """Return the methods that take a kind of target, or refuse an asked one that does not."""
+    able = methods_for(kind)
+    if unable := [name for name in asked if name not in able]:
+        raise UsageError(
+            f"{listed(unable)} cannot analyse {kind}. Choose from: {listed(able, 30)}."
+        )
+    return able
+
+
+def plan_analyses(
+    settings: MethodSettings, connectomes: Sequence[Connectome], design: Design, by_name: bool
+) -> list[Planned]:
+    """Return every combination that was asked for, or the defaults for each connectome."""
+    chosen = choose_methods(settings, [c.kinds for c in connectomes], design.target.kind, by_name)
+    return [
+        planned
+        for connectome, names in zip(connectomes, chosen, strict=True)
+        for name in names
+        for planned in _with_schemes(settings, connectome, name, design)
+    ]
+
+
+def choose_methods(
+    settings: MethodSettings, connectomes: Sequence[Sequence[str]], kind: str, by_name: bool
+) -> list[list[str]]:
+    """Return the methods for each connectome, given what its parts hold and the kind of target.
+
+    Unless the connectomes were chosen ``by_name``, a method that is made for a join gets only that.
+    """
+    able = able_methods(settings.method, kind)
+    has_join = any(len(parts) > 1 for parts in connectomes)
+    chosen = []
+    for parts in connectomes:
+        defaults = [name for name in able if _kind_of(parts) in able[name].default_for]
+        names = list(dict.fromkeys(settings.method)) or defaults
+        if has_join and not by_name and len(parts) == 1:
+            names = [name for name in names if not is_made_for_joins(name)]
+        chosen.append(names)
+    return chosen
+
+
+def is_made_for_joins(method: str) -> bool:
+    """Tell whether a method runs by default on joined connectomes, and on no others."""
+    return METHODS[method].default_for == ("joined",)
+
+
+def create_method(
+    settings: MethodSettings, name: str, kind: str, modalities: int
+) -> Predictor | EdgeTest:
+    """Return a method with the run's options, for a kind of target and so many joined parts."""
+    coloured = METHODS[name].uses_colours(modalities)
+    options = {**settings.method_options, "random_state": settings.seed, "categorical": coloured}
+    return cast(Predictor | EdgeTest, METHODS[name].given(kind).create(options))
+
+
+def usual_folds(method: Predictor | EdgeTest, coloured: bool) -> int:
+    """Return the number of folds unless ``--cv`` is given."""
+    own: int = getattr(method, "default_folds", Predictor.default_folds)
+    return _FOLDS_ON_COLOURINGS if coloured else own
+
+
+def _kind_of(parts: Sequence[str]) -> str:
+    if len(parts) > 1:
+        return "joined"
+    return "morphology" if parts[0] == "morphology" else "single"
+
+
+def _with_schemes(
+    settings: MethodSettings, connectome: Connectome, name: str, design: Design
+) -> list[Planned]:
+    coloured = METHODS[name].uses_colours(len(connectome.parts))
+    method = create_method(settings, name, design.target.kind, len(connectome.parts))
+    features, usual = connectome.features(for_colouring=coloured), usual_folds(method, coloured)
+    schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
+    schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
+    for scheme in schemes:
+        count_folds(design, scheme)  # refuses now what would fail later
+    if not isinstance(method, Predictor):
+        schemes = schemes[:1]  # it serves only the model of the confounds alone
+    steps = steps_for(settings.colouring if coloured else None, settings.harmonise)
+    more: dict[str, Any] = {"repeats": settings.repeats, "networks": connectome.network_pairs}
+    analyses = [Analysis(features, method, scheme, steps, **more) for scheme in schemes]
+    return [Planned(connectome, name, each) for each in analyses]
+
+
+def _scheme(text: str) -> Scheme:
+    return "loo" if text == "loo" else "site" if text == "site" else int(text)

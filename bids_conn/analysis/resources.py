@@ -1,0 +1,109 @@
+"""The memory that a group analysis needs, and how what is granted is shared out.
+
+It is worked out before any matrix is read, from bounds that ``benchmarks/resources.py`` checks.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bids_conn.analysis.plan import choose_methods, create_method, usual_folds
+from bids_conn.analysis.study.inclusion import PROCESS_MEGABYTES, Shape, require_memory
+from bids_conn.models.base import Predictor
+from bids_conn.models.registry import METHODS
+from bids_conn.resampling.batches import SPARE_BYTES
+from bids_conn.settings import GroupSettings, MethodSettings
+
+_WORKER_MEGABYTES = 260
+#: What is worked on a block of columns at a time.
+_BLOCKS_MEGABYTES = 50
+#: A batch of permutations holds some hundreds of numbers for each column, and for each row.
+_BATCH_BYTES_A_COLUMN, _BATCH_BYTES_A_ROW = 3200, 20_000
+#: Copies of the matrix that fitting a tangent space, colourings or ComBat takes.
+_COSTLY_COPIES = 3
+
+
+class Need(NamedTuple):
+    """Megabytes."""
+
+    #: Held by the main process to the end.
+    held: float
+    #: The part of that of which workers need a copy, one between them.
+    shared: float
+    #: Used for a while by each process that fits.
+    working: float
+
+    def with_workers(self, workers: int) -> float:
+        """Return the most that is used at once."""
+        alone = PROCESS_MEGABYTES + self.held + self.working
+        sharing = PROCESS_MEGABYTES + self.held + self.shared + workers * self.working
+        return max(alone, sharing) + workers * _WORKER_MEGABYTES if workers else alone
+
+
+class Allowance(NamedTuple):
+    """What a run may use."""
+
+    processes: int
+    #: What each process may keep between batches.
+    spare_bytes: float
+    #: The ``--mem`` that is left for reading and checking other matrices of the same people.
+    for_other_data: int
+
+
+def allow(
+    settings: GroupSettings, asked: MethodSettings, kind: str, sites: int, shapes: Sequence[Shape]
+) -> Allowance:
+    """Return as many processes as fit in ``--mem``, or refuse a study for which one does not."""
+    chosen = choose_methods(asked, [each.kinds for each in shapes], kind, bool(settings.connectome))
+    needs = [_need(asked, kind, sites, *each) for each in zip(shapes, chosen, strict=True)]
+    held, shared, working = zip(*needs, strict=True)
+    need = Need(sum(held), sum(shared), max(working))
+    require_memory(settings.mem, need.with_workers(0), shapes[0].people)
+    fitting = (n for n in range(settings.nprocs, 1, -1) if need.with_workers(n) <= settings.mem)
+    workers = next(fitting, 0)
+    # Half, since a laptop's memory is not all ours. Without permutations nothing is used twice.
+    spare = (settings.mem - need.with_workers(workers)) / 2 / (workers + 1)
+    spare = spare if asked.permutations else 0
+    left = int(settings.mem - need.held - workers * (_WORKER_MEGABYTES + spare))
+    # Nothing is known here of the memory on a cluster's nodes.
+    return Allowance(workers or 1, SPARE_BYTES if settings.scheduler else 1e6 * spare, left)
+
+
+def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: list[str]) -> Need:
+    """Return what these methods need on one connectome."""
+    stacks = _fold_stacks(asked, kind, sites, shape, names)
+    # Colourings have their own matrix, and keep what the mixtures saw. ComBat keeps its result.
+    copies = 2.2 * any(coloured for coloured, _ in stacks) + (asked.harmonise == "combat")
+    shared = shape.held + copies * shape.megabytes + sum(stacks.values())
+    working = max((_working(name, kind, shape) for name in names), default=0)
+    if asked.harmonise == "combat":
+        working += _COSTLY_COPIES * shape.megabytes
+    if asked.permutations:
+        columns = shape.edges * len(shape.kinds)
+        working += 1e-6 * (_BATCH_BYTES_A_COLUMN * columns + _BATCH_BYTES_A_ROW * shape.rows)
+        working += shape.megabytes  # a check's copy of its rows
+    return Need(shared + shape.tables(len(names) * max(1, len(asked.cv))), shared, working)
+
+
+def _working(name: str, kind: str, shape: Shape) -> float:
+    method = METHODS[name].given(kind)
+    copies, squares = method.memory
+    copies += method.tests == "predictions"  # a fold's copy without the confounds
+    copies += _COSTLY_COPIES * bool(shape.covariances or method.uses_colours(len(shape.kinds)))
+    return _BLOCKS_MEGABYTES + copies * shape.megabytes + 8e-6 * squares * shape.rows**2
+
+
+def _fold_stacks(
+    asked: MethodSettings, kind: str, sites: int, shape: Shape, names: list[str]
+) -> dict[tuple[bool, str], float]:
+    """Return the megabytes of everyone's tangent edges or colours in every fold of each scheme."""
+    stacks, modalities = {}, len(shape.kinds)
+    for name in names:
+        method = create_method(asked, name, kind, modalities)
+        coloured = METHODS[name].uses_colours(modalities)
+        if isinstance(method, Predictor) and (coloured or shape.covariances):
+            a_fold = shape.megabytes / (8 * modalities if coloured else 2)
+            for scheme in asked.cv or (str(usual_folds(method, coloured)),):
+                named = {"loo": shape.people, "site": sites}
+                folds = named[scheme] if scheme in named else int(scheme) * asked.repeats
+                stacks[coloured, scheme] = a_fold * folds
+    return stacks

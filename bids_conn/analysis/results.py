@@ -1,0 +1,44 @@
+"""What a run of the group level found. The writers read this, and nothing else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.analysis.study.loading import Study
+from bids_conn.io.store.model_files import Model
+
+#: By connectome and kind of finding: ``checks_survived`` and ``checks_run``, indexed by each
+#: finding's position among the edges or the tests of networks.
+Survival = Mapping[tuple[Connectome, str], pd.DataFrame]
+
+
+@dataclass(frozen=True, eq=False)
+class GroupResult:
+    """The result of training models or of applying them. Applying leaves the later fields empty."""
+
+    study: Study
+    #: The settings, versions and inputs, as ``settings.json`` gives them.
+    provenance: Mapping[str, Any]
+    #: Each analysis's. Their scores are of everyone on the study's roster.
+    results: Mapping[Planned, Result]
+    models: Sequence[Model] = ()
+    #: For each connectome, the (participants, columns) matrix of the edges' own test.
+    edge_values: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
+    #: Where people have two rows, what their mean adds to each of those.
+    levels: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
+    #: For each connectome that was coloured, everyone's values just before that, and colours.
+    colourings: Mapping[Connectome, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    #: For each cross-validation scheme, the held-out scores of the confounds alone.
+    confounds_alone: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: The effect size that makes an edge a finding 80% of the time. NaN if no size does, and None
+    #: if single edges were not tested.
+    detectable: float | None = None
+    #: Finished tables by name: those of balance, quality, robustness and the learning curve.
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    survival: Survival = field(default_factory=dict)

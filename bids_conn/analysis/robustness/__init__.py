@@ -1,0 +1,1 @@
+"""Whether a result holds with other covariates, people, matrices and folds."""

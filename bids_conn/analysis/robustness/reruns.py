@@ -1,0 +1,246 @@
+"""What the checks repeat, on a changed study and without permutations; and the learning curve.
+
+A rerun has no permutations, and most of its cost is in setting up. So it is one piece of work:
+reruns go side by side, and each is saved when it ends.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.corrections import NETWORKS, Result
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.study.question import FEWEST_PER_GROUP
+from bids_conn.data.design import PEOPLE_A_COLUMN, Design
+from bids_conn.data.features import Features
+from bids_conn.models.base import Predictor
+from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
+from bids_conn.models.registry import METHODS, baseline_for, methods_with
+from bids_conn.prediction import folds
+from bids_conn.prediction.folds import GivenFolds
+from bids_conn.prediction.steps.base import prefixed, under
+from bids_conn.prediction.steps.sequence import TangentSpace
+from bids_conn.prediction.targets import Target
+from bids_conn.resampling.batches import (
+    Arrays,
+    Executor,
+    Reporter,
+    Store,
+    digest,
+    run_computations,
+)
+from bids_conn.resampling.exchangeability import Purpose, stream
+from bids_conn.resampling.pvalues import ALPHA
+
+logger = logging.getLogger(__name__)
+_FAULT = "fault"
+
+
+@dataclass
+class Rerun:
+    """Some analyses of one changed study.
+
+    A model gives its ``estimate`` with ``ci_low`` and ``ci_high``. A test of edges gives
+    ``edges.statistics`` and the (modalities, edges) ``edges.effects``, and any ``networks`` too.
+    """
+
+    design: Design
+    analyses: Sequence[Analysis]
+    #: The design's rows among those of the analyses' features.
+    rows: np.ndarray
+    seed: int
+    #: (draws, the design's rows): folds to keep, so that a change is not lost in another draw's.
+    folds: np.ndarray | None = None
+    batch_size: int = 1
+    fingerprint: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        named = [
+            (each.features.fingerprint, each.method, each.scheme, each.steps, each.repeats)
+            for each in self.analyses
+        ]
+        networks = [
+            a.networks and a.networks.of_edge for a in self.analyses if a.tests_single_edges
+        ]
+        # One by one, or the digest would depend on which of them share an object.
+        parts = [
+            *(part for each in named for part in each),
+            *networks,
+            *(getattr(self.design, each.name) for each in fields(self.design)),
+        ]
+        self.fingerprint = digest(*map(digest, parts), self.rows, self.seed, self.folds)
+
+    def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
+        """Evaluate it whole. A fault is its result, so that it costs no other rerun's."""
+        try:
+            arrays = self._evaluate()
+        except Exception as error:
+            arrays = {_FAULT: np.array(repr(error))}
+        return {name: each[None] for name, each in arrays.items()}
+
+    def _evaluate(self) -> Arrays:
+        engine = Engine(self.design, 0, self.seed, spare_bytes=0)
+        of_rows = cache(self._of_rows)
+        analyses = [self._changed(each, of_rows(each.features)) for each in self.analyses]
+        arrays: Arrays = {}
+        for number, result in enumerate(engine.evaluate(analyses)):
+            arrays |= prefixed(str(number), _summary(engine, analyses[number], result))
+        return arrays
+
+    def _of_rows(self, features: Features) -> Features:
+        return features if len(self.rows) == len(features.values) else features.subset(self.rows)
+
+    def _changed(self, analysis: Analysis, features: Features) -> Analysis:
+        folds, scheme, method = self.folds, analysis.scheme, analysis.method
+        if isinstance(scheme, int):
+            is_fixed = isinstance(method, Predictor) and (
+                method.needs_fixed_folds
+                or (self.design.is_adjusted and not method.absorbs_confounds)
+            )
+            if is_fixed and folds is not None and all(len(set(row)) == scheme for row in folds):
+                scheme = GivenFolds(scheme, partial(_as_given, folds), False, len(folds))
+            else:
+                scheme = min(scheme, int(self.design.families.max()) + 1)
+        return replace(analysis, features=features, scheme=scheme)
+
+
+def run_reruns(
+    reruns: Sequence[Rerun], executor: Executor, store: Store, progress: Reporter
+) -> list[list[Arrays] | None]:
+    """Return what each analysis of each rerun gives; None for a rerun that failed."""
+    found = run_computations(reruns, np.zeros((1, 1)), executor, store, progress)
+    for fault in {str(own.observed[_FAULT]) for own in found if _FAULT in own.observed}:
+        logger.warning("A check failed, and is left out: %s", fault)
+    return [
+        None
+        if _FAULT in own.observed
+        else [under(str(number), own.observed) for number in range(len(rerun.analyses))]
+        for rerun, own in zip(reruns, found, strict=True)
+    ]
+
+
+def figures(result: Result, target: Target) -> Arrays:
+    """Return what a rerun keeps of a model."""
+    every = result.performance | {"estimate": result.performance[target.words.metric]}
+    return {key: np.array(every[key]) for key in ("estimate", "ci_low", "ci_high")}
+
+
+def _as_given(folds: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    return folds
+
+
+def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
+    target, confounds = engine.design.target, engine.design.confounds.terms
+    if result.performance:
+        return figures(result, target)
+    values, arrays = engine.edge_values(analysis.features, analysis.steps), Arrays()
+    modalities = analysis.features.modalities
+    for family, tests in result.families.items():
+        own = (
+            analysis.networks.means(values) if analysis.networks and family == NETWORKS else values
+        )
+        sizes = [
+            target.effects(target.adjusted(own[:, block], confounds), confounds)[
+                target.words.effect
+            ]
+            for block in column_blocks(own.shape[1], len(own), BLOCK_ENTRIES)
+        ]
+        by_modality = np.concatenate(sizes, dtype=np.float32).reshape(modalities, -1)
+        arrays |= prefixed(family, {"statistics": tests.statistics, "effects": by_modality})
+    return arrays
+
+
+def repeated_models(results: Mapping[Planned, Result], target: Target) -> list[Planned]:
+    """Return each connectome's best model if it is significant, and its reference model."""
+    ranked, chosen = _best_first(results, target), reference_models(results, target)
+    best = {each.connectome: each for each in reversed(ranked)}
+    chosen += [each for each in best.values() if results[each].performance["p_fwer"] <= ALPHA]
+    return [each for each in results if each in chosen]
+
+
+def reference_models(results: Mapping[Planned, Result], target: Target) -> list[Planned]:
+    """Return each connectome's baseline if that ran, or else its best model on edge values."""
+    models = [each for each in _best_first(results, target) if not each.analysis.colouring]
+    baselines = [each for each in results if each.method == baseline_for(target.kind)]
+    chosen = {each.connectome: each for each in reversed([*baselines, *models])}
+    return [each for each in results if each in chosen.values()]
+
+
+def repeated_tests(planned: Sequence[Planned]) -> list[Planned]:
+    """Return the tests of edges. A model's edges are followed by the test that they had to pass."""
+    tests = [each for each in planned if not each.is_model]
+    served = {each.connectome for each in tests if each.analysis.tests_single_edges}
+    (name,) = methods_with(tests="edges")
+    for each in planned:
+        if each.is_model and not each.analysis.colouring and each.connectome not in served:
+            served.add(each.connectome)
+            own = replace(each.analysis, method=METHODS[name].create({}), networks=None)
+            tests.append(Planned(each.connectome, name, own))
+    return tests
+
+
+def at_one_reference(engine: Engine, planned: Planned) -> Planned:
+    """Take tangent edges at the mean of everyone, which uses no label, instead of each fold's."""
+    features = planned.analysis.features
+    if features.in_tangent_space:
+        features = engine.fit_on_everyone(features, [TangentSpace()])[1]
+    return replace(planned, analysis=replace(planned.analysis, features=features))
+
+
+def _best_first(results: Mapping[Planned, Result], target: Target) -> list[Planned]:
+    models = [each for each in results if each.is_model]
+    return sorted(models, key=lambda each: target.merit(results[each].performance), reverse=True)
+
+
+_QUARTERS = 4
+
+
+def learning_reruns(design: Design, models: Sequence[Planned], seed: int) -> list[Rerun]:
+    """Return four studies each of a quarter, a half and three quarters; then four of everyone.
+
+    They are made of the same four quarters, so that each size holds everyone equally often. The
+    last differ in their folds, if those can be drawn in more than one way.
+    """
+    analyses, everyone = [each.analysis for each in models], np.arange(len(design.sites))
+    reruns = []
+    if design.families.max() + 1 >= _QUARTERS:
+        quarters = folds.balanced_parts(design, _QUARTERS, stream(seed, Purpose.SUBSAMPLES))
+        for size in range(1, _QUARTERS):
+            parts = [np.roll(quarters, k, axis=0)[:size].max(axis=0) for k in range(_QUARTERS)]
+            if all(_is_large_enough(design.of(rows), analyses[0].scheme) for rows in parts):
+                reruns += [Rerun(design.of(r), analyses, everyone[r], seed) for r in parts]
+    draws = range(folds.count_draws(analyses[0].scheme, _QUARTERS))
+    return reruns + [Rerun(design, analyses, everyone, seed + draw) for draw in draws]
+
+
+def learning_table(
+    models: Sequence[Planned], reruns: Sequence[Rerun], found: Sequence[Sequence[Arrays] | None]
+) -> pd.DataFrame:
+    """Return each size's mean ``estimate``, with the ``lowest`` and ``highest`` of its studies."""
+    rows = []
+    for number, planned in enumerate(models):
+        for start in range(0, len(reruns), _QUARTERS):
+            own = slice(start, start + _QUARTERS)
+            sizes = [len(each.rows) / each.design.target.rows_each for each in reruns[own]]
+            estimates = pd.Series([float(each[number]["estimate"]) for each in found[own] if each])
+            if estimates.empty:
+                continue
+            figures = estimates.agg(["mean", "min", "max"]).set_axis(
+                ["estimate", "lowest", "highest"]
+            )
+            rows.append({**planned.key, "n": round(np.mean(sizes)), **figures})
+    return pd.DataFrame(rows)
+
+
+def _is_large_enough(design: Design, scheme: folds.Scheme) -> bool:
+    target = design.target
+    fewest = np.bincount(target.sets, minlength=len(target.names)).min()
+    can_split = design.families.any() and (scheme != "site" or design.sites.any())
+    has_room = design.covariates.shape[1] <= len(target.values) / target.rows_each / PEOPLE_A_COLUMN
+    return bool(target.is_complete and fewest >= FEWEST_PER_GROUP and can_split and has_room)

@@ -1,0 +1,204 @@
+"""Run the checks and the learning curve."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.engine import Engine
+from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.results import Survival
+from bids_conn.analysis.robustness.checks import Check
+from bids_conn.analysis.robustness.reruns import (
+    Rerun,
+    at_one_reference,
+    figures,
+    learning_reruns,
+    learning_table,
+    reference_models,
+    repeated_models,
+    repeated_tests,
+    run_reruns,
+)
+from bids_conn.analysis.robustness.survival import Checked, judge_checks
+from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.analysis.study.inclusion import TooLargeError
+from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.loading import Study
+from bids_conn.data.design import Design
+from bids_conn.errors import BidsConnError
+from bids_conn.prediction import folds
+from bids_conn.resampling.batches import Arrays, Executor, local_executor
+from bids_conn.runtime.progress import showing_progress
+
+logger = logging.getLogger(__name__)
+_FAILED = "it failed; the log says why"
+
+
+class _CannotRunError(Exception):
+    """Its text goes into the report, so it names no file and no person."""
+
+
+@dataclass
+class Checker:
+    """Repeats a finished analysis, without its permutations."""
+
+    study: Study
+    engine: Engine
+    results: Mapping[Planned, Result]
+
+    def run(
+        self, checks: Sequence[Check], executor: Executor | None
+    ) -> tuple[dict[str, pd.DataFrame], Survival]:
+        """Return ``learning`` and ``robustness``, and the checks that each finding survives."""
+        try:
+            return self._run(checks, executor)
+        except Exception as error:  # whatever it is, it must not cost the main result
+            logger.warning("The checks failed: %r", error)
+            self.study.ledger.note(
+                "The checks of robustness failed, and the log says why. The same command tries "
+                "them again, without repeating the permutations."
+            )
+            return {}, {}
+
+    def _run(
+        self, checks: Sequence[Check], executor: Executor | None
+    ) -> tuple[dict[str, pd.DataFrame], Survival]:
+        design, results = self.study.design, self.results
+        repeated = [*repeated_models(results, design.target), *repeated_tests(list(results))]
+        # Colourings cost as much as in the main analysis, so only an adjustment is worth them.
+        coloured = {each: each for each in repeated if each.analysis.colouring}
+        quick = {p: at_one_reference(self.engine, p) for p in repeated if p not in coloured}
+        outcomes = {check: Checked(len(check.roster)) for check in checks}
+        pieces = []
+        for check in (each for each in checks if not each.data):
+            wanted = quick | coloured if check.kind == "adjustment" else quick
+            try:
+                pieces += [(check, *piece) for piece in self._reruns(check, wanted)]
+            except _CannotRunError as error:
+                outcomes[check].obstacle = str(error)
+        models = [quick[each] for each in reference_models(results, design.target)]
+        curve = learning_reruns(design, models, self.engine.seed) if models else []
+        found = self._execute([*(rerun for *_, rerun in pieces), *curve], executor)
+        tables = {"learning": learning_table(models, curve, found[len(pieces) :])}
+        if not checks:
+            return tables, {}
+        for (check, planned, _), arrays in zip(pieces, found, strict=False):
+            _record(outcomes[check], planned, arrays)
+        if outcomes[checks[0]].obstacle:
+            raise RuntimeError("The unchanged study could not be run again.")
+        for each in coloured:
+            outcomes[checks[0]].found[each] = each.connectome, figures(results[each], design.target)
+        for check in (each for each in checks if each.data and quick):
+            outcomes[check] = self._on_other_data(check, list(quick))
+        tables["robustness"], survival = judge_checks(outcomes, results, design.target)
+        return tables, survival
+
+    def _execute(
+        self, reruns: Sequence[Rerun], executor: Executor | None
+    ) -> list[list[Arrays] | None]:
+        if not reruns:
+            return []
+        costs = np.array([len(each.rows) * len(each.analyses) for each in reruns])
+        execute = executor or local_executor(min(self.engine.processes, len(reruns)))
+        with showing_progress("Checks") as show:
+            return run_reruns(
+                reruns, execute, self.engine.store, lambda done: show(costs @ done / costs.sum())
+            )
+
+    def _reruns(
+        self, check: Check, wanted: Mapping[Planned, Planned]
+    ) -> list[tuple[dict[Planned, Planned], Rerun]]:
+        """Return a rerun for each cross-validation scheme, given each analysis as it is to run."""
+        design, by_scheme = self._design(check), defaultdict[folds.Scheme, dict](dict)
+        schemes = {each.analysis.scheme for each in wanted if each.is_model}
+        if schemes == {"site"} and not design.sites.any():
+            raise _CannotRunError("no site would be left to train on")
+        for main, own in wanted.items():
+            scheme = own.analysis.scheme
+            can_differ = own.is_model and isinstance(scheme, int)
+            # Its folds may be the sites, which this check has left out or leaves unadjusted.
+            lacks_folds = own.is_model and scheme == "site" and not design.sites.any()
+            if not lacks_folds and (can_differ or not check.draw):
+                by_scheme[scheme][main] = own
+        return [(own, self._rerun(check, design, own.values())) for own in by_scheme.values()]
+
+    def _design(self, check: Check) -> Design:
+        question = self.study.question
+        try:
+            is_whole = question.narrowed(check.roster, Ledger())[1] == check.roster
+        except BidsConnError:
+            is_whole = False
+        if not is_whole or not (target := question.target(check.roster)).is_complete:
+            raise _CannotRunError("too few participants are left")
+        for name, values in check.adjustment.columns.items():
+            if target.is_determined_by(values[check.roster]):
+                raise _CannotRunError(f"{name} determines {question.column}")
+        try:
+            design = check.adjustment.design(check.roster, question)
+            folds.count_folds(design, 2)
+        except BidsConnError as error:
+            logger.info("The check %s is not run. %s", check.name, error)
+            raise _CannotRunError("the study does not allow it; the log says why") from error
+        return design
+
+    def _rerun(self, check: Check, design: Design, planned: Iterable[Planned]) -> Rerun:
+        rows = np.flatnonzero(pd.Index(self.study.rows).isin(check.roster))
+        analyses, seed = [each.analysis for each in planned], self.engine.seed
+        if check.draw:
+            return Rerun(design, analyses, rows, seed + check.draw)
+        scheme, draws = analyses[0].scheme, analyses[0].draws
+        train = folds.fixed_training_sets(self.study.design, scheme, seed, draws)
+        kept = train.reshape(draws, -1, train.shape[1]).argmin(axis=1)[:, rows]
+        return Rerun(design, analyses, np.arange(len(rows)) if check.data else rows, seed, kept)
+
+    def _on_other_data(self, check: Check, repeated: Sequence[Planned]) -> Checked:
+        """Each is read, run here and let go in turn, so that memory holds only one."""
+        assert check.data
+        try:
+            if check.data.obstacle:
+                raise _CannotRunError(check.data.obstacle)
+            logger.info("Checking the result %s.", check.name)
+            connectomes = check.data.load(self.study.roster)
+            check = replace(check, roster=connectomes[0].roster)
+            if 2 * len(check.roster) < len(self.study.roster):
+                raise _CannotRunError("most participants lack those matrices")
+            engine = Engine(self._design(check), 0, processes=self.engine.processes)
+            moved = {p: own for p in repeated if (own := _moved(p, connectomes))}
+            pieces = self._reruns(check, {p: at_one_reference(engine, moved[p]) for p in moved})
+        except _CannotRunError as error:
+            return Checked(len(check.roster), str(error))
+        except TooLargeError:
+            return Checked(len(check.roster), "those matrices need a larger --mem")
+        except BidsConnError as error:
+            logger.info("The check %s is not run. %s", check.name, error)
+            return Checked(len(check.roster), "those matrices cannot be used; the log says why")
+        outcome = Checked(len(check.roster))
+        for planned, rerun in pieces:
+            _record(outcome, planned, self._execute([rerun], None)[0])
+        return outcome
+
+
+def _record(
+    outcome: Checked, planned: Mapping[Planned, Planned], found: Sequence[Arrays] | None
+) -> None:
+    if found is None:
+        outcome.obstacle, outcome.found = _FAILED, {}
+    elif not outcome.obstacle:
+        for (main, own), arrays in zip(planned.items(), found, strict=True):
+            outcome.found[main] = own.connectome, arrays
+
+
+def _moved(planned: Planned, connectomes: Sequence[Connectome]) -> Planned | None:
+    """Return it on another connectome of the same name, on the same atlas if any is."""
+    alike = [each for each in connectomes if each.name == planned.connectome.name]
+    if not alike:
+        return None
+    other = min(alike, key=lambda each: each.atlas != planned.connectome.atlas)
+    networks = planned.analysis.networks and other.network_pairs
+    analysis = replace(planned.analysis, features=other.features(), networks=networks)
+    return Planned(other, planned.method, analysis)

@@ -1,0 +1,206 @@
+"""What becomes of the main analysis's findings in the checks: ``robustness.tsv``.
+
+A finding survives if it still passes the main analysis's corrected threshold, in the same
+direction. So a check needs no permutations, and has none of their noise.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.corrections import EDGES, NETWORKS, PREDICTION, Result
+from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.results import Survival
+from bids_conn.analysis.robustness.checks import Check
+from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.io.store.results import FOLLOWED, NO_TESTS, SURVIVAL
+from bids_conn.models.registry import METHODS
+from bids_conn.prediction.targets import Target
+from bids_conn.resampling.batches import Arrays
+from bids_conn.resampling.pvalues import ALPHA, FamilyTests, permutation_p
+
+
+class Fate(NamedTuple):
+    """What one check makes of some findings."""
+
+    #: (findings,) bool each. Another atlas may lack a pair of networks.
+    is_checked: np.ndarray
+    survives: np.ndarray
+    #: Their columns of ``robustness.tsv``.
+    columns: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Followed:
+    """One connectome's findings of one kind."""
+
+    #: A key of ``results.FOLLOWED``.
+    kind: str
+    connectome: Connectome
+    tests: FamilyTests
+    #: Their positions among the tests. Each pair of networks has two tests: all means come first.
+    positions: np.ndarray
+    #: What a rerun of the unchanged study gives.
+    unchanged: Arrays
+    target: Target
+
+    @classmethod
+    def create(
+        cls,
+        kind: str,
+        connectome: Connectome,
+        unchanged: Arrays,
+        results: Mapping[Planned, Result],
+        target: Target,
+    ) -> Self:
+        """Take what a rerun found in the unchanged study, and the main analysis's results."""
+        alike = [
+            result.families[_family(kind)]
+            for each, result in results.items()
+            if each.connectome is connectome and kind in kinds_followed(each)
+        ]
+        is_finding = np.any([each.p_fwer <= ALPHA for each in alike], axis=0)
+        return cls(kind, connectome, alike[0], np.flatnonzero(is_finding), unchanged, target)
+
+    def fate(self, connectome: Connectome, found: Arrays, share_of_people: float) -> Fate:
+        """Return which stay significant in a check, and the share of their effect size left."""
+        (total, count, size), family = FOLLOWED[self.kind], _family(self.kind)
+        if not len(self.positions):
+            return Fate(np.empty(0, bool), np.empty(0, bool), {total: 0, count: 0})
+        names, there = (_names(self.kind, each) for each in (self.connectome, connectome))
+        units, has_direction = self.positions % len(names), self.positions < len(names)
+        matched = there.get_indexer(names[units])
+        if not (exists := matched >= 0).any():
+            return Fate(exists, exists, {})
+        statistics = self.tests.statistics.copy()
+        own = found[f"{family}.statistics"][matched + len(there) * ~has_direction]
+        statistics[self.positions] = own
+        before = self._sizes(self.unchanged)[:, units]
+        strongest = np.abs(before).argmax(axis=0), np.arange(len(units))
+        before, after = before[strongest], self._sizes(found)[:, matched][strongest]
+        survives = self.tests.correct(statistics)[self.positions] <= ALPHA
+        survives &= exists & ((after * before > 0) | ~has_direction)
+        if not (sized := exists & has_direction).any():
+            # Edges that go both ways have no mean to keep, only their z² beyond chance.
+            sized, before = exists, _beyond_chance(self.tests.statistics[self.positions])
+            after = _beyond_chance(own) / np.sqrt(share_of_people)
+        left = after[sized] @ before[sized] / max(before[sized] @ before[sized], 1e-300)
+        counts = {total: len(set(units[exists])), count: len(set(units[survives]))}
+        return Fate(exists, survives, {**counts, size: left})
+
+    def _sizes(self, found: Arrays) -> np.ndarray:
+        """Return effect sizes that grow as the difference does. η² is a square."""
+        effects = found[f"{_family(self.kind)}.effects"].astype(float)
+        sizes = np.nan_to_num(effects, nan=1e3)  # groups without any spread
+        return np.sqrt(sizes) if len(self.target.names) > 2 else sizes
+
+
+def kinds_followed(planned: Planned) -> list[str]:
+    """Return the kinds of finding that an analysis can make and that the checks follow."""
+    if planned.analysis.colouring:  # colours can differ where means are equal, which no t keeps
+        return []
+    if METHODS[planned.method].tests == "components":
+        return ["components"]
+    has_pairs = planned.analysis.tests_single_edges and planned.analysis.networks
+    return ["edges", "pairs"] if has_pairs else ["edges"]
+
+
+def _family(kind: str) -> str:
+    return NETWORKS if kind == "pairs" else EDGES
+
+
+def _beyond_chance(root_mean_squares: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(root_mean_squares**2 - 1, 0))
+
+
+def _names(kind: str, connectome: Connectome) -> pd.Index:
+    if kind == "pairs":
+        pairs = connectome.network_pairs
+        atlas, ends = "", pairs.names if pairs else np.empty((0, 2), dtype=object)
+    else:
+        atlas, ends = connectome.atlas, connectome.nodes["name"].to_numpy()[connectome.pairs]
+    first, second = np.sort(ends, axis=1).T
+    return pd.MultiIndex.from_arrays([np.full(len(ends), atlas), first, second])
+
+
+@dataclass
+class Checked:
+    """What became of one check."""
+
+    people: int
+    #: Why it was not run.
+    obstacle: str | None = None
+    #: By the main analysis's own: the connectome that it was repeated on, and what it found.
+    found: dict[Planned, tuple[Connectome, Arrays]] = field(default_factory=dict)
+
+
+def judge_checks(
+    outcomes: Mapping[Check, Checked], results: Mapping[Planned, Result], target: Target
+) -> tuple[pd.DataFrame, Survival]:
+    """Take the checks' outcomes, that of the unchanged study first, and the main results."""
+    main = next(iter(outcomes.values()))
+    followed = {
+        test: [Followed.create(k, test.connectome, found, results, target) for k in kinds]
+        for test, (_, found) in main.found.items()
+        if not test.is_model and (kinds := kinds_followed(test))
+    }
+    rows: list[Mapping[str, Any]] = []
+    fates: dict[Followed, list[Fate]] = defaultdict(list)
+    for check, outcome in outcomes.items():
+        named: dict[str, Any] = {"check": check.name, "kind": check.kind, "column": check.column}
+        named |= {"n": outcome.people, "note": outcome.obstacle}
+        share, of_edges = outcome.people / main.people, defaultdict[Connectome, dict](dict)
+        for test in (each for each in followed if each in outcome.found):
+            connectome, found = outcome.found[test]
+            if test in results and test.analysis.tests_single_edges:
+                p = results[test].families[EDGES].correct(found[f"{EDGES}.statistics"])
+                of_edges[test.connectome]["findings"] = np.sum(p <= ALPHA)
+            for each in followed[test]:
+                fate = each.fate(connectome, found, share)
+                of_edges[test.connectome] |= fate.columns
+                fates[each] += [] if check.kind in NO_TESTS else [fate]
+        for shown in _with_rows(main if outcome.obstacle else outcome):
+            row = named | shown.key | of_edges[shown.connectome]
+            if shown.is_model and not outcome.obstacle:
+                row |= _of_model(outcome.found[shown][1], results[shown], share, check)
+            rows.append(row)
+    table = pd.DataFrame(rows)
+    counts = ["findings", "permutations", *(n for each in FOLLOWED.values() for n in each[:2])]
+    survival = {(k.connectome, k.kind): _survival(k, own) for k, own in fates.items() if own}
+    return table.astype({name: "Int64" for name in counts if name in table}), survival
+
+
+def _with_rows(outcome: Checked) -> list[Planned]:
+    """Return the models and, for each connectome that has none, its first test of edges."""
+    shown = [each for each in outcome.found if each.is_model]
+    for each in outcome.found:
+        if each.connectome not in {other.connectome for other in shown}:
+            shown.append(each)
+    return shown
+
+
+def _of_model(
+    found: Arrays, main: Result, share_of_people: float, check: Check
+) -> dict[str, float]:
+    """Return its estimate, and its p under the main analysis's permutations."""
+    figures = {name: float(each) for name, each in found.items()}
+    if check.draw:
+        return figures
+    # Chance varies more among fewer people.
+    lead = (figures["estimate"] - main.null.mean()) * np.sqrt(share_of_people)
+    estimate = np.array(main.null.mean() + lead)
+    return figures | {
+        "p_value": float(permutation_p(estimate, main.null)),
+        "p_fwer": float(main.families[PREDICTION].correct(estimate)),
+        "permutations": len(main.null),
+    }
+
+
+def _survival(findings: Followed, fates: list[Fate]) -> pd.DataFrame:
+    counts = np.sum([[each.survives, each.is_checked] for each in fates], axis=0).T
+    table = pd.DataFrame(counts, findings.positions, list(SURVIVAL), dtype="Int64")
+    return table[counts[:, 1] > 0]

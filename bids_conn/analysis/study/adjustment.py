@@ -1,0 +1,330 @@
+"""What is adjusted for, as asked or automatically, and how it becomes a design's numbers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.measures import Measures
+from bids_conn.analysis.study.question import Question
+from bids_conn.data.design import PEOPLE_A_COLUMN, Confounds, Design, spline_terms
+from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.io.phenotypes import columns
+from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.io.phenotypes.participants import (
+    ParticipantTable,
+    cancels_within,
+    changes_within,
+    having,
+)
+from bids_conn.io.phenotypes.request import ROLE_OPTIONS
+from bids_conn.io.store.model_files import site_coding
+from bids_conn.models.common.linear import confound_basis
+from bids_conn.phrases import joined
+from bids_conn.prediction.targets import within_people
+from bids_conn.resampling.mobility import ImmobileLabelsError
+from bids_conn.settings import TableSettings
+
+
+@dataclass
+class Adjustment:
+    """Columns by participant: floats for measures, text for categories.
+
+    Where two scans are told apart, each has a row. A site is then one that both scans share; a
+    change of site is a confound like any other.
+    """
+
+    confounds: dict[str, pd.Series] = field(default_factory=dict)
+    site: pd.Series | None = None
+    family: pd.Series | None = None
+    #: Why its column is taken for the family.
+    family_source: str = ROLE_OPTIONS[Role.FAMILY]
+    #: By the name of a column, whether it is adjusted for or not.
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    #: The columns that no option named.
+    automatic: list[str] = field(default_factory=list)
+    #: The columns that were asked for, but are the same in both scans of everyone.
+    cancelling: list[str] = field(default_factory=list)
+    #: Automatic covariates that are left out: those that the others determine, and so allow for,
+    #: and those that too many people lack, which the checks try.
+    redundant: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> dict[str, pd.Series]:
+        """The confounds and the site."""
+        return self.confounds | ({} if self.site is None else {str(self.site.name): self.site})
+
+    def add(self, values: pd.Series, is_site: bool = False) -> None:
+        """Adjust for a column. The first that names a site is treated as ``--site`` would be."""
+        name = str(values.name)
+        if name in self.columns:
+            return
+        is_site = is_site or self.roles.get(name) == Role.SITE
+        if self.site is None and is_site and not changes_within(values):
+            self.site = values
+        elif cancels_within(values):
+            self.cancelling.append(name)
+        else:
+            self.confounds[name] = values
+
+    def complete(self, roster: list[str], ledger: Ledger) -> list[str]:
+        """Return those who have a value in every column, and record the others."""
+        for name, values in self.columns.items():
+            reason = f"No value for {name}, which is adjusted for."
+            roster = ledger.keep(roster, having(values), reason)
+        return roster
+
+    def design(self, roster: list[str], question: Question) -> Design:
+        """Return the design, or refuse one in which no label could be permuted."""
+        target = question.target(roster)
+        covariates = self.covariates(roster, target.rows_each)
+        if covariates.shape[1] > len(roster) / PEOPLE_A_COLUMN:
+            raise DataError(
+                f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
+                f"many for {len(roster)} participants. Adjust for fewer, or merge rare categories."
+            )
+        for name, values in self.columns.items():
+            if target.is_determined_by(values[roster]):
+                raise DataError(
+                    f"{name} determines {question.column}: {target.words.determined.format(name)}, "
+                    "so no analysis can tell the two effects apart. Add participants who overlap "
+                    f"or, to describe the {target.words.difference} without knowing its cause, "
+                    f"{self.remedy([name])}."
+                )
+        sites = None if self.site is None else self.site[roster].to_numpy(dtype=str)
+        return Design.create(target, covariates, sites, self.family_numbers(roster))
+
+    @contextmanager
+    def explaining_immobility(self, question: Question) -> Iterator[None]:
+        """Name the columns and the remedy, if the labels turn out to have no freedom to move."""
+        try:
+            yield
+        except ImmobileLabelsError as error:
+            names = [*self.columns, *([] if self.family is None else [str(self.family.name)])]
+            raise DataError(
+                f"{question.column} cannot be tested: given {joined(names)}, the permutations keep "
+                "repeating its real values, so no effect could be significant. That happens when "
+                "it is computed from them, as an interaction is from its main effects, or when the "
+                "study is small. Add participants who overlap, test each level of a covariate on "
+                f"its own with --where, or {self.remedy(names)}."
+            ) from error
+
+    def remedy(self, names: Sequence[str]) -> str:
+        """Say how not to adjust for these columns."""
+        asked = [name for name in names if name not in self.automatic]
+        ways = [f"do not adjust for {joined(asked)}"] if asked else []
+        return ", or ".join(ways + ["give --confounds none"] * (len(asked) < len(names)))
+
+    def coding(self, roster: list[str]) -> list[dict[str, Any]]:
+        """Return how each confound becomes numbers: its categories, or None for a measure."""
+        entries = []
+        for name, values in self.confounds.items():
+            own = values[roster]
+            entry = {"Column": name, "Levels": None if is_measure(own) else sorted(own.unique())}
+            # The variance of a correlation falls as 1 / volumes.
+            is_length = self.roles.get(name) == Role.SCAN_LENGTH and own.min() > 0
+            entries.append(entry | ({"Reciprocal": True} if is_length else {}))
+        return entries
+
+    def covariates(self, roster: list[str], rows_each: int) -> np.ndarray:
+        """Return the (rows, terms) confounds, before any spline is added."""
+        return _encode(self.coding(roster), self.confounds, roster, rows_each)
+
+    def coding_with_knots(self, roster: list[str], design: Design) -> list[dict[str, Any]]:
+        """Return the coding with the ``Knots`` of the measures that have a spline in the design."""
+        if not design.covariates.size:  # as where too few can be scored for a test
+            return []
+        entries, position = self.coding(roster), 0
+        for entry in entries:
+            entry |= {"Knots": list(knots)} if (knots := design.knots[position]) else {}
+            position += len(entry["Levels"] or [None])
+        return entries
+
+    def family_numbers(self, roster: list[str]) -> np.ndarray | None:
+        """Return a number for each person's family, or refuse a family that spans sites."""
+        if self.family is None:
+            return None
+        named = self.family[roster]
+        if changes_within(named.astype(str)):
+            raise DataError(
+                f"Someone's {named.name} differs between their two scans. Mend the table."
+            )
+        if self.site is not None:
+            spans = self.site[roster].groupby(named).nunique()
+            if (spans > 1).any():
+                raise DataError(
+                    f"The {named.name} {listed(spans.index[spans > 1])} has members at several "
+                    f"values of {self.site.name}, so it cannot be permuted within a site. If each "
+                    "site numbers its own families, make the names unique; otherwise keep one "
+                    "site's members."
+                )
+        codes = pd.factorize(named)[0]
+        # Someone without a family's name is a family of one.
+        return np.where(codes >= 0, codes, len(codes) + pd.factorize(named.index)[0])
+
+
+def is_measure(values: pd.Series) -> bool:
+    """Tell numbers from categories."""
+    return bool(pd.api.types.is_float_dtype(values))
+
+
+def _encode(
+    coding: Sequence[dict[str, Any]],
+    values: dict[str, pd.Series],
+    roster: list[str],
+    rows_each: int,
+    others_at_mean: bool = False,
+) -> np.ndarray:
+    """Return (rows, terms): measures with any spline, and one indicator a category.
+
+    Someone in none of a column's categories has zeros there, or else the others' mean.
+    """
+    terms = [np.empty((rows_each * len(roster), 0))]
+    for entry in coding:
+        column = values[entry["Column"]][roster].to_numpy()[:, None]
+        if entry["Levels"] is not None:
+            column = (column == np.array(entry["Levels"])).astype(float)
+            if others_at_mean:
+                known = column.any(axis=1)
+                column[~known] = column[known].mean(axis=0)
+        elif entry.get("Reciprocal"):
+            column = 1 / column
+        terms.append(column)
+        if knots := entry.get("Knots"):
+            terms.append(spline_terms(column, [knots]))
+    return np.hstack(terms).astype(float)
+
+
+def read_column(table: ParticipantTable, name: str, *, as_categories: bool = False) -> pd.Series:
+    """Return a column as a measure or as categories, named by its header."""
+    column = table.column(name)
+    if not as_categories and columns.holds_numbers(table, column):
+        return columns.numbers(table, column).rename(column)
+    return columns.categories(table, column).astype(object).rename(column)
+
+
+def read_confound(table: ParticipantTable, name: str, measures: Measures) -> pd.Series:
+    """Return a confound. What the participant level measured serves if the table lacks it."""
+    supplied = None if table.has(name) else measures.find(name)
+    return read_column(table, name) if supplied is None else supplied
+
+
+def asked_adjustment(
+    settings: TableSettings, measures: Measures, target: str | None, needs_site: str = ""
+) -> Adjustment:
+    """Return what ``--confounds``, ``--site``, ``--family`` and ``--motion`` ask for.
+
+    ``needs_site`` is any other option that needs the sites.
+    """
+    adjustment, table = Adjustment(roles=measures.roles), measures.table
+    if settings.site:
+        adjustment.add(read_column(table, settings.site, as_categories=True), is_site=True)
+    if settings.family:
+        adjustment.family = read_column(table, settings.family, as_categories=True)
+    for name in filter(None, (*settings.confounds, settings.motion)):
+        if name.casefold() != "none":
+            adjustment.add(read_confound(table, name, measures))
+    if needs_site and adjustment.site is None:
+        found = [each for each in site_columns(table, target) if not changes_within(each)]
+        if not found:
+            raise UsageError(
+                f"{needs_site} needs a column with one site a person. Name it with --site."
+            )
+        adjustment.site = found[0]
+    if target in adjustment.columns:
+        raise UsageError(f"'{target}' is the target, so it cannot be adjusted for too.")
+    return adjustment
+
+
+def site_columns(table: ParticipantTable, target: str | None) -> list[pd.Series]:
+    """Return the columns of sites, scanners and batches, in that order."""
+    return [read_column(table, name) for name in table.columns_for(Role.SITE) if name != target]
+
+
+def most_sites(settings: TableSettings, table: ParticipantTable, target: str | None) -> int:
+    """Return how many sites there can be, whoever is left out."""
+    if settings.site:
+        return int(read_column(table, settings.site, as_categories=True).nunique())
+    return max((each.nunique() for each in site_columns(table, target)), default=0)
+
+
+def coded_confounds(
+    coding: Mapping[str, Any],
+    adjustment: Adjustment,
+    roster: list[str],
+    rows_each: int,
+    others_at_mean: bool = False,
+) -> Confounds:
+    """Return the confounds as a saved model's description codes them."""
+    parts, values = (coding["Confounds"], site_coding(coding)), adjustment.columns
+    coded = [_encode(each, values, roster, rows_each, others_at_mean) for each in parts]
+    return Confounds(*(map(within_people, coded) if rows_each > 1 else coded))
+
+
+#: A covariate that a larger share of the people lack would cost too many of them their place.
+_MOST_LACKING = 0.1
+
+
+def adjust_automatically(
+    adjustment: Adjustment,
+    measures: Measures,
+    question: Question,
+    roster: list[str],
+    ledger: Ledger,
+) -> None:
+    """Add sites, head motion, scan length and head size, whatever the target is."""
+    table = measures.table
+    rows_each = question.target([]).rows_each
+    candidates = [*site_columns(table, question.column), *_not_yet_covered(measures, adjustment)]
+    for values in candidates:
+        name, has_value = str(values.name), having(values)
+        known = [each for each in roster if each in has_value]
+        is_constant = values[known].nunique() < 2 or cancels_within(values[known])
+        if name in adjustment.columns or name == question.column or is_constant:
+            continue
+        if (lacking := len(roster) - len(known)) > _MOST_LACKING * len(roster):
+            adjustment.incomplete.append(name)
+            ledger.note(
+                f"{name} is not adjusted for, since {lacking} of {len(roster)} participants lack "
+                f"it. To analyse only the others, give --confounds {name}."
+            )
+            continue
+        known, wider = adjustment.complete(known, Ledger()), _with(adjustment, values, roster)
+        if known and _rank(wider, known, rows_each) == _rank(adjustment, known, rows_each):
+            adjustment.redundant.append(name)
+        elif wider.covariates(known, rows_each).shape[1] > len(known) / PEOPLE_A_COLUMN:
+            ledger.note(f"{name} is not adjusted for: {len(known)} participants leave no room.")
+        else:
+            adjustment.confounds, adjustment.site = wider.confounds, wider.site
+            adjustment.automatic.append(name)
+
+
+def _with(adjustment: Adjustment, values: pd.Series, roster: list[str]) -> Adjustment:
+    """Return a copy that adjusts for one more column."""
+    wider = replace(adjustment, confounds=dict(adjustment.confounds))
+    if adjustment.family is not None and not is_measure(values):
+        sites_of_family = values[roster].groupby(adjustment.family[roster].to_numpy()).nunique()
+        # Labels cannot stay within sites that families span, so such a site is a plain covariate.
+        if (sites_of_family > 1).any():
+            wider.confounds[str(values.name)] = values
+    wider.add(values)
+    return wider
+
+
+def _rank(adjustment: Adjustment, roster: list[str], rows_each: int) -> int:
+    """Return how many independent columns are adjusted for, the site's among them."""
+    terms = Adjustment(adjustment.columns, roles=adjustment.roles).covariates(roster, rows_each)
+    return confound_basis(within_people(terms) if rows_each > 1 else terms).shape[1]
+
+
+def _not_yet_covered(measures: Measures, adjustment: Adjustment) -> list[pd.Series]:
+    """Leave out a measure of which the user has named another kind, as ICV for head size."""
+    covered = {adjustment.roles[name] for name in adjustment.confounds if name in adjustment.roles}
+    return [
+        each for each in measures.relevant if adjustment.roles.get(str(each.name)) not in covered
+    ]

@@ -1,0 +1,234 @@
+"""Join modalities, choose edges and assign networks: the matrices that methods see."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.quality import sampled_edges
+from bids_conn.analysis.study.scans import Scans
+from bids_conn.association.networks import NetworkPairs, is_selected, region_sets
+from bids_conn.data.features import Features
+from bids_conn.errors import DataError, UsageError, closest, listed, suggest
+from bids_conn.io.atlases.known_atlases import old_version
+from bids_conn.io.atlases.nodes import read_networks
+from bids_conn.io.matching import NODE, match_names
+from bids_conn.io.store.matrices import StoredMatrix
+from bids_conn.phrases import counted, joined
+from bids_conn.prediction.targets import within_people
+from bids_conn.runtime.limits import MAX_NETWORKS
+
+
+@dataclass(eq=False)
+class Connectome:
+    """One modality, or several on the same nodes, for a fixed list of participants."""
+
+    parts: Sequence[Scans]
+    roster: list[str]
+    #: ``name x y z hemisphere network`` of the nodes that every part kept.
+    nodes: pd.DataFrame
+    #: (edges, 2) rows of ``nodes``.
+    pairs: np.ndarray
+    #: ``fisherz``, ``partial`` or ``tangent``; it concerns functional parts only.
+    feature_kind: str
+    #: The nodes whose edges alone are kept, if any are named.
+    edges_of: Sequence[str] = ()
+    _features: dict[bool, Features] = field(default_factory=dict, init=False)
+
+    @property
+    def modalities(self) -> list[str]:
+        """The parts' names."""
+        return [part.modality.name for part in self.parts]
+
+    @property
+    def name(self) -> str:
+        """What ``--connectome`` calls it."""
+        return "+".join(self.modalities)
+
+    @property
+    def atlas(self) -> str:
+        """The atlas's label."""
+        return self.parts[0].modality.atlas
+
+    @property
+    def kinds(self) -> list[str]:
+        """What each part's matrices hold."""
+        return [part.example.kind for part in self.parts]
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether everyone has two rows."""
+        return self.parts[0].pairing.is_within
+
+    @property
+    def key(self) -> dict[str, str]:
+        """The columns that name it in a table."""
+        return {"connectome": self.name, "atlas": self.atlas}
+
+    @cached_property
+    def network_pairs(self) -> NetworkPairs | None:
+        """The pairs of networks that can be tested, if any."""
+        if self.nodes["network"].nunique() > MAX_NETWORKS:
+            return None
+        return NetworkPairs.create(region_sets(self.nodes, self.edges_of), self.pairs)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what it is made of, for ``settings.json`` and saved models."""
+        return {
+            "Connectome": self.name,
+            "Atlas": self.atlas,
+            "Features": self.feature_kind if "correlation" in self.kinds else None,
+            "NodeCount": len(self.nodes),
+            "EdgeCount": len(self.pairs),
+            "Modalities": [
+                {"Name": part.modality.name, "Atlas": part.modality.atlas, **part.example.recipe}
+                for part in self.parts
+            ],
+        }
+
+    def matrices(self) -> Iterator[StoredMatrix]:
+        """Yield every matrix that enters it."""
+        for part in self.parts:
+            for participant in self.roster:
+                yield from (run.stored for run in part.runs[participant])
+
+    def edge_names(self) -> pd.DataFrame:
+        """Return ``connectome atlas node_a node_b``, one row an edge."""
+        first, second = self.nodes["name"].to_numpy()[self.pairs.T]
+        return pd.DataFrame({**self.key, "node_a": first, "node_b": second})
+
+    def features(self, *, for_colouring: bool = False) -> Features:
+        """Return the matrix. For a colouring, an absent connection is NaN."""
+        if for_colouring not in self._features:
+            features = self._read(for_colouring)
+            if self.is_paired:
+                features = replace(features, values=within_people(features.values), paired=True)
+            self._features[for_colouring] = features
+        return self._features[for_colouring]
+
+    def scans(self) -> Features:
+        """Return the matrix before each person's mean is taken from their two scans."""
+        return self._read(False) if self.is_paired else self.features()
+
+    def _read(self, for_colouring: bool) -> Features:
+        names, kind = list(self.nodes["name"]), self.feature_kind
+        blocks = [
+            part.values(self.roster, names, self.pairs, kind, for_colouring) for part in self.parts
+        ]
+        covariances = tuple(
+            part.covariances(self.roster, names)
+            if kind == "tangent" and part.example.kind == "correlation"
+            else None
+            for part in self.parts
+        )
+        values = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        return Features(values, len(blocks), self.pairs, covariances)
+
+
+def check_joinable(parts: Sequence[Scans]) -> None:
+    """Refuse a join of modalities whose nodes differ."""
+    first = set(parts[0].nodes["name"])
+    for part in parts[1:]:
+        if different := sorted(first ^ set(part.nodes["name"])):
+            raise DataError(
+                f"{parts[0].modality.name} ({len(first)} nodes) and {part.modality.name} "
+                f"({len(part.nodes)} nodes) cannot be joined, since their nodes differ: "
+                f"{listed(different, 6)}. Build both on one atlas, or name both with --nodes."
+            )
+
+
+def join(
+    parts: Sequence[Scans], roster: list[str], feature_kind: str, edges_of: Sequence[str]
+) -> Connectome:
+    """Return the connectome on the nodes that all parts kept; it may be left without edges."""
+    shared = set.intersection(*(set(part.nodes["name"][part.kept]) for part in parts))
+    nodes = parts[0].nodes[parts[0].nodes["name"].isin(shared)].reset_index(drop=True)
+    pairs = np.column_stack(np.triu_indices(len(nodes), 1))
+    if edges_of:
+        pairs = pairs[is_selected(nodes, edges_of).to_numpy()[pairs].any(axis=1)]
+    return Connectome(parts, roster, nodes, pairs, feature_kind, edges_of)
+
+
+def sampled_values(scans: Scans, roster: list[str]) -> np.ndarray:
+    """Return enough of a modality's edges to compare people by. Of two scans, their change."""
+    whole = join([scans], roster, "fisherz", ())
+    values = replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
+    return values[1::2] if whole.is_paired else values
+
+
+def named_nodes(edges_of: Sequence[str], scans: Sequence[Scans]) -> list[str]:
+    """Return the nodes that ``--edges-of`` stands for, or refuse a name that no modality has."""
+    found = [match_names(edges_of, each.nodes["name"], NODE, "--edges-of") for each in scans]
+    for name in edges_of:
+        if not any(name in matches for matches in found):
+            known = dict.fromkeys(node for each in scans for node in each.nodes["name"])
+            raise UsageError(f"--edges-of: there is no node '{name}'. {suggest(name, known)}")
+    return list(dict.fromkeys(node for matches in found for node in matches.values()))
+
+
+def note_untested(connectomes: Sequence[Connectome], ledger: Ledger) -> None:
+    """Say what the tests of networks leave out."""
+    left_out: dict[str, None] = {}
+    for each in connectomes:
+        networks = each.nodes["network"]
+        if networks.nunique() > MAX_NETWORKS:
+            ledger.note(
+                f"The {networks.nunique()} networks of {each.name} are not tested: the limit is "
+                f"{MAX_NETWORKS}. Group the nodes more coarsely with --networks."
+            )
+        elif networks.notna().any():
+            sets = region_sets(each.nodes, each.edges_of)
+            left_out |= dict.fromkeys(each.nodes["name"][sets.isna()])
+    if left_out:
+        ledger.note(
+            f"The tests of networks leave out {counted(len(left_out), 'node')} without one: "
+            f"{joined(left_out, 5)}."
+        )
+
+
+def note_old_names(connectomes: Sequence[Connectome], ledger: Ledger) -> None:
+    """Keep a name that its atlas's authors have withdrawn from being published as it is."""
+    if any(old_version(part.nodes["name"]) for each in connectomes for part in each.parts):
+        ledger.note(
+            "Schaefer's parcels have their old names here, from before many were corrected in "
+            "September 2019. Report a parcel with its coordinates."
+        )
+
+
+def assign_networks(path: Path, scans: Sequence[Scans], ledger: Ledger) -> None:
+    """Give the nodes the file's networks. A connectome of which it names none keeps its own."""
+    networks = read_networks(path)
+    if (count := len(set(networks.values()) - {None})) > MAX_NETWORKS:
+        raise DataError(f"{path} has {count} networks, and the limit is {MAX_NETWORKS}. Join some.")
+    every = list(dict.fromkeys(name for each in scans for name in each.nodes["name"]))
+    rows: dict[str, str | None] = dict.fromkeys(every)
+    # Connectomes may spell a node differently, so each is matched alone.
+    for each in scans:
+        matches = match_names(networks, each.nodes["name"], NODE, path)
+        rows |= {node: name for name, node in matches.items()}
+    named = [each for each in scans if any(rows[name] for name in each.nodes["name"])]
+    unlisted = [name for each in named for name in each.nodes["name"] if not rows[name]]
+    used = set(rows.values())
+    unknown = [name for name in networks if name not in used]
+    if not named:
+        raise DataError(
+            f"{path} names no node of this study: it has {listed(unknown, 3)}, where the nodes are "
+            f"{listed(every, 3)}. Use the names in the output folder's atlases/."
+        )
+    if unknown and unlisted:
+        raise DataError(
+            f"{path} names {listed(unknown, 5)}, which no node is called, and lacks "
+            f"{listed(dict.fromkeys(unlisted), 5)}. {closest(unknown[0], unlisted)}Mend the "
+            "spelling, or give a node that is in no network a row with n/a."
+        )
+    if unknown:
+        ledger.note(f"{path.name} names nodes that this study lacks: {joined(unknown, 5)}.")
+    if others := [each.modality.name for each in scans if not any(each is one for one in named)]:
+        ledger.note(f"{path.name} names no node of {joined(others, 5)}, and is not used there.")
+    for each in named:
+        each.nodes = each.nodes.assign(network=each.nodes["name"].map(rows).map(networks))

@@ -1,0 +1,331 @@
+"""Read a study in the terms of saved models, and tell who in it is new to them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_conn.analysis.study import adjustment as adjusting
+from bids_conn.analysis.study.adjustment import adjust_automatically, read_column
+from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.analysis.study.inclusion import admit_plainly, choose_modalities, list_participants
+from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.loading import Study
+from bids_conn.analysis.study.measures import Measures
+from bids_conn.analysis.study.model_columns import ModelColumn, check_order, read_model_question
+from bids_conn.analysis.study.participant_tables import with_motion_names
+from bids_conn.analysis.study.relatives import allow_for_relatives, find_families
+from bids_conn.analysis.study.scans import Scans
+from bids_conn.analysis.study.selection import Modality
+from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
+from bids_conn.io.atlases import known_atlases
+from bids_conn.io.files import checksum
+from bids_conn.io.matching import NODE, match_names
+from bids_conn.io.phenotypes.participants import having, one_each
+from bids_conn.io.phenotypes.session_summaries import with_summaries
+from bids_conn.io.store.matrices import StoredMatrix, differences
+from bids_conn.io.store.model_files import Model
+from bids_conn.io.store.results import SETTINGS, read_result_table, read_settings
+from bids_conn.models.description import SCORE, TWO_SCANS
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
+from bids_conn.settings import Scope, StudySettings
+
+
+def independent_of_training(settings: Scope, analysis: Path, study: Study) -> list[str]:
+    """Return those who may count in a score, and record the others.
+
+    The models know no one. The training set is read from the analysis that holds them.
+    """
+    if not (analysis / SETTINGS).is_file():
+        study.ledger.note(
+            "The models came without their analysis, so no one can be recognised as a member of "
+            "the training set or a relative of one. The scores hold only if there is none."
+        )
+        return study.roster
+    record = read_settings(analysis)
+    trained = read_result_table(analysis, "sample", record).set_index("participant_id")
+    copies = _copies(record, study)
+    namesakes = sorted(set(study.roster).intersection(trained.index) - copies.keys())
+    kept_an_id = any(here == there for here, there in copies.items())
+    shares_ids = kept_an_id or _is_same_study(settings, analysis, record, study)
+    roster = _leave_out(
+        study,
+        study.roster,
+        sorted([*copies, *namesakes] if shares_ids else copies),
+        "were in the training set",
+        "Was in the training set: predicted, but not scored.",
+    )
+    if namesakes and not shares_ids:
+        study.ledger.note(
+            f"{len(namesakes)} participant(s) have the id of someone in the training set, but are "
+            f"in another dataset and count as other people: {listed(namesakes, 20)}. If they are "
+            "the same people, take them out of the table."
+        )
+    families = _families(study, record)
+    if families is None:
+        return roster
+    families = one_each(families)
+    members = [*copies, *trained.index] if shares_ids else list(copies)
+    known = pd.concat([trained["family"], families.reindex(members)]).dropna()
+    known_names = {str(name).casefold() for name in known}
+    return _leave_out(
+        study,
+        roster,
+        [
+            name
+            for name, family in families[roster].dropna().items()
+            if family.casefold() in known_names
+        ],
+        f"share their {families.name} with someone in the training set (if each study numbers its "
+        "own families, make the names unique)",
+        "Is related to someone in the training set: predicted, but not scored.",
+    )
+
+
+def _copies(record: dict[str, Any], study: Study) -> dict[str, str]:
+    """Return those who have a scan of the training set, each with its id there."""
+    owners = {
+        sha256: Path(name).name.partition("_")[0]
+        for name, sha256 in record["Inputs"].items()
+        if name.endswith("_relmat.tsv")
+    }
+    matrices = (each for connectome in study.connectomes for each in connectome.matrices())
+    return {each.participant: owners[each.sha256] for each in matrices if each.sha256 in owners}
+
+
+def _is_same_study(settings: Scope, analysis: Path, record: dict[str, Any], study: Study) -> bool:
+    """A path alone does not tell: in a container, every study has the same."""
+    if analysis.resolve().is_relative_to(settings.output_dir.resolve()):
+        return True
+    table = study.table.path
+    return table.is_file() and record["Inputs"].get(str(table)) == checksum(table)
+
+
+def _families(study: Study, record: dict[str, Any]) -> pd.Series | None:
+    table, column = study.table, record["Design"]["Family"]
+    if study.adjustment.family is not None:
+        return study.adjustment.family
+    if column and table.has(column):
+        return read_column(table, column, as_categories=True)
+    found = find_families(table, list(table.cells.index.unique()))
+    if column and found is None:
+        study.ledger.note(
+            f"Training knew its families ({column}), and this table names none, so everyone counts "
+            "as unrelated to the training set. If some are related, name the column with --family."
+        )
+    return found
+
+
+def _leave_out(
+    study: Study, roster: list[str], names: Sequence[str], cause: str, reason: str
+) -> list[str]:
+    if names:
+        study.ledger.note(
+            f"{len(names)} participant(s) {cause}, so their predictions are no test and count in "
+            f"no score: {listed(names, 20)}."
+        )
+    return study.ledger.keep(roster, set(roster) - set(names), reason)
+
+
+def load_for_models(
+    settings: StudySettings, models: Sequence[Model], analysis: Path
+) -> tuple[Study, list[Connectome]]:
+    """Apply the models' own rules of inclusion; return the study, and each model's connectome.
+
+    ``analysis`` is the folder of the analysis that trained them.
+    """
+    trained = models[0].description
+    settings = _paired_as_in_training(settings, trained)
+    columns = [entry["Column"] for entry in filter(None, [*trained["Confounds"], trained["Site"]])]
+    columns += [each.source for each in models[0].codebook.covariates.values() if each.source]
+    need_table = bool(settings.target or settings.where)
+    listing = list_participants(settings, need_table=need_table, further_columns=columns)
+    table, stored, ledger = listing.table, listing.stored, listing.ledger
+    roster = listing.with_connectomes(listing.roster)
+    parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
+    if not settings.denoise:
+        stored = _as_in_training(stored, models)
+    joins = [*dict.fromkeys(map(tuple, parts))]  # models of one connectome share its matrix
+    chosen = choose_modalities(settings, joins, stored, roster, table, ledger)
+    admit_plainly(settings.mem, chosen.shapes)
+    roster, scans = chosen.roster, chosen.read(settings)
+    for each in scans.values():
+        each.kept[:] = False
+    for model, own in zip(models, parts, strict=True):
+        for modality, made in zip(own, model.description["Modalities"], strict=True):
+            _match(model, made, scans[modality], ledger)
+    for each in scans.values():
+        roster = each.drop_incomplete_runs(roster, ledger)
+    ledger.require_someone(roster)
+    measures = Measures(table, list(scans.values()), listing.stored)
+    adjustment = _model_adjustment(settings, models[0], measures, ledger)
+    roster = _known_categories(trained, adjustment, adjustment.complete(roster, ledger), ledger)
+    ledger.require_someone(roster)
+    _note_unknown_sites(trained, adjustment, roster, ledger)
+    built: dict[tuple[Modality, ...], Connectome] = {}
+    for model, own in zip(models, parts, strict=True):
+        nodes = scans[own[0]].nodes.set_index("name").loc[model.description["Nodes"]].reset_index()
+        features = model.description["Features"] or "fisherz"
+        connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
+        built.setdefault(tuple(own), connectome)
+    question = read_model_question(settings, table, models[0], ledger)
+    study = Study(roster, [], list(built.values()), question, adjustment, measures, ledger)
+    scored = independent_of_training(settings, analysis, study)
+    study = dataclasses.replace(
+        study, scored=question.members(scored, ledger) if settings.target or settings.within else []
+    )
+    if study.is_testable and settings.adjusts_automatically:
+        allow_for_relatives(adjustment, measures, question.column, study.scored, ledger)
+        adjust_automatically(adjustment, measures, question, study.scored, ledger)
+    scored = adjustment.complete(study.scored, ledger)
+    return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
+
+
+def _paired_as_in_training(settings: StudySettings, trained: Mapping[str, Any]) -> StudySettings:
+    """Return the settings with the models' two scans, unless they have other labels here."""
+    if settings.session_contrast and not trained["SessionContrast"]:
+        raise UsageError("The models were not trained on a change. Leave out --session-contrast.")
+    if trained["Kind"] != TWO_SCANS:
+        if settings.within:
+            raise UsageError(f"The models predict {trained['Target']}. Leave out --within.")
+        contrast = settings.session_contrast or tuple(trained["SessionContrast"])
+        if contrast and [each.casefold() for each in reversed(contrast)] == [
+            each.casefold() for each in trained["SessionContrast"]
+        ]:
+            raise UsageError(
+                f"The models were trained on the change from {contrast[1]} to {contrast[0]}. Give "
+                f"--session-contrast {contrast[1]} {contrast[0]}."
+            )
+        # The models' score is an amount, whatever Levels its codes have here.
+        is_score = trained["Kind"] == SCORE and not settings.groups
+        kind = settings.target_kind or ("score" if is_score else None)
+        return dataclasses.replace(settings, session_contrast=contrast, target_kind=kind)
+    if settings.target:
+        raise UsageError("The models tell two scans of one person apart. Leave out --target.")
+    check_order(settings.within[1:], trained["Groups"], f"--within {trained['Target']}")
+    within = settings.within or (trained["Target"], *trained["Groups"])
+    return dataclasses.replace(settings, within=within)
+
+
+def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
+    atlases = sorted({each.atlas for each in stored if each.connectome == made["Name"]})
+    if not atlases:
+        raise NothingSelectedError(
+            f"The models need the connectome {made['Name']}, and this study has only "
+            f"{listed(sorted({each.connectome for each in stored}))}. Build it at the participant "
+            "level, or choose other models with --connectome."
+        )
+    # Under another label the nodes may still be the same; they are compared by name.
+    return Modality(made["Name"], made["Atlas"] if made["Atlas"] in atlases else atlases[0])
+
+
+def _as_in_training(stored: list[StoredMatrix], models: Sequence[Model]) -> list[StoredMatrix]:
+    """Of several denoising strategies on disk, keep the one that training used."""
+    for model in models:
+        for made in model.description["Modalities"]:
+            others = [each for each in stored if each.connectome != made["Name"]]
+            own = [each for each in stored if each.connectome == made["Name"]]
+            same = [each for each in own if each.sidecar.get("Denoise") == made.get("Denoise")]
+            stored = others + (same or own)
+    return stored
+
+
+def _as_the_model_names(scans: Scans, theirs: list[str]) -> list[str]:
+    """Return the nodes' names. A model may have Schaefer's old ones, or only numbers."""
+    own = list(scans.nodes["name"])
+    is_giga = str(scans.example.recipe.get("Denoise")).startswith("giga")
+    if is_giga and set(theirs) == {str(number + 1) for number in range(len(own))}:
+        return [str(number + 1) for number in range(len(own))]
+    by_current = dict(zip(known_atlases.corrected(theirs), theirs, strict=True))
+    current = known_atlases.corrected(own)
+    matches = match_names(current, by_current, NODE, scans.example.path)
+    return [by_current[matches[name]] if name in matches else name for name in current]
+
+
+def _match(model: Model, made: Mapping[str, Any], scans: Scans, ledger: Ledger) -> None:
+    """Check a modality against a model, and mark the nodes that the model needs."""
+    scans.nodes["name"] = _as_the_model_names(scans, model.description["AtlasNodes"])
+    names, needed = set(scans.nodes["name"]), model.description["Nodes"]
+    lacking = [name for name in needed if name not in names]
+    foreign = sorted(names - set(model.description["AtlasNodes"]))
+    if lacking or foreign:
+        raise DataError(
+            f"{scans.example.path} has other nodes than the model ({made['Atlas']}): "
+            f"it lacks {listed(lacking, 4)}, and adds {listed(foreign, 4)}. Run the participant "
+            "level with the atlas or the --nodes of the training study."
+        )
+    if scans.example.kind != made["Kind"]:
+        raise DataError(
+            f"{scans.example.path} holds {scans.example.kind}, and the model was trained on "
+            f"{made['Kind']}. Import it with --matrix-kind {made['Name']}={made['Kind']}."
+        )
+    scans.kept |= scans.nodes["name"].isin(needed).to_numpy()
+    for key, here, there in differences(scans.example.recipe, made):
+        ledger.note(
+            f"{made['Name']} was not made as in training: {key} is {here} here and was {there}. "
+            "Predictions may be biased."
+        )
+
+
+def _model_adjustment(
+    settings: StudySettings, model: Model, measures: Measures, ledger: Ledger
+) -> adjusting.Adjustment:
+    """Return the models' confounds under their names in training, then any that were asked for."""
+    adjustment = adjusting.Adjustment(roles=measures.roles)
+    trained, table = model.description, measures.table
+    for entry in filter(None, [*trained["Confounds"], trained["Site"]]):
+        column = ModelColumn.of_entry(entry, model.codebook.covariates)
+        is_site = entry is trained["Site"]
+        name = settings.site if is_site and settings.site else column.name
+        try:
+            own = with_summaries(table, [name], settings.session_contrast)
+            if column.categories is None:
+                values = column.read_measure(dataclasses.replace(measures, table=own), ledger)
+                values = values.where(values > 0) if entry.get("Reciprocal") else values
+            else:
+                values = column.read_categories(own, name, ledger, is_site)
+        except UsageError as error:
+            raise DataError(
+                f"The models were adjusted for '{column.name}', so they need it here too. {error}"
+            ) from error
+        if is_site:
+            adjustment.site = values
+        else:
+            adjustment.confounds[column.name] = values
+    target = settings.target and table.column(settings.target)
+    asked = adjusting.asked_adjustment(with_motion_names(settings, table), measures, target)
+    adjustment.family = asked.family
+    if adjustment.site is None:
+        adjustment.site = asked.site
+    for values in asked.confounds.values():
+        adjustment.add(values)
+    return adjustment
+
+
+def _known_categories(
+    trained: Mapping[str, Any], adjustment: adjusting.Adjustment, roster: list[str], ledger: Ledger
+) -> list[str]:
+    for entry in trained["Confounds"]:
+        if entry["Levels"] is not None and not entry.get("HasOthers"):
+            values = adjustment.confounds[entry["Column"]]
+            reason = f"Its {entry['Column']} is none that training saw ({listed(entry['Levels'])})."
+            roster = ledger.keep(roster, having(values.where(values.isin(entry["Levels"]))), reason)
+    return roster
+
+
+def _note_unknown_sites(
+    trained: Mapping[str, Any], adjustment: adjusting.Adjustment, roster: list[str], ledger: Ledger
+) -> None:
+    values, site = adjustment.columns, trained["Site"]
+    if site:
+        sizes = values[site["Column"]][roster].value_counts().drop(site["Levels"], errors="ignore")
+        named = sorted(sizes.index[sizes >= FEWEST_DESCRIBED])
+        among = f" (among them: {listed(named, 20)})" if named else ""
+        if len(sizes):
+            ledger.note(
+                f"The models have no correction for the {site['Column']} of {sizes.sum()} "
+                f"participant(s){among}: training saw too few there, or none. Their predictions "
+                "are uncorrected for site."
+            )

@@ -1,0 +1,371 @@
+"""The rules that decide who is analysed, and whether they fit in memory."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bids_conn.analysis.study.connectome import sampled_values
+from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.measures import MEAN_FD
+from bids_conn.analysis.study.participant_tables import (
+    excluded_people,
+    read_table,
+    with_named_summaries,
+)
+from bids_conn.analysis.study.quality import find_duplicates
+from bids_conn.analysis.study.question import Question
+from bids_conn.analysis.study.scans import (
+    Scans,
+    check_node_order,
+    read_scans,
+    run_motion,
+    run_name,
+)
+from bids_conn.analysis.study.selection import Join, Modality, choose_runs, is_of
+from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
+from bids_conn.io.phenotypes.columns import listed_measures
+from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.io.phenotypes.participant_ids import match_ids
+from bids_conn.io.phenotypes.participants import ParticipantTable, having
+from bids_conn.io.phenotypes.request import parse_condition
+from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions
+from bids_conn.io.store.node_tables import read_nodes
+from bids_conn.models.description import SCORE
+from bids_conn.phrases import joined
+from bids_conn.runtime import limits
+from bids_conn.settings import ConnectomeSettings, Pairing, StudySettings
+
+#: The interpreter, the libraries, the compiled kernels and the report's figures.
+PROCESS_MEGABYTES = 450
+#: One analysis's row for one edge, in all the tables and in the report.
+_ROW_BYTES = 600
+
+
+class TooLargeError(DataError):
+    """A study needs more memory than is granted."""
+
+
+class Shape(NamedTuple):
+    """One connectome, before any node or participant is left out for gaps."""
+
+    #: What each joined part holds: ``correlation``, ``morphology`` and so on.
+    kinds: tuple[str, ...]
+    people: int
+    edges: int
+    #: Whether everyone has two rows.
+    is_paired: bool
+    #: The matrices of covariances that the tangent space needs of each person.
+    covariances: int
+
+    @property
+    def rows(self) -> int:
+        """The rows of its matrix."""
+        return self.people * (1 + self.is_paired)
+
+    @property
+    def megabytes(self) -> float:
+        """Its matrix of participants by edges."""
+        return 8e-6 * self.rows * self.edges * len(self.kinds)
+
+    @property
+    def held(self) -> float:
+        """The megabytes that stay to the end: that, its scans' own levels, and tangent edges."""
+        tangent = self.megabytes + 16e-6 * self.people * self.edges * self.covariances
+        return self.megabytes * (1 + 2 * self.is_paired) + (tangent if self.covariances else 0)
+
+    def tables(self, analyses: int) -> float:
+        """Return the megabytes of the results of so many analyses."""
+        return 1e-6 * _ROW_BYTES * self.edges * (analyses + len(self.kinds))
+
+
+def admit_plainly(granted: int, shapes: Sequence[Shape]) -> None:
+    """Refuse connectomes that cannot be held, adjusted and put through one linear model."""
+    held = sum(shape.held + shape.tables(1) for shape in shapes)
+    working = max(4 * shape.megabytes for shape in shapes)
+    require_memory(granted, PROCESS_MEGABYTES + held + working, shapes[0].people)
+
+
+def require_memory(granted: float, megabytes: float, people: int) -> None:
+    """Refuse to need more megabytes than are granted."""
+    if megabytes > granted:
+        raise TooLargeError(
+            f"Analysing {people:,} participants needs about {math.ceil(megabytes):,} MB of memory, "
+            f"and {granted:,.0f} MB is granted. Give --mem {math.ceil(megabytes)} or more, or use "
+            "fewer connectomes, fewer folds or a coarser atlas."
+        )
+
+
+class Listing(NamedTuple):
+    """Those whom the table, ``--participant-label`` and ``--where`` choose."""
+
+    table: ParticipantTable
+    roster: list[str]
+    #: Their matrices.
+    stored: list[StoredMatrix]
+    #: ``participant kind id reason``: what the participant level left out.
+    failures: pd.DataFrame
+    ledger: Ledger
+
+    def with_connectomes(self, roster: list[str]) -> list[str]:
+        """Return those of the roster who have a matrix, and record why the others have none."""
+        ledger, failures = self.ledger, self.failures[self.failures["participant"].isin(roster)]
+        ledger.rows += list(failures[["kind", "id", "reason"]].itertuples(index=False, name=None))
+        roster = sorted(set(roster) - set(failures["id"]))
+        served = (matrix.participant for matrix in self.stored)
+        return ledger.keep(roster, served, "The participant level has made no connectome.")
+
+    def without_dropouts(self, settings: ConnectomeSettings, question: Question) -> list[str]:
+        """Return the roster less those who lack the target and one of their two scans.
+
+        Whoever missed a visit has no score from it either, but the missed visit is the cause.
+        """
+        roster, pairing, known = self.roster, settings.pairing, having(question.values)
+        for name in sorted({each.connectome for each in self.stored}):
+            own = [each for each in self.stored if each.connectome == name]
+            scanned = [
+                {m.participant for m in own if is_of(m, pairing.key, label)}
+                for label in pairing.labels
+            ]
+            if all(scanned) and settings.asks_for(name):
+                for label, present in zip(pairing.labels, scanned, strict=True):
+                    dropouts = set().union(*scanned) - present - known
+                    reason = _lacks_scan(name, pairing, label)
+                    roster = self.ledger.keep(roster, set(roster) - dropouts, reason)
+        return roster
+
+
+def _lacks_scan(connectome: str, pairing: Pairing, label: str) -> str:
+    return f"Has no {connectome} in {pairing.entity} {label}."
+
+
+def list_participants(
+    settings: StudySettings, *, need_table: bool = True, further_columns: Sequence[str] = ()
+) -> Listing:
+    """Read the table, and find the matrices of those whom it lists."""
+    stored, ledger = find_matrices(settings.output_dir), Ledger()
+    if not stored:
+        raise MissingInputError(
+            f"{settings.output_dir} holds no connectome. Run the participant level first: "
+            f"bids-conn {settings.bids_dir} {settings.output_dir} participant"
+        )
+    failures = read_exclusions(settings.output_dir)
+    served = sorted({matrix.participant for matrix in stored})
+    known = {*served, *failures["participant"]}
+    table = read_table(
+        settings, known, stored, ledger, needed=need_table, further_columns=further_columns
+    )
+    _check_running_numbers(table, stored)
+    table = with_named_summaries(settings, table)
+    ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
+    everyone = sorted({*table.cells.index, *known})
+    excluded = excluded_people(settings.exclude, everyone)
+    if settings.participant_label:
+        chosen = match_ids("--participant-label", settings.participant_label, everyone)
+        if unknown := sorted(set(chosen) - set(everyone)):
+            raise NothingSelectedError(f"--participant-label: there is no {listed(unknown)}.")
+        everyone = ledger.keep(everyone, chosen, "Not named by --participant-label.")
+    roster = ledger.keep(everyone, table.cells.index, f"Not listed in {table.path.name}.")
+    if not set(roster).intersection(served):
+        raise DataError(
+            f"No one in {table.path} has a connectome. Its ids are {listed(table.cells.index, 3)}; "
+            f"the outputs are of {listed(served, 3)}. Name the column of ids with --id-column."
+        )
+    roster = ledger.keep(roster, set(roster) - excluded, "Left out by --exclude.")
+    roster = _meeting(settings.where, table, roster, ledger)
+    count = len(set(roster).intersection(served))
+    if count > limits.MAX_PARTICIPANTS:
+        raise DataError(
+            f"{table.path} lists {count:,} participants with connectomes, and the limit is "
+            f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
+        )
+    return Listing(table, roster, of_participants(stored, roster), failures, ledger)
+
+
+def _check_running_numbers(table: ParticipantTable, stored: Sequence[StoredMatrix]) -> None:
+    """CONN's subject 7 is sub-07 only if the table counts just as CONN does."""
+    count = max(matrix.sidecar.get("RunningNumbers") or 0 for matrix in stored)
+    labels = [re.sub(r"^sub-(Subject)?0*", "", name) for name in table.cells.index.unique()]
+    if count and set(labels) != {str(number + 1) for number in range(count)}:
+        raise DataError(
+            f"The participants are labelled with CONN's running numbers, 1 to {count}, but the ids "
+            f"in {table.path} are not just those, so who is who cannot be told. Import the files "
+            "again with --stack-ids: everyone's id, in CONN's order."
+        )
+
+
+def _meeting(
+    conditions: Sequence[str], table: ParticipantTable, roster: list[str], ledger: Ledger
+) -> list[str]:
+    """Return those who meet every condition, in both scans if they have two."""
+    for condition in map(parse_condition, conditions):
+        met = condition.met_by(table)
+        roster = ledger.keep(roster, having(met), f"Not known to meet --where {condition}.")
+        roster = ledger.keep(
+            roster, having(met.mask(met == 0)), f"Does not meet --where {condition}."
+        )
+        if not roster:
+            raise NothingSelectedError(
+                f"No one in {table.path} meets --where {joined(conditions)}. Loosen that."
+            )
+    return roster
+
+
+def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> list[StoredMatrix]:
+    """Return the matrices of those on the roster."""
+    members = set(roster)
+    return [matrix for matrix in stored if matrix.participant in members]
+
+
+class ChosenRuns(NamedTuple):
+    """The matrices that are to be read."""
+
+    roster: list[str]
+    runs: dict[Modality, dict[str, list[StoredMatrix]]]
+    #: The connectomes that they make, and each one's size.
+    joins: Sequence[Join]
+    shapes: list[Shape]
+
+    def read(self, settings: ConnectomeSettings) -> dict[Modality, Scans]:
+        """Return each modality's scans, unless their nodes seem to be misnamed."""
+        scans = {
+            modality: read_scans(settings.output_dir, modality, runs, settings.pairing)
+            for modality, runs in self.runs.items()
+        }
+        for each in () if settings.trust_node_order else scans.values():
+            check_node_order(each)
+        return scans
+
+
+def choose_modalities(
+    settings: ConnectomeSettings,
+    choices: Sequence[Join],
+    stored: Sequence[StoredMatrix],
+    roster: list[str],
+    table: ParticipantTable,
+    ledger: Ledger,
+) -> ChosenRuns:
+    """Return who has every modality, since all analyses share their people, and their runs."""
+    pairing = settings.pairing
+    modalities = dict.fromkeys(modality for choice in choices for modality in choice)
+    chosen = {modality: choose_runs(settings, modality, stored) for modality in modalities}
+    for modality, runs in chosen.items():
+        roster = ledger.keep(roster, runs, f"Has no {modality.name} matrix on {modality.atlas}.")
+    if settings.max_mean_fd is not None:
+        roster = _drop_moving(settings.max_mean_fd, chosen, roster, table, ledger)
+    for modality, runs in chosen.items():
+        for label in pairing.labels:
+            kept = [
+                name for name in roster if any(is_of(m, pairing.key, label) for m in runs[name])
+            ]
+            roster = ledger.keep(roster, kept, _lacks_scan(modality.name, pairing, label))
+    ledger.require_someone(roster)
+    examples = [[chosen[modality][roster[0]][0] for modality in choice] for choice in choices]
+    return ChosenRuns(
+        roster,
+        {modality: {name: runs[name] for name in roster} for modality, runs in chosen.items()},
+        choices,
+        [_shape(settings, each, len(roster)) for each in examples],
+    )
+
+
+def _shape(settings: ConnectomeSettings, parts: Sequence[StoredMatrix], people: int) -> Shape:
+    kinds, pairing = tuple(each.kind for each in parts), settings.pairing
+    edges = math.comb(len(read_nodes(settings.output_dir, parts[0])), 2)
+    tangent = kinds.count("correlation") if settings.features == "tangent" else 0
+    return Shape(kinds, people, edges, pairing.is_within, tangent * max(1, len(pairing.labels)))
+
+
+def drop_duplicates(
+    scans: Mapping[Modality, Scans], roster: list[str], question: Question, ledger: Ledger
+) -> list[str]:
+    """Keep one copy of a scan, or a model would be tested on what it was trained on."""
+    for modality, each in scans.items():
+        values = sampled_values(each, roster)
+        if each.pairing.is_within:
+            changed = values.any(axis=1)
+            reason = f"Duplicate scan: its two {modality.name} matrices are the same."
+            roster, values = ledger.keep(roster, np.array(roster)[changed], reason), values[changed]
+            ledger.require_someone(roster)
+        copies: dict[str, str] = {}
+        doubtful = []
+        for row, later, identical in find_duplicates(values):
+            first, second = roster[row], roster[later]
+            if identical and not question.is_alike(first, second):
+                copies |= {first: second, second: first}  # whose scan it is cannot be known
+            elif question.may_give_away(first, second):
+                copies.setdefault(second, first)
+            else:
+                doubtful.append(f"{first} and {second}")
+        if doubtful:
+            ledger.note(
+                f"Possible duplicate scans: the {modality.name} matrices of {listed(doubtful)} are "
+                "nearly the same. They are kept, since a pair in different groups can only lower "
+                "accuracy. Check the files."
+            )
+        for name, other in copies.items():
+            reason = f"Duplicate scan: its {modality.name} matrix is the same as that of {other}."
+            ledger.exclude("participant", [name], reason)
+        if copies:
+            pairs = listed(f"{name} (as {other})" for name, other in copies.items())
+            ledger.note(f"Duplicate {modality.name} scans were excluded: {pairs}.")
+        roster = [name for name in roster if name not in copies]
+    return roster
+
+
+def note_biased_exclusion(
+    candidates: list[str], roster: list[str], question: Question, ledger: Ledger
+) -> None:
+    """Say so if one group, or one end of a score, lost more people than chance explains."""
+    candidates = question.members(candidates, Ledger())  # a group may have been dropped whole
+    target, left_out = question.target(candidates), ~np.isin(candidates, roster)
+    if target.rows_each == 1 and target.association(pd.Series(left_out)) < 0.05:
+        who = "in the {} half" if target.kind == SCORE else "{}"
+        counts = [
+            f"{left_out[target.sets == code].sum()} of {np.sum(target.sets == code)} "
+            + who.format(name)
+            for code, name in enumerate(target.names)
+            if len(target.names) == 2 or left_out[target.sets == code].any()
+        ]
+        ledger.note(
+            f"Exclusion is associated with {question.column}: it took {joined(counts)}. "
+            "Those who are left may not represent the others."
+        )
+
+
+def _drop_moving(
+    limit: float,
+    chosen: Mapping[Modality, dict[str, list[StoredMatrix]]],
+    roster: list[str],
+    table: ParticipantTable,
+    ledger: Ledger,
+) -> list[str]:
+    """Drop runs over the limit. The table's value serves for anyone whose runs have none."""
+    reason = f"Mean framewise displacement is above {limit:g} mm."
+    measured = set()
+    for runs in chosen.values():
+        for name in roster:
+            if not all(np.isnan(run_motion(run)) for run in runs[name]):
+                measured.add(name)
+            moving = [run for run in runs[name] if run_motion(run) > limit]
+            runs[name] = [run for run in runs[name] if run not in moving]
+            ledger.exclude("run", map(run_name, moving if runs[name] else []), reason)
+        roster = ledger.keep(roster, (name for name in roster if runs[name]), reason)
+    in_table = next(iter(listed_measures(table, Role.MOTION)), None)
+    if in_table is None:
+        if not measured:
+            raise UsageError(
+                f"--max-mean-fd needs head motion, which these matrices do not record. "
+                f"Add the column {MEAN_FD} to {table.path}, or name another with --motion."
+            )
+        in_table = pd.Series(dtype=float)
+    if (in_table < 0).any():
+        raise DataError(
+            f"--max-mean-fd needs millimetres, and {in_table.name} in {table.path} has negative "
+            "values. Name a column of plain mean displacement with --motion."
+        )
+    roster = ledger.keep(roster, measured | having(in_table), "Head motion is unknown.")
+    return ledger.keep(roster, measured | having(in_table.mask(in_table > limit)), reason)

@@ -1,0 +1,1 @@
+"""Features against a design, for every resample: statistics, effect sizes and their summaries."""

@@ -1,0 +1,350 @@
+"""Each feature's own test statistic, for many label vectors at once, by matrix products."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from scipy import special
+
+from bids_conn.models.common.linear import (
+    BLOCK_ENTRIES,
+    column_blocks,
+    column_space,
+    confound_basis,
+    reciprocal,
+)
+
+#: An edge of which the confounds leave less than this share is explained by them.
+_ROUNDING = 1e-10
+#: Beyond this t, the variance is a difference of terms that single precision cannot tell apart.
+_COARSE_T = 20
+
+
+class EdgeStatistic(Protocol):
+    """The edges' own test: from (vectors, n) values of the target to (vectors, columns)."""
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """Return the signed t or, where a difference has no direction, the z that stands for it."""
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return t or F, and the |z| that has the same two-sided p."""
+
+    def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return every |z| to four digits or so, and each vector's largest exactly."""
+
+
+class InBlocks:
+    """An edge statistic that is prepared for some columns at a time.
+
+    Prepared, a block takes three times its own memory. As many are kept as there are bytes to
+    spare, and the others are prepared for each batch. The results are the same either way.
+    """
+
+    def __init__(
+        self, prepare: Callable[[np.ndarray], EdgeStatistic], values: np.ndarray, spare_bytes: float
+    ) -> None:
+        self._prepare, self._values = prepare, values
+        self._blocks = column_blocks(values.shape[1], len(values), BLOCK_ENTRIES)
+        self._room = spare_bytes / (3 * values.nbytes) * len(self._blocks)
+        self._kept: dict[int, EdgeStatistic] = {}
+
+    def _parts(self) -> Iterator[EdgeStatistic]:
+        for number, block in enumerate(self._blocks):
+            part = self._kept.get(number) or self._prepare(self._values[:, block])
+            if number + 1 <= self._room:
+                self._kept[number] = part
+            yield part
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """See :class:`EdgeStatistic`."""
+        return np.hstack([part.t(labels) for part in self._parts()])
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`EdgeStatistic`."""
+        signed, z = zip(*(part.test(labels) for part in self._parts()), strict=True)
+        return np.hstack(signed), np.hstack(z)
+
+    def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`EdgeStatistic`."""
+        z, largest = zip(*(part.survey(labels) for part in self._parts()), strict=True)
+        return np.hstack(z), np.max(largest, axis=0)
+
+
+def unit_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Project (n, columns) values off a basis, to unit norm; to zero where nothing is left."""
+    residuals = values - basis @ (basis.T @ values)
+    norms = np.linalg.norm(residuals, axis=0)
+    residuals /= np.where(norms > _ROUNDING * np.linalg.norm(values, axis=0), norms, np.inf)
+    return residuals
+
+
+class RobustT:
+    """The t of the label in edge ~ label + confounds, with HC2 variance.
+
+    For two groups without confounds it is exactly Welch's t. With g the label and r an edge, both
+    projected off the confounds and to unit norm: b = g·r, and var b = Σ g²(r − g b)² / (1 − h) for
+    leverages h. Expanding the square leaves products with r and r², which labels do not change.
+    """
+
+    def __init__(self, values: np.ndarray, basis: np.ndarray) -> None:
+        #: (n, rank): an orthonormal basis of all that the model holds but the label.
+        self.basis = basis
+        self.residuals = unit_residuals(values, basis)
+        self.squares = self.residuals**2
+
+    @classmethod
+    def prepare(cls, values: np.ndarray, confounds: np.ndarray) -> Self:
+        """Project (n, columns) values off the intercept and (n, q) confounds."""
+        return cls(values, confound_basis(confounds))
+
+    def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return t and its Welch-Satterthwaite degrees of freedom.
+
+        Each class has a spread of its own. Real numbers have one, and so one freedom a vector.
+        """
+        g = unit_residuals(labels.T.astype(np.float64), self.basis).T
+        leverage = np.sum(self.basis**2, axis=1) + g**2
+        weights = g**2 / np.maximum(1 - leverage, 1e-8)
+        g, weights = (each.astype(self.residuals.dtype) for each in (g, weights))
+        effect = g @ self.residuals
+        if labels.dtype.kind == "f":
+            variance, freedom = self._variance(weights, g, effect)
+        else:
+            parts = [self._variance(weights * (labels == k), g, effect) for k in np.unique(labels)]
+            variance = np.add.reduce([share for share, _ in parts])
+            freedom = variance**2 / sum(share**2 / own for share, own in parts)
+        effect /= np.sqrt(variance, out=variance)
+        return effect, freedom
+
+    def _variance(
+        self, weights: np.ndarray, g: np.ndarray, effect: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the part of var b that these weights give, and its degrees of freedom."""
+        cross = (2 * weights * g) @ self.residuals
+        cross -= effect * _row_sums(weights * g**2)
+        cross *= effect
+        share = weights @ self.squares
+        share -= cross
+        effective_n = _row_sums(weights) ** 2 / np.maximum(_row_sums(weights**2), 1e-30)
+        # Groups without any spread get a large, finite t.
+        return np.maximum(share, 1e-15, out=share), np.maximum(effective_n - 1, 1)
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """See :class:`EdgeStatistic`."""
+        return self(labels)[0]
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`EdgeStatistic`."""
+        t, freedom = self(labels)
+        return t, normal_score(t, freedom)
+
+    def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Find the edge in single precision, and test it in double, so that ties stay exact."""
+        t, z = self._coarse.test(labels)
+        best = self._with(lambda matrix: matrix[:, z.argmax(axis=1)])
+        largest = best.test(labels)[1].diagonal().copy()
+        if (doubtful := np.abs(t, out=t).max(axis=1) > _COARSE_T).any():
+            z[doubtful] = exact = self.test(labels[doubtful])[1]
+            largest[doubtful] = exact.max(axis=1)
+        return z, largest
+
+    @cached_property
+    def _coarse(self) -> Self:
+        return self._with(lambda matrix: matrix.astype(np.float32))
+
+    def _with(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        changed = copy.copy(self)
+        changed.residuals, changed.squares = change(self.residuals), change(self.squares)
+        return changed
+
+
+class PairedT(RobustT):
+    """The t of the intercept in change ~ 1 + the confounds' changes, with HC2 variance.
+
+    Without confounds it is exactly the paired t. Rows come in pairs that sum to zero, so the second
+    of each is half the change. Swapping a pair changes the sign of its intercept.
+    """
+
+    @classmethod
+    def prepare(cls, values: np.ndarray, confounds: np.ndarray) -> Self:
+        return cls(values[1::2], change_basis(confounds))
+
+    def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return super().__call__(labels[:, 1::2] - 0.5)
+
+
+def change_basis(confounds: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the changes in (2 × people, q) confounds: no intercept."""
+    changes = confounds[1::2]
+    return column_space(changes * reciprocal(np.linalg.norm(changes, axis=0)))
+
+
+def normal_score(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Return the |z| with the tail probability of t, by Wallace's (1959) approximation.
+
+    When the smaller group has the larger spread, the real labels give t fewer degrees of freedom
+    than permuted ones do. Their largest |t| would then win too often; their largest |z| does not.
+    """
+    z = np.asarray(np.square(t) / freedom)
+    np.log1p(z, out=z)
+    z *= freedom * ((8 * freedom + 1) / (8 * freedom + 3)) ** 2
+    return np.sqrt(z, out=z)
+
+
+class ChiSquare(NamedTuple):
+    """Pearson's chi-square of each edge's colouring against class, as a normal score.
+
+    Edges differ in their number of colours; Wilson and Hilferty's cube root puts them on one scale.
+    """
+
+    #: (n, colours in use), float32 indicators, edge by edge.
+    indicators: np.ndarray
+    #: Where each edge's columns start.
+    starts: np.ndarray
+    #: Two scans of one person mirror each other, which doubles the statistic.
+    rows_each: int
+
+    @classmethod
+    def prepare(cls, colours: np.ndarray, rows_each: int = 1) -> Self:
+        """Code (n, edges) colours."""
+        used = np.array([(colours == colour).any(axis=0) for colour in range(colours.max() + 1)])
+        edge, colour = np.nonzero(used.T)
+        starts = np.flatnonzero(np.diff(edge, prepend=-1))
+        return cls((colours[:, edge] == colour).astype(np.float32), starts, rows_each)
+
+    def __call__(self, labels: np.ndarray) -> np.ndarray:
+        """Return (vectors, edges), never negative; zero for an edge of one colour."""
+        totals = self.indicators.sum(axis=0, dtype=np.float64)
+        groups = np.unique(labels)
+        cells = np.zeros((len(labels), len(totals)))
+        for group in groups:
+            member = labels == group
+            expected = member.mean(axis=1, keepdims=True) * totals
+            cells += (member.astype(np.float32) @ self.indicators - expected) ** 2 / expected
+        n_colours = np.diff(self.starts, append=len(totals))
+        freedom = np.maximum(n_colours - 1, 1) * (len(groups) - 1)
+        root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / (freedom * self.rows_each))
+        return np.maximum((root - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom), 0)
+
+
+def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Remove the confounds' part of edge ~ label + confounds from (n, columns) values.
+
+    The labels are (n,) numbers, or (n, groups) indicators. The groups' means then differ by the
+    label's coefficient, which is what is tested, and each group's spread is that of its residuals.
+    The mean of everyone stays as it was.
+    """
+    if not confounds.size:
+        return values
+    basis, terms = confound_basis(confounds), labels.reshape(len(labels), -1).astype(np.float64)
+    g = (terms - basis @ (basis.T @ terms)) * unit_residuals(terms, basis).any(axis=0)
+    residuals = values - basis @ (basis.T @ values)
+    residuals[:, ~unit_residuals(values, basis).any(axis=0)] = 0
+    slopes = np.linalg.pinv(g, rcond=1e-8) @ residuals
+    return residuals + (terms - terms.mean(axis=0) - g) @ slopes + values.mean(axis=0)
+
+
+def leverage(confounds: np.ndarray) -> np.ndarray:
+    """Return each participant's weight in their own fitted value, for (n, q) confounds."""
+    return np.sum(confound_basis(confounds) ** 2, axis=1)
+
+
+def _row_sums(rows: np.ndarray) -> np.ndarray:
+    return rows.sum(axis=1, keepdims=True)
+
+
+#: Columns are taken in blocks of about this many entries, which stay in the cache.
+_BLOCK_ENTRIES = 2**17
+#: Of unit residuals. Groups without any spread get a large, finite F.
+_LEAST_VARIANCE = 1e-13
+
+
+class GroupModel(NamedTuple):
+    """edge ~ group + confounds, for one vector of K groups."""
+
+    #: (K, n) indicators.
+    members: np.ndarray
+    #: (rank, n): an orthonormal basis of what the confounds leave of them.
+    axes: np.ndarray
+    #: (K,) each group's residual degrees of freedom: its size, less its members' leverage.
+    freedom: np.ndarray
+
+    @classmethod
+    def create(cls, labels: np.ndarray, basis: np.ndarray) -> "GroupModel":
+        """Take (n,) codes, and an orthonormal basis of the intercept and the confounds."""
+        members = (labels == np.unique(labels)[:, None]).astype(np.float64)
+        axes = column_space(unit_residuals(members.T, basis)).T
+        leverage = np.sum(basis**2, axis=1) + np.sum(axes**2, axis=0)
+        return cls(members, axes, np.maximum(members @ (1 - leverage), 1e-8))
+
+    def fit(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return (rank, columns) effects along the axes, and the groups' (K, columns) variances."""
+        effects = self.axes @ residuals
+        errors = residuals - self.axes.T @ effects
+        return effects, self.members @ np.square(errors, out=errors) / self.freedom[:, None]
+
+
+class WelchF:
+    """Welch's F of the groups in edge ~ group + confounds.
+
+    Wald's statistic of the groups' coefficients, with a residual variance for each group, is scaled
+    and given its degrees of freedom as in Welch's analysis of variance. Without confounds it is
+    exactly that.
+    """
+
+    def __init__(self, values: np.ndarray, confounds: np.ndarray) -> None:
+        self.basis = confound_basis(confounds)
+        self.residuals = unit_residuals(values, self.basis)
+
+    def t(self, labels: np.ndarray) -> np.ndarray:
+        """See :class:`~.edge_statistics.EdgeStatistic`."""
+        return self.test(labels)[1]
+
+    def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`~.edge_statistics.EdgeStatistic`."""
+        n, columns = self.residuals.shape
+        f, p = np.zeros((len(labels), columns)), np.ones((len(labels), columns))
+        for row, own in enumerate(labels):
+            model = GroupModel.create(own, self.basis)
+            width = max(64, _BLOCK_ENTRIES // max(n, len(model.axes) ** 2))
+            for start in range(0, columns if len(model.axes) else 0, width):
+                part = slice(start, start + width)
+                f[row, part], p[row, part] = _f_and_p(model, self.residuals[:, part])
+        return f, np.abs(special.ndtri(np.maximum(p, 1e-300) / 2))
+
+    def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`~.edge_statistics.EdgeStatistic`."""
+        z = self.test(labels)[1]
+        return z, z.max(axis=1)
+
+
+def _f_and_p(model: GroupModel, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    effects, variances = model.fit(residuals)
+    variances, rank = np.maximum(variances, _LEAST_VARIANCE), len(effects)
+    by_group = (model.axes * model.members[:, None]) @ model.axes.T
+    covariances = np.tensordot(variances, by_group, axes=(0, 0))
+    wald = np.vecdot(effects.T, np.linalg.solve(covariances, effects.T[..., None])[..., 0])
+    weights = model.members.sum(axis=1, keepdims=True) / variances
+    doubt = 1 / np.maximum(model.freedom, 1) @ (1 - weights / weights.sum(axis=0)) ** 2
+    f = np.maximum(wald, 0) / (rank + 2 * doubt * (rank - 1) / (rank + 2))
+    return f, special.fdtrc(rank, rank * (rank + 2) / (3 * doubt), f)
+
+
+def pair_margins(
+    values: np.ndarray, confounds: np.ndarray, labels: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
+    """Return (pairs, columns): half the 95% interval of each pair's adjusted difference.
+
+    Without confounds it is that of Welch's t. ``pairs`` is (pairs, 2) codes of groups.
+    """
+    basis = confound_basis(confounds)
+    model = GroupModel.create(labels, basis)
+    variances = model.fit(values - basis @ (basis.T @ values))[1]
+    coefficients = np.linalg.pinv(model.members.T - basis @ (basis.T @ model.members.T), rcond=1e-8)
+    contrasts = coefficients[pairs[:, 1]] - coefficients[pairs[:, 0]]
+    shares = (contrasts**2 @ model.members.T)[..., None] * variances
+    total = shares.sum(axis=1)
+    freedom = total**2 / np.maximum(1 / model.freedom @ shares**2, 1e-300)
+    return special.stdtrit(np.maximum(freedom, 1), 0.975) * np.sqrt(total)

@@ -1,0 +1,1 @@
+"""The design and the features, as arrays."""

@@ -1,1 +1,0 @@
-"""Folds, permutations, confounds, metrics and edge tests."""

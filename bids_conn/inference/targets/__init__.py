@@ -1,1 +1,0 @@
-"""What is predicted and permuted. Each kind of question is one module."""

@@ -1,0 +1,1 @@
+"""Cross-validated prediction: folds, label-free steps, targets and intervals."""

@@ -1,0 +1,1 @@
+"""Label-free transforms, fitted on a training fold and saved with the model."""

@@ -1,0 +1,1 @@
+"""Permutations: who may swap, batches of label vectors, and p-values."""

@@ -1,1 +1,0 @@
-"""Permutations on Dask, and Dask on SLURM."""

@@ -1,1 +1,0 @@
-"""The writers. They read the result of a run, and change nothing."""

@@ -1,1 +1,0 @@
-"""Whether a result holds when one thing is changed, and how it grows with the sample."""

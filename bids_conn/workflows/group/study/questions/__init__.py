@@ -1,1 +1,0 @@
-"""What is asked of a study. Each kind of question reads its target in one module."""

@@ -1,1 +1,0 @@
-"""Morphological networks."""
