@@ -1,4 +1,4 @@
-"""The Python interface: estimators, permutation tests, and reading an output folder.
+"""The Python interface: the whole analysis, the estimators, and reading an output folder.
 
 See ``docs/python.md``.
 """
@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.permutation import permutation_test
-from bids_conn.analysis.study.loading import load_unlabelled
+from bids_conn.analysis.study import loading
+from bids_conn.data.features import Features
 from bids_conn.io.store.model_files import Model, read_models
 from bids_conn.io.store.results import SavedAnalysis, read_analysis
 from bids_conn.models.bmcp.classifier import BMCP
@@ -33,6 +35,8 @@ from bids_conn.models.svm.estimator import LinearSvm
 from bids_conn.reports.group.findings import Findings
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings
+from bids_conn.workflows.group.level import analyse
+from bids_conn.workflows.group.publishing import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,8 +45,10 @@ __all__ = [
     "BMCP",
     "CPM",
     "Connectomes",
+    "Dataset",
     "EdgeColouring",
     "Edgewise",
+    "Features",
     "GaussianProcess",
     "InfiniteFeatureSelection",
     "InfsSvm",
@@ -56,8 +62,10 @@ __all__ = [
     "RandomForest",
     "RandomForestRegressor",
     "Result",
+    "Results",
     "Ridge",
     "SavedAnalysis",
+    "analyse",
     "draw_figures",
     "load_analysis",
     "load_connectomes",
@@ -131,10 +139,7 @@ def load_connectomes(
     Connectomes
         With ``X`` of shape (participants, edges).
     """
-    folder = Path(output_dir).absolute()
     settings = StudySettings(
-        bids_dir=folder,
-        output_dir=folder,
         connectome=(connectome,),
         atlas=(atlas,) if atlas else (),
         task_label=(task,) if task else (),
@@ -146,9 +151,8 @@ def load_connectomes(
         max_missing=max_missing,
         mem=granted_megabytes(),
     )
-    found, ledger = load_unlabelled(settings)
-    edges = found.edge_names()[["node_a", "node_b"]]
-    values = found.features().values
+    (found, *_), ledger = loading.load_connectomes(Dataset.from_output(output_dir), settings)
+    values, edges = found.features().values, found.edges.astype(str)
     return Connectomes(values, found.roster, edges, found.pairs, found.nodes, ledger.table())
 
 

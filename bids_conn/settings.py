@@ -1,7 +1,7 @@
 """What a run was asked to do. Field names are the long options' names; defaults live here.
 
 Each level's settings are made of parts. A function asks for the part that it needs, and
-:meth:`Scope.only` gives it no more than that.
+:meth:`Selection.only` gives it no more than that.
 """
 
 from collections.abc import Mapping
@@ -9,15 +9,16 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-Part = TypeVar("Part", bound="Scope")
+#: What an imported matrix may hold.
+MATRIX_KINDS = ("weights", "correlation", "counts")
+
+Part = TypeVar("Part", bound="Selection")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scope:
-    """Where the study is, and which scans count. Paths are absolute, and labels are bare."""
+class Selection:
+    """Which scans count. Labels are bare."""
 
-    bids_dir: Path
-    output_dir: Path
     participant_label: tuple[str, ...] = ()
     session_label: tuple[str, ...] = ()
     task_label: tuple[str, ...] = ()
@@ -29,6 +30,14 @@ class Scope:
     def only(self, part: type[Part]) -> Part:
         """Return one part of the settings."""
         return part(**{each.name: getattr(self, each.name) for each in fields(part)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope(Selection):
+    """Where the study is too. Paths are absolute."""
+
+    bids_dir: Path
+    output_dir: Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +128,7 @@ class Pairing(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConnectomeSettings(Scope):
+class ConnectomeSettings(Selection):
     """Which stored matrices are analysed, and what becomes an edge."""
 
     connectome: tuple[str, ...] = ()
@@ -148,10 +157,9 @@ class ConnectomeSettings(Scope):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSettings(Scope):
+class TableSettings(Selection):
     """The participants table, the question that it poses, and what is adjusted for."""
 
-    participants_file: tuple[Path, ...] = ()
     id_column: str | None = None
     session_column: str | None = None
     #: Labels, and the absolute paths of lists of them.
@@ -172,7 +180,7 @@ class TableSettings(Scope):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MethodSettings(Scope):
+class MethodSettings(Selection):
     """The methods, and how they are tested."""
 
     method: tuple[str, ...] = ()
@@ -193,11 +201,19 @@ class StudySettings(ConnectomeSettings, TableSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupSettings(StudySettings, MethodSettings, Resources):
-    """Options of the group level."""
+class AnalysisSettings(StudySettings, MethodSettings):
+    """Options of an analysis, on the command line or in Python."""
 
-    analysis_name: str | None = None
+    nprocs: int = Resources.nprocs
     scheduler: str | None = None
     scheduler_config: Path | None = None
     apply_model: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSettings(AnalysisSettings, Resources):
+    """Options of the group level: those, and where it reads and writes."""
+
+    participants_file: tuple[Path, ...] = ()
+    analysis_name: str | None = None
     report_only: bool = False

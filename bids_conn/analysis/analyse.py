@@ -1,40 +1,42 @@
-"""The group level's main job: test whether, and by which edges, the target can be predicted."""
+"""The whole analysis of a dataset: who is analysed, the tests, their checks, and the tables."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
+
+import pandas as pd
 
 from bids_conn.analysis import pace
 from bids_conn.analysis.balance_table import balance_table
-from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Engine
+from bids_conn.analysis.feature_tables import edge_tables
 from bids_conn.analysis.final_models import fit_models
-from bids_conn.analysis.plan import Planned, is_made_for_joins, plan_analyses
-from bids_conn.analysis.provenance import analysis_folder, describe_run
-from bids_conn.analysis.resources import Allowance, allow
-from bids_conn.analysis.results import GroupResult, Survival
-from bids_conn.analysis.robustness.checks import plan_checks
+from bids_conn.analysis.plan import Planned, is_made_for_joins, plan_analyses, plan_derived
+from bids_conn.analysis.prediction_tables import comparisons, prediction_tables
+from bids_conn.analysis.provenance import describe_result, describe_run
+from bids_conn.analysis.resources import Allowance, allot_resources
+from bids_conn.analysis.results import GroupResult, Results, Survival
+from bids_conn.analysis.robustness.checks import Check, plan_checks
 from bids_conn.analysis.robustness.running import Checker
-from bids_conn.analysis.sample_tables import print_roles, quality_tables
+from bids_conn.analysis.sample_tables import print_roles, quality_tables, sample_tables
 from bids_conn.analysis.study.connectome import note_untested
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.loading import Study, load_study, outline_study
-from bids_conn.association.power import detectable_in_run
+from bids_conn.association.power import detectable_effect
+from bids_conn.data.features import EDGES
 from bids_conn.errors import UsageError
-from bids_conn.io.store.records import Checkpoints, code_fingerprint
+from bids_conn.io.store.results import FORMAT_VERSION, as_stored, overall_table
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
 from bids_conn.phrases import joined
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.resampling.batches import Store
+from bids_conn.resampling.batches import Executor, Store
 from bids_conn.resampling.mobility import mobility
 from bids_conn.runtime.processes import one_thread
-from bids_conn.runtime.progress import logging_to
-from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
-from bids_conn.workflows.group.executor import executor_for
-from bids_conn.workflows.group.publishing import write_result
+from bids_conn.settings import AnalysisSettings, MethodSettings, StudySettings
 
 logger = logging.getLogger(__name__)
 
@@ -43,59 +45,83 @@ _LOW_MOBILITY = 0.25
 _KINDS_OF_CHECK = {"site": "without each site", "folds": "on other folds"}
 
 
-def train(settings: GroupSettings) -> None:
-    """Run the analyses and their checks, and write their tables, models and report."""
+class Plan(NamedTuple):
+    """An analysis that is ready to run. All that can be refused has been."""
+
+    settings: AnalysisSettings
+    study: Study
+    engine: Engine
+    planned: list[Planned]
+    costs: pace.Costs
+    checks: list[Check]
+    #: ``balance``, ``quality`` and ``motion``, by which the checks were chosen.
+    tables: dict[str, pd.DataFrame]
+
+
+def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) -> Plan:
+    """Read the study, choose the methods and checks, and say what will run for how long."""
     asked = settings.only(MethodSettings)
     if settings.networks and asked.method:  # networks are tested along with single edges
         asked = replace(asked, method=(*asked.method, *methods_with(tests="edges")))
-    study, allowed = _load(settings, asked)
+    study, allowed = _load(dataset, settings, asked)
     planned = plan_analyses(asked, study.connectomes, study.design, bool(settings.connectome))
     note_untested([p.connectome for p in planned if p.analysis.tests_single_edges], study.ledger)
-    folder = analysis_folder(settings)
-    log = settings.output_dir / "logs" / f"group_{folder.name}.log"
-    with nullcontext() if settings.dry_run else logging_to(log):
-        _introduce(study, planned)
-        if allowed.processes < settings.nprocs:
-            cores = allowed.processes, settings.nprocs
-            logger.info("Using %d of %d cores, to stay within memory.", *cores)
-        tables, checks = {"balance": balance_table(study), **quality_tables(study)}, []
-        if asked.permutations and asked.robustness == "auto":
-            of_checks = replace(settings.only(StudySettings), mem=allowed.for_other_data)
-            schemes = [each.analysis.scheme for each in planned if each.is_model]
-            checks = plan_checks(study, of_checks, tables, schemes)
-            names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
-            logger.info("Robustness will be checked: %s.", joined(names, 8) or "no check applies")
-        saved = settings.work_dir / "permutations" / code_fingerprint()
-        store: Store = {} if settings.dry_run else Checkpoints(saved)
-        with study.adjustment.explaining_immobility(study.question):
-            engine = Engine(
-                study.design,
-                asked.permutations,
-                asked.seed,
-                allowed.processes,
-                store,
-                allowed.spare_bytes,
+    _introduce(study, planned)
+    planned += plan_derived(asked, study.connectomes, dataset.derived)
+    if allowed.processes < settings.nprocs:
+        cores = allowed.processes, settings.nprocs
+        logger.info("Using %d of %d cores, to stay within memory.", *cores)
+    tables, checks = {"balance": balance_table(study), **quality_tables(study)}, []
+    if asked.permutations and asked.robustness == "auto":
+        of_checks = replace(settings.only(StudySettings), mem=allowed.for_other_data)
+        schemes = [each.analysis.scheme for each in planned if each.is_model]
+        checks = plan_checks(study, of_checks, tables, schemes)
+        names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
+        logger.info("Robustness will be checked: %s.", joined(names, 8) or "no check applies")
+    with study.adjustment.explaining_immobility(study.variable):
+        resources = allowed.processes, store, allowed.spare_bytes
+        engine = Engine(study.design, asked.permutations, asked.seed, *resources)
+    costs = pace.time_analyses(engine, planned)
+    pace.announce_time(engine, planned, costs, checks)
+    return Plan(settings, study, engine, planned, costs, checks, tables)
+
+
+def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) -> Results:
+    """Run the tests and their checks, on any cluster that is given, and fit the models."""
+    settings, study, engine, planned, costs, checks, tables = plan
+    provenance = describe_run(settings, study)
+    _note_limits(study.ledger, engine, settings)
+    with executor as pool:
+        found = pace.evaluate(engine, planned, costs, pool)
+        results = {p: found[p] for p in found if p.analysis.features.kind == EDGES}
+        survival: Survival = {}
+        if settings.permutations:  # a learning curve alone is not worth waiting for a cluster
+            checked, survival = Checker(study, engine, results).run(
+                checks, pool if checks else None
             )
-        costs = pace.time_analyses(engine, planned)
-        pace.announce_time(engine, planned, costs, checks)
-        if settings.dry_run:
-            study.ledger.list_exclusions()
-            return
-        provenance = describe_run(settings, study)
-        _note_limits(study.ledger, engine, asked)
-        with executor_for(settings.scheduler, settings.scheduler_config, settings.work_dir) as pool:
-            results = pace.evaluate(engine, planned, costs, pool)
-            survival: Survival = {}
-            if asked.permutations:  # a learning curve alone is not worth waiting for a cluster
-                checker = Checker(study, engine, results)
-                checked, survival = checker.run(checks, pool if checks else None)
-                tables |= checked
-        logger.info("Saving the models and drawing the report.")
-        run = _complete(study, provenance, engine, results)
-        write_result(replace(run, tables=tables, survival=survival), folder)
+            tables = tables | checked
+    logger.info("Fitting the final models, and making the tables.")
+    run = _complete(GroupResult(study, provenance, results), engine)
+    derived = {
+        p: (engine.tested_features(p.analysis.features, p.analysis.steps), found[p])
+        for p in found
+        if p not in results
+    }
+    return tabulate(replace(run, derived=derived, tables=tables, survival=survival))
 
 
-def _load(settings: GroupSettings, asked: MethodSettings) -> tuple[Study, Allowance]:
+def tabulate(run: GroupResult) -> Results:
+    """Turn what the engine found into the tables and settings that a finished analysis has."""
+    record = {"FormatVersion": FORMAT_VERSION, **describe_result(run)}
+    tables = prediction_tables(run) | edge_tables(run) | sample_tables(run) | dict(run.tables)
+    tables["overall"] = overall_table(next(iter(run.results.values())).overall)
+    tables["comparisons"] = comparisons(run)
+    return Results(None, record, as_stored(record, tables), run.models)
+
+
+def _load(
+    dataset: Dataset, settings: AnalysisSettings, asked: MethodSettings
+) -> tuple[Study, Allowance]:
     wants_join = not asked.method or any(map(is_made_for_joins, asked.method))
     needs_site = "--cv site" if "site" in asked.cv else ""
     if wants_combat := asked.harmonise == "combat":
@@ -105,9 +131,9 @@ def _load(settings: GroupSettings, asked: MethodSettings) -> tuple[Study, Allowa
                 "cancels, and a change of site is adjusted for. Leave it out."
             )
         needs_site = "--harmonise combat"
-    outline = outline_study(settings.only(StudySettings), wants_join, needs_site)
-    kind, shapes = outline.question.kind, outline.chosen.shapes
-    allowed = allow(settings, asked, kind, outline.most_sites, shapes)
+    outline = outline_study(dataset, settings.only(StudySettings), wants_join, needs_site)
+    kind, shapes = outline.variable.design([]).kind, outline.chosen.shapes
+    allowed = allot_resources(settings, asked, kind, outline.most_sites, shapes)
     study = load_study(outline)
     if wants_combat and not study.design.sites.any():
         raise UsageError(
@@ -118,11 +144,11 @@ def _load(settings: GroupSettings, asked: MethodSettings) -> tuple[Study, Allowa
 
 
 def _introduce(study: Study, planned: Sequence[Planned]) -> None:
-    question, adjustment = study.question, study.adjustment
+    variable, adjustment = study.variable, study.adjustment
     source = f", from {study.table.path}" if study.table.path.exists() else ""
     logger.info(
         "%s: %s%s. Left out: %s.",
-        *(question.column, question.census(study.roster), source, study.ledger.counts()),
+        *(variable.column, variable.census(study.roster), source, study.ledger.counts()),
     )
     print_roles(study)
     logger.info("Adjusting for: %s.", ", ".join(adjustment.columns) or "nothing")
@@ -153,17 +179,14 @@ def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
         )
 
 
-def _complete(
-    study: Study,
-    provenance: Mapping[str, Any],
-    engine: Engine,
-    results: Mapping[Planned, Result],
-) -> GroupResult:
+def _complete(run: GroupResult, engine: Engine) -> GroupResult:
     """Add all that takes a fit on everyone."""
-    models, results = fit_models(study, engine, results)
+    study = run.study
+    models, results = fit_models(study, engine, run.results)
     usual = steps_for(harmonise=next(iter(results)).analysis.harmonise)
-    plain = {c: engine.edge_values(c.features(), usual) for c in study.connectomes}
-    levels = {c: engine.edge_values(c.scans(), usual) - plain[c] for c in plain if c.is_paired}
+    edges = {c: engine.tested_features(c.features(), usual) for c in study.connectomes}
+    within = edges if study.design.is_within else {}
+    levels = {c: engine.tested_features(c.scans(), usual).values - edges[c].values for c in within}
     colourings = {}
     for each in results:
         if each.analysis.colouring and each.connectome not in colourings:
@@ -172,7 +195,7 @@ def _complete(
             colourings[each.connectome] = before.values, after.values
     predicting = [each for each in results if each.is_model] or list(results)[:1]
     schemes = {each.analysis.scheme: each.analysis.draws for each in predicting}
-    kind = study.question.kind
+    kind = study.design.kind
     baseline = None if kind == SCORE else METHODS[baseline_for(kind)].create({})
     alone = {
         str(scheme): engine.confounds_alone(baseline, scheme, draws)
@@ -183,8 +206,12 @@ def _complete(
     # An edge of a model must be chosen by it too, and that of a component has no test of its own.
     tests = [results[each] for each in results if each.analysis.tests_single_edges]
     if tests and engine.permutations:
+        largest, threshold = (
+            tests[0].families[EDGES].family.largest[-1, 1:],
+            tests[0].edge_threshold,
+        )
         with one_thread():
-            detectable = detectable_in_run(study.design, engine.labels, tests[0])
+            detectable = detectable_effect(study.design, engine.labels, largest, threshold)
     return GroupResult(
-        study, provenance, results, models, plain, levels, colourings, alone, detectable
+        study, run.provenance, results, models, edges, levels, colourings, alone, detectable
     )

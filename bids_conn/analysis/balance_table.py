@@ -12,7 +12,8 @@ import pandas as pd
 
 from bids_conn.analysis.study.adjustment import Adjustment, is_measure, read_column
 from bids_conn.analysis.study.loading import Study
-from bids_conn.analysis.study.question import Question
+from bids_conn.analysis.study.variable import Variable
+from bids_conn.association.balance import determines_term, imbalance_p
 from bids_conn.data.design import Design
 from bids_conn.errors import DataError, listed
 from bids_conn.io.phenotypes.columns import changes_category, holds_numbers
@@ -26,7 +27,6 @@ from bids_conn.io.phenotypes.session_summaries import (
     with_summaries,
 )
 from bids_conn.io.store.results import set_columns
-from bids_conn.prediction.targets import Target
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 logger = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ _FREE_TEXT = re.compile(
 
 def balance_table(study: Study) -> pd.DataFrame:
     """Compare the groups, or a score's halves, on the other columns and on what was measured."""
-    adjustment, target = study.adjustment, study.design.target
-    labels, headers = target.sets, set_columns(type(target), target.names)
+    adjustment, design = study.adjustment, study.design
+    labels, headers = design.term.sets, set_columns(design.kind, design.term.names)
     rows = []
     for name, column in _columns(study).items():
         values, adjusted = (
@@ -59,9 +59,9 @@ def balance_table(study: Study) -> pd.DataFrame:
         role = study.measures.roles.get(name)
         if not adjusted and not _describes_many(values, labels, role):
             continue
-        if target.rows_each > 1 and _comes_with_the_scan(values, target, role):
+        if design.is_within and _comes_with_the_scan(values, design, role):
             continue
-        if not np.isnan(p := _association(column, adjustment, study.question, study.roster)):
+        if not np.isnan(p := _association(column, adjustment, study.variable, study.roster)):
             sets = (values[labels == c] for c in range(len(headers)))
             summaries = (_summary(each, values, how == "asked", role) for each in sets)
             kind = "measure" if is_measure(values) else "categories"
@@ -70,25 +70,22 @@ def balance_table(study: Study) -> pd.DataFrame:
 
 
 def _association(
-    values: pd.Series, adjustment: Adjustment, question: Question, roster: list[str]
+    values: pd.Series, adjustment: Adjustment, variable: Variable, roster: list[str]
 ) -> float:
     """Return the p with which a column goes with the target, overall or within the blocks.
 
     Among relatives, or at one site, a difference shows that is lost in everyone's spread. Labels
     are swapped just there, so that is where a confound does its harm.
     """
-    target = question.target(roster)
-    overall = target.association(values[roster])
-    has_blocks = (
-        adjustment.site is not None or adjustment.family is not None or target.rows_each > 1
-    )
+    overall = imbalance_p(variable.design(roster), values[roster])
+    has_blocks = adjustment.site is not None or adjustment.family is not None or variable.is_within
     if np.isnan(overall) or not has_blocks:
         return overall
-    return min(overall, _within_blocks(values, adjustment, question, roster))
+    return min(overall, _within_blocks(values, adjustment, variable, roster))
 
 
 def _within_blocks(
-    values: pd.Series, blocks: Adjustment, question: Question, roster: list[str]
+    values: pd.Series, blocks: Adjustment, variable: Variable, roster: list[str]
 ) -> float:
     needed = [values] if blocks.site is None else [values, blocks.site]
     complete = set.intersection(*map(having, needed))
@@ -96,16 +93,17 @@ def _within_blocks(
     if not people:
         return 1.0
     sites = None if blocks.site is None else blocks.site[people].to_numpy(dtype=str)
-    design = Design.create(question.target(people), None, sites, blocks.family_numbers(people))
+    plain = variable.design(people)
+    design = Design.create(plain.term, None, sites, blocks.family_numbers(people), plain.people)
     terms = values[people].to_frame() if is_measure(values) else pd.get_dummies(values[people])
-    return design.exchangeability.association(terms.to_numpy(dtype=float), design.target.coding)
+    return design.exchangeability.association(terms.to_numpy(dtype=float), design.term.coding)
 
 
-def _comes_with_the_scan(values: pd.Series, target: Target, role: Role | None) -> bool:
+def _comes_with_the_scan(values: pd.Series, design: Design, role: Role | None) -> bool:
     """Its label is no imbalance, nor is an age that is higher at everyone's second visit."""
     if role == Role.SESSION or is_named_for(str(values.name), Role.TASK):
         return True
-    return target.is_determined_by(values) and role not in SCAN_ARTEFACTS
+    return determines_term(design, values) and role not in SCAN_ARTEFACTS
 
 
 def other_column(study: Study, name: str) -> pd.Series:
@@ -120,7 +118,7 @@ def other_column(study: Study, name: str) -> pd.Series:
 def _accounted_for(study: Study) -> set[str]:
     """Return the columns that the target or a covariate is made of, and a contrast's sessions."""
     table = study.table
-    of_target = set(table.sources.get(study.question.column, ()))
+    of_target = set(table.sources.get(study.variable.column, ()))
     names = of_target | {name for name, own in table.sources.items() if of_target & set(own)}
     for name in study.adjustment.columns:
         summary, sources = parse_summary(name), table.sources.get(name, ())
@@ -142,7 +140,7 @@ def _with_one_value(table: ParticipantTable, name: str) -> str:
 def _columns(study: Study) -> dict[str, pd.Series]:
     adjustment, names = study.adjustment, study.table.cells.columns
     columns = adjustment.columns | {str(each.name): each for each in study.measures.relevant}
-    skipped = {study.question.column, getattr(adjustment.family, "name", None), *columns}
+    skipped = {study.variable.column, getattr(adjustment.family, "name", None), *columns}
     skipped |= _accounted_for(study)
     unreadable = []
     for name in names[:_MOST_COLUMNS].difference(skipped, sort=False):

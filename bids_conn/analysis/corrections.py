@@ -9,15 +9,18 @@ from scipy.stats import false_discovery_control
 
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.association.tests import Pools, pooled_p
-from bids_conn.data.design import Design
+from bids_conn.data.features import EDGES
+from bids_conn.io.store.results import OVERALL, PREDICTION
+from bids_conn.prediction.targets import Target
 from bids_conn.resampling.batches import Arrays, Statistics
 from bids_conn.resampling.pvalues import ALPHA, FamilyNull, FamilyTests, overall_p, permutation_p
 
 _NO_PERMUTATIONS = np.empty(0)
 #: Permuted sums of z² are in single precision, and a tie must count against the observed one.
 _ROUNDING = 1e-3
-#: The families of tests, as ``overall.tsv`` names them.
-PREDICTION, EDGES, NETWORKS = "prediction", "edges", "networks"
+#: No edge's |z| is larger.
+_LARGEST_Z = 40.0
+_PRECISION = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +138,10 @@ def _of_every_vector(found: Statistics, name: str) -> np.ndarray:
     return np.append(found.observed[name], found.null.get(name, _NO_PERMUTATIONS))
 
 
-def edge_test_result(test: Statistics, corrected: FamilyTests, more: pd.DataFrame | None) -> Result:
-    """Return the result of a test of edges alone, given its p over the run and further columns."""
+def association_result(
+    kind: str, test: Statistics, corrected: FamilyTests, more: pd.DataFrame | None
+) -> Result:
+    """Return the result of testing features of a kind, given their p over the run and more."""
     p = _edge_p(test.observed["statistic"], test)
     others = {name: test.observed[name] for name in ["component"] if name in test.observed}
     edges = {"score": np.abs(test.observed["signed"]), "p_selected": p, "p_fwer": corrected.p_fwer}
@@ -145,7 +150,7 @@ def edge_test_result(test: Statistics, corrected: FamilyTests, more: pd.DataFram
         {},
         _NO_PERMUTATIONS,
         _NO_PERMUTATIONS,
-        families={EDGES: corrected},
+        families={kind: corrected},
     )
 
 
@@ -196,17 +201,17 @@ def _with_q(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
 
 
 def prediction_result(
-    design: Design, n_folds: int | None, found: Statistics, corrected: FamilyTests
+    target: Target, n_folds: int | None, found: Statistics, corrected: FamilyTests
 ) -> Result:
     """Return how well a model predicts."""
-    target, scores = design.target, found.observed["scores"]
+    design, scores = target.design, found.observed["scores"]
     null = found.null.get("statistic", _NO_PERMUTATIONS)
-    low, high = target.interval(scores, null, n_folds, design.has_relatives)
+    low, high = target.interval(scores, null, n_folds) if design.is_testable else (np.nan, np.nan)
     p = float(permutation_p(found.observed["statistic"], null))
     tests = {"ci_low": low, "ci_high": high, "p_value": p, "p_fwer": float(corrected.p_fwer)}
     tests["permutations"] = len(null)
     further = {name: float(each) for name, each in _named("figure:", found.observed).items()}
-    performance = {"n": len(scores) // target.rows_each, **target.performance(scores), **tests}
+    performance = {"n": design.n_people, **target.performance(scores), **tests}
     predicted, baseline = target.scores_and_baseline(scores)
     figures, folds = performance | further, found.observed.get("folds")
     families = {PREDICTION: corrected}
@@ -239,12 +244,6 @@ def _edge_p(statistic: np.ndarray, found: Statistics) -> np.ndarray:
 
 def _one_if_constant(statistic: np.ndarray, p: np.ndarray) -> np.ndarray:
     return np.where((statistic > 0) | np.isnan(p), p, 1.0)
-
-
-OVERALL = "overall"
-#: No edge's |z| is larger.
-_LARGEST_Z = 40.0
-_PRECISION = 1e-3
 
 
 def overall_test(results: Iterable[Result]) -> dict[str, float]:

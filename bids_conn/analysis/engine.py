@@ -11,14 +11,14 @@ from dataclasses import dataclass, field, replace
 
 import joblib
 import numpy as np
+import pandas as pd
 
 from bids_conn.analysis.corrections import (
-    NETWORKS,
     Result,
+    association_result,
     correct_edges,
     correct_networks,
     correct_predictions,
-    edge_test_result,
     edge_threshold,
     network_tables,
     overall_test,
@@ -29,7 +29,7 @@ from bids_conn.analysis.corrections import (
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.association.tests import LargestChiSquare, LargestComponent, LargestT, Pools
 from bids_conn.data.design import Design
-from bids_conn.data.features import Features
+from bids_conn.data.features import EDGES, NETWORKS, Features
 from bids_conn.models.adapter import Wrapper
 from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
 from bids_conn.prediction import folds
@@ -37,6 +37,7 @@ from bids_conn.prediction.crossvalidation import CrossValidation, FixedSplit, he
 from bids_conn.prediction.steps.base import Step
 from bids_conn.prediction.steps.confounds import ComBat, Regression
 from bids_conn.prediction.steps.sequence import Colouring, Memory, fit_steps, steps_for
+from bids_conn.prediction.targets import Target, target_for
 from bids_conn.resampling.batches import (
     SPARE_BYTES,
     Arrays,
@@ -50,6 +51,7 @@ from bids_conn.resampling.batches import (
     run_computations,
 )
 from bids_conn.resampling.mobility import ImmobileLabelsError, cannot_move
+from bids_conn.resampling.pvalues import FamilyTests
 from bids_conn.runtime.processes import one_thread
 
 logger = logging.getLogger(__name__)
@@ -91,13 +93,10 @@ class Analysis:
         """``combat`` or ``regress``."""
         return "combat" if any(isinstance(step, ComBat) for step in self.steps) else "regress"
 
-    def scored(self, design: Design) -> Design:
-        """Return the design, with the target as this analysis's predictions are scored on it."""
-        is_external = self.fixed_scores is not None
-        if not is_external and self.scheme != "site":
-            return design
-        target = design.target.at_new_sites(design.sites, is_external)
-        return design if target is design.target else replace(design, target=target)
+    def target(self, design: Design) -> Target:
+        """Return the target on which its predictions are scored."""
+        is_external, target = self.fixed_scores is not None, target_for(design)
+        return target.at_new_sites(is_external) if is_external or self.scheme == "site" else target
 
 
 @dataclass
@@ -119,7 +118,7 @@ class Engine:
     def __post_init__(self) -> None:
         with one_thread():
             self.labels = self.design.draw_labels(self.permutations, self.seed)
-            is_stuck = cannot_move(self.design, self.labels)
+            is_stuck = cannot_move(self.labels, self.design.confounds.terms)
         if is_stuck:
             raise ImmobileLabelsError(
                 "The permutations keep repeating the real labels, so no effect could be "
@@ -128,7 +127,7 @@ class Engine:
             )
         design = self.design
         blocks = design.sites, design.families
-        self._setting = digest(design.target.kind, design.covariates, *blocks, self.seed)
+        self._setting = digest(design.kind, design.covariates, *blocks, self.seed)
         self._fold_stacks: dict[str, np.ndarray] = {}
         self._needs: dict[Analysis, list[Computation]] = {}
 
@@ -142,8 +141,8 @@ class Engine:
 
         ``p_fwer`` of a prediction corrects for all the models, and that of an edge or a
         component for every edge, connectome and method, and that of a pair of networks for every
-        pair. ``overall`` allows for those three families. ``progress`` is told how many label
-        vectors each analysis has finished.
+        pair. Each other kind of feature is a family too, and ``overall`` allows for all the
+        families. ``progress`` is told how many label vectors each analysis has finished.
         """
         needs = self.needs(analyses)
         wanted = {each.fingerprint: each for need in needs for each in need}
@@ -157,33 +156,45 @@ class Engine:
         ran = run_computations(list(wanted.values()), self.labels, execute, self.store, report)
         found = dict(zip(wanted, ran, strict=True))
 
-        def of_kind(*kinds: type) -> dict[str, Statistics]:
-            return {name: found[name] for name in found if isinstance(wanted[name], kinds)}
+        def of_type(kind: str, *types: type) -> dict[str, Statistics]:
+            return {k: found[k] for k in found if isinstance(wanted[k], types) and kinds[k] == kind}
 
-        models = correct_predictions(of_kind(CrossValidation, FixedSplit))
-        edges = correct_edges(of_kind(LargestT, LargestChiSquare), of_kind(LargestComponent))
+        pairs = zip(analyses, needs, strict=True)
+        kinds = {c.fingerprint: analysis.features.kind for analysis, need in pairs for c in need}
+        models = correct_predictions(of_type(EDGES, CrossValidation, FixedSplit))
         tests = {name: each for name, each in wanted.items() if isinstance(each, LargestT)}
-        pooled = uncorrected_edges({k: (t.pools, found[k]) for k, t in tests.items() if t.pools})
+        edges: dict[str, FamilyTests] = {}
+        pooled: dict[str, pd.DataFrame] = {}
+        for kind in dict.fromkeys(kinds.values()):
+            single = of_type(kind, LargestT, LargestChiSquare)
+            edges |= correct_edges(single, of_type(kind, LargestComponent))
+            in_full = {k: (t.pools, found[k]) for k, t in tests.items() if t.pools and k in single}
+            pooled |= uncorrected_edges(in_full)
         of_pairs = {k: (t.networks, found[k]) for k, t in tests.items() if t.networks}
         networks = correct_networks(of_pairs)
         tables = network_tables(of_pairs, networks)
         results = []
         for analysis, need in zip(analyses, needs, strict=True):
-            name, design = need[0].fingerprint, analysis.scored(self.design)
+            name, kind = need[0].fingerprint, analysis.features.kind
             if analysis.fixed_scores is not None:
-                result = prediction_result(design, None, found[name], models[name])
+                result = prediction_result(
+                    analysis.target(self.design), None, found[name], models[name]
+                )
             elif isinstance(analysis.method, Predictor):
-                n_folds = folds.count_folds(design, analysis.scheme)
-                result = prediction_result(design, n_folds, found[name], models[name])
+                n_folds = folds.count_folds(self.design, analysis.scheme)
+                result = prediction_result(
+                    analysis.target(self.design), n_folds, found[name], models[name]
+                )
                 result = with_edges(result, found[name], edges[need[1].fingerprint])
             else:
-                result = edge_test_result(found[name], edges[name], pooled.get(name))
+                result = association_result(kind, found[name], edges[name], pooled.get(name))
             if name in networks:
                 families = {**result.families, NETWORKS: networks[name]}
                 result = replace(result, networks=tables[name], families=families)
             results.append(result)
         overall = overall_test(results)
-        threshold = edge_threshold(results) if of_kind(LargestT, LargestChiSquare) else np.nan
+        has_edges = of_type(EDGES, LargestT, LargestChiSquare)
+        threshold = edge_threshold(results) if has_edges else np.nan
         return [replace(each, overall=overall, edge_threshold=threshold) for each in results]
 
     def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
@@ -209,7 +220,7 @@ class Engine:
 
         A classifier is given them. A score needs none: its baseline is set against its mean.
         """
-        design, target = self.design, self.design.target
+        design, target = self.design, target_for(self.design)
         train = folds.fixed_training_sets(design, scheme, self.seed, draws)
         if method is None:
             return held_out_baselines(target.values, design.confounds, train)
@@ -218,7 +229,7 @@ class Engine:
         terms = design.confounds.covariates if scheme == "site" else design.confounds.terms
         if terms.size:
             unadjusted = CrossValidation(
-                method, design, scheme, self.seed, 1, terms, (), train, "", draws
+                method, target, scheme, self.seed, 1, terms, (), train, "", draws
             )
             with one_thread():
                 scores = unadjusted.run(self.labels[:1], 0, {})["scores"][0]
@@ -232,15 +243,15 @@ class Engine:
         with one_thread():
             return fit_steps(steps, features, confounds, everyone, self.processes, self.memory)
 
-    def edge_values(self, features: Features, steps: Sequence[Step]) -> np.ndarray:
-        """Return the matrix that the edges' own test gets. That removes the confounds itself."""
-        return self.fit_on_everyone(features, [s for s in steps if s.defines_edges])[1].values
+    def tested_features(self, features: Features, steps: Sequence[Step]) -> Features:
+        """Return features as their own test gets them. That removes the confounds itself."""
+        return self.fit_on_everyone(features, [s for s in steps if s.defines_edges])[1]
 
     def _computations(self, analysis: Analysis) -> list[Computation]:
         """Return what must run: for a model, its cross-validation and the edges' own test."""
         method, features = analysis.method, analysis.features
         if (scores := analysis.fixed_scores) is not None:
-            return [FixedSplit(analysis.scored(self.design).target, scores, digest(scores))]
+            return [FixedSplit(analysis.target(self.design), scores, digest(scores))]
         if isinstance(method, ComponentTest):
             if features.pairs is None:
                 raise ValueError("A test of components needs each edge's pair of nodes.")
@@ -253,13 +264,14 @@ class Engine:
             return [validation, self._t_test(analysis)]
         colours = self.fit_on_everyone(features, analysis.steps)[1].values
         name = self._name(analysis, "chi-square")
-        return [validation, LargestChiSquare(colours, self.design.target.rows_each, name)]
+        return [validation, LargestChiSquare(colours, len(colours) // self.design.n_people, name)]
 
     def _t_test(self, analysis: Analysis) -> LargestT:
-        design, features = self.design, analysis.features
-        values, name = self.edge_values(features, analysis.steps), self._name(analysis, "t")
-        terms, modalities = design.confounds.terms, features.modalities
-        return LargestT(design.target, values, terms, modalities, name, self.spare_bytes)
+        features = analysis.features
+        values = self.tested_features(features, analysis.steps).values
+        return LargestT(
+            self.design, values, features.modalities, self._name(analysis, "t"), self.spare_bytes
+        )
 
     def _in_full(self, analysis: Analysis) -> LargestT:
         """Return the edges' own test with the uncorrected p, and the tests of networks."""
@@ -270,14 +282,14 @@ class Engine:
         return replace(test, pools=pools, networks=networks, fingerprint=name)
 
     def _cross_validation(self, analysis: Analysis, method: Predictor) -> CrossValidation:
-        design, features, scheme = analysis.scored(self.design), analysis.features, analysis.scheme
+        design, features, scheme = self.design, analysis.features, analysis.scheme
         train = folds.fixed_training_sets(design, scheme, self.seed, analysis.draws)
         steps = [step for step in analysis.steps if step.is_needed(features, design.confounds)]
         absorbs = method.absorbs_confounds and isinstance(scheme, int)
         is_absorbed = all(absorbs and isinstance(step, Regression) for step in steps)
         return CrossValidation(
             method=method,
-            design=design,
+            target=analysis.target(design),
             scheme=scheme,
             seed=self.seed,
             n_edges=features.n_edges,

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Self
 
@@ -17,67 +16,85 @@ from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.robustness.survival import kinds_followed
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
+from bids_conn.association.effects import (
+    EFFECT_SIZES,
+    adjusted,
+    distributions,
+    effect_sizes,
+    pairwise_contrasts,
+)
 from bids_conn.association.statistics import InBlocks
 from bids_conn.data.design import Design
+from bids_conn.data.features import NETWORKS, Features
 from bids_conn.io.store.results import PERCENTILES
 from bids_conn.models.common.fisher import fisher_p
 from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_with
-from bids_conn.prediction.targets import SeveralGroups, Target
 from bids_conn.reports.group.findings import strongest_first
 from bids_conn.reports.group.listings import MOST_ROWS
 from bids_conn.resampling.pvalues import ALPHA
 
 
 @dataclass(frozen=True, eq=False)
-class Described:
-    """Edges, or pairs of networks. Of joined modalities, that with the strongest test speaks."""
+class FeatureEffects:
+    """The effect on each feature. Of joined modalities, that with the strongest test speaks."""
 
     #: The columns that name each in a table.
     names: pd.DataFrame
     #: Those, then ``higher_in``, the effect size, its limits and ``modality``.
     effects: pd.DataFrame
-    #: (n, modalities × edges), as they were tested.
+    #: (n, modalities × features), as they were tested.
     plain: np.ndarray
     design: Design
-    #: (edges,) the column of the values that describes each.
+    #: (features,) the column of the values that describes each.
     columns: np.ndarray
 
     @classmethod
-    def create(
-        cls, names: pd.DataFrame, plain: np.ndarray, connectome: Connectome, design: Design
-    ) -> Self:
-        """Take the (n, modalities × edges) values that were tested."""
-        target, confounds = design.target, design.confounds.terms
+    def create(cls, features: Features, connectome: Connectome, design: Design) -> Self:
+        """Take a connectome's features of any kind, with the values that were tested."""
+        names, plain = connectome.named(features.columns), features.values
         best = np.zeros(len(names), dtype=int)
-        if len(connectome.parts) > 1:
-            statistic = InBlocks(partial(target.edge_statistic, confounds=confounds), plain, 0)
-            z = statistic.test(target.values[None])[1]
-            best = z.reshape(-1, len(names)).argmax(axis=0)
-        columns, parts = best * len(names) + np.arange(len(names)), []
-        for block in column_blocks(len(names), len(plain), BLOCK_ENTRIES):
-            values = target.adjusted(plain.take(columns[block], axis=1), confounds)
-            low, high = target.effect_limits(values, confounds, design.families)
-            parts.append(target.effects(values, confounds).assign(effect_low=low, effect_high=high))
-        effects = names.join(pd.concat(parts, ignore_index=True))
-        modalities = np.array(connectome.modalities, dtype=object)[best]
-        return cls(names, effects.assign(modality=modalities), plain, design, columns)
+        if features.modalities > 1:
+            z = InBlocks(design, plain, 0).test(design.term.values[None])[1]
+            best = z.reshape(features.modalities, -1).argmax(axis=0)
+        columns = best * len(names) + np.arange(len(names))
+        own = plain.take(columns, axis=1) if best.any() else plain[:, : len(names)]
+        is_by_part = features.modalities == len(connectome.parts)
+        modalities = np.array(connectome.modalities if is_by_part else [connectome.name], object)
+        effects = names.join(effect_sizes(design, own, with_limits=True))
+        return cls(names, effects.assign(modality=modalities[best]), plain, design, columns)
 
     def values(self, columns: np.ndarray | slice) -> np.ndarray:
         """Return some columns, adjusted as the test is."""
-        return self.design.target.adjusted(self.plain[:, columns], self.design.confounds.terms)
+        return adjusted(self.design, self.plain[:, columns])
 
-    def percentiles(self, target: Target, positions: np.ndarray) -> pd.DataFrame:
-        """Return one row for each of these, and each of the sets that the target compares."""
+    def percentiles(self, positions: np.ndarray) -> pd.DataFrame:
+        """Return one row for each of these features, and each of the sets that are compared."""
         names, tables = self.effects.iloc[positions][[*self.names, "modality"]], []
-        for name, own in target.distributions(self.values(self.columns[positions])).items():
+        for name, own in distributions(self.design, self.values(self.columns[positions])).items():
             ranks = np.rint(np.array([*PERCENTILES.values()]) / 100 * (len(own) - 1)).astype(int)
             picked = np.sort(own, axis=0)[ranks].astype(np.float32)
             tables.append(
                 names.assign(set=name, n=len(own), **dict(zip(PERCENTILES, picked, strict=True)))
             )
         return pd.concat(tables).sort_index(kind="stable")
+
+
+def _effect(design: Design) -> str:
+    return EFFECT_SIZES[design.kind].column
+
+
+def derived_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield each connectome's part of the table of each further kind of feature."""
+    design = run.study.design
+    for planned, (features, result) in run.derived.items():
+        effects = FeatureEffects.create(features, planned.connectome, design).effects
+        table = effects.assign(**result.edges[["statistic", "p_uncorrected", "q_fdr", "p_fwer"]])
+        yield (
+            features.kind,
+            table.iloc[np.lexsort((-table[_effect(design)].abs(), table["p_fwer"]))],
+        )
 
 
 def findings_among(edges: pd.DataFrame) -> pd.DataFrame:
@@ -101,14 +118,19 @@ def network_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
         if pairs is None or tests.empty:
             continue
         # The tests of the means come first. The others have no direction and no effect size.
-        names = tests[["network_a", "network_b"]].head(len(pairs.names)).assign(**connectome.key)
-        means = pairs.means(run.edge_values[connectome])
-        described = Described.create(names, means, connectome, design)
-        table = tests.assign(**connectome.key).join(described.effects.drop(columns=names.columns))
+        names, edges = (
+            tests[["network_a", "network_b"]].head(len(pairs.names)),
+            run.edges[connectome],
+        )
+        means = Features(pairs.means(edges.values), edges.modalities, columns=names, kind=NETWORKS)
+        described = FeatureEffects.create(means, connectome, design)
+        table = tests.assign(**connectome.key).join(
+            described.effects.drop(columns=[*described.names])
+        )
         table = with_survival(table, run.survival.get((connectome, "pairs")))
-        size = table[design.target.words.effect].abs()
+        size = table[_effect(design)].abs()
         yield "networks", table.iloc[np.lexsort((-size, table["p_fwer"]))]
-        yield "percentiles", described.percentiles(design.target, np.arange(len(names)))
+        yield "percentiles", described.percentiles(np.arange(len(names)))
 
 
 #: Edges of each analysis whose values are written out for everyone.
@@ -122,24 +144,24 @@ _Columns = Callable[[np.ndarray | slice], np.ndarray]
 def value_tables(
     run: GroupResult,
     connectome: Connectome,
-    described: Described,
+    described: FeatureEffects,
     tables: Mapping[Planned, pd.DataFrame],
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yield a connectome's part of each, given its analyses' edges, indexed by their positions."""
-    target, rows = run.study.design.target, pd.DataFrame({"participant_id": run.study.rows})
-    if target.rows_each > 1:
-        rows["group"] = run.study.question.values[run.study.roster].to_numpy()
+    design, rows = run.study.design, pd.DataFrame({"participant_id": run.study.rows})
+    if design.is_within:
+        rows["group"] = run.study.variable.values[run.study.roster].to_numpy()
     passing = pd.concat(_passing(table) for table in tables.values())
-    yield "percentiles", described.percentiles(target, _listed(passing, target))
+    yield "percentiles", described.percentiles(_listed(passing, design))
 
     def shown(columns: np.ndarray | slice) -> np.ndarray:
         values = described.values(columns)
-        return values + run.levels[connectome][:, columns] if connectome.is_paired else values
+        return values + run.levels[connectome][:, columns] if design.is_within else values
 
     yield "means", _means(run.study, connectome, shown)
     on_colours = [each for each in tables if each.analysis.colouring]
     shifted = findings_among(passing[~passing["method"].isin([p.method for p in on_colours])])
-    drawn = {*_drawn(tables.values()), *_strongest(shifted, target.words.effect)[:_DRAWN]}
+    drawn = {*_drawn(tables.values()), *_strongest(shifted, _effect(design))[:_DRAWN]}
     yield "edge_values", _long_values(connectome, shown, sorted(drawn), rows)
     if coloured := _drawn(tables[each] for each in on_colours):
         # The values that the mixtures saw, confounds removed, with each one's colour.
@@ -159,9 +181,9 @@ def _strongest(edges: pd.DataFrame, effect: str) -> pd.Index:
     return strongest_first(edges[~edges.index.duplicated()], effect).index
 
 
-def _listed(passing: pd.DataFrame, target: Target) -> np.ndarray:
+def _listed(passing: pd.DataFrame, design: Design) -> np.ndarray:
     """Return the positions of those that the report's two tables may list."""
-    effect, most = target.words.effect, min(MOST_ROWS, _MOST_DISTRIBUTIONS // len(target.names))
+    effect, most = _effect(design), min(MOST_ROWS, _MOST_DISTRIBUTIONS // len(design.term.names))
     of_components = passing["method"].isin(methods_with(tests="components"))
     found, single = _strongest(findings_among(passing), effect), passing[~of_components]
     tiers = found.append(_strongest(single, effect)).unique()
@@ -170,12 +192,12 @@ def _listed(passing: pd.DataFrame, target: Target) -> np.ndarray:
 
 def _means(study: Study, connectome: Connectome, values: _Columns) -> pd.DataFrame:
     """Return each group's mean at every edge. A join leaves out the parts that run alone too."""
-    target, names = study.design.target, connectome.edge_names()
-    members = target.sets == np.arange(len(target.names))[:, None]
+    term, names = study.design.term, connectome.named(connectome.edges)
+    members = term.sets == np.arange(len(term.names))[:, None]
     shares = members / members.sum(axis=1, keepdims=True)
-    blocks = column_blocks(len(names) * len(connectome.parts), len(target.sets), BLOCK_ENTRIES)
+    blocks = column_blocks(len(names) * len(connectome.parts), len(term.sets), BLOCK_ENTRIES)
     found = np.hstack([shares @ values(block) for block in blocks], dtype=np.float32)
-    means = {f"mean_{name}": own for name, own in zip(target.names, found, strict=True)}
+    means = {f"mean_{name}": own for name, own in zip(term.names, found, strict=True)}
     table = stack([names.assign(modality=each) for each in connectome.modalities]).assign(**means)
     alone = [
         c.name for c in study.connectomes if c.atlas == connectome.atlas and c is not connectome
@@ -195,7 +217,7 @@ def _long_values(
     """Return one row for each edge, modality and row of the values, in that order."""
     starts = len(connectome.pairs) * np.arange(len(connectome.parts))
     chosen = values(np.add.outer(np.array(positions, dtype=int), starts).ravel())
-    table = connectome.edge_names().iloc[positions]
+    table = connectome.named(connectome.edges).iloc[positions]
     for each in (pd.DataFrame({"modality": connectome.modalities}), rows):
         table = table.merge(each, how="cross")
     return table.assign(value=chosen.T.ravel())
@@ -209,8 +231,8 @@ _MOST_CONTRASTS = 100_000
 
 def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     """Return ``edges`` and ``networks``, the tables that sum them up, and their values."""
-    effect, parts = run.study.design.target.words.effect, defaultdict(list)
-    for name, table in chain(_parts(run), network_tables(run)):
+    effect, parts = _effect(run.study.design), defaultdict(list)
+    for name, table in chain(_parts(run), network_tables(run), derived_tables(run)):
         parts[name].append(table)
     if not parts:
         return {}
@@ -224,8 +246,8 @@ def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
 def _parts(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yield each connectome's parts of the tables, each with its table's name."""
     design = run.study.design
-    for connectome, plain in run.edge_values.items():
-        described = Described.create(connectome.edge_names(), plain, connectome, design)
+    for connectome, features in run.edges.items():
+        described = FeatureEffects.create(features, connectome, design)
         planned = [each for each in run.results if each.connectome is connectome]
         tables = {each: _tested_edges(run, each, described.effects) for each in planned}
         yield from (("edges", table) for table in tables.values())
@@ -234,16 +256,16 @@ def _parts(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _contrasts(
-    described: Described, design: Design, tables: Iterable[pd.DataFrame]
+    described: FeatureEffects, design: Design, tables: Iterable[pd.DataFrame]
 ) -> list[pd.DataFrame]:
     """Return each pair of groups at the strongest findings, in the modality that describes each."""
     found = pd.concat(map(findings_among, tables)).drop_duplicates(_EDGE)
-    if not isinstance(design.target, SeveralGroups) or found.empty:
+    if len(design.term.names) < 3 or found.empty:
         return []
-    most = _MOST_CONTRASTS // math.comb(len(design.target.names), 2)
-    found = found.nlargest(most, design.target.words.effect)
+    most = _MOST_CONTRASTS // math.comb(len(design.term.names), 2)
+    found = found.nlargest(most, _effect(design))
     values = described.values(described.columns[found.index])
-    pairs = design.target.contrasts(values, design.confounds.terms)
+    pairs = pairwise_contrasts(design, values)
     return [found[[*_EDGE, "modality"]].reset_index(drop=True).join(pairs)]
 
 
@@ -281,12 +303,12 @@ def reproducible_ranking(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
 def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> pd.DataFrame:
     """Return one analysis's edges, best first, indexed by their position in the connectome."""
     table = effects.assign(**planned.key, **run.results[planned].edges)
-    target = run.study.design.target
+    design = run.study.design
     if "component" in table:
         table["component"] = table["component"].astype("Int64")
-    if planned.analysis.colouring and target.kind == TWO_GROUPS:
-        table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], target.values)
+    if planned.analysis.colouring and design.kind == TWO_GROUPS:
+        table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], design.term.values)
     for kind in kinds_followed(planned)[:1]:
         table = with_survival(table, run.survival.get((planned.connectome, kind)))
-    size = table[target.words.effect].abs()
+    size = table[_effect(design)].abs()
     return table.iloc[np.lexsort((-size, table["p_fwer"], -table["score"]))]

@@ -25,7 +25,7 @@ from bids_conn.data.features import Features
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store.model_files import CODEBOOK, Model
 from bids_conn.models.common.fitted_state import fitted_parts
-from bids_conn.models.description import SCORE, TWO_GROUPS, TWO_SCANS
+from bids_conn.models.description import TWO_GROUPS
 from bids_conn.prediction.crossvalidation import Baseline
 from bids_conn.prediction.steps.base import Step
 from bids_conn.prediction.steps.bounded_leverage import bound_confounds, bound_scores
@@ -53,13 +53,15 @@ def fit_shareable(
     study: Study, engine: Engine, features: Features, colouring: str | None, harmonise: str
 ) -> Shareable:
     """Fit the label-free steps, with no correction of its own for a category of a few people."""
-    target, adjustment = study.design.target, study.adjustment
+    design, term, adjustment = study.design, study.design.term, study.adjustment
     coding = _common_coding(adjustment, study.roster, study.design)
-    coded = partial(coded_confounds, coding, adjustment, study.roster, target.rows_each)
-    is_score, everyone = target.kind == SCORE, np.ones(len(target.values), dtype=bool)
-    classes = np.zeros(len(everyone), dtype=int) if is_score else target.values
+    coded = partial(coded_confounds, coding, adjustment, study.roster, design)
+    is_score, everyone = term.levels is None, np.ones(len(term.values), dtype=bool)
+    classes = np.zeros(len(everyone), dtype=int) if is_score else term.values
     known = coded(others_at_mean=True)
-    recoded, bounded = bound_confounds(known, classes, target.rows_each, harmonise == "combat")
+    recoded, bounded = bound_confounds(
+        known, classes, len(classes) // design.n_people, harmonise == "combat"
+    )
     is_recoded = (recoded.terms != known.terms).any(axis=1, keepdims=True)
     as_new = Confounds(
         *(np.where(is_recoded, *pair) for pair in zip(recoded, coded(), strict=True))
@@ -74,10 +76,10 @@ def fit_shareable(
         bounded=bounded,
     )
     values = np.ascontiguousarray(apply_steps(steps, features, as_new))
-    baseline, labels = None, target.values
+    baseline, labels = None, term.values
     if is_score:
-        baseline = Baseline.fit(target.values[None], bounded, everyone)
-        labels = bound_scores(target.values - baseline.predict(as_new)[0], bounded)
+        baseline = Baseline.fit(term.values[None], bounded, everyone)
+        labels = bound_scores(term.values - baseline.predict(as_new)[0], bounded)
     return Shareable(coding, steps, values, labels, baseline, bounded)
 
 
@@ -87,7 +89,7 @@ def _common_coding(adjustment: Adjustment, roster: list[str], design: Design) ->
         for entry in adjustment.coding_with_knots(roster, design)
         if (common := _entry(adjustment.confounds[entry["Column"]][roster]))
     ]
-    with_site = design.target.rows_each == 1
+    with_site = not design.is_within
     site = _entry(adjustment.site[roster]) if adjustment.site is not None and with_site else None
     return {"Confounds": confounds, "Site": site}
 
@@ -126,10 +128,8 @@ def fit_models(
             steps, _ = engine.fit_on_everyone(analysis.features, analysis.steps)
             colouring = cast(Colouring, steps[-1])
             figures = {"single_component_share": float(np.mean(colouring.model.n_components_ <= 1))}
-            if study.question.kind == TWO_GROUPS:
-                figures["binomial_p"] = _binomial_p(
-                    study.design.target.values, results[each].scores
-                )
+            if study.design.kind == TWO_GROUPS:
+                figures["binomial_p"] = _binomial_p(study.design.term.values, results[each].scores)
             completed[each] = completed[each].adding(figures)
     return [model for model, _ in fitted.values()], completed
 
@@ -149,9 +149,9 @@ def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model
         **connectome.describe(),
         "Colouring": planned.analysis.colouring,
         "SessionContrast": [] if pairing.is_within else list(pairing.labels),
-        "Target": study.question.column,
-        "Kind": study.question.kind,
-        "Groups": list(study.question.names),
+        "Target": study.variable.column,
+        "Kind": study.design.kind,
+        "Groups": list(study.design.term.names),
         **coding,
         CODEBOOK: _codebook(study, coding).to_json(),
         "Nodes": list(connectome.nodes["name"]),
@@ -163,15 +163,15 @@ def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model
 
 def _codebook(study: Study, coding: Mapping[str, Any]) -> Codebook:
     """Return the meanings and units. Only a category that the model names has its meaning told."""
-    question, entries = study.question, filter(None, [*coding["Confounds"], coding["Site"]])
+    variable, entries = study.variable, filter(None, [*coding["Confounds"], coding["Site"]])
     covariates = {
         each["Column"]: coding_of(each["Column"], study.measures, each["Levels"] or ())
         for each in entries
     }
-    if question.kind == TWO_SCANS:
+    if variable.is_within:
         return Codebook(None, covariates)
-    groups = () if question.kind == SCORE else question.names
-    return Codebook(ColumnCoding.from_table(study.table, question.column, groups), covariates)
+    groups = variable.levels or ()
+    return Codebook(ColumnCoding.from_table(study.table, variable.column, groups), covariates)
 
 
 def _binomial_p(labels: np.ndarray, scores: np.ndarray) -> float:

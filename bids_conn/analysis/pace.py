@@ -101,7 +101,9 @@ def _add_model(cost: Cost, engine: Engine, validation: CrossValidation, store: S
     piece, permutation = _seconds(engine, probe, in_first_fold, method.batch_size, store)
     real = piece * sets / (sets // validation.pieces)
     cost.real_labels += real
-    cost.permutation += sets * permutation + validation.share_rebound * real / validation.batch_size
+    cost.permutation += (
+        sets * permutation + validation.share_prepared_again * real / validation.batch_size
+    )
     # An ensemble's model is the mean of a whole cross-validation.
     cost.model += real if method.members > 1 else 1.5 * real / sets
 

@@ -11,7 +11,14 @@ from sklearn.utils import assert_all_finite, check_consistent_length, check_scal
 
 from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.data.design import Design
+from bids_conn.data.design import (
+    FEWEST_REPEATED,
+    FEWEST_SCORE_VALUES,
+    MOST_AT_ONE_VALUE,
+    Design,
+    Term,
+    within_people,
+)
 from bids_conn.data.features import Features
 from bids_conn.models.adapter import Adapter, RegressorAdapter
 from bids_conn.models.base import EdgeTest, Predictor
@@ -23,17 +30,6 @@ from bids_conn.models.registry import methods_for
 from bids_conn.phrases import joined
 from bids_conn.prediction.folds import Scheme, given_folds
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import (
-    FEWEST_PEOPLE,
-    FEWEST_SCORE_VALUES,
-    MOST_AT_ONE_VALUE,
-    Score,
-    Target,
-    TwoGroups,
-    TwoScans,
-    groups_of,
-    within_people,
-)
 from bids_conn.runtime.limits import MAX_GROUPS, MAX_REPEATS
 
 
@@ -69,37 +65,35 @@ def is_a_score(y: Any, estimator: Any, asked: str | None) -> bool:
     return is_score
 
 
-def target_of(y: np.ndarray, is_score: bool) -> Target:
-    """Return the target of (n,) values, or refuse one that cannot be tested."""
-    if is_score:
-        score = Score(y.astype(np.float64))
-        value, count = score.commonest
-        if count > MOST_AT_ONE_VALUE * len(y) or not score.is_complete:
-            raise ValueError(
-                f"y varies too little to be a score: {count} of its {len(y)} values are {value:g}. "
-                "Make groups of it, or leave those participants out."
-            )
-        return score
-    names, codes = np.unique(y, return_inverse=True)
-    if not 2 <= len(names) <= MAX_GROUPS:
-        raise ValueError(f"y must have from 2 to {MAX_GROUPS} classes, and it has {len(names)}.")
-    return groups_of(codes, list(names))
+def tested_term(y: np.ndarray, is_score: bool) -> Term:
+    """Return (n,) values as a term, or refuse one that cannot be tested."""
+    if not is_score:
+        if not 2 <= (count := len(np.unique(y))) <= MAX_GROUPS:
+            raise ValueError(f"y must have from 2 to {MAX_GROUPS} classes, and it has {count}.")
+        return Term.factor(y)
+    score = Term.score(y)
+    value, count = score.mode
+    if count > MOST_AT_ONE_VALUE * len(y) or not Design.create(score).is_testable:
+        raise ValueError(
+            f"y varies too little to be a score: {count} of its {len(y)} values are {value:g}. "
+            "Make groups of it, or leave those participants out."
+        )
+    return score
 
 
-def in_pairs(people: np.ndarray, target: Target) -> tuple[np.ndarray, TwoScans]:
-    """Return the order of rows that puts each person's scan A before their B, and its target."""
-    if not isinstance(target, TwoGroups):
+def order_by_person(people: np.ndarray, term: Term) -> np.ndarray:
+    """Return the rows by person and then scan, so that their given order changes no result."""
+    if len(term.levels or ()) != 2:
         raise ValueError("With within, y must have two values: which scan each row is.")
-    counts = pd.crosstab(people, target.values)
+    counts = pd.crosstab(people, term.values)
     if pd.isna(people).any() or (counts != 1).any(axis=None):
         odd = joined(map(str, counts.index[(counts != 1).any(axis=1)]), 5) or "a row without a name"
         raise ValueError(
             f"within needs one row of each scan for everyone. Mend or leave out {odd}."
         )
-    if len(counts) < FEWEST_PEOPLE:
-        raise ValueError(f"within needs at least {FEWEST_PEOPLE} people, and has {len(counts)}.")
-    rows = np.lexsort((target.values, pd.factorize(people, sort=True)[0]))
-    return rows, TwoScans(target.values[rows], target.names)
+    if len(counts) < FEWEST_REPEATED:
+        raise ValueError(f"within needs at least {FEWEST_REPEATED} people, and has {len(counts)}.")
+    return np.lexsort((term.values, pd.factorize(people, sort=True)[0]))
 
 
 def terms_of(confounds: Any) -> np.ndarray:
@@ -195,17 +189,12 @@ def permutation_test(
     )
     check_consistent_length(y, confounds, sites, families, within)
     covariates = None if confounds is None else terms_of(confounds)
-    target = target_of(y, is_score)
-    rows: Any = slice(None)
-    if within is not None:
-        rows, target = in_pairs(np.asarray(within), target)
-        values, families = within_people(values[rows]), within if families is None else families
-    blocks = (
-        None if each is None else np.asarray(each)[rows] for each in (covariates, sites, families)
-    )
-    design = Design.create(target, *blocks)
-    if within is not None and (design.families[::2] != design.families[1::2]).any():
-        raise ValueError("Someone's two scans are in different families. Give both the same.")
+    term = tested_term(y, is_score)
+    rows = None if within is None else order_by_person(np.asarray(within), term)
+    design = Design.create(term, covariates, sites, families, within)
+    if rows is not None:
+        design = design.subset(rows)
+        values = within_people(values[rows], design.people)
     permutations = int(check_scalar(permutations, "permutations", Integral, min_val=0))
     seed = int(check_scalar(seed, "seed", Integral, min_val=0))
     analysis = _analysis(estimator, values, None if pairs is None else np.asarray(pairs))
@@ -220,7 +209,7 @@ def permutation_test(
     steps = steps_for(analysis.colouring, harmonise)
     analysis = dataclasses.replace(analysis, scheme=scheme, repeats=repeats, steps=steps)
     (result,) = Engine(design, permutations, seed, int(n_jobs)).evaluate([analysis])
-    if within is None or result.folds is None:
+    if rows is None or result.folds is None:
         return result
     back = np.argsort(rows)
     return dataclasses.replace(result, scores=result.scores[back], folds=result.folds[back])

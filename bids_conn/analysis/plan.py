@@ -1,16 +1,18 @@
 """Which method runs on which connectome, under which cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, cast
 
 from bids_conn.analysis.engine import Analysis
 from bids_conn.analysis.study.connectome import Connectome
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, within_people
+from bids_conn.data.features import Features
 from bids_conn.errors import UsageError, listed
 from bids_conn.models.base import EdgeTest, Predictor
 from bids_conn.models.description import Description
-from bids_conn.models.registry import METHODS, methods_for
+from bids_conn.models.registry import METHODS, methods_for, methods_with
 from bids_conn.prediction.folds import Scheme, count_folds
 from bids_conn.prediction.steps.sequence import steps_for
 from bids_conn.settings import MethodSettings
@@ -59,13 +61,30 @@ def plan_analyses(
     settings: MethodSettings, connectomes: Sequence[Connectome], design: Design, by_name: bool
 ) -> list[Planned]:
     """Return every combination that was asked for, or the defaults for each connectome."""
-    chosen = choose_methods(settings, [c.kinds for c in connectomes], design.target.kind, by_name)
+    chosen = choose_methods(settings, [c.kinds for c in connectomes], design.kind, by_name)
     return [
         planned
         for connectome, names in zip(connectomes, chosen, strict=True)
         for name in names
         for planned in _with_schemes(settings, connectome, name, design)
     ]
+
+
+def plan_derived(
+    settings: MethodSettings,
+    connectomes: Sequence[Connectome],
+    derived: Mapping[str, Callable[[Connectome], Features]],
+) -> list[Planned]:
+    """Return the test of each further kind of feature, on each connectome."""
+    (name,), planned = methods_with(tests="edges"), []
+    steps = steps_for(harmonise=settings.harmonise)
+    for (kind, derive), connectome in product(derived.items(), connectomes):
+        own, people = derive(connectome), connectome.people
+        features = replace(own, values=within_people(own.values, people), people=people, kind=kind)
+        planned.append(
+            Planned(connectome, name, Analysis(features, METHODS[name].create({}), steps=steps))
+        )
+    return planned
 
 
 def choose_methods(
@@ -117,7 +136,7 @@ def _with_schemes(
     settings: MethodSettings, connectome: Connectome, name: str, design: Design
 ) -> list[Planned]:
     coloured = METHODS[name].uses_colours(len(connectome.parts))
-    method = create_method(settings, name, design.target.kind, len(connectome.parts))
+    method = create_method(settings, name, design.kind, len(connectome.parts))
     features, usual = connectome.features(for_colouring=coloured), usual_folds(method, coloured)
     schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
     schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]

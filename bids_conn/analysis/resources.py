@@ -11,7 +11,7 @@ from bids_conn.analysis.study.inclusion import PROCESS_MEGABYTES, Shape, require
 from bids_conn.models.base import Predictor
 from bids_conn.models.registry import METHODS
 from bids_conn.resampling.batches import SPARE_BYTES
-from bids_conn.settings import GroupSettings, MethodSettings
+from bids_conn.settings import AnalysisSettings, MethodSettings
 
 _WORKER_MEGABYTES = 260
 #: What is worked on a block of columns at a time.
@@ -49,8 +49,12 @@ class Allowance(NamedTuple):
     for_other_data: int
 
 
-def allow(
-    settings: GroupSettings, asked: MethodSettings, kind: str, sites: int, shapes: Sequence[Shape]
+def allot_resources(
+    settings: AnalysisSettings,
+    asked: MethodSettings,
+    kind: str,
+    sites: int,
+    shapes: Sequence[Shape],
 ) -> Allowance:
     """Return as many processes as fit in ``--mem``, or refuse a study for which one does not."""
     chosen = choose_methods(asked, [each.kinds for each in shapes], kind, bool(settings.connectome))

@@ -1,4 +1,4 @@
-"""What a run of the group level found. The writers read this, and nothing else."""
+"""What an analysis found: as the engine leaves it, and as tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,10 @@ from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
+from bids_conn.data.features import Features
+from bids_conn.errors import suggest
 from bids_conn.io.store.model_files import Model
+from bids_conn.io.store.results import SavedAnalysis
 
 #: By connectome and kind of finding: ``checks_survived`` and ``checks_run``, indexed by each
 #: finding's position among the edges or the tests of networks.
@@ -28,8 +31,8 @@ class GroupResult:
     #: Each analysis's. Their scores are of everyone on the study's roster.
     results: Mapping[Planned, Result]
     models: Sequence[Model] = ()
-    #: For each connectome, the (participants, columns) matrix of the edges' own test.
-    edge_values: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
+    #: For each connectome, the edges as their own test saw them.
+    edges: Mapping[Connectome, Features] = field(default_factory=dict)
     #: Where people have two rows, what their mean adds to each of those.
     levels: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
     #: For each connectome that was coloured, everyone's values just before that, and colours.
@@ -39,6 +42,24 @@ class GroupResult:
     #: The effect size that makes an edge a finding 80% of the time. NaN if no size does, and None
     #: if single edges were not tested.
     detectable: float | None = None
+    #: Each further kind of feature as it was tested, with its result.
+    derived: Mapping[Planned, tuple[Features, Result]] = field(default_factory=dict)
     #: Finished tables by name: those of balance, quality, robustness and the learning curve.
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     survival: Survival = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Results(SavedAnalysis):
+    """An analysis's settings, tables and models. Each table is an attribute, such as ``edges``."""
+
+    models: Sequence[Model] = ()
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        tables: dict[str, pd.DataFrame] = vars(self).get("tables", {})
+        if name not in tables:
+            raise AttributeError(f"The results have no table '{name}'. {suggest(name, tables)}")
+        return tables[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.tables]

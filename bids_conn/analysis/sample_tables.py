@@ -15,7 +15,7 @@ from bids_conn.analysis.study.selection import Modality
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participants import RoleColumn
 from bids_conn.io.phenotypes.request import ROLE_OPTIONS
-from bids_conn.prediction.targets import change_within
+from bids_conn.io.store.results import OWN_COLUMNS
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +25,13 @@ _MEASURED = "measured at the participant level"
 def roles_table(study: Study) -> pd.DataFrame:
     """Return ``role column source``, with a row for each role that nothing has too."""
     measures, family = study.measures, study.adjustment.family
-    of_table = [each for each in study.table.roles if each.column != study.question.column]
+    of_table = [each for each in study.table.roles if each.column != study.variable.column]
     rows = [each for each in of_table if each.role in (Role.ID, Role.SESSION, Role.SITE)]
     if family is not None:
         rows.append(RoleColumn(Role.FAMILY, str(family.name), study.adjustment.family_source))
     sources = {each.column: each.source for each in of_table}
     for role, found in measures.by_role.items():
-        names = [str(each.name) for each in found if each.name != study.question.column]
+        names = [str(each.name) for each in found if each.name != study.variable.column]
         for position, name in enumerate(names):
             other = f"the change in {names[0]} between the sessions" if position else _MEASURED
             rows.append(RoleColumn(role, name, sources.get(name, other)))
@@ -49,7 +49,7 @@ def print_roles(study: Study) -> None:
 
 
 def _absent(role: Role, study: Study) -> RoleColumn:
-    table, target = study.table, study.question.column
+    table, target = study.table, study.variable.column
     reasons = [f"{each.column} {each.source}" for each in table.misfits if each.role == role]
     if target in table.columns_for(role):
         reasons.append(f"{target} is the target")
@@ -67,7 +67,7 @@ def quality_tables(study: Study) -> dict[str, pd.DataFrame]:
     typical: dict[Modality, pd.DataFrame] = {}
     with_motion = []
     measured = study.measures.motion
-    by_person = change_within if study.design.target.rows_each > 1 else np.asarray
+    by_person = study.design.changes if study.design.is_within else np.asarray
     motion = by_person(measured[0][study.roster].to_numpy()) if measured else np.array([np.nan])
     known = ~np.isnan(motion)
     for connectome in study.connectomes:
@@ -86,14 +86,13 @@ def quality_tables(study: Study) -> dict[str, pd.DataFrame]:
             if known.sum() > 2 and part.example.kind != "morphology":
                 ends = connectome.nodes[["x", "y", "z"]].to_numpy(dtype=float)[connectome.pairs]
                 following = quality.motion_correlation(by_person(values), motion)
-                table = connectome.edge_names().assign(
+                table = connectome.named(connectome.edges).assign(
                     **key,
                     correlation=following.round(5),
                     distance=np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).round(1),
                 )
                 with_motion.append(table)
-    motion_table = pd.concat(with_motion, ignore_index=True) if with_motion else pd.DataFrame()
-    return {"quality": pd.concat(typical.values(), ignore_index=True), "motion": motion_table}
+    return {"quality": stack([*typical.values()]), "motion": stack(with_motion)}
 
 
 def sample_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
@@ -111,9 +110,9 @@ def _sample(study: Study) -> pd.DataFrame:
     family = adjustment.family
     if family is None:  # kept even if no two are related here, to know relatives in a later study
         family = find_families(study.table, study.roster)
-    truth = study.question.values
+    truth = study.variable.values
     fixed = {
-        study.design.target.columns["sample"]: truth.where(truth.index.isin(study.scored)),
+        OWN_COLUMNS[study.design.kind]["sample"]: truth.where(truth.index.isin(study.scored)),
         "site": adjustment.site,
         "family": family,
         MEAN_FD: next(iter(measures.motion), None),

@@ -1,17 +1,189 @@
-"""The 95% interval of an edge's adjusted effect size.
+"""Effect sizes, adjusted as the tests are, and their 95% confidence intervals.
 
-Each comes from every participant's influence on the effect, so it assumes neither normal values nor
-equal spreads. Relatives' influences are added before they are squared, and residuals are enlarged
-for their leverage, as in HC2. No interval allows for an edge having been picked.
+An interval comes from every participant's influence on the effect, so it assumes neither normal
+values nor equal spreads. Relatives' influences are added before they are squared, and residuals are
+enlarged for their leverage, as in HC2. No interval allows for an edge having been picked.
 """
 
+from collections.abc import Callable
+from itertools import combinations
+from typing import NamedTuple
+
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
-from bids_conn.association.statistics import unit_residuals
-from bids_conn.models.common.linear import column_blocks, column_space, reciprocal
+from bids_conn.association.statistics import GroupModel, change_basis, unit_residuals
+from bids_conn.data.design import SEVERAL_SCANS, Design
+from bids_conn.models.common.linear import (
+    BLOCK_ENTRIES,
+    column_blocks,
+    column_space,
+    confound_basis,
+    reciprocal,
+)
+from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 
 _LARGEST_R = 1 - 1e-12
+#: A score is shown in bands of so many people.
+_PEOPLE_A_BAND, _MOST_BANDS = 15, 5
+
+
+class EffectSize(NamedTuple):
+    """A standardised effect. Its functions take a design and (n, columns) adjusted values."""
+
+    #: Its column in the tables.
+    column: str
+    #: Gives each column's effect, and the position in the term's names of where it is highest.
+    estimate: Callable[[Design, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    #: Takes those effects too, and gives their (2, columns) limits.
+    limits: Callable[[Design, np.ndarray, np.ndarray], np.ndarray]
+
+
+def effect_sizes(design: Design, values: np.ndarray, *, with_limits: bool = False) -> pd.DataFrame:
+    """Return ``higher_in`` and the effect size of each of (n, columns) values as they were tested.
+
+    The limits are ``effect_low`` and ``effect_high``.
+    """
+    effect, parts = EFFECT_SIZES[design.kind], []
+    for block in column_blocks(values.shape[1], len(values), BLOCK_ENTRIES):
+        own = adjusted(design, values[:, block])
+        sizes, highest = effect.estimate(design, own)
+        part = {"higher_in": pd.Series(design.term.named(highest)).mask(sizes == 0)}
+        part[effect.column] = sizes
+        if with_limits:
+            part["effect_low"], part["effect_high"] = effect.limits(design, own, sizes)
+        parts.append(pd.DataFrame(part))
+    return pd.concat(parts, ignore_index=True)
+
+
+def adjusted(design: Design, values: np.ndarray) -> np.ndarray:
+    """Remove the confounds' part of value ~ term + confounds from (n, columns) values.
+
+    The groups' means then differ by the term's coefficient, which is what is tested, and each
+    group's spread is that of its residuals. The mean of everyone stays as it was.
+    """
+    if not design.is_adjusted:
+        return values
+    basis, term = _basis(design), design.term.columns.reshape(len(values), -1).astype(np.float64)
+    g = (term - basis @ (basis.T @ term)) * unit_residuals(term, basis).any(axis=0)
+    residuals = values - basis @ (basis.T @ values)
+    residuals[:, ~unit_residuals(values, basis).any(axis=0)] = 0
+    slopes = np.linalg.pinv(g, rcond=1e-8) @ residuals
+    return residuals + (term - term.mean(axis=0) - g) @ slopes + values.mean(axis=0)
+
+
+def distributions(design: Design, values: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the rows whose comparison shows an effect: groups, changes, or bands of a score."""
+    term = design.term
+    if design.is_within:
+        return {f"{term.names[-1]} minus {term.names[0]}": design.changes(values)}
+    if term.levels is not None:
+        return {str(name): values[term.values == code] for code, name in enumerate(term.levels)}
+    score, count = term.values, np.clip(len(values) // _PEOPLE_A_BAND, 2, _MOST_BANDS)
+    cuts = np.quantile(score, np.arange(1, count) / count)
+    # The highest value is above every cut, so that a ceiling leaves two bands at least.
+    bands = np.where(score == score.max(), len(cuts), np.searchsorted(cuts, score))
+    members = [bands == band for band in np.unique(bands)]
+    return {f"{score[own].min():.4g} to {score[own].max():.4g}": values[own] for own in members}
+
+
+def pairwise_contrasts(design: Design, values: np.ndarray) -> pd.DataFrame:
+    """Return each pair of groups' difference, B minus A, indexed by the column of adjusted values.
+
+    Without confounds the interval is that of Welch's t.
+    """
+    term, basis, tables = design.term, _basis(design), []
+    model, means = GroupModel.create(term.values, basis), _level_means(design, values)
+    variances = model.fit(values - basis @ (basis.T @ values))[1]
+    coefficients = np.linalg.pinv(model.members.T - basis @ (basis.T @ model.members.T), rcond=1e-8)
+    for a, b in combinations(range(len(means)), 2):
+        shares = (model.members @ (coefficients[b] - coefficients[a]) ** 2)[:, None] * variances
+        total, difference = shares.sum(axis=0), means[b] - means[a]
+        freedom = total**2 / np.maximum(1 / model.freedom @ shares**2, 1e-300)
+        margin = special.stdtrit(np.maximum(freedom, 1), 0.975) * np.sqrt(total)
+        d = cohens_d(values[term.values == a], values[term.values == b], model.freedom[[a, b]])
+        named = {"group_a": term.names[a], "group_b": term.names[b], "difference": difference}
+        interval = {"ci_low": difference - margin, "ci_high": difference + margin}
+        higher = pd.Series(term.named(np.where(difference > 0, b, a))).mask(d == 0)
+        tables.append(pd.DataFrame({**named, **interval, "cohens_d": d, "higher_in": higher}))
+    return pd.concat(tables).sort_index(kind="stable")
+
+
+def cohens_d(negative: np.ndarray, positive: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Return the difference of two groups' column means over the mean of their standard deviations.
+
+    Each group has its own residual degrees of ``freedom``, of which covariates take some. A
+    constant column has 0, and one that varies only between the groups has NaN.
+    """
+    difference = positive.mean(axis=0) - negative.mean(axis=0)
+    spread = (_deviation(negative, freedom[0]) + _deviation(positive, freedom[1])) / 2
+    varies_within = (np.ptp(positive, axis=0) > 0) | (np.ptp(negative, axis=0) > 0)
+    d = difference / np.where(varies_within, spread, np.nan)
+    return np.where(varies_within | (positive[0] != negative[0]), d, 0.0)
+
+
+def _d(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    negative, positive = (values[design.term.values == code] for code in (0, 1))
+    freedom = GroupModel.create(design.term.values, _basis(design)).freedom
+    return cohens_d(negative, positive, freedom), positive.mean(axis=0) > negative.mean(axis=0)
+
+
+def _d_limits(design: Design, values: np.ndarray, d: np.ndarray) -> np.ndarray:
+    return difference_interval(d, values, _basis(design), design.term.values, design.families)
+
+
+def _dz(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    changes = design.changes(values)
+    freedom = max(len(changes) - change_basis(design).shape[1] - 1, 1)
+    spread = np.where(np.ptp(changes, axis=0) > 0, _deviation(changes, freedom), np.nan)
+    return np.where(changes.any(axis=0), changes.mean(axis=0) / spread, 0.0), changes.mean(0) > 0
+
+
+def _dz_limits(design: Design, values: np.ndarray, dz: np.ndarray) -> np.ndarray:
+    everyone, families = np.ones(design.n_people), design.families[design.scans[:, 0]]
+    return difference_interval(dz, design.changes(values), change_basis(design), everyone, families)
+
+
+def _partial_r(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    basis = _basis(design)
+    r = unit_residuals(design.term.values[:, None], basis)[:, 0] @ unit_residuals(values, basis)
+    return r, r > 0
+
+
+def _r_limits(design: Design, values: np.ndarray, _: np.ndarray) -> np.ndarray:
+    term = design.term.columns.reshape(len(values), -1)
+    return correlation_limits(values, _basis(design), term, design.families)
+
+
+def _eta_squared(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    basis = _basis(design)
+    along = GroupModel.create(design.term.values, basis).axes @ unit_residuals(values, basis)
+    return np.sum(along**2, axis=0), _level_means(design, values).argmax(axis=0)
+
+
+_ETA_SQUARED = EffectSize("eta_squared", _eta_squared, lambda *given: _r_limits(*given) ** 2)
+#: By the kind of design.
+EFFECT_SIZES = {
+    TWO_GROUPS: EffectSize("cohens_d", _d, _d_limits),
+    TWO_SCANS: EffectSize("cohens_d", _dz, _dz_limits),
+    SCORE: EffectSize("partial_r", _partial_r, _r_limits),
+    SEVERAL_GROUPS: _ETA_SQUARED,
+    SEVERAL_SCANS: _ETA_SQUARED,
+}
+
+
+def _basis(design: Design) -> np.ndarray:
+    return confound_basis(design.confounds.terms)
+
+
+def _level_means(design: Design, values: np.ndarray) -> np.ndarray:
+    return design.term.columns.T @ values / design.term.sizes[:, None]
+
+
+def _deviation(values: np.ndarray, freedom: float) -> np.ndarray:
+    """Return the residual standard deviation of each of (n, columns) adjusted values."""
+    return values.std(axis=0) * np.sqrt(len(values) / freedom)
 
 
 def difference_interval(

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import brentq
 
-from bids_conn.analysis.corrections import EDGES, Result
-from bids_conn.data.design import Design
-from bids_conn.prediction.targets import within_people
+from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
+from bids_conn.association.statistics import statistic_for
+from bids_conn.data.design import Design, within_people
 from bids_conn.resampling.exchangeability import Purpose, stream
 from bids_conn.resampling.pvalues import ALPHA, permutation_p
 
@@ -17,12 +17,6 @@ _TIE = 1e-6
 _CLOSE = 0.01
 #: In standard deviations of an edge. A study that needs more can find nothing.
 _LARGEST_SHIFT = 20.0
-
-
-def detectable_in_run(design: Design, labels: np.ndarray, test: Result) -> float:
-    """Return :func:`detectable_effect` for the result of a test of single edges."""
-    largest = test.families[EDGES].family.largest[-1, 1:]
-    return detectable_effect(design, labels, largest, test.edge_threshold)
 
 
 def detectable_effect(
@@ -45,14 +39,13 @@ def detectable_effect(
     """
     if np.isnan(threshold):
         return np.nan
-    target, confounds = design.target, design.confounds.terms
-    noise = stream(0, Purpose.POWER).normal(size=(len(target.values), _PLANTED))
-    noise = within_people(noise) if target.rows_each > 1 else noise
-    pattern = target.terms.reshape(len(noise), -1)[:, -1:].astype(float)
+    noise = stream(0, Purpose.POWER).normal(size=(labels.shape[1], _PLANTED))
+    noise = within_people(noise, design.people)
+    pattern = design.term.columns.reshape(len(noise), -1)[:, -1:].astype(float)
     pattern = (pattern - pattern.mean()) / pattern.std()
 
     def z_of(shift: float, vectors: np.ndarray) -> np.ndarray:
-        return target.edge_statistic(noise + shift * pattern, confounds).test(vectors)[1]
+        return statistic_for(design, noise + shift * pattern).test(vectors)[1]
 
     def margin(shift: float) -> float:
         return float(np.quantile(z_of(shift, labels[:1]), 1 - POWER)) - threshold
@@ -71,5 +64,5 @@ def detectable_effect(
         if surplus_power(_LARGEST_SHIFT) <= 0:
             return np.nan
         shift = brentq(surplus_power, shift, _LARGEST_SHIFT, rtol=1e-2)
-    effects = target.effects(target.adjusted(noise + shift * pattern, confounds), confounds)
-    return float(effects[target.words.effect].median())
+    effects = effect_sizes(design, noise + shift * pattern)
+    return float(effects[EFFECT_SIZES[design.kind].column].median())

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from scipy import special
 
+from bids_conn.data.design import Design
 from bids_conn.models.common.linear import (
     BLOCK_ENTRIES,
     column_blocks,
@@ -22,8 +23,8 @@ _ROUNDING = 1e-10
 _COARSE_T = 20
 
 
-class EdgeStatistic(Protocol):
-    """The edges' own test: from (vectors, n) values of the target to (vectors, columns)."""
+class Statistic(Protocol):
+    """A test of each column alone: from (vectors, n) values of the term to (vectors, columns)."""
 
     def t(self, labels: np.ndarray) -> np.ndarray:
         """Return the signed t or, where a difference has no direction, the z that stands for it."""
@@ -35,39 +36,49 @@ class EdgeStatistic(Protocol):
         """Return every |z| to four digits or so, and each vector's largest exactly."""
 
 
+def statistic_for(design: Design, values: np.ndarray) -> Statistic:
+    """Prepare the test of a design's term in each of (n, columns) values.
+
+    Values of a term within people must have each person's mean taken out.
+    """
+    confounds, has_direction = design.confounds.terms, design.term.columns.ndim == 1
+    if design.is_within:
+        return PairedT(values, design) if has_direction else RepeatedF(values, design)
+    basis = confound_basis(confounds)
+    return RobustT(values, basis) if has_direction else WelchF(values, basis)
+
+
 class InBlocks:
-    """An edge statistic that is prepared for some columns at a time.
+    """A statistic that is prepared for some columns at a time.
 
     Prepared, a block takes three times its own memory. As many are kept as there are bytes to
     spare, and the others are prepared for each batch. The results are the same either way.
     """
 
-    def __init__(
-        self, prepare: Callable[[np.ndarray], EdgeStatistic], values: np.ndarray, spare_bytes: float
-    ) -> None:
-        self._prepare, self._values = prepare, values
+    def __init__(self, design: Design, values: np.ndarray, spare_bytes: float) -> None:
+        self._design, self._values = design, values
         self._blocks = column_blocks(values.shape[1], len(values), BLOCK_ENTRIES)
         self._room = spare_bytes / (3 * values.nbytes) * len(self._blocks)
-        self._kept: dict[int, EdgeStatistic] = {}
+        self._kept: dict[int, Statistic] = {}
 
-    def _parts(self) -> Iterator[EdgeStatistic]:
+    def _parts(self) -> Iterator[Statistic]:
         for number, block in enumerate(self._blocks):
-            part = self._kept.get(number) or self._prepare(self._values[:, block])
+            part = self._kept.get(number) or statistic_for(self._design, self._values[:, block])
             if number + 1 <= self._room:
                 self._kept[number] = part
             yield part
 
     def t(self, labels: np.ndarray) -> np.ndarray:
-        """See :class:`EdgeStatistic`."""
+        """See :class:`Statistic`."""
         return np.hstack([part.t(labels) for part in self._parts()])
 
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See :class:`EdgeStatistic`."""
+        """See :class:`Statistic`."""
         signed, z = zip(*(part.test(labels) for part in self._parts()), strict=True)
         return np.hstack(signed), np.hstack(z)
 
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See :class:`EdgeStatistic`."""
+        """See :class:`Statistic`."""
         z, largest = zip(*(part.survey(labels) for part in self._parts()), strict=True)
         return np.hstack(z), np.max(largest, axis=0)
 
@@ -93,11 +104,6 @@ class RobustT:
         self.basis = basis
         self.residuals = unit_residuals(values, basis)
         self.squares = self.residuals**2
-
-    @classmethod
-    def prepare(cls, values: np.ndarray, confounds: np.ndarray) -> Self:
-        """Project (n, columns) values off the intercept and (n, q) confounds."""
-        return cls(values, confound_basis(confounds))
 
     def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return t and its Welch-Satterthwaite degrees of freedom.
@@ -132,11 +138,11 @@ class RobustT:
         return np.maximum(share, 1e-15, out=share), np.maximum(effective_n - 1, 1)
 
     def t(self, labels: np.ndarray) -> np.ndarray:
-        """See :class:`EdgeStatistic`."""
+        """See :class:`Statistic`."""
         return self(labels)[0]
 
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See :class:`EdgeStatistic`."""
+        """See :class:`Statistic`."""
         t, freedom = self(labels)
         return t, normal_score(t, freedom)
 
@@ -163,21 +169,21 @@ class RobustT:
 class PairedT(RobustT):
     """The t of the intercept in change ~ 1 + the confounds' changes, with HC2 variance.
 
-    Without confounds it is exactly the paired t. Rows come in pairs that sum to zero, so the second
-    of each is half the change. Swapping a pair changes the sign of its intercept.
+    Without confounds it is exactly the paired t. A person's two rows sum to zero, so the later is
+    half the change. Swapping them changes the sign of that person's intercept.
     """
 
-    @classmethod
-    def prepare(cls, values: np.ndarray, confounds: np.ndarray) -> Self:
-        return cls(values[1::2], change_basis(confounds))
+    def __init__(self, values: np.ndarray, design: Design) -> None:
+        self.later = design.scans[:, 1]
+        super().__init__(values[self.later], change_basis(design))
 
     def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return super().__call__(labels[:, 1::2] - 0.5)
+        return super().__call__(labels[:, self.later] - 0.5)
 
 
-def change_basis(confounds: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis of the changes in (2 × people, q) confounds: no intercept."""
-    changes = confounds[1::2]
+def change_basis(design: Design) -> np.ndarray:
+    """Return an orthonormal basis of each person's change in the confounds: no intercept."""
+    changes = design.confounds.terms[design.scans[:, 1]]
     return column_space(changes * reciprocal(np.linalg.norm(changes, axis=0)))
 
 
@@ -204,15 +210,15 @@ class ChiSquare(NamedTuple):
     #: Where each edge's columns start.
     starts: np.ndarray
     #: Two scans of one person mirror each other, which doubles the statistic.
-    rows_each: int
+    scans_each: int
 
     @classmethod
-    def prepare(cls, colours: np.ndarray, rows_each: int = 1) -> Self:
+    def prepare(cls, colours: np.ndarray, scans_each: int = 1) -> Self:
         """Code (n, edges) colours."""
         used = np.array([(colours == colour).any(axis=0) for colour in range(colours.max() + 1)])
         edge, colour = np.nonzero(used.T)
         starts = np.flatnonzero(np.diff(edge, prepend=-1))
-        return cls((colours[:, edge] == colour).astype(np.float32), starts, rows_each)
+        return cls((colours[:, edge] == colour).astype(np.float32), starts, scans_each)
 
     def __call__(self, labels: np.ndarray) -> np.ndarray:
         """Return (vectors, edges), never negative; zero for an edge of one colour."""
@@ -225,30 +231,8 @@ class ChiSquare(NamedTuple):
             cells += (member.astype(np.float32) @ self.indicators - expected) ** 2 / expected
         n_colours = np.diff(self.starts, append=len(totals))
         freedom = np.maximum(n_colours - 1, 1) * (len(groups) - 1)
-        root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / (freedom * self.rows_each))
+        root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / (freedom * self.scans_each))
         return np.maximum((root - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom), 0)
-
-
-def adjusted_values(values: np.ndarray, confounds: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Remove the confounds' part of edge ~ label + confounds from (n, columns) values.
-
-    The labels are (n,) numbers, or (n, groups) indicators. The groups' means then differ by the
-    label's coefficient, which is what is tested, and each group's spread is that of its residuals.
-    The mean of everyone stays as it was.
-    """
-    if not confounds.size:
-        return values
-    basis, terms = confound_basis(confounds), labels.reshape(len(labels), -1).astype(np.float64)
-    g = (terms - basis @ (basis.T @ terms)) * unit_residuals(terms, basis).any(axis=0)
-    residuals = values - basis @ (basis.T @ values)
-    residuals[:, ~unit_residuals(values, basis).any(axis=0)] = 0
-    slopes = np.linalg.pinv(g, rcond=1e-8) @ residuals
-    return residuals + (terms - terms.mean(axis=0) - g) @ slopes + values.mean(axis=0)
-
-
-def leverage(confounds: np.ndarray) -> np.ndarray:
-    """Return each participant's weight in their own fitted value, for (n, q) confounds."""
-    return np.sum(confound_basis(confounds) ** 2, axis=1)
 
 
 def _row_sums(rows: np.ndarray) -> np.ndarray:
@@ -294,16 +278,16 @@ class WelchF:
     exactly that.
     """
 
-    def __init__(self, values: np.ndarray, confounds: np.ndarray) -> None:
-        self.basis = confound_basis(confounds)
-        self.residuals = unit_residuals(values, self.basis)
+    def __init__(self, values: np.ndarray, basis: np.ndarray) -> None:
+        self.basis = basis
+        self.residuals = unit_residuals(values, basis)
 
     def t(self, labels: np.ndarray) -> np.ndarray:
-        """See :class:`~.edge_statistics.EdgeStatistic`."""
+        """See :class:`Statistic`."""
         return self.test(labels)[1]
 
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See :class:`~.edge_statistics.EdgeStatistic`."""
+        """See :class:`Statistic`."""
         n, columns = self.residuals.shape
         f, p = np.zeros((len(labels), columns)), np.ones((len(labels), columns))
         for row, own in enumerate(labels):
@@ -311,40 +295,46 @@ class WelchF:
             width = max(64, _BLOCK_ENTRIES // max(n, len(model.axes) ** 2))
             for start in range(0, columns if len(model.axes) else 0, width):
                 part = slice(start, start + width)
-                f[row, part], p[row, part] = _f_and_p(model, self.residuals[:, part])
+                f[row, part], p[row, part] = self._f_and_p(model, self.residuals[:, part])
         return f, np.abs(special.ndtri(np.maximum(p, 1e-300) / 2))
 
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See :class:`~.edge_statistics.EdgeStatistic`."""
+        """See :class:`Statistic`."""
         z = self.test(labels)[1]
         return z, z.max(axis=1)
 
-
-def _f_and_p(model: GroupModel, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    effects, variances = model.fit(residuals)
-    variances, rank = np.maximum(variances, _LEAST_VARIANCE), len(effects)
-    by_group = (model.axes * model.members[:, None]) @ model.axes.T
-    covariances = np.tensordot(variances, by_group, axes=(0, 0))
-    wald = np.vecdot(effects.T, np.linalg.solve(covariances, effects.T[..., None])[..., 0])
-    weights = model.members.sum(axis=1, keepdims=True) / variances
-    doubt = 1 / np.maximum(model.freedom, 1) @ (1 - weights / weights.sum(axis=0)) ** 2
-    f = np.maximum(wald, 0) / (rank + 2 * doubt * (rank - 1) / (rank + 2))
-    return f, special.fdtrc(rank, rank * (rank + 2) / (3 * doubt), f)
+    def _f_and_p(self, model: GroupModel, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        effects, variances = model.fit(residuals)
+        variances, rank = np.maximum(variances, _LEAST_VARIANCE), len(effects)
+        by_group = (model.axes * model.members[:, None]) @ model.axes.T
+        wald = _wald(effects, np.tensordot(variances, by_group, axes=(0, 0)))
+        weights = model.members.sum(axis=1, keepdims=True) / variances
+        doubt = 1 / np.maximum(model.freedom, 1) @ (1 - weights / weights.sum(axis=0)) ** 2
+        f = wald / (rank + 2 * doubt * (rank - 1) / (rank + 2))
+        return f, special.fdtrc(rank, rank * (rank + 2) / (3 * doubt), f)
 
 
-def pair_margins(
-    values: np.ndarray, confounds: np.ndarray, labels: np.ndarray, pairs: np.ndarray
-) -> np.ndarray:
-    """Return (pairs, columns): half the 95% interval of each pair's adjusted difference.
+class RepeatedF(WelchF):
+    """The F of a term with three or more levels within people, with a cluster-robust covariance.
 
-    Without confounds it is that of Welch's t. ``pairs`` is (pairs, 2) codes of groups.
+    It assumes no sphericity. Without confounds it is exactly Hotelling's T² of people's changes.
     """
-    basis = confound_basis(confounds)
-    model = GroupModel.create(labels, basis)
-    variances = model.fit(values - basis @ (basis.T @ values))[1]
-    coefficients = np.linalg.pinv(model.members.T - basis @ (basis.T @ model.members.T), rcond=1e-8)
-    contrasts = coefficients[pairs[:, 1]] - coefficients[pairs[:, 0]]
-    shares = (contrasts**2 @ model.members.T)[..., None] * variances
-    total = shares.sum(axis=1)
-    freedom = total**2 / np.maximum(1 / model.freedom @ shares**2, 1e-300)
-    return special.stdtrit(np.maximum(freedom, 1), 0.975) * np.sqrt(total)
+
+    def __init__(self, values: np.ndarray, design: Design) -> None:
+        super().__init__(values, confound_basis(design.confounds.terms))
+        self.scans = design.scans
+
+    def _f_and_p(self, model: GroupModel, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        effects, rank = model.axes @ residuals, len(model.axes)
+        errors = residuals - model.axes.T @ effects
+        by_person = np.einsum("rps,psc->crp", model.axes[:, self.scans], errors[self.scans])
+        covariances = by_person @ by_person.mT + _LEAST_VARIANCE * np.eye(rank)
+        freedom = max(len(self.scans) - rank - self.basis.shape[1] + 1, 1)
+        f = _wald(effects, covariances) * freedom / (len(self.scans) * rank)
+        return f, special.fdtrc(rank, freedom, f)
+
+
+def _wald(effects: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Return Wald's statistic of (rank, columns) effects with (columns, rank, rank) covariances."""
+    solved = np.linalg.solve(covariances, effects.T[..., None])[..., 0]
+    return np.maximum(np.vecdot(effects.T, solved), 0)

@@ -13,16 +13,15 @@ and for the real labels each edge's ``statistic`` to compare with it.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from bids_conn.association.networks import NetworkPairs
-from bids_conn.association.statistics import ChiSquare, EdgeStatistic, InBlocks
+from bids_conn.association.statistics import ChiSquare, InBlocks, Statistic, statistic_for
+from bids_conn.data.design import Design
 from bids_conn.models.base import ComponentTest
-from bids_conn.prediction.targets import Target
 from bids_conn.resampling.batches import SPARE_BYTES, Arrays
 
 #: At z = 4, one bin changes p by 2%. All past the last bin count as equal.
@@ -92,9 +91,8 @@ class LargestT:
     vector gives the |z| of each pair's ``mean`` and the sum of its edges' z², ``any``.
     """
 
-    target: Target
+    design: Design
     values: np.ndarray
-    confounds: np.ndarray
     modalities: int
     fingerprint: str
     spare_bytes: float = SPARE_BYTES
@@ -102,15 +100,13 @@ class LargestT:
     networks: NetworkPairs | None = None
     batch_size: int = 50
 
-    def statistic(self, scratch: dict[Any, Any]) -> EdgeStatistic:
+    def statistic(self, scratch: dict[Any, Any]) -> Statistic:
         """Return the test, which is prepared once in each place."""
         if not scratch:
             values = np.asarray(self.values)
-            prepare = partial(self.target.edge_statistic, confounds=self.confounds)
-            scratch["edges"] = InBlocks(prepare, values, self.spare_bytes)
+            scratch["edges"] = InBlocks(self.design, values, self.spare_bytes)
             if self.networks:
-                means = self.networks.means(values)
-                scratch["means"] = self.target.edge_statistic(means, self.confounds)
+                scratch["means"] = statistic_for(self.design, self.networks.means(values))
         return scratch["edges"]
 
     def by_modality(self, columns: np.ndarray) -> np.ndarray:
@@ -133,7 +129,7 @@ class LargestT:
             arrays |= {"any": self.networks.sums(z**2), **({} if first else {"of_mean": signed})}
         return arrays
 
-    def _strongest(self, statistic: EdgeStatistic, labels: np.ndarray) -> list[np.ndarray]:
+    def _strongest(self, statistic: Statistic, labels: np.ndarray) -> list[np.ndarray]:
         """Return (vectors, edges) t or F, and |z|, each in the modality whose |z| is largest."""
         signed, z = map(self.by_modality, statistic.test(labels))
         best = z.argmax(axis=1, keepdims=True)
@@ -145,14 +141,14 @@ class LargestChiSquare:
     """The edges' own test for methods that work on colourings."""
 
     colours: np.ndarray
-    rows_each: int
+    scans_each: int
     fingerprint: str
     batch_size: int = 50
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
         if not scratch:
-            scratch[None] = ChiSquare.prepare(np.asarray(self.colours), self.rows_each)
+            scratch[None] = ChiSquare.prepare(np.asarray(self.colours), self.scans_each)
         z = scratch[None](labels)
         return {"largest": z.max(axis=1), **({"statistic": z} if first == 0 else {})}
 

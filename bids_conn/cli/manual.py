@@ -1,7 +1,7 @@
 """Print ``docs/options.md``: ``python -m bids_conn.cli.manual > docs/options.md``."""
 
-from bids_conn.cli.options import SECTIONS
 from bids_conn.cli.parser import POSITIONALS, describe
+from bids_conn.workflows.options import SECTIONS
 
 _HEAD = """# Options
 

@@ -8,12 +8,11 @@ from typing import Any, NoReturn
 
 from bids_conn import __version__
 from bids_conn import option_types as values
-from bids_conn.cli.options import OPTIONS, SECTIONS
 from bids_conn.errors import UnknownLevelError, UsageError, closest, suggest
 from bids_conn.models.registry import METHOD_OPTIONS
 from bids_conn.option_types import Option
-from bids_conn.runtime.machine import granted_cores, granted_megabytes
 from bids_conn.settings import GroupSettings, ParticipantSettings
+from bids_conn.workflows.options import OPTIONS, SECTIONS, as_fields
 
 logger = logging.getLogger(__name__)
 
@@ -100,29 +99,8 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
     # Platforms pass one set of options to both levels, so the other level's are no error.
     if others := [each.flag for each in OPTIONS if each.field in given.keys() - taken]:
         logger.warning("Not used at the %s level: %s.", level, ", ".join(others))
-    defaults = {
-        "work_dir": given["output_dir"] / ".work",
-        "nprocs": granted_cores(),
-        "mem": granted_megabytes(),
-    }
     own = {key: given[key] for key in given.keys() & taken}
-    if "within" in own:
-        own["within"] = _within(*own["within"])
-    if of_methods := {o.field: own.pop(o.field) for o in METHOD_OPTIONS if o.field in own}:
-        own["method_options"] = of_methods
-    return LEVELS[level](**defaults | own)
-
-
-def _within(entity: str, *labels: str) -> tuple[str, ...]:
-    """Return the entity in full, and its labels without their prefix."""
-    known = {"session": "ses", "task": "task"}
-    name = next((full for full in known if entity.casefold() in (full, known[full])), None)
-    if name is None:
-        raise UsageError(
-            f"--within takes session or task, and then two labels, not '{entity}'. "
-            "For example: --within session pre post."
-        )
-    return name, *map(values.label(known[name]), labels)
+    return LEVELS[level](**{"work_dir": given["output_dir"] / ".work"} | as_fields(own))
 
 
 def _shape(option: Option) -> dict[str, Any]:

@@ -1,19 +1,23 @@
-"""The participants-by-edges matrix that steps transform and methods see."""
+"""The scans-by-features matrix that steps transform and methods see."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from bids_conn.resampling.batches import digest
+
+#: The kinds of feature that every analysis knows. Each names a table, and a family of tests.
+EDGES, NETWORKS = "edges", "networks"
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """One connectome, or several that are joined edge by edge."""
+    """Values of one kind, such as edges, of one connectome or of several that are joined."""
 
-    #: (n, modalities × edges) float64, one modality after another; int8 once coloured. NaN means
+    #: (n, modalities × features) float64, one modality after another; int8 once coloured. NaN means
     #: no connection, and occurs only in features that are to be coloured.
     values: np.ndarray
     modalities: int = 1
@@ -22,12 +26,15 @@ class Features:
     #: For modalities in tangent space, by position: (n, scans, nodes, nodes). There is one scan,
     #: or two whose change is analysed. Their part of ``values`` is replaced in each fold.
     covariances: tuple[np.ndarray | None, ...] = ()
-    #: Rows come in pairs, each a scan less the mean of that person's two.
-    paired: bool = False
+    #: (n,) whose each row is, where each is a scan less the mean of that person's scans.
+    people: np.ndarray | None = None
+    #: What each feature is, in a row of the columns that name it: two nodes, a region, a measure.
+    columns: pd.DataFrame | None = None
+    kind: str = EDGES
 
     @property
     def n_edges(self) -> int:
-        """The number of edges, which is that of the columns of one modality."""
+        """The number of features, which is that of the columns of one modality."""
         return self.values.shape[1] // self.modalities
 
     @property
@@ -38,9 +45,11 @@ class Features:
     def subset(self, rows: np.ndarray | slice) -> Self:
         """Return some of the rows."""
         covariances = tuple(each if each is None else each[rows] for each in self.covariances)
-        return replace(self, values=self.values[rows], covariances=covariances)
+        people = None if self.people is None else self.people[rows]
+        return replace(self, values=self.values[rows], covariances=covariances, people=people)
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the content."""
-        return digest(self.values, self.modalities, self.pairs, self.covariances, self.paired)
+        layout = self.kind, self.modalities, self.pairs, self.people
+        return digest(self.values, self.covariances, *layout)

@@ -174,7 +174,7 @@ class CrossValidation:
     """
 
     method: Predictor
-    design: Design
+    target: Target
     scheme: folds.Scheme
     seed: int
     n_edges: int
@@ -192,7 +192,12 @@ class CrossValidation:
 
     def __post_init__(self) -> None:
         own = self.method.batch_size
-        self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_rebound else own
+        self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_prepared_again else own
+
+    @property
+    def design(self) -> Design:
+        """That of the target."""
+        return self.target.design
 
     @cached_property
     def sets(self) -> int:
@@ -201,7 +206,7 @@ class CrossValidation:
         return folds.count_folds(self.design, self.scheme) * (self.draws if is_fixed else 1)
 
     @property
-    def share_rebound(self) -> float:
+    def share_prepared_again(self) -> float:
         """The share of the folds that must be prepared anew for each batch."""
         return 0.0 if self.fixed_train is None else max(1 - self._solvers_kept / self.sets, 0)
 
@@ -227,7 +232,7 @@ class CrossValidation:
 
     def tally(self, labels: np.ndarray, first: int, some: range, scratch: dict[Any, Any]) -> Arrays:
         """Return the sums over some of the :attr:`sets`, which those of the others add to."""
-        target, n = self.design.target, labels.shape[1]
+        target, n = self.target, labels.shape[1]
         # Only the real labels keep their rounds apart.
         shape = (len(labels), self._rounds if first == 0 else 1, n, *target.output_shape)
         totals: Arrays = defaultdict(lambda: np.zeros(shape))
@@ -250,12 +255,13 @@ class CrossValidation:
         return prefixed("scores", totals) | prefixed("edges", sums) | {"folds": fold_of}
 
     def _finish(self, labels: np.ndarray, first: int, tally: Arrays) -> Arrays:
-        target, fold_of = self.design.target, tally["folds"]
+        target, fold_of = self.target, tally["folds"]
         totals, sums = under("scores", tally), under("edges", tally)
         if not np.isfinite(totals[""]).all():
             raise FloatingPointError(f"{self.method!r} gave a score that is not a finite number.")
         means = {
-            name: target.settle(each.sum(axis=1) / self._rounds) for name, each in totals.items()
+            name: target.decision_scores(each.sum(axis=1) / self._rounds)
+            for name, each in totals.items()
         }
         arrays = {
             "statistic": target.metric(labels, means[""]),
@@ -278,7 +284,7 @@ class CrossValidation:
     def _solve(self, solver: Solver, batch: Batch) -> Outcome:
         if not isinstance(self.method, Method):
             return solve_score(solver, batch, self.design.confounds)
-        classes, at_once = len(self.design.target.names), self.method.takes_several_groups
+        classes, at_once = len(self.design.term.names), self.method.takes_several_groups
         return solve_classes(solver, batch, classes, at_once, self.values.shape[-1])
 
     def _edge_columns(self, sums: Arrays) -> Arrays:
@@ -292,14 +298,16 @@ class CrossValidation:
 
     def _further_figures(self, rounds: np.ndarray, means: Arrays) -> Arrays:
         """Return the metric of each part of the model, and the accuracy of single members."""
-        target = self.design.target
+        target = self.target
         figures = {
-            f"figure:{target.words.metric}_{name}": target.metric(target.values[None], each)
+            f"figure:{target.metric_column}_{name}": target.metric(target.values[None], each)
             for name, each in means.items()
             if name
         }
         if self.method.members > 1 and isinstance(self.method, Method):
-            accuracies = [target.performance(each)["accuracy"] for each in target.settle(rounds)]
+            accuracies = [
+                target.performance(each)["accuracy"] for each in target.decision_scores(rounds)
+            ]
             figures["figure:mean_member_accuracy"] = np.array([np.mean(accuracies)])
         return figures
 
@@ -311,7 +319,7 @@ class CrossValidation:
             confounds = design.confounds.terms if design.is_adjusted else None
             data = Data(np.asarray(self.values), confounds, families=design.families)
             scratch[None] = self.method.bind(data)
-        each = self._fits * labels.shape[1] * math.prod(design.target.output_shape)
+        each = self._fits * labels.shape[1] * math.prod(self.target.output_shape)
         for rows in _slices(len(labels), max(1, _MOST_SCORES // each)):
             splits = [
                 folds.stratified_splits(

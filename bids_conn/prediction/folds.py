@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from bids_conn.data.design import Design
 from bids_conn.errors import DataError
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
+from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.exchangeability import Purpose, stream
 
 
@@ -89,7 +90,7 @@ def fixed_training_sets(design: Design, scheme: Scheme, seed: int, draws: int = 
 
 def balanced_parts(design: Design, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return (count, n) bool: parts of the study, each like the whole in its target and sites."""
-    return ~training_sets(design, count, _strata(design, design.target.values), 1, rng)
+    return ~training_sets(design, count, _strata(design, design.term.values), 1, rng)
 
 
 def stratified_splits(
@@ -126,7 +127,7 @@ def label_free_splits(design: Design, train: np.ndarray, seed: int, fold: int) -
 def _strata(design: Design, labels: np.ndarray) -> np.ndarray:
     # The step outweighs any family's sum of site numbers, so that class comes first.
     step = (design.sites.max() + 1) * np.bincount(design.families).max()
-    return design.target.strata(labels) * step + design.sites
+    return target_for(design).strata(labels) * step + design.sites
 
 
 def _with_inner(
@@ -146,7 +147,7 @@ def given_folds(cv: Any, design: Design, seed: int) -> GivenFolds:
         splitter.random_state = seed
     groups = design.sites if design.sites.any() and not design.has_relatives else design.families
     deal = partial(_deal, splitter, groups, design.families)
-    labels, rng = design.target.strata(design.target.values), np.random.default_rng(0)
+    labels, rng = target_for(design).strata(design.term.values), np.random.default_rng(0)
     real = deal(labels)
     uses_labels = any((deal(rng.permutation(labels)) != real).any() for _ in range(3))
     return GivenFolds(int(real.max()) + 1, deal, uses_labels, len(real))

@@ -26,16 +26,16 @@ def accuracy_interval(
     """Return the 95% interval of the mean of the hit rates in sets of so many people."""
     binomial_sd = np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)
     low, high = wilson_interval(rates, counts, _widening(null, binomial_sd, n_folds, related))
-    return low, grown_rate(high, chance, n_folds)
+    return low, rate_at_full_size(high, chance, n_folds)
 
 
-def grown_rate(rate: float, chance: float, n_folds: int | None) -> float:
+def rate_at_full_size(rate: float, chance: float, n_folds: int | None) -> float:
     """Return the most that the folds' accuracy or AUC becomes in a model of everyone."""
     guess = norm.ppf(chance)
     return max(rate, float(norm.cdf(guess + (norm.ppf(rate) - guess) * _growth(n_folds))))
 
 
-def grown_correlation(r: float, n_folds: int | None) -> float:
+def correlation_at_full_size(r: float, n_folds: int | None) -> float:
     """Return the same of a correlation. Its ratio of signal to noise is r / √(1 − r²)."""
     return max(r, r * _growth(n_folds) / float(np.sqrt(1 + r**2 * (_growth(n_folds) ** 2 - 1))))
 

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
+from itertools import permutations as orders_of
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 
@@ -85,8 +86,7 @@ class Exchangeability:
             return
         target = target.reshape(len(target), -1).astype(np.float64)
         slopes = self.log_odds(target, covariates)
-        # Even odds need no chain. Two groups keep it, so that a published seed gives the same p.
-        if not slopes.any() and len(np.unique(target, axis=0)) > 2:
+        if not slopes.any():  # even odds need no chain
             rng = stream(seed, Purpose.LABELS)
             yield from (self._shuffled(rng) for _ in range(permutations))
             return
@@ -204,34 +204,48 @@ class Exchangeability:
         return order
 
 
+@dataclass(frozen=True, eq=False)
 class ScanSwaps(Exchangeability):
-    """Rows come in pairs, a person's two scans, and a permutation swaps them or not.
+    """A permutation reorders each person's scans.
 
-    Relatives swap together, since their changes may be alike. Families are independent, so each
+    Relatives get one order, since their changes may be alike. Families are independent, so each
     order is drawn exactly, without a chain.
     """
+
+    #: (people, levels) each person's rows.
+    scans: np.ndarray
 
     def draw(
         self, target: np.ndarray, covariates: np.ndarray, permutations: int, seed: int
     ) -> Iterator[np.ndarray]:
-        rows = np.arange(len(target))
-        gains = self.log_odds(target, covariates) * (target[rows ^ 1] - target)
-        chances = expit(np.bincount(self.families, gains))
+        target, rows = target.reshape(len(target), -1), np.arange(len(target))
+        slopes, orders = self.log_odds(target, covariates), self._orders[::-1]
+        gains = [np.bincount(self.families, np.vecdot(slopes, target[each])) for each in orders]
+        bounds = softmax(gains, axis=0).cumsum(axis=0)[:-1]
         for k in range(1, 1 + permutations):
-            yield (
-                rows
-                ^ (stream(seed, Purpose.LABELS, k).random(len(chances)) < chances)[self.families]
-            )
+            chosen = np.sum(stream(seed, Purpose.LABELS, k).random(bounds.shape[1]) >= bounds, 0)
+            yield orders[chosen[self.families], rows]
+
+    @cached_property
+    def _orders(self) -> np.ndarray:
+        """(levels!, n): each way to reorder everyone's scans alike, the real order first."""
+        ways = list(orders_of(range(self.scans.shape[1])))
+        orders = np.empty((len(ways), self.scans.size), dtype=np.int64)
+        orders[:, self.scans] = self.scans[:, ways].swapaxes(0, 1)
+        return orders
 
     def _swaps(self, most: int) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
         members, starts, blocks = self._arranged
+        level = np.argsort(self.scans, axis=None) % self.scans.shape[1]
         for first, last in pairwise(blocks):
-            families = members[starts[first] : starts[last]].reshape(last - first, -1)
-            yield families[:, ::2], families[:, 1::2], 1.0
+            rows = members[starts[first] : starts[last]]
+            by_level = [rows[level[rows] == k] for k in range(self.scans.shape[1])]
+            for one, other in combinations(by_level, 2):
+                yield one.reshape(last - first, -1), other.reshape(last - first, -1), 1.0
 
     def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        swapped = rng.integers(2, size=self.families.max() + 1)[self.families]
-        return np.arange(len(swapped)) ^ swapped
+        chosen = rng.integers(len(self._orders), size=self.families.max() + 1)[self.families]
+        return self._orders[chosen, np.arange(len(chosen))]
 
 
 @kernel

@@ -1,11 +1,8 @@
 """How far the permutations move the labels."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.stats import binom, rankdata
 
-from bids_conn.data.design import Design
 from bids_conn.errors import DataError
 from bids_conn.models.common.linear import confound_basis
 from bids_conn.resampling.pvalues import ALPHA
@@ -31,17 +28,20 @@ def mobility(labels: np.ndarray) -> float:
     return float(np.mean(labels[1:] != labels[0]) / (1 - np.sum(shares**2)))
 
 
-def cannot_move(design: Design, labels: np.ndarray) -> bool:
+def cannot_move(labels: np.ndarray, confounds: np.ndarray) -> bool:
     """Tell whether clearly over 5% of (1 + permutations, n) labels repeat the real ones.
 
-    No effect, however large, could then be significant.
+    They are compared given the (n, q) confounds. No effect, however large, could then be
+    significant.
     """
     if not len(drawn := labels[1 : 1 + _DRAWS_COMPARED]):
         return False
-    basis = confound_basis(design.confounds.terms)
+    basis = confound_basis(confounds)
+    levels = np.unique(labels[0])
+    has_indicators = labels.dtype.kind != "f" and len(levels) > 2
 
     def left_by_covariates(values: np.ndarray) -> np.ndarray:
-        terms = replace(design.target, values=values).terms.astype(float)
+        terms = (values[:, None] == levels if has_indicators else values).astype(float)
         left = np.ravel(terms - basis @ (basis.T @ terms))
         size = np.linalg.norm(left)
         return left / (size if size > _ROUNDING * np.linalg.norm(terms) else np.inf)

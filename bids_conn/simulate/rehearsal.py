@@ -14,14 +14,13 @@ from bids_conn.connectomes.structural import (
     StreamlineCounter,
     Streamlines,
 )
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.base import Predictor
 from bids_conn.models.forest.bins import LEVELS
 from bids_conn.models.forest.estimator import RandomForest
 from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups
 
 _PARTICIPANTS = 40
 _NODES = 12
@@ -36,23 +35,24 @@ def rehearse_method(name: str) -> None:
     """Test and fit a method on each kind of target, with and without confounds and a join."""
     rng = np.random.default_rng(0)
     rows, pairs = np.arange(_PARTICIPANTS), np.column_stack(np.triu_indices(_NODES, 1))
-    targets = TwoGroups.from_labels(rows % 2), SeveralGroups.from_labels(rows % 3), Score(rows / 20)
+    terms = Term.factor(rows % 2), Term.factor(rows % 3), Term.score(rows / 20)
     blocks = (), (rng.normal(size=len(rows)), rows // 20, rows // 4)
-    for target, own, modalities, variant in product(targets, blocks, (1, 2), _VARIANTS):
-        if not (described := methods_for(target.kind).get(name)):
+    for term, own, modalities, variant in product(terms, blocks, (1, 2), _VARIANTS):
+        design = Design.create(term, *own)
+        if not (described := methods_for(design.kind).get(name)):
             continue
         values = rng.normal(size=(len(rows), modalities * len(pairs)))
-        values[:, :10] += 3 * target.values[:, None]
+        values[:, :10] += 3 * term.values[:, None]
         coloured = described.uses_colours(modalities)
         method = described.create({"trees": 5, "categorical": coloured, **variant})
         colouring = ("quantile" if variant else "mixture") if coloured else None
         analysis = Analysis(Features(values, modalities, pairs), method, 3, steps_for(colouring))
-        engine = Engine(Design.create(target, *own), permutations=2)
+        engine = Engine(design, permutations=2)
         engine.evaluate([analysis])
         if isinstance(method, Predictor):
             final = engine.fit_on_everyone(analysis.features, analysis.steps)[1].values
-            model = clone(method).fit(final, target.values, engine.design.families)
-            model.summarise(final, target.values)
+            model = clone(method).fit(final, term.values, engine.design.families)
+            model.summarise(final, term.values)
             model.predict(final)
 
 

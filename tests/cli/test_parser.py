@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from bids_conn.cli.main import main
-from bids_conn.cli.options import OPTIONS
 from bids_conn.cli.parser import LEVELS, options_of, parse_settings
+from bids_conn.workflows.options import OPTIONS
 
 
 def test_every_setting_is_an_option_and_every_option_a_setting():

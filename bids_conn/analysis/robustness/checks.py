@@ -11,17 +11,14 @@ from bids_conn.analysis.balance_table import other_column
 from bids_conn.analysis.sample_tables import roles_table
 from bids_conn.analysis.study.adjustment import Adjustment, is_measure
 from bids_conn.analysis.study.connectome import Connectome
-from bids_conn.analysis.study.inclusion import of_participants
-from bids_conn.analysis.study.loading import Study, load_connectomes_of
+from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.selection import strategy_of
+from bids_conn.association.balance import determines_term
+from bids_conn.data.design import Design, Term
 from bids_conn.io.phenotypes.known_columns import Role, is_named_for
 from bids_conn.io.phenotypes.participants import having, header_words, one_each
 from bids_conn.io.phenotypes.session_summaries import parse_summary
-from bids_conn.io.store.matrices import StoredMatrix
-from bids_conn.io.store.node_tables import read_nodes
-from bids_conn.models.description import SCORE
 from bids_conn.prediction.folds import Scheme
-from bids_conn.prediction.targets import groups_of
 from bids_conn.reports.group.imbalance import artefacts, imbalances
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.settings import StudySettings
@@ -65,20 +62,19 @@ def _derives_from(header: str, other: str) -> bool:
 
 def _is_copy(values: pd.Series, study: Study) -> bool:
     """Tell a second coding of the target. Ages that part the groups cleanly are none."""
-    target, known = study.design.target, values.notna().to_numpy()
-    if target.rows_each > 1:  # what comes with the scan is not in the table of balance
+    term, known = study.design.term, values.notna().to_numpy()
+    if study.design.is_within:  # what comes with the scan is not in the table of balance
         return False
-    summary = parse_summary(study.question.column)
-    names = [study.question.column, *([summary.variable] if summary else [])]
+    summary = parse_summary(study.variable.column)
+    names = [study.variable.column, *([summary.variable] if summary else [])]
     if any(_derives_from(str(values.name), name) for name in names):
         return True
-    own, truth = values[known].reset_index(drop=True), pd.Series(target.values[known])
-    is_graded = is_measure(own) and own.nunique() > 2 * len(target.names)
-    if target.kind == SCORE and is_graded:
+    own, truth = values[known].reset_index(drop=True), pd.Series(term.values[known])
+    is_graded = is_measure(own) and own.nunique() > 2 * len(term.names)
+    if term.levels is None and is_graded:
         return bool(abs(own.corr(truth, method="spearman")) >= _SAME)
-    if target.kind == SCORE:
-        codes, bands = pd.factorize(own)
-        return groups_of(codes, list(bands)).is_determined_by(truth)
+    if term.levels is None:
+        return determines_term(Design.create(Term.factor(pd.factorize(own)[0])), truth)
     if is_graded:
         return False
     shares = pd.crosstab(own, truth, normalize="columns")
@@ -99,15 +95,10 @@ class Alternative:
     #: Why they are not to be read.
     obstacle: str | None = None
 
-    def load(self, roster: list[str]) -> list[Connectome]:
-        """Return them for those of the roster who have them. The others are not reported."""
-        return load_connectomes_of(self.settings, roster)
 
-
-def alternatives(
-    settings: StudySettings, connectomes: Sequence[Connectome], stored: Sequence[StoredMatrix]
-) -> Iterator[Alternative]:
+def alternatives(settings: StudySettings, study: Study) -> Iterator[Alternative]:
     """Yield those that differ from the analysed matrices in that one thing."""
+    connectomes, stored = study.connectomes, study.dataset.subset(study.roster).matrices
     used = {(m.connectome, m.atlas, strategy_of(m)) for c in connectomes for m in c.matrices()}
     others = {(m.connectome, m.atlas, strategy_of(m)): m for m in stored}
     atlases = tuple(dict.fromkeys(atlas for _, atlas, _ in sorted(used, key=str)))
@@ -123,7 +114,7 @@ def alternatives(
             own = replace(settings, connectome=_names(served), atlas=(atlas,), networks=None)
             if len(strategies) == 1:  # that atlas may have others too
                 own = replace(own, denoise=next(iter(strategies)))
-            nodes = len(read_nodes(settings.output_dir, found[served[0].modalities[0]]))
+            nodes = len(study.dataset.nodes_of(found[served[0].modalities[0]]))
             is_fine = nodes > _MOST_GROWTH * len(served[0].parts[0].nodes)
             obstacle = f"its {nodes:,} regions need an analysis of their own" if is_fine else None
             yield Alternative(f"on the atlas {atlas}", own, obstacle)
@@ -181,8 +172,7 @@ def plan_checks(
         roster = [each for each in study.roster if each not in left_out]
         if left_out:
             checks.append(Check(f"without {name}", kind, roster, study.adjustment))
-    stored = of_participants(study.measures.stored, study.roster)
-    for other in alternatives(settings, study.connectomes, stored):
+    for other in alternatives(settings, study):
         checks.append(replace(main, name=other.name, kind="data", data=other))
     for draw in range(1, 1 + FOLD_DRAWS) if any(isinstance(s, int) for s in schemes) else ():
         checks.append(replace(main, name=f"on other folds, draw {draw}", kind="folds", draw=draw))

@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.corrections import NETWORKS, Result
+from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.plan import Planned
-from bids_conn.analysis.study.question import FEWEST_PER_GROUP
+from bids_conn.analysis.study.variable import FEWEST_PER_GROUP
+from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
 from bids_conn.data.design import PEOPLE_A_COLUMN, Design
-from bids_conn.data.features import Features
+from bids_conn.data.features import NETWORKS, Features
 from bids_conn.models.base import Predictor
-from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
 from bids_conn.prediction import folds
 from bids_conn.prediction.folds import GivenFolds
 from bids_conn.prediction.steps.base import prefixed, under
 from bids_conn.prediction.steps.sequence import TangentSpace
-from bids_conn.prediction.targets import Target
+from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.batches import (
     Arrays,
     Executor,
@@ -125,9 +125,9 @@ def run_reruns(
     ]
 
 
-def figures(result: Result, target: Target) -> Arrays:
+def figures(result: Result, design: Design) -> Arrays:
     """Return what a rerun keeps of a model."""
-    every = result.performance | {"estimate": result.performance[target.words.metric]}
+    every = result.performance | {"estimate": result.performance[target_for(design).metric_column]}
     return {key: np.array(every[key]) for key in ("estimate", "ci_low", "ci_high")}
 
 
@@ -136,38 +136,33 @@ def _as_given(folds: np.ndarray, strata: np.ndarray) -> np.ndarray:
 
 
 def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
-    target, confounds = engine.design.target, engine.design.confounds.terms
+    design = engine.design
     if result.performance:
-        return figures(result, target)
-    values, arrays = engine.edge_values(analysis.features, analysis.steps), Arrays()
+        return figures(result, design)
+    values, arrays = engine.tested_features(analysis.features, analysis.steps).values, Arrays()
     modalities = analysis.features.modalities
     for family, tests in result.families.items():
         own = (
             analysis.networks.means(values) if analysis.networks and family == NETWORKS else values
         )
-        sizes = [
-            target.effects(target.adjusted(own[:, block], confounds), confounds)[
-                target.words.effect
-            ]
-            for block in column_blocks(own.shape[1], len(own), BLOCK_ENTRIES)
-        ]
-        by_modality = np.concatenate(sizes, dtype=np.float32).reshape(modalities, -1)
+        sizes = effect_sizes(design, own)[EFFECT_SIZES[design.kind].column]
+        by_modality = sizes.to_numpy(dtype=np.float32).reshape(modalities, -1)
         arrays |= prefixed(family, {"statistics": tests.statistics, "effects": by_modality})
     return arrays
 
 
-def repeated_models(results: Mapping[Planned, Result], target: Target) -> list[Planned]:
+def repeated_models(results: Mapping[Planned, Result], design: Design) -> list[Planned]:
     """Return each connectome's best model if it is significant, and its reference model."""
-    ranked, chosen = _best_first(results, target), reference_models(results, target)
+    ranked, chosen = _best_first(results, design), reference_models(results, design)
     best = {each.connectome: each for each in reversed(ranked)}
     chosen += [each for each in best.values() if results[each].performance["p_fwer"] <= ALPHA]
     return [each for each in results if each in chosen]
 
 
-def reference_models(results: Mapping[Planned, Result], target: Target) -> list[Planned]:
+def reference_models(results: Mapping[Planned, Result], design: Design) -> list[Planned]:
     """Return each connectome's baseline if that ran, or else its best model on edge values."""
-    models = [each for each in _best_first(results, target) if not each.analysis.colouring]
-    baselines = [each for each in results if each.method == baseline_for(target.kind)]
+    models = [each for each in _best_first(results, design) if not each.analysis.colouring]
+    baselines = [each for each in results if each.method == baseline_for(design.kind)]
     chosen = {each.connectome: each for each in reversed([*baselines, *models])}
     return [each for each in results if each in chosen.values()]
 
@@ -193,8 +188,9 @@ def at_one_reference(engine: Engine, planned: Planned) -> Planned:
     return replace(planned, analysis=replace(planned.analysis, features=features))
 
 
-def _best_first(results: Mapping[Planned, Result], target: Target) -> list[Planned]:
+def _best_first(results: Mapping[Planned, Result], design: Design) -> list[Planned]:
     models = [each for each in results if each.is_model]
+    target = target_for(design)
     return sorted(models, key=lambda each: target.merit(results[each].performance), reverse=True)
 
 
@@ -213,8 +209,8 @@ def learning_reruns(design: Design, models: Sequence[Planned], seed: int) -> lis
         quarters = folds.balanced_parts(design, _QUARTERS, stream(seed, Purpose.SUBSAMPLES))
         for size in range(1, _QUARTERS):
             parts = [np.roll(quarters, k, axis=0)[:size].max(axis=0) for k in range(_QUARTERS)]
-            if all(_is_large_enough(design.of(rows), analyses[0].scheme) for rows in parts):
-                reruns += [Rerun(design.of(r), analyses, everyone[r], seed) for r in parts]
+            if all(_is_large_enough(design.subset(rows), analyses[0].scheme) for rows in parts):
+                reruns += [Rerun(design.subset(r), analyses, everyone[r], seed) for r in parts]
     draws = range(folds.count_draws(analyses[0].scheme, _QUARTERS))
     return reruns + [Rerun(design, analyses, everyone, seed + draw) for draw in draws]
 
@@ -227,7 +223,7 @@ def learning_table(
     for number, planned in enumerate(models):
         for start in range(0, len(reruns), _QUARTERS):
             own = slice(start, start + _QUARTERS)
-            sizes = [len(each.rows) / each.design.target.rows_each for each in reruns[own]]
+            sizes = [each.design.n_people for each in reruns[own]]
             estimates = pd.Series([float(each[number]["estimate"]) for each in found[own] if each])
             if estimates.empty:
                 continue
@@ -239,8 +235,7 @@ def learning_table(
 
 
 def _is_large_enough(design: Design, scheme: folds.Scheme) -> bool:
-    target = design.target
-    fewest = np.bincount(target.sets, minlength=len(target.names)).min()
+    fewest = design.term.sizes.min()
     can_split = design.families.any() and (scheme != "site" or design.sites.any())
-    has_room = design.covariates.shape[1] <= len(target.values) / target.rows_each / PEOPLE_A_COLUMN
-    return bool(target.is_complete and fewest >= FEWEST_PER_GROUP and can_split and has_room)
+    has_room = design.covariates.shape[1] <= design.n_people / PEOPLE_A_COLUMN
+    return bool(design.is_testable and fewest >= FEWEST_PER_GROUP and can_split and has_room)

@@ -24,11 +24,12 @@ from bids_conn.analysis.robustness.reruns import (
     repeated_tests,
     run_reruns,
 )
-from bids_conn.analysis.robustness.survival import Checked, judge_checks
+from bids_conn.analysis.robustness.survival import CheckOutcome, Obstacle, judge_checks
+from bids_conn.analysis.study.adjustment import DeterminedError
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.inclusion import TooLargeError
 from bids_conn.analysis.study.ledger import Ledger
-from bids_conn.analysis.study.loading import Study
+from bids_conn.analysis.study.loading import Study, load_connectomes
 from bids_conn.data.design import Design
 from bids_conn.errors import BidsConnError
 from bids_conn.prediction import folds
@@ -36,11 +37,11 @@ from bids_conn.resampling.batches import Arrays, Executor, local_executor
 from bids_conn.runtime.progress import showing_progress
 
 logger = logging.getLogger(__name__)
-_FAILED = "it failed; the log says why"
+_FAILED = Obstacle("it failed; the log says why", "failed")
 
 
 class _CannotRunError(Exception):
-    """Its text goes into the report, so it names no file and no person."""
+    """Its arguments are those of an :class:`Obstacle`."""
 
 
 @dataclass
@@ -69,19 +70,19 @@ class Checker:
         self, checks: Sequence[Check], executor: Executor | None
     ) -> tuple[dict[str, pd.DataFrame], Survival]:
         design, results = self.study.design, self.results
-        repeated = [*repeated_models(results, design.target), *repeated_tests(list(results))]
+        repeated = [*repeated_models(results, design), *repeated_tests(list(results))]
         # Colourings cost as much as in the main analysis, so only an adjustment is worth them.
         coloured = {each: each for each in repeated if each.analysis.colouring}
         quick = {p: at_one_reference(self.engine, p) for p in repeated if p not in coloured}
-        outcomes = {check: Checked(len(check.roster)) for check in checks}
+        outcomes = {check: CheckOutcome(len(check.roster)) for check in checks}
         pieces = []
         for check in (each for each in checks if not each.data):
             wanted = quick | coloured if check.kind == "adjustment" else quick
             try:
                 pieces += [(check, *piece) for piece in self._reruns(check, wanted)]
             except _CannotRunError as error:
-                outcomes[check].obstacle = str(error)
-        models = [quick[each] for each in reference_models(results, design.target)]
+                outcomes[check].obstacle = Obstacle(*error.args)
+        models = [quick[each] for each in reference_models(results, design)]
         curve = learning_reruns(design, models, self.engine.seed) if models else []
         found = self._execute([*(rerun for *_, rerun in pieces), *curve], executor)
         tables = {"learning": learning_table(models, curve, found[len(pieces) :])}
@@ -92,10 +93,10 @@ class Checker:
         if outcomes[checks[0]].obstacle:
             raise RuntimeError("The unchanged study could not be run again.")
         for each in coloured:
-            outcomes[checks[0]].found[each] = each.connectome, figures(results[each], design.target)
+            outcomes[checks[0]].found[each] = each.connectome, figures(results[each], design)
         for check in (each for each in checks if each.data and quick):
             outcomes[check] = self._on_other_data(check, list(quick))
-        tables["robustness"], survival = judge_checks(outcomes, results, design.target)
+        tables["robustness"], survival = judge_checks(outcomes, results, design)
         return tables, survival
 
     def _execute(
@@ -128,19 +129,19 @@ class Checker:
         return [(own, self._rerun(check, design, own.values())) for own in by_scheme.values()]
 
     def _design(self, check: Check) -> Design:
-        question = self.study.question
+        variable = self.study.variable
         try:
-            is_whole = question.narrowed(check.roster, Ledger())[1] == check.roster
+            is_whole = variable.narrowed(check.roster, Ledger())[1] == check.roster
         except BidsConnError:
             is_whole = False
-        if not is_whole or not (target := question.target(check.roster)).is_complete:
-            raise _CannotRunError("too few participants are left")
-        for name, values in check.adjustment.columns.items():
-            if target.is_determined_by(values[check.roster]):
-                raise _CannotRunError(f"{name} determines {question.column}")
+        if not is_whole:
+            raise _CannotRunError("too few participants are left", "too_few")
         try:
-            design = check.adjustment.design(check.roster, question)
+            design = check.adjustment.design(check.roster, variable)
             folds.count_folds(design, 2)
+        except DeterminedError as error:
+            note = f"{error.column} determines {variable.column}"
+            raise _CannotRunError(note, "determines") from error
         except BidsConnError as error:
             logger.info("The check %s is not run. %s", check.name, error)
             raise _CannotRunError("the study does not allow it; the log says why") from error
@@ -156,14 +157,14 @@ class Checker:
         kept = train.reshape(draws, -1, train.shape[1]).argmin(axis=1)[:, rows]
         return Rerun(design, analyses, np.arange(len(rows)) if check.data else rows, seed, kept)
 
-    def _on_other_data(self, check: Check, repeated: Sequence[Planned]) -> Checked:
+    def _on_other_data(self, check: Check, repeated: Sequence[Planned]) -> CheckOutcome:
         """Each is read, run here and let go in turn, so that memory holds only one."""
         assert check.data
         try:
             if check.data.obstacle:
                 raise _CannotRunError(check.data.obstacle)
             logger.info("Checking the result %s.", check.name)
-            connectomes = check.data.load(self.study.roster)
+            connectomes = load_connectomes(self.study.dataset, check.data.settings, check.roster)[0]
             check = replace(check, roster=connectomes[0].roster)
             if 2 * len(check.roster) < len(self.study.roster):
                 raise _CannotRunError("most participants lack those matrices")
@@ -171,20 +172,21 @@ class Checker:
             moved = {p: own for p in repeated if (own := _moved(p, connectomes))}
             pieces = self._reruns(check, {p: at_one_reference(engine, moved[p]) for p in moved})
         except _CannotRunError as error:
-            return Checked(len(check.roster), str(error))
+            return CheckOutcome(len(check.roster), Obstacle(*error.args))
         except TooLargeError:
-            return Checked(len(check.roster), "those matrices need a larger --mem")
+            return CheckOutcome(len(check.roster), Obstacle("those matrices need a larger --mem"))
         except BidsConnError as error:
             logger.info("The check %s is not run. %s", check.name, error)
-            return Checked(len(check.roster), "those matrices cannot be used; the log says why")
-        outcome = Checked(len(check.roster))
+            obstacle = Obstacle("those matrices cannot be used; the log says why")
+            return CheckOutcome(len(check.roster), obstacle)
+        outcome = CheckOutcome(len(check.roster))
         for planned, rerun in pieces:
             _record(outcome, planned, self._execute([rerun], None)[0])
         return outcome
 
 
 def _record(
-    outcome: Checked, planned: Mapping[Planned, Planned], found: Sequence[Arrays] | None
+    outcome: CheckOutcome, planned: Mapping[Planned, Planned], found: Sequence[Arrays] | None
 ) -> None:
     if found is None:
         outcome.obstacle, outcome.found = _FAILED, {}

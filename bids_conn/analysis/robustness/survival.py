@@ -12,14 +12,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.corrections import EDGES, NETWORKS, PREDICTION, Result
+from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.results import Survival
 from bids_conn.analysis.robustness.checks import Check
 from bids_conn.analysis.study.connectome import Connectome
-from bids_conn.io.store.results import FOLLOWED, NO_TESTS, SURVIVAL
+from bids_conn.data.design import Design
+from bids_conn.data.features import EDGES, NETWORKS
+from bids_conn.io.store.results import FOLLOWED, NO_TESTS, PREDICTION, SURVIVAL
 from bids_conn.models.registry import METHODS
-from bids_conn.prediction.targets import Target
 from bids_conn.resampling.batches import Arrays
 from bids_conn.resampling.pvalues import ALPHA, FamilyTests, permutation_p
 
@@ -35,7 +36,7 @@ class Fate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Followed:
+class FindingSet:
     """One connectome's findings of one kind."""
 
     #: A key of ``results.FOLLOWED``.
@@ -46,7 +47,7 @@ class Followed:
     positions: np.ndarray
     #: What a rerun of the unchanged study gives.
     unchanged: Arrays
-    target: Target
+    design: Design
 
     @classmethod
     def create(
@@ -55,7 +56,7 @@ class Followed:
         connectome: Connectome,
         unchanged: Arrays,
         results: Mapping[Planned, Result],
-        target: Target,
+        design: Design,
     ) -> Self:
         """Take what a rerun found in the unchanged study, and the main analysis's results."""
         alike = [
@@ -64,7 +65,7 @@ class Followed:
             if each.connectome is connectome and kind in kinds_followed(each)
         ]
         is_finding = np.any([each.p_fwer <= ALPHA for each in alike], axis=0)
-        return cls(kind, connectome, alike[0], np.flatnonzero(is_finding), unchanged, target)
+        return cls(kind, connectome, alike[0], np.flatnonzero(is_finding), unchanged, design)
 
     def fate(self, connectome: Connectome, found: Arrays, share_of_people: float) -> Fate:
         """Return which stay significant in a check, and the share of their effect size left."""
@@ -96,7 +97,7 @@ class Followed:
         """Return effect sizes that grow as the difference does. η² is a square."""
         effects = found[f"{_family(self.kind)}.effects"].astype(float)
         sizes = np.nan_to_num(effects, nan=1e3)  # groups without any spread
-        return np.sqrt(sizes) if len(self.target.names) > 2 else sizes
+        return np.sqrt(sizes) if len(self.design.term.names) > 2 else sizes
 
 
 def kinds_followed(planned: Planned) -> list[str]:
@@ -127,32 +128,40 @@ def _names(kind: str, connectome: Connectome) -> pd.Index:
     return pd.MultiIndex.from_arrays([np.full(len(ends), atlas), first, second])
 
 
+class Obstacle(NamedTuple):
+    """Why a check was not run."""
+
+    #: It goes into the report, so it names no file and no person.
+    note: str
+    #: ``determines``, ``too_few``, ``failed`` or ``other``.
+    obstacle: str = "other"
+
+
 @dataclass
-class Checked:
+class CheckOutcome:
     """What became of one check."""
 
     people: int
-    #: Why it was not run.
-    obstacle: str | None = None
+    obstacle: Obstacle | None = None
     #: By the main analysis's own: the connectome that it was repeated on, and what it found.
     found: dict[Planned, tuple[Connectome, Arrays]] = field(default_factory=dict)
 
 
 def judge_checks(
-    outcomes: Mapping[Check, Checked], results: Mapping[Planned, Result], target: Target
+    outcomes: Mapping[Check, CheckOutcome], results: Mapping[Planned, Result], design: Design
 ) -> tuple[pd.DataFrame, Survival]:
     """Take the checks' outcomes, that of the unchanged study first, and the main results."""
     main = next(iter(outcomes.values()))
     followed = {
-        test: [Followed.create(k, test.connectome, found, results, target) for k in kinds]
+        test: [FindingSet.create(k, test.connectome, found, results, design) for k in kinds]
         for test, (_, found) in main.found.items()
         if not test.is_model and (kinds := kinds_followed(test))
     }
     rows: list[Mapping[str, Any]] = []
-    fates: dict[Followed, list[Fate]] = defaultdict(list)
+    fates: dict[FindingSet, list[Fate]] = defaultdict(list)
     for check, outcome in outcomes.items():
         named: dict[str, Any] = {"check": check.name, "kind": check.kind, "column": check.column}
-        named |= {"n": outcome.people, "note": outcome.obstacle}
+        named |= {"n": outcome.people, **(outcome.obstacle._asdict() if outcome.obstacle else {})}
         share, of_edges = outcome.people / main.people, defaultdict[Connectome, dict](dict)
         for test in (each for each in followed if each in outcome.found):
             connectome, found = outcome.found[test]
@@ -174,7 +183,7 @@ def judge_checks(
     return table.astype({name: "Int64" for name in counts if name in table}), survival
 
 
-def _with_rows(outcome: Checked) -> list[Planned]:
+def _with_rows(outcome: CheckOutcome) -> list[Planned]:
     """Return the models and, for each connectome that has none, its first test of edges."""
     shown = [each for each in outcome.found if each.is_model]
     for each in outcome.found:
@@ -200,7 +209,7 @@ def _of_model(
     }
 
 
-def _survival(findings: Followed, fates: list[Fate]) -> pd.DataFrame:
+def _survival(findings: FindingSet, fates: list[Fate]) -> pd.DataFrame:
     counts = np.sum([[each.survives, each.is_checked] for each in fates], axis=0).T
     table = pd.DataFrame(counts, findings.positions, list(SURVIVAL), dtype="Int64")
     return table[counts[:, 1] > 0]

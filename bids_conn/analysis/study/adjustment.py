@@ -10,8 +10,9 @@ import pandas as pd
 
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import Measures
-from bids_conn.analysis.study.question import Question
-from bids_conn.data.design import PEOPLE_A_COLUMN, Confounds, Design, spline_terms
+from bids_conn.analysis.study.variable import Variable
+from bids_conn.association.balance import determines_term, is_measure
+from bids_conn.data.design import PEOPLE_A_COLUMN, Confounds, Design, spline_terms, within_people
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.known_columns import Role
@@ -25,9 +26,23 @@ from bids_conn.io.phenotypes.request import ROLE_OPTIONS
 from bids_conn.io.store.model_files import site_coding
 from bids_conn.models.common.linear import confound_basis
 from bids_conn.phrases import joined
-from bids_conn.prediction.targets import within_people
 from bids_conn.resampling.mobility import ImmobileLabelsError
 from bids_conn.settings import TableSettings
+
+#: By whether the term is within people and a score: how a covariate determines it, and its effect.
+_DETERMINED = {
+    (False, False): ("no two participants with a like {} are in different groups", "difference"),
+    (False, True): ("no two participants with a like {} differ in their score", "association"),
+    (True, False): ("everyone's {} changes in the same way from one scan to the other", "change"),
+}
+
+
+class DeterminedError(DataError):
+    """A covariate determines the tested variable."""
+
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message)
+        self.column = column
 
 
 @dataclass
@@ -76,38 +91,40 @@ class Adjustment:
         """Return those who have a value in every column, and record the others."""
         for name, values in self.columns.items():
             reason = f"No value for {name}, which is adjusted for."
-            roster = ledger.keep(roster, having(values), reason)
+            roster = ledger.keep(roster, having(values), reason, "missing_covariate")
         return roster
 
-    def design(self, roster: list[str], question: Question) -> Design:
+    def design(self, roster: list[str], variable: Variable) -> Design:
         """Return the design, or refuse one in which no label could be permuted."""
-        target = question.target(roster)
-        covariates = self.covariates(roster, target.rows_each)
+        plain = variable.design(roster)
+        covariates = self.covariates(roster, plain)
         if covariates.shape[1] > len(roster) / PEOPLE_A_COLUMN:
             raise DataError(
                 f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
                 f"many for {len(roster)} participants. Adjust for fewer, or merge rare categories."
             )
         for name, values in self.columns.items():
-            if target.is_determined_by(values[roster]):
-                raise DataError(
-                    f"{name} determines {question.column}: {target.words.determined.format(name)}, "
-                    "so no analysis can tell the two effects apart. Add participants who overlap "
-                    f"or, to describe the {target.words.difference} without knowing its cause, "
-                    f"{self.remedy([name])}."
+            if determines_term(plain, values[roster]):
+                how, effect = _DETERMINED[plain.is_within, plain.term.levels is None]
+                raise DeterminedError(
+                    f"{name} determines {variable.column}: {how.format(name)}, so no analysis can "
+                    "tell the two effects apart. Add participants who overlap or, to describe the "
+                    f"{effect} without knowing its cause, {self.remedy([name])}.",
+                    name,
                 )
         sites = None if self.site is None else self.site[roster].to_numpy(dtype=str)
-        return Design.create(target, covariates, sites, self.family_numbers(roster))
+        families = self.family_numbers(roster)
+        return Design.create(plain.term, covariates, sites, families, plain.people)
 
     @contextmanager
-    def explaining_immobility(self, question: Question) -> Iterator[None]:
+    def explaining_immobility(self, variable: Variable) -> Iterator[None]:
         """Name the columns and the remedy, if the labels turn out to have no freedom to move."""
         try:
             yield
         except ImmobileLabelsError as error:
             names = [*self.columns, *([] if self.family is None else [str(self.family.name)])]
             raise DataError(
-                f"{question.column} cannot be tested: given {joined(names)}, the permutations keep "
+                f"{variable.column} cannot be tested: given {joined(names)}, the permutations keep "
                 "repeating its real values, so no effect could be significant. That happens when "
                 "it is computed from them, as an interaction is from its main effects, or when the "
                 "study is small. Add participants who overlap, test each level of a covariate on "
@@ -131,9 +148,9 @@ class Adjustment:
             entries.append(entry | ({"Reciprocal": True} if is_length else {}))
         return entries
 
-    def covariates(self, roster: list[str], rows_each: int) -> np.ndarray:
+    def covariates(self, roster: list[str], design: Design) -> np.ndarray:
         """Return the (rows, terms) confounds, before any spline is added."""
-        return _encode(self.coding(roster), self.confounds, roster, rows_each)
+        return _encode(self.coding(roster), self.confounds, roster, design)
 
     def coding_with_knots(self, roster: list[str], design: Design) -> list[dict[str, Any]]:
         """Return the coding with the ``Knots`` of the measures that have a spline in the design."""
@@ -168,23 +185,18 @@ class Adjustment:
         return np.where(codes >= 0, codes, len(codes) + pd.factorize(named.index)[0])
 
 
-def is_measure(values: pd.Series) -> bool:
-    """Tell numbers from categories."""
-    return bool(pd.api.types.is_float_dtype(values))
-
-
 def _encode(
     coding: Sequence[dict[str, Any]],
     values: dict[str, pd.Series],
     roster: list[str],
-    rows_each: int,
+    design: Design,
     others_at_mean: bool = False,
 ) -> np.ndarray:
     """Return (rows, terms): measures with any spline, and one indicator a category.
 
     Someone in none of a column's categories has zeros there, or else the others' mean.
     """
-    terms = [np.empty((rows_each * len(roster), 0))]
+    terms = [np.empty((len(design.sites), 0))]
     for entry in coding:
         column = values[entry["Column"]][roster].to_numpy()[:, None]
         if entry["Levels"] is not None:
@@ -257,13 +269,13 @@ def coded_confounds(
     coding: Mapping[str, Any],
     adjustment: Adjustment,
     roster: list[str],
-    rows_each: int,
+    design: Design,
     others_at_mean: bool = False,
 ) -> Confounds:
-    """Return the confounds as a saved model's description codes them."""
+    """Return the confounds as a saved model's description codes them, for the roster's design."""
     parts, values = (coding["Confounds"], site_coding(coding)), adjustment.columns
-    coded = [_encode(each, values, roster, rows_each, others_at_mean) for each in parts]
-    return Confounds(*(map(within_people, coded) if rows_each > 1 else coded))
+    coded = [_encode(each, values, roster, design, others_at_mean) for each in parts]
+    return Confounds(*(within_people(each, design.people) for each in coded))
 
 
 #: A covariate that a larger share of the people lack would cost too many of them their place.
@@ -273,19 +285,18 @@ _MOST_LACKING = 0.1
 def adjust_automatically(
     adjustment: Adjustment,
     measures: Measures,
-    question: Question,
+    variable: Variable,
     roster: list[str],
     ledger: Ledger,
 ) -> None:
     """Add sites, head motion, scan length and head size, whatever the target is."""
     table = measures.table
-    rows_each = question.target([]).rows_each
-    candidates = [*site_columns(table, question.column), *_not_yet_covered(measures, adjustment)]
+    candidates = [*site_columns(table, variable.column), *_not_yet_covered(measures, adjustment)]
     for values in candidates:
         name, has_value = str(values.name), having(values)
         known = [each for each in roster if each in has_value]
         is_constant = values[known].nunique() < 2 or cancels_within(values[known])
-        if name in adjustment.columns or name == question.column or is_constant:
+        if name in adjustment.columns or name == variable.column or is_constant:
             continue
         if (lacking := len(roster) - len(known)) > _MOST_LACKING * len(roster):
             adjustment.incomplete.append(name)
@@ -295,9 +306,10 @@ def adjust_automatically(
             )
             continue
         known, wider = adjustment.complete(known, Ledger()), _with(adjustment, values, roster)
-        if known and _rank(wider, known, rows_each) == _rank(adjustment, known, rows_each):
+        design = variable.design(known)
+        if known and _rank(wider, known, design) == _rank(adjustment, known, design):
             adjustment.redundant.append(name)
-        elif wider.covariates(known, rows_each).shape[1] > len(known) / PEOPLE_A_COLUMN:
+        elif wider.covariates(known, design).shape[1] > len(known) / PEOPLE_A_COLUMN:
             ledger.note(f"{name} is not adjusted for: {len(known)} participants leave no room.")
         else:
             adjustment.confounds, adjustment.site = wider.confounds, wider.site
@@ -316,10 +328,10 @@ def _with(adjustment: Adjustment, values: pd.Series, roster: list[str]) -> Adjus
     return wider
 
 
-def _rank(adjustment: Adjustment, roster: list[str], rows_each: int) -> int:
+def _rank(adjustment: Adjustment, roster: list[str], design: Design) -> int:
     """Return how many independent columns are adjusted for, the site's among them."""
-    terms = Adjustment(adjustment.columns, roles=adjustment.roles).covariates(roster, rows_each)
-    return confound_basis(within_people(terms) if rows_each > 1 else terms).shape[1]
+    terms = Adjustment(adjustment.columns, roles=adjustment.roles).covariates(roster, design)
+    return confound_basis(within_people(terms, design.people)).shape[1]
 
 
 def _not_yet_covered(measures: Measures, adjustment: Adjustment) -> list[pd.Series]:

@@ -13,6 +13,7 @@ from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.quality import sampled_edges
 from bids_conn.analysis.study.scans import Scans
 from bids_conn.association.networks import NetworkPairs, is_selected, region_sets
+from bids_conn.data.design import within_people
 from bids_conn.data.features import Features
 from bids_conn.errors import DataError, UsageError, closest, listed, suggest
 from bids_conn.io.atlases.known_atlases import old_version
@@ -20,7 +21,6 @@ from bids_conn.io.atlases.nodes import read_networks
 from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.phrases import counted, joined
-from bids_conn.prediction.targets import within_people
 from bids_conn.runtime.limits import MAX_NETWORKS
 
 
@@ -61,9 +61,12 @@ class Connectome:
         return [part.example.kind for part in self.parts]
 
     @property
-    def is_paired(self) -> bool:
-        """Whether everyone has two rows."""
-        return self.parts[0].pairing.is_within
+    def people(self) -> np.ndarray | None:
+        """Whose each row is, if everyone has several."""
+        pairing = self.parts[0].pairing
+        return (
+            np.arange(len(self.roster)).repeat(len(pairing.labels)) if pairing.is_within else None
+        )
 
     @property
     def key(self) -> dict[str, str]:
@@ -97,23 +100,27 @@ class Connectome:
             for participant in self.roster:
                 yield from (run.stored for run in part.runs[participant])
 
-    def edge_names(self) -> pd.DataFrame:
-        """Return ``connectome atlas node_a node_b``, one row an edge."""
-        first, second = self.nodes["name"].to_numpy()[self.pairs.T]
-        return pd.DataFrame({**self.key, "node_a": first, "node_b": second})
+    @cached_property
+    def edges(self) -> pd.DataFrame:
+        """``node_a node_b``, one row an edge."""
+        ends = (pd.Categorical.from_codes(end, self.nodes["name"]) for end in self.pairs.T)
+        return pd.DataFrame(dict(zip(("node_a", "node_b"), ends, strict=True)))
+
+    def named(self, columns: pd.DataFrame) -> pd.DataFrame:
+        """Return a table of features with ``connectome`` and ``atlas`` before its own columns."""
+        return pd.DataFrame({**self.key, **{name: np.array(own) for name, own in columns.items()}})
 
     def features(self, *, for_colouring: bool = False) -> Features:
         """Return the matrix. For a colouring, an absent connection is NaN."""
         if for_colouring not in self._features:
-            features = self._read(for_colouring)
-            if self.is_paired:
-                features = replace(features, values=within_people(features.values), paired=True)
-            self._features[for_colouring] = features
+            features, people = self._read(for_colouring), self.people
+            values = within_people(features.values, people)
+            self._features[for_colouring] = replace(features, values=values, people=people)
         return self._features[for_colouring]
 
     def scans(self) -> Features:
         """Return the matrix before each person's mean is taken from their two scans."""
-        return self._read(False) if self.is_paired else self.features()
+        return self.features() if self.people is None else self._read(False)
 
     def _read(self, for_colouring: bool) -> Features:
         names, kind = list(self.nodes["name"]), self.feature_kind
@@ -127,7 +134,7 @@ class Connectome:
             for part in self.parts
         )
         values = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
-        return Features(values, len(blocks), self.pairs, covariances)
+        return Features(values, len(blocks), self.pairs, covariances, columns=self.edges)
 
 
 def check_joinable(parts: Sequence[Scans]) -> None:
@@ -158,7 +165,7 @@ def sampled_values(scans: Scans, roster: list[str]) -> np.ndarray:
     """Return enough of a modality's edges to compare people by. Of two scans, their change."""
     whole = join([scans], roster, "fisherz", ())
     values = replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
-    return values[1::2] if whole.is_paired else values
+    return values if whole.people is None else values[np.diff(whole.people, append=-1) != 0]
 
 
 def named_nodes(edges_of: Sequence[str], scans: Sequence[Scans]) -> list[str]:

@@ -7,14 +7,19 @@ from typing import Any
 
 import pandas as pd
 
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study import adjustment as adjusting
 from bids_conn.analysis.study.adjustment import adjust_automatically, read_column
 from bids_conn.analysis.study.connectome import Connectome
-from bids_conn.analysis.study.inclusion import admit_plainly, choose_modalities, list_participants
+from bids_conn.analysis.study.inclusion import (
+    choose_modalities,
+    list_participants,
+    require_memory_to_read,
+)
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.measures import Measures
-from bids_conn.analysis.study.model_columns import ModelColumn, check_order, read_model_question
+from bids_conn.analysis.study.model_columns import ModelColumn, check_order, read_model_variable
 from bids_conn.analysis.study.participant_tables import with_motion_names
 from bids_conn.analysis.study.relatives import allow_for_relatives, find_families
 from bids_conn.analysis.study.scans import Scans
@@ -30,10 +35,10 @@ from bids_conn.io.store.model_files import Model
 from bids_conn.io.store.results import SETTINGS, read_result_table, read_settings
 from bids_conn.models.description import SCORE, TWO_SCANS
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
-from bids_conn.settings import Scope, StudySettings
+from bids_conn.settings import StudySettings
 
 
-def independent_of_training(settings: Scope, analysis: Path, study: Study) -> list[str]:
+def independent_of_training(analysis: Path, study: Study) -> list[str]:
     """Return those who may count in a score, and record the others.
 
     The models know no one. The training set is read from the analysis that holds them.
@@ -49,7 +54,7 @@ def independent_of_training(settings: Scope, analysis: Path, study: Study) -> li
     copies = _copies(record, study)
     namesakes = sorted(set(study.roster).intersection(trained.index) - copies.keys())
     kept_an_id = any(here == there for here, there in copies.items())
-    shares_ids = kept_an_id or _is_same_study(settings, analysis, record, study)
+    shares_ids = kept_an_id or _is_same_study(analysis, record, study)
     roster = _leave_out(
         study,
         study.roster,
@@ -95,9 +100,9 @@ def _copies(record: dict[str, Any], study: Study) -> dict[str, str]:
     return {each.participant: owners[each.sha256] for each in matrices if each.sha256 in owners}
 
 
-def _is_same_study(settings: Scope, analysis: Path, record: dict[str, Any], study: Study) -> bool:
+def _is_same_study(analysis: Path, record: dict[str, Any], study: Study) -> bool:
     """A path alone does not tell: in a container, every study has the same."""
-    if analysis.resolve().is_relative_to(settings.output_dir.resolve()):
+    if (folder := study.dataset.folder) and analysis.resolve().is_relative_to(folder.resolve()):
         return True
     table = study.table.path
     return table.is_file() and record["Inputs"].get(str(table)) == checksum(table)
@@ -126,11 +131,11 @@ def _leave_out(
             f"{len(names)} participant(s) {cause}, so their predictions are no test and count in "
             f"no score: {listed(names, 20)}."
         )
-    return study.ledger.keep(roster, set(roster) - set(names), reason)
+    return study.ledger.keep(roster, set(roster) - set(names), reason, "")
 
 
 def load_for_models(
-    settings: StudySettings, models: Sequence[Model], analysis: Path
+    dataset: Dataset, settings: StudySettings, models: Sequence[Model], analysis: Path
 ) -> tuple[Study, list[Connectome]]:
     """Apply the models' own rules of inclusion; return the study, and each model's connectome.
 
@@ -141,15 +146,16 @@ def load_for_models(
     columns = [entry["Column"] for entry in filter(None, [*trained["Confounds"], trained["Site"]])]
     columns += [each.source for each in models[0].codebook.covariates.values() if each.source]
     need_table = bool(settings.target or settings.where)
-    listing = list_participants(settings, need_table=need_table, further_columns=columns)
-    table, stored, ledger = listing.table, listing.stored, listing.ledger
+    listing = list_participants(dataset, settings, need_table=need_table, further_columns=columns)
+    table, stored, ledger = listing.table, listing.dataset.matrices, listing.ledger
     roster = listing.with_connectomes(listing.roster)
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
+    dataset = listing.dataset
     if not settings.denoise:
-        stored = _as_in_training(stored, models)
+        dataset = dataclasses.replace(dataset, matrices=_as_in_training(stored, models))
     joins = [*dict.fromkeys(map(tuple, parts))]  # models of one connectome share its matrix
-    chosen = choose_modalities(settings, joins, stored, roster, table, ledger)
-    admit_plainly(settings.mem, chosen.shapes)
+    chosen = choose_modalities(settings, joins, dataset, roster, table, ledger)
+    require_memory_to_read(settings.mem, chosen.shapes)
     roster, scans = chosen.roster, chosen.read(settings)
     for each in scans.values():
         each.kept[:] = False
@@ -159,7 +165,7 @@ def load_for_models(
     for each in scans.values():
         roster = each.drop_incomplete_runs(roster, ledger)
     ledger.require_someone(roster)
-    measures = Measures(table, list(scans.values()), listing.stored)
+    measures = Measures(table, list(scans.values()), stored)
     adjustment = _model_adjustment(settings, models[0], measures, ledger)
     roster = _known_categories(trained, adjustment, adjustment.complete(roster, ledger), ledger)
     ledger.require_someone(roster)
@@ -170,15 +176,16 @@ def load_for_models(
         features = model.description["Features"] or "fisherz"
         connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
         built.setdefault(tuple(own), connectome)
-    question = read_model_question(settings, table, models[0], ledger)
-    study = Study(roster, [], list(built.values()), question, adjustment, measures, ledger)
-    scored = independent_of_training(settings, analysis, study)
+    variable = read_model_variable(settings, table, models[0], ledger)
+    study = Study(dataset, roster, [], list(built.values()), variable, adjustment, measures, ledger)
+    scored = independent_of_training(analysis, study)
     study = dataclasses.replace(
-        study, scored=question.members(scored, ledger) if settings.target or settings.within else []
+        study,
+        scored=variable.with_values(scored, ledger) if settings.target or settings.within else [],
     )
-    if study.is_testable and settings.adjusts_automatically:
-        allow_for_relatives(adjustment, measures, question.column, study.scored, ledger)
-        adjust_automatically(adjustment, measures, question, study.scored, ledger)
+    if variable.design(study.scored).is_testable and settings.adjusts_automatically:
+        allow_for_relatives(adjustment, measures, variable.column, study.scored, ledger)
+        adjust_automatically(adjustment, measures, variable, study.scored, ledger)
     scored = adjustment.complete(study.scored, ledger)
     return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
 
@@ -221,7 +228,9 @@ def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
     return Modality(made["Name"], made["Atlas"] if made["Atlas"] in atlases else atlases[0])
 
 
-def _as_in_training(stored: list[StoredMatrix], models: Sequence[Model]) -> list[StoredMatrix]:
+def _as_in_training(
+    stored: Sequence[StoredMatrix], models: Sequence[Model]
+) -> Sequence[StoredMatrix]:
     """Of several denoising strategies on disk, keep the one that training used."""
     for model in models:
         for made in model.description["Modalities"]:
@@ -311,7 +320,12 @@ def _known_categories(
         if entry["Levels"] is not None and not entry.get("HasOthers"):
             values = adjustment.confounds[entry["Column"]]
             reason = f"Its {entry['Column']} is none that training saw ({listed(entry['Levels'])})."
-            roster = ledger.keep(roster, having(values.where(values.isin(entry["Levels"]))), reason)
+            roster = ledger.keep(
+                roster,
+                having(values.where(values.isin(entry["Levels"]))),
+                reason,
+                "missing_covariate",
+            )
     return roster
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.connectome import sampled_values
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import MEAN_FD
@@ -17,7 +18,6 @@ from bids_conn.analysis.study.participant_tables import (
     with_named_summaries,
 )
 from bids_conn.analysis.study.quality import find_duplicates
-from bids_conn.analysis.study.question import Question
 from bids_conn.analysis.study.scans import (
     Scans,
     check_node_order,
@@ -26,16 +26,17 @@ from bids_conn.analysis.study.scans import (
     run_name,
 )
 from bids_conn.analysis.study.selection import Join, Modality, choose_runs, is_of
-from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
+from bids_conn.analysis.study.variable import Variable
+from bids_conn.association.balance import imbalance_p
+from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.phenotypes.columns import listed_measures
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participant_ids import match_ids
 from bids_conn.io.phenotypes.participants import ParticipantTable, having
 from bids_conn.io.phenotypes.request import parse_condition
-from bids_conn.io.store.matrices import StoredMatrix, find_matrices, read_exclusions
-from bids_conn.io.store.node_tables import read_nodes
-from bids_conn.models.description import SCORE
+from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.phrases import joined
+from bids_conn.resampling.pvalues import ALPHA
 from bids_conn.runtime import limits
 from bids_conn.settings import ConnectomeSettings, Pairing, StudySettings
 
@@ -56,15 +57,14 @@ class Shape(NamedTuple):
     kinds: tuple[str, ...]
     people: int
     edges: int
-    #: Whether everyone has two rows.
-    is_paired: bool
+    scans_each: int
     #: The matrices of covariances that the tangent space needs of each person.
     covariances: int
 
     @property
     def rows(self) -> int:
         """The rows of its matrix."""
-        return self.people * (1 + self.is_paired)
+        return self.people * self.scans_each
 
     @property
     def megabytes(self) -> float:
@@ -75,14 +75,16 @@ class Shape(NamedTuple):
     def held(self) -> float:
         """The megabytes that stay to the end: that, its scans' own levels, and tangent edges."""
         tangent = self.megabytes + 16e-6 * self.people * self.edges * self.covariances
-        return self.megabytes * (1 + 2 * self.is_paired) + (tangent if self.covariances else 0)
+        return self.megabytes * (3 if self.scans_each > 1 else 1) + (
+            tangent if self.covariances else 0
+        )
 
     def tables(self, analyses: int) -> float:
         """Return the megabytes of the results of so many analyses."""
         return 1e-6 * _ROW_BYTES * self.edges * (analyses + len(self.kinds))
 
 
-def admit_plainly(granted: int, shapes: Sequence[Shape]) -> None:
+def require_memory_to_read(granted: int, shapes: Sequence[Shape]) -> None:
     """Refuse connectomes that cannot be held, adjusted and put through one linear model."""
     held = sum(shape.held + shape.tables(1) for shape in shapes)
     working = max(4 * shape.megabytes for shape in shapes)
@@ -104,28 +106,28 @@ class Listing(NamedTuple):
 
     table: ParticipantTable
     roster: list[str]
-    #: Their matrices.
-    stored: list[StoredMatrix]
-    #: ``participant kind id reason``: what the participant level left out.
-    failures: pd.DataFrame
+    #: With their matrices alone.
+    dataset: Dataset
     ledger: Ledger
 
     def with_connectomes(self, roster: list[str]) -> list[str]:
         """Return those of the roster who have a matrix, and record why the others have none."""
-        ledger, failures = self.ledger, self.failures[self.failures["participant"].isin(roster)]
-        ledger.rows += list(failures[["kind", "id", "reason"]].itertuples(index=False, name=None))
+        ledger, failures = self.ledger, self.dataset.subset(roster).failures
+        for _, kind, name, reason in failures.itertuples(index=False):
+            ledger.exclude(kind, [name], reason, "no_connectome" if kind == "participant" else "")
         roster = sorted(set(roster) - set(failures["id"]))
-        served = (matrix.participant for matrix in self.stored)
-        return ledger.keep(roster, served, "The participant level has made no connectome.")
+        served = (matrix.participant for matrix in self.dataset.matrices)
+        reason = "The participant level has made no connectome."
+        return ledger.keep(roster, served, reason, "no_connectome")
 
-    def without_dropouts(self, settings: ConnectomeSettings, question: Question) -> list[str]:
+    def without_dropouts(self, settings: ConnectomeSettings, variable: Variable) -> list[str]:
         """Return the roster less those who lack the target and one of their two scans.
 
         Whoever missed a visit has no score from it either, but the missed visit is the cause.
         """
-        roster, pairing, known = self.roster, settings.pairing, having(question.values)
-        for name in sorted({each.connectome for each in self.stored}):
-            own = [each for each in self.stored if each.connectome == name]
+        roster, pairing, known = self.roster, settings.pairing, having(variable.values)
+        for name in sorted({each.connectome for each in self.dataset.matrices}):
+            own = [each for each in self.dataset.matrices if each.connectome == name]
             scanned = [
                 {m.participant for m in own if is_of(m, pairing.key, label)}
                 for label in pairing.labels
@@ -134,7 +136,9 @@ class Listing(NamedTuple):
                 for label, present in zip(pairing.labels, scanned, strict=True):
                     dropouts = set().union(*scanned) - present - known
                     reason = _lacks_scan(name, pairing, label)
-                    roster = self.ledger.keep(roster, set(roster) - dropouts, reason)
+                    roster = self.ledger.keep(
+                        roster, set(roster) - dropouts, reason, "missing_scan"
+                    )
         return roster
 
 
@@ -143,46 +147,46 @@ def _lacks_scan(connectome: str, pairing: Pairing, label: str) -> str:
 
 
 def list_participants(
-    settings: StudySettings, *, need_table: bool = True, further_columns: Sequence[str] = ()
+    dataset: Dataset,
+    settings: StudySettings,
+    *,
+    need_table: bool = True,
+    further_columns: Sequence[str] = (),
 ) -> Listing:
     """Read the table, and find the matrices of those whom it lists."""
-    stored, ledger = find_matrices(settings.output_dir), Ledger()
-    if not stored:
-        raise MissingInputError(
-            f"{settings.output_dir} holds no connectome. Run the participant level first: "
-            f"bids-conn {settings.bids_dir} {settings.output_dir} participant"
-        )
-    failures = read_exclusions(settings.output_dir)
-    served = sorted({matrix.participant for matrix in stored})
-    known = {*served, *failures["participant"]}
+    served, ledger = sorted({matrix.participant for matrix in dataset.matrices}), Ledger()
     table = read_table(
-        settings, known, stored, ledger, needed=need_table, further_columns=further_columns
+        settings, dataset, ledger, needed=need_table, further_columns=further_columns
     )
-    _check_running_numbers(table, stored)
+    _check_running_numbers(table, dataset.matrices)
     table = with_named_summaries(settings, table)
     ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
-    everyone = sorted({*table.cells.index, *known})
+    everyone = sorted({*table.cells.index, *dataset.participants})
     excluded = excluded_people(settings.exclude, everyone)
     if settings.participant_label:
         chosen = match_ids("--participant-label", settings.participant_label, everyone)
         if unknown := sorted(set(chosen) - set(everyone)):
             raise NothingSelectedError(f"--participant-label: there is no {listed(unknown)}.")
-        everyone = ledger.keep(everyone, chosen, "Not named by --participant-label.")
-    roster = ledger.keep(everyone, table.cells.index, f"Not listed in {table.path.name}.")
+        everyone = ledger.keep(
+            everyone, chosen, "Not named by --participant-label.", "not_selected"
+        )
+    roster = ledger.keep(
+        everyone, table.cells.index, f"Not listed in {table.path.name}.", "not_selected"
+    )
     if not set(roster).intersection(served):
         raise DataError(
             f"No one in {table.path} has a connectome. Its ids are {listed(table.cells.index, 3)}; "
             f"the outputs are of {listed(served, 3)}. Name the column of ids with --id-column."
         )
-    roster = ledger.keep(roster, set(roster) - excluded, "Left out by --exclude.")
-    roster = _meeting(settings.where, table, roster, ledger)
+    roster = ledger.keep(roster, set(roster) - excluded, "Left out by --exclude.", "by_option")
+    roster = _filter_by_conditions(settings.where, table, roster, ledger)
     count = len(set(roster).intersection(served))
     if count > limits.MAX_PARTICIPANTS:
         raise DataError(
             f"{table.path} lists {count:,} participants with connectomes, and the limit is "
             f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
         )
-    return Listing(table, roster, of_participants(stored, roster), failures, ledger)
+    return Listing(table, roster, dataset.subset(roster), ledger)
 
 
 def _check_running_numbers(table: ParticipantTable, stored: Sequence[StoredMatrix]) -> None:
@@ -197,15 +201,17 @@ def _check_running_numbers(table: ParticipantTable, stored: Sequence[StoredMatri
         )
 
 
-def _meeting(
+def _filter_by_conditions(
     conditions: Sequence[str], table: ParticipantTable, roster: list[str], ledger: Ledger
 ) -> list[str]:
     """Return those who meet every condition, in both scans if they have two."""
     for condition in map(parse_condition, conditions):
         met = condition.met_by(table)
-        roster = ledger.keep(roster, having(met), f"Not known to meet --where {condition}.")
         roster = ledger.keep(
-            roster, having(met.mask(met == 0)), f"Does not meet --where {condition}."
+            roster, having(met), f"Not known to meet --where {condition}.", "condition"
+        )
+        roster = ledger.keep(
+            roster, having(met.mask(met == 0)), f"Does not meet --where {condition}.", "condition"
         )
         if not roster:
             raise NothingSelectedError(
@@ -214,15 +220,10 @@ def _meeting(
     return roster
 
 
-def of_participants(stored: Sequence[StoredMatrix], roster: Sequence[str]) -> list[StoredMatrix]:
-    """Return the matrices of those on the roster."""
-    members = set(roster)
-    return [matrix for matrix in stored if matrix.participant in members]
-
-
 class ChosenRuns(NamedTuple):
     """The matrices that are to be read."""
 
+    dataset: Dataset
     roster: list[str]
     runs: dict[Modality, dict[str, list[StoredMatrix]]]
     #: The connectomes that they make, and each one's size.
@@ -232,7 +233,7 @@ class ChosenRuns(NamedTuple):
     def read(self, settings: ConnectomeSettings) -> dict[Modality, Scans]:
         """Return each modality's scans, unless their nodes seem to be misnamed."""
         scans = {
-            modality: read_scans(settings.output_dir, modality, runs, settings.pairing)
+            modality: read_scans(self.dataset, modality, runs, settings.pairing)
             for modality, runs in self.runs.items()
         }
         for each in () if settings.trust_node_order else scans.values():
@@ -243,7 +244,7 @@ class ChosenRuns(NamedTuple):
 def choose_modalities(
     settings: ConnectomeSettings,
     choices: Sequence[Join],
-    stored: Sequence[StoredMatrix],
+    dataset: Dataset,
     roster: list[str],
     table: ParticipantTable,
     ledger: Ledger,
@@ -251,9 +252,13 @@ def choose_modalities(
     """Return who has every modality, since all analyses share their people, and their runs."""
     pairing = settings.pairing
     modalities = dict.fromkeys(modality for choice in choices for modality in choice)
-    chosen = {modality: choose_runs(settings, modality, stored) for modality in modalities}
+    chosen = {
+        modality: choose_runs(settings, modality, dataset.matrices) for modality in modalities
+    }
     for modality, runs in chosen.items():
-        roster = ledger.keep(roster, runs, f"Has no {modality.name} matrix on {modality.atlas}.")
+        roster = ledger.keep(
+            roster, runs, f"Has no {modality.name} matrix on {modality.atlas}.", "missing_scan"
+        )
     if settings.max_mean_fd is not None:
         roster = _drop_moving(settings.max_mean_fd, chosen, roster, table, ledger)
     for modality, runs in chosen.items():
@@ -261,26 +266,32 @@ def choose_modalities(
             kept = [
                 name for name in roster if any(is_of(m, pairing.key, label) for m in runs[name])
             ]
-            roster = ledger.keep(roster, kept, _lacks_scan(modality.name, pairing, label))
+            roster = ledger.keep(
+                roster, kept, _lacks_scan(modality.name, pairing, label), "missing_scan"
+            )
     ledger.require_someone(roster)
     examples = [[chosen[modality][roster[0]][0] for modality in choice] for choice in choices]
     return ChosenRuns(
+        dataset,
         roster,
         {modality: {name: runs[name] for name in roster} for modality, runs in chosen.items()},
         choices,
-        [_shape(settings, each, len(roster)) for each in examples],
+        [_shape(settings, dataset, each, len(roster)) for each in examples],
     )
 
 
-def _shape(settings: ConnectomeSettings, parts: Sequence[StoredMatrix], people: int) -> Shape:
+def _shape(
+    settings: ConnectomeSettings, dataset: Dataset, parts: Sequence[StoredMatrix], people: int
+) -> Shape:
     kinds, pairing = tuple(each.kind for each in parts), settings.pairing
-    edges = math.comb(len(read_nodes(settings.output_dir, parts[0])), 2)
+    edges = math.comb(len(dataset.nodes_of(parts[0])), 2)
     tangent = kinds.count("correlation") if settings.features == "tangent" else 0
-    return Shape(kinds, people, edges, pairing.is_within, tangent * max(1, len(pairing.labels)))
+    scans = max(1, len(pairing.labels))
+    return Shape(kinds, people, edges, scans if pairing.is_within else 1, tangent * scans)
 
 
 def drop_duplicates(
-    scans: Mapping[Modality, Scans], roster: list[str], question: Question, ledger: Ledger
+    scans: Mapping[Modality, Scans], roster: list[str], variable: Variable, ledger: Ledger
 ) -> list[str]:
     """Keep one copy of a scan, or a model would be tested on what it was trained on."""
     for modality, each in scans.items():
@@ -288,15 +299,16 @@ def drop_duplicates(
         if each.pairing.is_within:
             changed = values.any(axis=1)
             reason = f"Duplicate scan: its two {modality.name} matrices are the same."
-            roster, values = ledger.keep(roster, np.array(roster)[changed], reason), values[changed]
+            roster = ledger.keep(roster, np.array(roster)[changed], reason, "duplicate")
+            values = values[changed]
             ledger.require_someone(roster)
         copies: dict[str, str] = {}
         doubtful = []
         for row, later, identical in find_duplicates(values):
             first, second = roster[row], roster[later]
-            if identical and not question.is_alike(first, second):
+            if identical and not variable.is_alike(first, second):
                 copies |= {first: second, second: first}  # whose scan it is cannot be known
-            elif question.may_give_away(first, second):
+            elif variable.levels is None or variable.is_alike(first, second):  # scores may be close
                 copies.setdefault(second, first)
             else:
                 doubtful.append(f"{first} and {second}")
@@ -308,7 +320,7 @@ def drop_duplicates(
             )
         for name, other in copies.items():
             reason = f"Duplicate scan: its {modality.name} matrix is the same as that of {other}."
-            ledger.exclude("participant", [name], reason)
+            ledger.exclude("participant", [name], reason, "duplicate")
         if copies:
             pairs = listed(f"{name} (as {other})" for name, other in copies.items())
             ledger.note(f"Duplicate {modality.name} scans were excluded: {pairs}.")
@@ -317,21 +329,21 @@ def drop_duplicates(
 
 
 def note_biased_exclusion(
-    candidates: list[str], roster: list[str], question: Question, ledger: Ledger
+    candidates: list[str], roster: list[str], variable: Variable, ledger: Ledger
 ) -> None:
     """Say so if one group, or one end of a score, lost more people than chance explains."""
-    candidates = question.members(candidates, Ledger())  # a group may have been dropped whole
-    target, left_out = question.target(candidates), ~np.isin(candidates, roster)
-    if target.rows_each == 1 and target.association(pd.Series(left_out)) < 0.05:
-        who = "in the {} half" if target.kind == SCORE else "{}"
+    candidates = variable.with_values(candidates, Ledger())  # a group may have been dropped whole
+    design, left_out = variable.design(candidates), ~np.isin(candidates, roster)
+    if not design.is_within and imbalance_p(design, pd.Series(left_out)) < ALPHA:
+        term, who = design.term, "in the {} half" if variable.levels is None else "{}"
+        lost = np.bincount(term.sets[left_out], minlength=len(term.names))
         counts = [
-            f"{left_out[target.sets == code].sum()} of {np.sum(target.sets == code)} "
-            + who.format(name)
-            for code, name in enumerate(target.names)
-            if len(target.names) == 2 or left_out[target.sets == code].any()
+            f"{count} of {size} {who.format(name)}"
+            for name, count, size in zip(term.names, lost, term.sizes, strict=True)
+            if count or len(term.names) == 2
         ]
         ledger.note(
-            f"Exclusion is associated with {question.column}: it took {joined(counts)}. "
+            f"Exclusion is associated with {variable.column}: it took {joined(counts)}. "
             "Those who are left may not represent the others."
         )
 
@@ -353,7 +365,7 @@ def _drop_moving(
             moving = [run for run in runs[name] if run_motion(run) > limit]
             runs[name] = [run for run in runs[name] if run not in moving]
             ledger.exclude("run", map(run_name, moving if runs[name] else []), reason)
-        roster = ledger.keep(roster, (name for name in roster if runs[name]), reason)
+        roster = ledger.keep(roster, (name for name in roster if runs[name]), reason, "motion")
     in_table = next(iter(listed_measures(table, Role.MOTION)), None)
     if in_table is None:
         if not measured:
@@ -367,5 +379,5 @@ def _drop_moving(
             f"--max-mean-fd needs millimetres, and {in_table.name} in {table.path} has negative "
             "values. Name a column of plain mean displacement with --motion."
         )
-    roster = ledger.keep(roster, measured | having(in_table), "Head motion is unknown.")
-    return ledger.keep(roster, measured | having(in_table.mask(in_table > limit)), reason)
+    roster = ledger.keep(roster, measured | having(in_table), "Head motion is unknown.", "motion")
+    return ledger.keep(roster, measured | having(in_table.mask(in_table > limit)), reason, "motion")

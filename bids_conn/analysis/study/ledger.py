@@ -17,19 +17,24 @@ class Ledger:
     """The rows of ``excluded.tsv``, and the notes of the report."""
 
     rows: list[tuple[str, str, str]] = field(default_factory=list)
+    #: Each excluded participant's first cause, as ``settings.json`` counts it for the methods text.
+    causes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     #: Its study is only a check of another, so its notes would mislead.
     is_quiet: bool = False
 
-    def exclude(self, kind: str, names: Iterable[str], reason: str) -> None:
+    def exclude(self, kind: str, names: Iterable[str], reason: str, cause: str = "") -> None:
         """Record participants, runs or nodes that are left out for one reason."""
-        self.rows += [(kind, name, reason) for name in names]
+        for name in names:
+            self.rows.append((kind, name, reason))
+            if cause:
+                self.causes.setdefault(name, cause)
 
-    def keep(self, roster: list[str], kept: Iterable[str], reason: str) -> list[str]:
+    def keep(self, roster: list[str], kept: Iterable[str], reason: str, cause: str) -> list[str]:
         """Return those of the roster who are kept, and record the others."""
         staying = set(kept)
-        self.exclude("participant", (each for each in roster if each not in staying), reason)
-        return [each for each in roster if each in staying]
+        self.exclude("participant", (name for name in roster if name not in staying), reason, cause)
+        return [name for name in roster if name in staying]
 
     def note(self, text: str) -> None:
         """Say something now, and again beside the verdict."""

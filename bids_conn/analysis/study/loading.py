@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study import adjustment as adjusting
 from bids_conn.analysis.study.adjustment import adjust_automatically
 from bids_conn.analysis.study.connectome import (
@@ -20,20 +21,19 @@ from bids_conn.analysis.study.connectome import (
 from bids_conn.analysis.study.inclusion import (
     ChosenRuns,
     Listing,
-    admit_plainly,
     choose_modalities,
     drop_duplicates,
     list_participants,
     note_biased_exclusion,
-    of_participants,
+    require_memory_to_read,
 )
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import Measures
 from bids_conn.analysis.study.participant_tables import with_motion_names
-from bids_conn.analysis.study.question import Question, read_question
 from bids_conn.analysis.study.relatives import allow_for_relatives
 from bids_conn.analysis.study.scans import Scans
 from bids_conn.analysis.study.selection import Join, Modality, choose_connectomes
+from bids_conn.analysis.study.variable import Variable, read_variable
 from bids_conn.data.design import Design
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.phenotypes.participants import ParticipantTable, changes_within
@@ -45,11 +45,12 @@ from bids_conn.settings import ConnectomeSettings, StudySettings
 class Study:
     """The participants, sorted by id, and all that is known of them."""
 
+    dataset: Dataset
     roster: list[str]
     #: Those who count in the scores and tests. Saved models may predict others too.
     scored: list[str]
     connectomes: list[Connectome]
-    question: Question
+    variable: Variable
     adjustment: adjusting.Adjustment
     measures: Measures
     ledger: Ledger
@@ -62,7 +63,7 @@ class Study:
     @property
     def rows(self) -> list[str]:
         """Whose each row of a connectome is."""
-        return list(self.question.values[self.roster].index)
+        return list(self.variable.values[self.roster].index)
 
     @cached_property
     def sites(self) -> pd.Series | None:
@@ -70,23 +71,17 @@ class Study:
         if self.adjustment.site is not None:
             return self.adjustment.site[self.scored]
         try:
-            found = adjusting.site_columns(self.table, self.question.column)
+            found = adjusting.site_columns(self.table, self.variable.column)
         except DataError:  # the table of balance says so
             return None
         shared = (each[self.scored] for each in found if not changes_within(each))
         return next((each for each in shared if each.nunique() > 1), None)
 
-    @property
-    def is_testable(self) -> bool:
-        """Whether those who are scored are enough, and varied enough, for the metric."""
-        return self.question.target(self.scored).is_complete
-
     @cached_property
     def design(self) -> Design:
         """The numbers of those who are scored."""
-        if not self.is_testable:
-            return Design.create(self.question.target(self.scored))
-        return self.adjustment.design(self.scored, self.question)
+        plain = self.variable.design(self.scored)
+        return self.adjustment.design(self.scored, self.variable) if plain.is_testable else plain
 
 
 class Outline(NamedTuple):
@@ -94,7 +89,7 @@ class Outline(NamedTuple):
 
     settings: StudySettings
     listing: Listing
-    question: Question
+    variable: Variable
     #: All who have a value of the target.
     candidates: list[str]
     chosen: ChosenRuns
@@ -104,72 +99,70 @@ class Outline(NamedTuple):
 
 
 def outline_study(
-    settings: StudySettings, wants_join: bool = True, needs_site: str = ""
+    dataset: Dataset, settings: StudySettings, wants_join: bool = True, needs_site: str = ""
 ) -> Outline:
     """Apply the rules of inclusion that need only the table and the sidecars."""
-    listing = list_participants(settings, need_table=not settings.within or bool(settings.where))
+    listing = list_participants(
+        dataset, settings, need_table=not settings.within or bool(settings.where)
+    )
     table, ledger = listing.table, listing.ledger
-    question = read_question(settings, table)
-    candidates = question.members(listing.without_dropouts(settings, question), ledger)
-    question, roster = question.narrowed(listing.with_connectomes(candidates), ledger)
-    sites = adjusting.most_sites(settings, table, question.column) if needs_site else 0
+    variable = read_variable(settings, table)
+    candidates = variable.with_values(listing.without_dropouts(settings, variable), ledger)
+    variable, roster = variable.narrowed(listing.with_connectomes(candidates), ledger)
+    sites = adjusting.most_sites(settings, table, variable.column) if needs_site else 0
     chosen = _choose(settings, listing, roster, wants_join)
-    return Outline(settings, listing, question, candidates, chosen, needs_site, sites)
+    return Outline(settings, listing, variable, candidates, chosen, needs_site, sites)
 
 
 def load_study(outline: Outline) -> Study:
     """Read the matrices, apply the other rules of inclusion, and return what is left."""
-    settings, listing, question, candidates, chosen, needs_site, _ = outline
-    table, stored, ledger = listing.table, listing.stored, listing.ledger
+    settings, listing, variable, candidates, chosen, needs_site, _ = outline
+    table, dataset, ledger = listing.table, listing.dataset, listing.ledger
     roster, scans = _read(settings, chosen, ledger)
-    question, roster = question.narrowed(roster, ledger)
-    roster = drop_duplicates(scans, roster, question, ledger)
-    measures = Measures(table, list(scans.values()), stored)
+    variable, roster = variable.narrowed(roster, ledger)
+    roster = drop_duplicates(scans, roster, variable, ledger)
+    measures = Measures(table, list(scans.values()), dataset.matrices)
     asked = with_motion_names(settings, table)
-    adjustment = adjusting.asked_adjustment(asked, measures, question.column, needs_site)
-    question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
+    adjustment = adjusting.asked_adjustment(asked, measures, variable.column, needs_site)
+    variable, roster = variable.narrowed(adjustment.complete(roster, ledger), ledger)
     if settings.adjusts_automatically:
-        allow_for_relatives(adjustment, measures, question.column, roster, ledger)
-        adjust_automatically(adjustment, measures, question, roster, ledger)
-        question, roster = question.narrowed(adjustment.complete(roster, ledger), ledger)
-    note_biased_exclusion(candidates, roster, question, ledger)
+        allow_for_relatives(adjustment, measures, variable.column, roster, ledger)
+        adjust_automatically(adjustment, measures, variable, roster, ledger)
+        variable, roster = variable.narrowed(adjustment.complete(roster, ledger), ledger)
+    note_biased_exclusion(candidates, roster, variable, ledger)
     if adjustment.cancelling:
         ledger.note(
             f"No one's two scans differ in {joined(adjustment.cancelling)}, so comparing people "
             "with themselves allows for that already."
         )
     connectomes = build_connectomes(settings, chosen.joins, scans, roster, ledger)
-    return Study(roster, roster, connectomes, question, adjustment, measures, ledger)
+    return Study(dataset, roster, roster, connectomes, variable, adjustment, measures, ledger)
 
 
-def load_unlabelled(settings: StudySettings) -> tuple[Connectome, Ledger]:
-    """Return the one connectome that the settings name, for everyone who has it."""
-    listing = list_participants(settings, need_table=False)
-    roster = listing.with_connectomes(listing.roster)
-    return _load_connectomes(settings, listing, roster)[0], listing.ledger
+def load_connectomes(
+    dataset: Dataset, settings: StudySettings, roster: list[str] | None = None
+) -> tuple[list[Connectome], Ledger]:
+    """Return the connectomes that the settings name, for everyone who has them.
 
-
-def load_connectomes_of(settings: StudySettings, roster: list[str]) -> list[Connectome]:
-    """Return the connectomes that the settings name, for those of a roster who have them."""
-    listing = list_participants(settings, need_table=False)._replace(ledger=Ledger(is_quiet=True))
-    return _load_connectomes(settings, listing, roster)
-
-
-def _load_connectomes(
-    settings: ConnectomeSettings, listing: Listing, roster: list[str]
-) -> list[Connectome]:
+    With a ``roster`` they serve a check of another analysis, and nothing is announced.
+    """
+    listing = list_participants(dataset, settings, need_table=False)
+    if roster is None:
+        roster = listing.with_connectomes(listing.roster)
+    else:
+        listing = listing._replace(ledger=Ledger(is_quiet=True))
     chosen = _choose(settings, listing, roster, wants_join=False)
-    admit_plainly(settings.mem, chosen.shapes)
+    require_memory_to_read(settings.mem, chosen.shapes)
     roster, scans = _read(settings, chosen, listing.ledger)
-    return build_connectomes(settings, chosen.joins, scans, roster, listing.ledger)
+    return build_connectomes(settings, chosen.joins, scans, roster, listing.ledger), listing.ledger
 
 
 def _choose(
     settings: ConnectomeSettings, listing: Listing, roster: list[str], wants_join: bool
 ) -> ChosenRuns:
-    stored, table, ledger = of_participants(listing.stored, roster), listing.table, listing.ledger
-    choices = choose_connectomes(settings, stored, ledger, wants_join)
-    return choose_modalities(settings, choices, stored, roster, table, ledger)
+    dataset, table, ledger = listing.dataset.subset(roster), listing.table, listing.ledger
+    choices = choose_connectomes(settings, dataset.matrices, ledger, wants_join)
+    return choose_modalities(settings, choices, dataset, roster, table, ledger)
 
 
 def _read(

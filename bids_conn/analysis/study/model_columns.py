@@ -16,10 +16,8 @@ from bids_conn.analysis.study.measures import (
     VOLUMES,
     Measures,
 )
-from bids_conn.analysis.study.question import (
-    Groups,
-    Question,
-    Scores,
+from bids_conn.analysis.study.variable import (
+    Variable,
     read_groups,
     read_score,
     read_within,
@@ -196,10 +194,10 @@ def _spoken(source: str | None) -> str:
     return f"the column {source}" if source else "the participant level's measure"
 
 
-def read_model_question(
+def read_model_variable(
     settings: StudySettings, table: ParticipantTable, model: Model, ledger: Ledger
-) -> Question:
-    """Return the models' question, with their groups in their order under the names here."""
+) -> Variable:
+    """Return the models' variable, with their groups in their order under the names here."""
     if settings.within:
         return read_within(table, settings.pairing)
     trained = model.description
@@ -208,8 +206,8 @@ def read_model_question(
     if not settings.target:
         unknown = pd.Series(np.nan, index=table.cells.index)
         if is_score:
-            return Scores(target.name, names, names, unknown, target.then.units)
-        return Groups(target.name, names, _meanings(names, target.then.meanings), unknown)
+            return Variable(target.name, unknown, units=target.then.units)
+        return Variable(target.name, unknown, names, _meanings(names, target.then.meanings))
     asked = settings.target_kind or ("groups" if settings.groups else None)
     if asked and is_score != (asked == "score"):
         raise UsageError(
@@ -230,7 +228,7 @@ def read_model_question(
     target.note_match(match, now, ledger)
     groups = read_groups(table, column, [match.pairs.get(n, n) for n in names], need_all=False)
     absent = {name: text for name, text in target.then.meanings.items() if name not in match.pairs}
-    return replace(groups, meanings=_meanings(groups.names, {**now.meanings, **absent}))
+    return replace(groups, meanings=_meanings(groups.levels or (), {**now.meanings, **absent}))
 
 
 def check_order(given: Sequence[str], trained: Sequence[str], option: str) -> None:
@@ -263,7 +261,7 @@ def _check_summary(column: str, trained: str) -> None:
 
 def _named_groups(
     table: ParticipantTable, column: str, asked: Sequence[str], target: ModelColumn, ledger: Ledger
-) -> Groups:
+) -> Variable:
     """Return the groups of ``--groups``, unless their meanings put them in another order."""
     names = target.categories or ()
     spelled = listed(target.then.spell(names), 50)
@@ -274,7 +272,7 @@ def _named_groups(
         )
     groups = read_groups(table, column, asked, need_all=False)
     match, now = target.match(table, column, groups.values)
-    given = dict(zip(names, groups.names, strict=True))
+    given = dict(zip(names, groups.levels or (), strict=True))
     unconfirmed = {a: b for a, b in given.items() if match.by_meaning.get(a) != b}
     if wrong := {a: b for a, b in unconfirmed.items() if b in match.by_meaning.values()}:
         raise UsageError(
@@ -285,7 +283,7 @@ def _named_groups(
     # Codes that each study explains in its own words may well be in another order.
     are_explained_codes = now.meanings and target.then.meanings and all(map(is_code, names))
     if unconfirmed and not are_explained_codes:
-        check_order(groups.names, names, "--groups")
+        check_order(groups.levels or (), names, "--groups")
     if any(a in target.then.meanings or b in now.meanings for a, b in unconfirmed.items()):
         ledger.note(
             f"--groups says that {target.spell_pairs(unconfirmed, now)}, which the sidecars' "

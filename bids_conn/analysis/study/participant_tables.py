@@ -1,11 +1,11 @@
 """Read the tables that a run's options ask for, with their summaries of two sessions."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import MEAN_FD, MEAN_FD_CHANGE
 from bids_conn.errors import MissingInputError, UsageError
@@ -35,20 +35,17 @@ _ROLE_WORDS = {
 
 def read_table(
     settings: StudySettings,
-    known: Collection[str],
-    stored: Sequence[StoredMatrix],
+    dataset: Dataset,
     ledger: Ledger,
     *,
     needed: bool,
     further_columns: Sequence[str] = (),
 ) -> ParticipantTable:
     """Return the joined table, for those who have outputs and for the matrices that they have."""
-    own = settings.bids_dir / "participants.tsv"
-    paths = list(dict.fromkeys(settings.participants_file)) or [own] * os.path.lexists(own)
-    if needed and not paths:
+    if needed and not dataset.tables:
         raise MissingInputError(
-            f"{own} does not exist (fMRIPrep's folder has none; the raw dataset's does). "
-            "Name the table of participants with --participants-file."
+            f"{dataset.bids_dir}/participants.tsv does not exist (fMRIPrep's folder has none; the "
+            "raw dataset's does). Name the table of participants with --participants-file."
         )
     options = {role: getattr(settings, f[2:].replace("-", "_")) for role, f in ROLE_OPTIONS.items()}
     named = {role: name for role, name in options.items() if name}
@@ -58,15 +55,15 @@ def read_table(
     expected += [each.column for each in conditions]
     expected += [each.variable for each in map(parse_summary, expected) if each]
     request = TableRequest(
-        known,
+        dataset.participants,
         [*filter(None, expected)],
         named,
-        _scans_by_participant(settings, stored),
+        _scans_by_participant(settings, dataset.matrices),
         settings.session_label,
         settings.pairing,
         conditions,
     )
-    table = read_study_table(paths, settings.bids_dir, request, ledger.note)
+    table = read_study_table(dataset.tables, dataset.bids_dir, request, ledger.note)
     for role, column, fault in table.misfits if settings.adjusts_automatically else ():
         if header_key(str(column)) not in map(header_key, expected):
             ledger.note(

@@ -10,22 +10,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
-from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
 
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.selection import Modality, is_of
 from bids_conn.connectomes import matrices
 from bids_conn.connectomes.node_order import Anatomy, Rival, typical_matrix
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.atlases.known_atlases import with_aal_networks
-from bids_conn.io.store.matrices import StoredMatrix, read_matrix, read_series
-from bids_conn.io.store.node_tables import read_nodes
+from bids_conn.io.store.matrices import StoredMatrix, read_series
 from bids_conn.settings import Pairing
+
+logger = logging.getLogger(__name__)
 
 #: A modality's runs stay in memory up to this size.
 SPOOLED_BYTES = 2**24
@@ -94,7 +95,9 @@ class Scans:
                     if fault:
                         ledger.exclude("run", [run_name(run.stored)], fault)
             else:
-                ledger.exclude("participant", [participant], next(filter(None, faults)))
+                ledger.exclude(
+                    "participant", [participant], next(filter(None, faults)), "missing_regions"
+                )
                 del self.runs[participant]
         return [participant for participant in roster if participant in self.runs]
 
@@ -185,24 +188,24 @@ class Scans:
 
 
 def read_scans(
-    output_dir: Path,
+    dataset: Dataset,
     modality: Modality,
     stored: dict[str, list[StoredMatrix]],
     pairing: Pairing,
 ) -> Scans:
     """Read the matrices of these participants. All must have the same nodes, in any order."""
     example = next(iter(stored.values()))[0]
-    nodes = with_aal_networks(read_nodes(output_dir, example), modality.atlas)
+    nodes = with_aal_networks(dataset.nodes_of(example), modality.atlas)
     index = pd.Index(nodes["name"])
     upper = np.flatnonzero(~np.tri(len(nodes), dtype=bool))
     # Not the system's folder for such files if there is a choice: on clusters it may be memory.
-    folder = str(output_dir) if os.access(output_dir, os.W_OK) else None
+    folder = str(dataset.folder) if dataset.folder and os.access(dataset.folder, os.W_OK) else None
     file = tempfile.SpooledTemporaryFile(SPOOLED_BYTES, dir=folder)  # noqa: SIM115
     scans = Scans(modality, nodes, {}, pairing, np.ones(len(nodes), dtype=bool), file)
     weakref.finalize(scans, file.close)
     for participant, own in stored.items():
         for each in own:
-            names, matrix = read_matrix(each)
+            names, matrix = each.read()
             if set(names) != set(index):
                 raise _different_nodes(modality, stored)
             order = pd.Index(names).get_indexer(index)
@@ -241,7 +244,7 @@ def _covariance(run: RunEdges, positions: np.ndarray) -> np.ndarray:
 
 
 def _different_nodes(modality: Modality, stored: dict[str, list[StoredMatrix]]) -> DataError:
-    sets = {m.path: frozenset(read_matrix(m)[0]) for each in stored.values() for m in each}
+    sets = {m.path: frozenset(m.read()[0]) for each in stored.values() for m in each}
     usual = Counter(sets.values()).most_common(1)[0][0]
     odd = [path for path, names in sets.items() if names != usual]
     return DataError(
@@ -251,8 +254,6 @@ def _different_nodes(modality: Modality, stored: dict[str, list[StoredMatrix]]) 
         "atlas, or take those participants out of the table."
     )
 
-
-logger = logging.getLogger(__name__)
 
 #: The mean of so many matrices shows the anatomy as well as that of all.
 _MOST_AVERAGED = 50

@@ -6,10 +6,10 @@ from typing import Any
 
 from bids_conn import __version__
 from bids_conn import option_types as values
-from bids_conn.cli.options import SECTIONS
 from bids_conn.cli.parser import DESCRIPTION, LEVELS, POSITIONALS, describe
 from bids_conn.errors import BidsConnError
 from bids_conn.option_types import Option
+from bids_conn.workflows.options import SECTIONS
 
 #: Boutiques demands this start of a BIDS App's command line.
 _START = (

@@ -13,11 +13,11 @@ from typing import Any
 
 from bids_conn import option_types
 from bids_conn.cli.main import run_level
-from bids_conn.cli.options import OPTIONS
 from bids_conn.cli.parser import options_of
 from bids_conn.cli.terminal import run_command
 from bids_conn.errors import UsageError, closest
 from bids_conn.io.files import read_json, write_json
+from bids_conn.workflows.options import OPTIONS
 
 logger = logging.getLogger("bids_conn")
 

@@ -97,7 +97,41 @@ def read_named_matrix(
                 "those pairs, with 0 or n/a."
             )
         steps.append("made unlisted pairs 0")
-    if kind == "correlation" and (table.is_fisher_z or _shows_fisher_z(path, matrix)):
+    matrix, changes, emptied, is_empty, triangular = undirected(
+        source, matrix, kind, table.is_fisher_z, waytotal
+    )
+    steps += changes
+    unassigned = (triangular or kind == "counts") and _starts_with_unassigned(matrix)
+    names, rows, order = place_nodes(path, table, is_empty, naming, unassigned)
+    steps += _steps_of_placing(rows, matrix, order)
+    if not np.array_equal(rows, np.arange(len(matrix))):
+        # An absent node gets the row that is added last.
+        matrix = np.pad(matrix, (0, 1), constant_values=np.nan)[np.ix_(rows, rows)]
+    return NamedValues(names, matrix, order, steps + emptied)
+
+
+class Undirected(NamedTuple):
+    """A symmetric matrix, and what it was before."""
+
+    values: np.ndarray
+    #: What was done to its values, and then to its regions.
+    steps: list[str]
+    emptied: list[str]
+    #: (nodes,) whether each has no connection.
+    is_empty: np.ndarray
+    was_triangular: bool
+
+
+def undirected(
+    source: Source | Path,
+    matrix: np.ndarray,
+    kind: str,
+    is_fisher_z: bool = False,
+    waytotal: Path | None = None,
+) -> Undirected:
+    """Check a square matrix's values against its kind, and make it symmetric. It is overwritten."""
+    path, file, steps = str(source), source if isinstance(source, Path) else source.path, []
+    if kind == "correlation" and (is_fisher_z or _shows_fisher_z(path, matrix)):
         # The group level takes Fisher's z of correlations, and must not do so twice.
         matrix = np.tanh(matrix)
         np.fill_diagonal(matrix, 1)
@@ -110,7 +144,7 @@ def read_named_matrix(
     unstated = np.where(present, float(kind == "correlation"), np.nan)
     np.fill_diagonal(matrix, np.where(np.isfinite(diagonal) & present, diagonal, unstated))
 
-    directed = is_fsl_matrix(source.path)
+    directed = is_fsl_matrix(file)
     triangular = not directed and matrices.is_triangular(matrix)
     if waytotal:
         matrix = matrices.per_seed(matrix, _read_waytotal(waytotal, len(matrix)))
@@ -118,7 +152,7 @@ def read_named_matrix(
     if triangular:
         matrix = matrices.mirror(matrix)
         steps.append("mirrored the triangle")
-    elif is_fsl_lengths(source.path):
+    elif is_fsl_lengths(file):
         matrix = np.where(matrix == 0, matrix.T, matrix)
         steps.append("averaged the directions that have streamlines")
     elif not matrices.is_symmetric(matrix):
@@ -132,15 +166,7 @@ def read_named_matrix(
     matrix = (matrix + matrix.T) / 2
     connected = matrices.is_filled(matrix) & ~np.eye(len(matrix), dtype=bool)
     matrix, emptied = _without_empty_regions(matrix, connected, kind)
-
-    is_empty = ~connected.any(axis=1)
-    unassigned = (triangular or kind == "counts") and _starts_with_unassigned(matrix)
-    names, rows, order = place_nodes(path, table, is_empty, naming, unassigned)
-    steps += _steps_of_placing(rows, matrix, order)
-    if not np.array_equal(rows, np.arange(len(matrix))):
-        # An absent node gets the row that is added last.
-        matrix = np.pad(matrix, (0, 1), constant_values=np.nan)[np.ix_(rows, rows)]
-    return NamedValues(names, matrix, order, steps + emptied)
+    return Undirected(matrix, steps, emptied, ~connected.any(axis=1), triangular)
 
 
 def _starts_with_unassigned(counts: np.ndarray) -> bool:

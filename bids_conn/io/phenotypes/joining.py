@@ -21,7 +21,12 @@ from bids_conn.io.phenotypes.participants import (
     sidecar_path,
     wide_columns,
 )
-from bids_conn.io.phenotypes.reading import described_table, read_header_and_rows, read_table_rows
+from bids_conn.io.phenotypes.reading import (
+    TableSource,
+    described_table,
+    read_header_and_rows,
+    read_table_rows,
+)
 from bids_conn.io.phenotypes.request import TableRequest
 from bids_conn.io.phenotypes.roles import COVARIATE_ROLES, role_name, with_roles
 from bids_conn.io.phenotypes.session_rows import at_analysed_scans
@@ -158,13 +163,16 @@ def _only(table: ParticipantTable, is_wanted: _Wanted) -> ParticipantTable:
     return replace(table, cells=cells, sessions=tuple(_only(p, is_wanted) for p in table.sessions))
 
 
-def read_participants(paths: Sequence[Path], request: TableRequest) -> ParticipantTable:
+def read_participants(paths: Sequence[TableSource], request: TableRequest) -> ParticipantTable:
     """Return tables of participants joined by person and session, with their columns' roles."""
     return _finished(_read_and_join(paths, request), request)
 
 
 def read_study_table(
-    paths: Sequence[Path], bids_dir: Path, request: TableRequest, warn: Callable[[str], None]
+    paths: Sequence[TableSource],
+    bids_dir: Path | None,
+    request: TableRequest,
+    warn: Callable[[str], None],
 ) -> ParticipantTable:
     """Return tables of participants, with what they lack from BIDS's other tables.
 
@@ -172,10 +180,15 @@ def read_study_table(
     file says of a scan takes the place of what the dataset's ``participants.tsv`` says of its
     owner. With no ``paths``, everyone who has outputs is listed.
     """
+    if bids_dir is None:
+        return read_participants(paths, request)
     own = bids_dir / "participants.tsv"
     table = ParticipantTable(own, pd.DataFrame(index=sorted(request.known)), {})
     table = _read_and_join(paths, request) if paths else table
-    bids, is_own = BidsTables(bids_dir, request), list(paths) in ([], [own])
+    bids, is_own = (
+        BidsTables(bids_dir, request),
+        all(isinstance(p, Path) and p == own for p in paths),
+    )
     for other in reversed(bids.of_scans(_wanted(request, None if is_own else table))):
         table = _join(table, other, table.cells.index, overrules=True)
     for other in bids.phenotypes(_wanted(request, table)):
@@ -188,12 +201,12 @@ def read_study_table(
     return _finished(replace(table, unread=tuple(bids.headers)), request)
 
 
-def _read_and_join(paths: Sequence[Path], request: TableRequest) -> ParticipantTable:
+def _read_and_join(paths: Sequence[TableSource], request: TableRequest) -> ParticipantTable:
     tables = [at_analysed_scans(read_table_rows(path, request), request) for path in paths]
     name = request.named.get(Role.SESSION)
     if name and not any(each.columns_for(Role.SESSION) for each in tables):
         column = tables[0].column(name)
-        raise UsageError(f"--session-column: {column} is empty in {paths[0]}. Name another.")
+        raise UsageError(f"--session-column: {column} is empty in {tables[0].path}. Name another.")
     return reduce(lambda a, b: _join(a, b, a.cells.index.union(b.cells.index)), tables)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os.path import lexists
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -27,14 +27,28 @@ from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
 from bids_conn.runtime import limits
 
 _ROWS_SAMPLED = 30
+TableSource: TypeAlias = Path | pd.DataFrame
+#: What messages call a table that is no file.
+FRAME = Path("the table")
 
 
 def read_table_rows(
-    path: Path, request: TableRequest, only: Sequence[str] | None = None
+    table: TableSource, request: TableRequest, only: Sequence[str] | None = None
 ) -> ParticipantTable:
-    """Return a file's rows by participant, however many each has; ``only`` chooses columns."""
+    """Return a table's rows by participant, however many each has; ``only`` chooses columns."""
     id_column = request.named.get(Role.ID)
-    header, rows = read_header_and_rows(path, [id_column or "participant_id", *request.expected])
+    levels: dict[str, dict[str, str]] = {}
+    if isinstance(table, Path):
+        expected = [id_column or "participant_id", *request.expected]
+        path, (header, rows) = table, read_header_and_rows(table, expected)
+    else:
+        path, (header, rows) = FRAME, frame_rows(table)
+        # Codes of the categorical type are categories, as those with Levels in a sidecar are.
+        factors = table.select_dtypes("category").items()
+        levels = {
+            header_key(str(name)): {text: text for text in map(_as_text, own.cat.categories)}
+            for name, own in factors
+        }
     if len(rows) > 5 * limits.MAX_PARTICIPANTS:
         raise DataError(
             f"{path} has {len(rows):,} rows, and the limit is {5 * limits.MAX_PARTICIPANTS:,}. "
@@ -57,11 +71,27 @@ def read_table_rows(
     kept = [c for c, name in enumerate(header) if c != position and (only is None or name in only)]
     cells = pd.DataFrame([[row[c] for c in kept] for row in named], ids, dtype=object)
     cells = cells.reindex(columns=range(len(kept))).set_axis([header[c] for c in kept], axis=1)
+    described = described_table(path, cells, [path], [] if path is FRAME else [sidecar_path(path)])
     return replace(
-        described_table(path, cells, [path], [sidecar_path(path)]),
+        described,
+        levels=described.levels | levels,
         nameless=tuple(listed(filter(None, row), 3) for row in nameless),
         roles=(RoleColumn(Role.ID, header[position] or None, source),),
     )
+
+
+def frame_rows(table: pd.DataFrame) -> tuple[Row, list[Row]]:
+    """Return a DataFrame's header and rows as text, so that it is read by the rules of a file."""
+    if not len(table):
+        raise DataError(f"{FRAME} lists no participant. It needs a row for each scan.")
+    rows = [[*map(_as_text, row)] for row in table.astype(object).to_numpy()]
+    return [" ".join(str(name).split()) for name in table.columns], rows
+
+
+def _as_text(cell: Any) -> str:
+    # A column of codes turns into floats once it has a gap.
+    is_whole = isinstance(cell, float) and cell.is_integer()
+    return "" if pd.isna(cell) is True else str(int(cell) if is_whole else cell).strip()
 
 
 def read_header_and_rows(path: Path, expected: Sequence[str]) -> tuple[Row, list[Row]]:

@@ -133,6 +133,10 @@ class StoredMatrix:
         is_import = self.sidecar.get("Denoise") == "imported" or "Normalisation" in self.recipe
         return self.sidecar.get("NodeOrder", "position" if is_import else None) == "position"
 
+    def read(self) -> tuple[list[str], np.ndarray]:
+        """Return the node names and the matrix."""
+        return read_matrix(self)
+
     def explain_missing(self, node: str) -> str:
         """Return a missing node's name, with the cause if that was recorded."""
         cause = self.sidecar.get("MissingNodes", {}).get(node)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,12 +16,13 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from bids_conn.analysis.corrections import EDGES, NETWORKS, OVERALL, PREDICTION
+from bids_conn.association.effects import EFFECT_SIZES
+from bids_conn.data.features import EDGES, NETWORKS
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.files import checksum, read_json, verify, write_json
 from bids_conn.io.tables.tsv import read_table, write_table
-from bids_conn.models.description import SCORE, TWO_GROUPS
-from bids_conn.prediction.targets import TARGETS, Target
+from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
+from bids_conn.prediction.targets import TARGETS
 
 #: Of ``settings.json``, the tables and the saved models. Version 1 has no checksums.
 FORMAT_VERSION = 3
@@ -31,6 +33,8 @@ REPORT = "report.html"
 VERDICT = "verdict.txt"
 REPAIR = "Restore it, or run the analysis's command again, which repairs it."
 
+#: Rows of ``overall.tsv``. Each kind of feature has one too.
+PREDICTION, OVERALL = "prediction", "overall"
 #: The columns of ``percentiles.tsv`` that hold them.
 PERCENTILES = {f"p{percent}": percent for percent in range(0, 101, 5)}
 #: For each kind of finding, the columns of ``robustness.tsv`` with how many the main analysis has,
@@ -45,7 +49,7 @@ SURVIVAL = ("checks_survived", "checks_run")
 #: The kinds of check that speak neither for a result nor against it. To need an adjustment is no
 #: fault.
 NO_TESTS = ("main", "unadjusted")
-#: Each table's columns. In place of ``*`` come the target's own, and ``{effect}`` and ``{metric}``
+#: Each table's columns. In place of ``*`` come the design's own, and ``{effect}`` and ``{metric}``
 #: are its too. A method may add its own to ``performance`` and ``edges``, each of several groups
 #: adds one to ``predictions``, ``balance`` and ``means``, and ``sample`` one for each confound.
 _COLUMNS = {
@@ -77,12 +81,46 @@ _COLUMNS = {
     "quality": "participant_id connectome atlas typicality outlier",
     "motion": "connectome atlas node_a node_b correlation distance",
 }
+_OF_TWO = {
+    "performance": "accuracy balanced_accuracy sensitivity specificity ppv npv auc",
+    "predictions": "predicted score",
+    "sample": "group",
+    "balance": "negative positive",
+    "sites": "n_positive accuracy balanced_accuracy",
+}
+#: By the kind of design: what stands for ``*``, and any tables of its own.
+OWN_COLUMNS = {
+    TWO_GROUPS: _OF_TWO,
+    TWO_SCANS: _OF_TWO | {"sites": "accuracy balanced_accuracy"},
+    SEVERAL_GROUPS: {
+        "performance": "accuracy balanced_accuracy auc",
+        "predictions": "predicted",
+        "sample": "group",
+        "balance": "",
+        "sites": "accuracy balanced_accuracy",
+        "confusion": "connectome method true predicted n atlas cv",
+        "contrasts": "connectome node_a node_b group_a group_b difference ci_low ci_high cohens_d "
+        "higher_in atlas modality",
+    },
+    SCORE: {
+        "performance": "r r2 mae",
+        "predictions": "predicted baseline",
+        "sample": "target",
+        "balance": "low high",
+        "sites": "r r2 mae",
+    },
+}
+#: Those of a further kind of feature. The columns that name each feature come after the first.
+_OF_FEATURES = (
+    "connectome statistic higher_in {effect} effect_low effect_high p_uncorrected q_fdr p_fwer "
+    "atlas modality"
+)
 _TEXT_COLUMNS = (
     *("connectome", "method", "atlas", "cv", "modality", "node_a", "node_b", "higher_in"),
     *("participant_id", "true", "predicted", "kind", "id", "reason", "name", "hemisphere"),
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
     *("low", "high", "group_a", "group_b", "adjusted", "network_a", "network_b", "test", "set"),
-    *("check", "note", "first", "second", "role", "source"),
+    *("check", "note", "first", "second", "role", "source", "obstacle"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
 _LATER_TABLES = (
@@ -108,49 +146,77 @@ class SavedAnalysis:
 
     Attributes
     ----------
-    folder : Path
+    folder : Path or None
     settings : dict
         Its ``settings.json``.
     tables : dict of DataFrame
         By their file's name, without ``.tsv``.
     """
 
-    folder: Path
+    folder: Path | None
     settings: dict[str, Any]
     tables: dict[str, pd.DataFrame]
 
 
-def target_of(settings: Mapping[str, Any]) -> type[Target]:
-    """Return the kind of an analysis's target. One that states none has two groups."""
-    return TARGETS[settings["Design"].get("Kind", TWO_GROUPS)]
+def kind_of(settings: Mapping[str, Any]) -> str:
+    """Return the kind of an analysis's design. One that states none has two groups."""
+    return settings["Design"].get("Kind", TWO_GROUPS)
 
 
-def columns_of(target: type[Target]) -> dict[str, list[str]]:
+def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return the tables of an analysis, each with the columns that it must have."""
-    own = target.columns
+    kind = kind_of(settings)
+    own, further = OWN_COLUMNS[kind], dict.fromkeys(settings.get("Features", ()), _OF_FEATURES)
     shared = {name: text.replace("*", own.get(name, "")) for name, text in _COLUMNS.items()}
-    names = target.words._asdict()
-    return {name: text.format(**names).split() for name, text in ({**own} | shared).items()}
+    names = {"effect": EFFECT_SIZES[kind].column, "metric": TARGETS[kind].metric_column}
+    return {name: text.format(**names).split() for name, text in (own | shared | further).items()}
 
 
-def set_columns(target: type[Target], names: Sequence[str]) -> list[str]:
+def is_free_name(name: str) -> bool:
+    """Tell whether a further kind of feature may have a name for its table and family."""
+    taken = {*_COLUMNS, *OWN_COLUMNS[SEVERAL_GROUPS], PREDICTION}
+    return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and name not in taken
+
+
+def set_columns(kind: str, names: Sequence[str]) -> list[str]:
     """Return the columns of ``balance.tsv`` that describe the groups, or a score's two halves."""
-    return target.columns["balance"].split() or [f"in_{name}" for name in names]
+    return OWN_COLUMNS[kind]["balance"].split() or [f"in_{name}" for name in names]
+
+
+def as_stored(
+    settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
+) -> dict[str, pd.DataFrame]:
+    """Return every table of an analysis, with the columns and types that reading its file gives."""
+    stored, text = {}, _text_columns(settings)
+    for name, columns in columns_of(settings).items():
+        table = tables.get(name, pd.DataFrame()).reset_index(drop=True)
+        extra = [column for column in table.columns if column not in columns]
+        position = 1 if name in settings.get("Features", ()) else len(columns)
+        table = table.reindex(columns=[*columns[:position], *extra, *columns[position:]])
+        for column, values in table.items():
+            if column in text:
+                table[column] = values.astype("str")
+            elif values.dtype == "Int64":  # a count with gaps
+                table[column] = values.astype(float if values.hasnans else int)
+        stored[name] = table.infer_objects()
+    return stored
+
+
+def _text_columns(settings: Mapping[str, Any]) -> list[str]:
+    numbers = ("true", "predicted") if kind_of(settings) == SCORE else ()
+    return [column for column in _TEXT_COLUMNS if column not in numbers]
 
 
 def write_analysis(
     folder: Path, settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> None:
-    """Write every table, as a bare header where it has no rows, and ``settings.json``.
+    """Write the tables that :func:`as_stored` gives, and ``settings.json``.
 
     That records the checksum of each table, and of each file that is in ``models`` by now.
     """
-    layout = columns_of(target_of(settings))
-    for name, columns in layout.items():
-        table = tables.get(name, pd.DataFrame())
-        extra = [column for column in table.columns if column not in columns]
-        write_table(folder / f"{name}.tsv", table.reindex(columns=[*columns, *extra]))
-    files = [*(folder / f"{name}.tsv" for name in layout), *sorted(folder.glob(f"{MODELS}/*"))]
+    for name, table in tables.items():
+        write_table(folder / f"{name}.tsv", table)
+    files = [*(folder / f"{name}.tsv" for name in tables), *sorted(folder.glob(f"{MODELS}/*"))]
     checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
     write_versioned(folder / SETTINGS, {**settings, "Files": checksums})
 
@@ -158,9 +224,7 @@ def write_analysis(
 def read_analysis(folder: Path) -> SavedAnalysis:
     """Read a finished analysis's settings and tables."""
     settings = read_settings(folder)
-    tables = {
-        name: read_result_table(folder, name, settings) for name in columns_of(target_of(settings))
-    }
+    tables = {name: read_result_table(folder, name, settings) for name in columns_of(settings)}
     if tables["overall"].empty:
         tables["overall"] = _overall_by_bonferroni(tables)
     return SavedAnalysis(folder, settings, tables)
@@ -195,12 +259,11 @@ def read_settings(folder: Path) -> dict[str, Any]:
 def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> pd.DataFrame:
     """Read one table of the analysis that has these settings."""
     path = folder / f"{name}.tsv"
-    target, recorded = target_of(settings), settings.get("Files", {}).get(path.name)
+    columns, recorded = columns_of(settings)[name], settings.get("Files", {}).get(path.name)
     if name in _LATER_TABLES and not recorded:
-        return pd.DataFrame(columns=columns_of(target)[name])
+        return pd.DataFrame(columns=columns)
     verify(path, recorded, REPAIR)
-    is_number = ("true", "predicted") if target.kind == SCORE else ()
-    columns, text = columns_of(target)[name], [c for c in _TEXT_COLUMNS if c not in is_number]
+    text = _text_columns(settings)
     table = read_table(path, text)
     if settings["FormatVersion"] < 3:
         table = table.assign(**{each: np.nan for each in SURVIVAL if each in columns})

@@ -10,7 +10,6 @@ that has lost its last points extrapolates wildly.
 
 import numpy as np
 
-from bids_conn.association.statistics import leverage
 from bids_conn.data.design import Confounds
 from bids_conn.models.common.linear import confound_basis
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
@@ -136,3 +135,8 @@ def _stands_out(leverages: np.ndarray) -> bool:
 def _commonest(rows: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(rows, axis=0, return_counts=True)
     return distinct[counts.argmax()]
+
+
+def leverage(confounds: np.ndarray) -> np.ndarray:
+    """Return each participant's weight in their own fitted value, for (n, q) confounds."""
+    return np.sum(confound_basis(confounds) ** 2, axis=1)

@@ -7,13 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from bids_conn.data.design import Confounds
+from bids_conn.data.design import Confounds, within_people
 from bids_conn.data.features import Features
 from bids_conn.models.colouring.estimator import EdgeColouring
 from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
 from bids_conn.prediction.steps.base import Step, prefixed, under
 from bids_conn.prediction.steps.confounds import ComBat, Regression
-from bids_conn.prediction.targets import within_people
 from bids_conn.resampling.batches import Arrays, digest
 
 _TOLERANCE = 1e-5
@@ -41,7 +40,7 @@ class TangentSpace(Step):
         for (position, stack), reference in zip(stacks, self.references, strict=True):
             scans = [tangent_edges(each, reference, pairs) for each in stack.swapaxes(0, 1)]
             edges = scans[0] if len(scans) == 1 else scans[1] - scans[0]
-            values[:, position] = within_people(edges) if features.paired else edges
+            values[:, position] = within_people(edges, features.people)
         return replace(features, values=values.reshape(shape), covariances=())
 
     def arrays(self) -> Arrays:

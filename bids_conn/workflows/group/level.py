@@ -1,56 +1,141 @@
-"""Choose what the group level does."""
+"""The group level: a dataset and options in, results out. The command line saves those."""
 
+import logging
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
-from bids_conn.analysis.analyse import train
-from bids_conn.analysis.applying import apply_models
-from bids_conn.analysis.study.question import check_question
+from bids_conn.analysis.analyse import plan_analysis, run_analysis
+from bids_conn.analysis.applying import apply_models, plan_application
+from bids_conn.analysis.dataset import Dataset
+from bids_conn.analysis.study.variable import check_hypothesis
 from bids_conn.errors import UsageError
 from bids_conn.io.matching import SESSION, match_names
 from bids_conn.io.phenotypes.session_summaries import standard_spelling
-from bids_conn.settings import GroupSettings, StudySettings
-from bids_conn.workflows.group.publishing import redraw
+from bids_conn.io.store.records import Checkpoints, code_fingerprint
+from bids_conn.resampling.batches import Store
+from bids_conn.runtime.progress import logging_to
+from bids_conn.settings import AnalysisSettings, GroupSettings
+from bids_conn.workflows.group import publishing
+from bids_conn.workflows.group.executor import executor_for
+from bids_conn.workflows.group.publishing import Results
 from bids_conn.workflows.locations import check_folders
+from bids_conn.workflows.options import settings_from_keywords
+
+logger = logging.getLogger(__name__)
+_Settings = TypeVar("_Settings", bound=AnalysisSettings)
+
+
+def analyse(
+    dataset: Dataset,
+    settings: AnalysisSettings | None = None,
+    /,
+    *,
+    work_dir: str | Path | None = None,
+    **options: Any,
+) -> Results:
+    """Test whether, and by which connections, connectomes are associated with a variable.
+
+    This is the whole group level, with its rules of inclusion, automatic covariates, corrections
+    and checks. It writes no result until :meth:`Results.save` is called.
+
+    Parameters
+    ----------
+    dataset : Dataset
+    settings : optional
+        The options, as the command line has read them.
+    work_dir : str or path, optional
+        Where to keep finished permutations, so that an interrupted analysis resumes.
+    **options
+        The group level's options, with underscores. A list stands for several values.
+
+    Returns
+    -------
+    Results
+
+    Examples
+    --------
+    >>> results = analyse(dataset, target="group", confounds=["age"], permutations=99)
+    >>> results.edges.query("p_fwer <= 0.05")
+    """
+    if not isinstance(dataset, Dataset) or not isinstance(settings, AnalysisSettings | None):
+        raise UsageError("Give analyse a Dataset, and then options by name, as in target='group'.")
+    sessions = filter(None, (matrix.entities.get("ses") for matrix in dataset.matrices))
+    settings = _standardised(settings or settings_from_keywords(options), sessions)
+    work = Path(work_dir).absolute() if work_dir else None
+    if settings.scheduler and not work:
+        raise UsageError("A scheduler needs a work_dir that the cluster's nodes can reach.")
+    if settings.apply_model:
+        return Results(**vars(apply_models(dataset, settings, settings.apply_model)))
+    store: Store = Checkpoints(work / "permutations" / code_fingerprint()) if work else {}
+    plan = plan_analysis(dataset, settings, store)
+    cluster = (
+        executor_for(settings.scheduler, settings.scheduler_config, work) if work else nullcontext()
+    )
+    return Results(**vars(run_analysis(plan, cluster)))
 
 
 def run_group_level(settings: GroupSettings) -> None:
-    """Train and test models, apply saved ones, or redraw a report."""
+    """Analyse the output folder and save the results there, or redraw a report."""
     check_folders(settings)
-    settings = _with_sessions_as_stored(settings)
-    check_question(settings.only(StudySettings))
-    if settings.session_contrast or settings.apply_model:
-        # However a summary is typed, its analysis has one folder.
-        settings = replace(
-            settings,
-            target=settings.target and standard_spelling(settings.target),
-            confounds=tuple(map(standard_spelling, settings.confounds)),
-        )
+    folders = settings.output_dir.glob("sub-*/ses-*")
+    settings = _standardised(settings, (folder.name.removeprefix("ses-") for folder in folders))
     if settings.report_only:
         if not (settings.target or settings.within or settings.analysis_name):
             raise UsageError(
                 "--report-only needs the analysis's --target, --within or --analysis-name."
             )
-        redraw(settings)
-    elif settings.apply_model:
-        apply_models(settings, settings.apply_model)
+        publishing.redraw(settings)
+        return
+    tables, bids_dir = settings.participants_file, settings.bids_dir
+    dataset = Dataset.from_output(settings.output_dir, tables, bids_dir=bids_dir)
+    if settings.dry_run:
+        _rehearse(dataset, settings)
+        return
+    folder = publishing.analysis_folder(settings, "applied")
+    with logging_to(settings.output_dir / "logs" / f"group_{folder.name}.log"):
+        results = analyse(dataset, settings, work_dir=settings.work_dir)
+        if settings.apply_model:
+            folder = publishing.application_folder(settings, results.settings["Design"]["Target"])
+        logger.info("Saving the results and drawing the report.")
+        publishing.announce(publishing.write_results(results, folder), folder)
+
+
+def _rehearse(dataset: Dataset, settings: AnalysisSettings) -> None:
+    """Say who would be analysed, and how long it would take."""
+    if settings.apply_model:
+        study, models = plan_application(dataset, settings, settings.apply_model)
+        counts = len(models), len(study.roster)
+        logger.info("%d model(s) would predict %d participant(s), in seconds.", *counts)
     else:
-        train(settings)
+        study = plan_analysis(dataset, settings, {}).study
+    study.ledger.list_exclusions()
 
 
-def _with_sessions_as_stored(settings: GroupSettings) -> GroupSettings:
-    """Let ``1`` be the session ``01``. Letter case stays as typed, since it names the analysis."""
+def _standardised(settings: _Settings, sessions: Iterable[str]) -> _Settings:
+    """Spell sessions and summaries in one way, so that an analysis has one folder.
+
+    ``1`` is the session ``01``. Letter case stays as typed, since it names the analysis.
+    """
+    within = settings.within[1:] if settings.within[:1] == ("session",) else ()
+    labels = [*settings.session_label, *settings.session_contrast, *within]
+    stored = list(dict.fromkeys(sessions)) if labels else []
 
     def as_stored(labels: tuple[str, ...]) -> tuple[str, ...]:
-        folders = settings.output_dir.glob("sub-*/ses-*") if labels else ()
-        stored = [folder.name.removeprefix("ses-") for folder in folders]
         matches = match_names(labels, stored, SESSION, "The command").items()
         others = {label: own for label, own in matches if label.casefold() != own.casefold()}
         return tuple(others.get(label, label) for label in labels)
 
-    within = settings.within
-    return replace(
+    settings = replace(
         settings,
         session_label=as_stored(settings.session_label),
         session_contrast=as_stored(settings.session_contrast),
-        within=("session", *as_stored(within[1:])) if within[:1] == ("session",) else within,
+        within=("session", *as_stored(within)) if within else settings.within,
     )
+    check_hypothesis(settings)
+    if not settings.session_contrast and not settings.apply_model:
+        return settings
+    target, confounds = settings.target, tuple(map(standard_spelling, settings.confounds))
+    return replace(settings, target=target and standard_spelling(target), confounds=confounds)

@@ -1,48 +1,122 @@
-"""Put a finished analysis in its place, and say what it found."""
+"""Show an analysis's results, and put them in their folder."""
 
 import logging
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from bids_conn.analysis.feature_tables import edge_tables
-from bids_conn.analysis.prediction_tables import comparisons, prediction_tables
-from bids_conn.analysis.provenance import (
-    analysis_folder,
-    describe_result,
-    options_changed,
-)
-from bids_conn.analysis.results import GroupResult
-from bids_conn.analysis.sample_tables import sample_tables
+from bids_conn.analysis import results
+from bids_conn.analysis.provenance import as_saved
+from bids_conn.errors import DataError, MissingInputError, UsageError
+from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.io.store.model_files import write_model
-from bids_conn.io.store.results import overall_table, publish, read_analysis, staged, write_analysis
+from bids_conn.io.store.results import (
+    SETTINGS,
+    publish,
+    read_analysis,
+    read_settings,
+    staged,
+    write_analysis,
+)
 from bids_conn.phrases import joined
 from bids_conn.reports.group.conclusions import Verdict
-from bids_conn.reports.group.page import write_report
+from bids_conn.reports.group.page import notebook_html, verdict_of, write_report
 from bids_conn.reports.index import write_index
-from bids_conn.settings import GroupSettings
+from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
 
 logger = logging.getLogger(__name__)
 
 
-def write_result(run: GroupResult, folder: Path) -> None:
+class Results(results.Results):
+    """What an analysis found. A notebook shows its verdict and main figure.
+
+    Attributes
+    ----------
+    edges, networks, performance, predictions, overall, robustness : DataFrame
+        The tables that the command line writes. All of them are attributes, and are in ``tables``.
+    settings : dict
+        What ``settings.json`` holds.
+    models : list of Model
+    """
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """The report's conclusion, which prints as text."""
+        return verdict_of(self)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the tables, models and report. Another analysis that is there is moved aside.
+
+        Parameters
+        ----------
+        folder : str or path
+            New, empty, or that of an earlier analysis.
+        """
+        folder = Path(folder).resolve()
+        is_empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+        if not is_empty and not (folder / SETTINGS).is_file():
+            raise UsageError(f"{folder} holds other things than an analysis. Name a new folder.")
+        write_results(self, folder)
+
+    def __repr__(self) -> str:
+        return str(self.verdict)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+
+def write_results(found: results.Results, folder: Path) -> Verdict:
     """Write the models, the tables and the report out of sight, and then move them to a folder."""
     with staged(folder) as staging:
-        models = [write_model(staging, model).name for model in run.models]
-        record = {"Name": folder.name, **describe_result(run), "Models": models}
-        tables = prediction_tables(run) | edge_tables(run) | sample_tables(run)
-        tables["overall"] = overall_table(next(iter(run.results.values())).overall)
-        write_analysis(staging, record, {**tables, "comparisons": comparisons(run), **run.tables})
-        verdict = write_report(read_analysis(staging), staging)
+        models = [write_model(staging, model).name for model in found.models]
+        record = {"Name": folder.name, **found.settings, "Models": models}
+        write_analysis(staging, record, found.tables)
+        verdict = write_report(
+            replace(found, folder=staging, settings=read_settings(staging)), staging
+        )
         if aside := publish(staging, folder):
             logger.info("An earlier analysis with other settings or inputs is now in %s", aside)
-    _announce(verdict, folder)
+    return verdict
+
+
+def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
+    """Return the folder ``--analysis-name``, or that named after the target and the choices."""
+    choices = {
+        "atlas": [each.rpartition("/")[2].partition(".nii")[0] for each in settings.atlas],
+        "task": settings.task_label,
+        "ses": settings.session_label,
+        "space": [settings.space],
+        "denoise": [settings.denoise],
+        "contrast": settings.session_contrast,
+        "within": settings.within[1:],
+        "where": [parse_condition(each).slug for each in settings.where],
+    }
+    target = settings.target or next(iter(settings.within), unnamed)
+    made = [f"{key}-{'+'.join(map(str, values))}" for key, values in choices.items() if any(values)]
+    name = settings.analysis_name or re.sub(r"[^\w+-]", "_", "_".join([target, *made]))[:200]
+    return settings.output_dir / "group" / name
+
+
+def application_folder(settings: GroupSettings, target: str) -> Path:
+    """Return that of applied models, which never takes the place of one that trained or tested."""
+    folder = analysis_folder(settings, f"{target}_applied")
+    with suppress(MissingInputError, DataError):
+        if "AppliedModel" in read_settings(folder):
+            return folder
+    return folder.with_name(f"{folder.name}_applied") if folder.exists() else folder
 
 
 def redraw(settings: GroupSettings) -> None:
     """Draw a finished analysis's report and figures again, from its tables."""
     folder = analysis_folder(settings)
     saved = read_analysis(folder)
-    _announce(write_report(saved, folder), folder)
-    if changed := options_changed(settings, saved.settings["Settings"]):
+    announce(write_report(saved, folder), folder)
+    if changed := _options_changed(settings, saved.settings["Settings"]):
         logger.warning(
             "The report shows the analysis as it was run, without the new %s. Leave out "
             "--report-only to run it anew.",
@@ -50,6 +124,20 @@ def redraw(settings: GroupSettings) -> None:
         )
 
 
-def _announce(verdict: Verdict, folder: Path) -> None:
+def announce(verdict: Verdict, folder: Path) -> None:
+    """List the analysis in the output folder's index, and print its verdict."""
     write_index(folder.parents[1])
     logger.info("\n%s\n\nReport: %s", verdict.text(), folder / "report.html")
+
+
+def _options_changed(settings: GroupSettings, saved: Mapping[str, Any]) -> list[str]:
+    """Return the options of the analysis that were given, and differ from the saved ones."""
+    places = {name: getattr(settings, name) for name in ("bids_dir", "output_dir", "work_dir")}
+    defaults, given = as_saved(GroupSettings(**places)), as_saved(settings)
+    of_analysis = {*vars(settings.only(StudySettings)), *vars(settings.only(MethodSettings))}
+    of_analysis = (of_analysis | set(settings.method_options or ())) - {"mem"}
+    return [
+        f"--{name.replace('_', '-')}"
+        for name, value in sorted(given.items())
+        if name in of_analysis and value not in (defaults[name], saved.get(name), [saved.get(name)])
+    ]

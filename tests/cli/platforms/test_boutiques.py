@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from bids_conn.cli.options import OPTIONS
 from bids_conn.cli.parser import build_parser
 from bids_conn.cli.platforms.boutiques import descriptor
+from bids_conn.workflows.options import OPTIONS
 from tests.workflows.group.small_study import write_study
 
 FOLDER = Path(__file__).parents[3] / "boutiques"

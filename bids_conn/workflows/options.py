@@ -1,9 +1,17 @@
 """Every option, as data. The parser, the Boutiques descriptor and the manual are made from it."""
 
+from argparse import ArgumentTypeError
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
 from bids_conn import option_types as values
+from bids_conn.errors import UsageError, closest
 from bids_conn.models.registry import METHOD_OPTIONS, METHODS
 from bids_conn.option_types import POSITIVE, Choice, Number, Option
 from bids_conn.runtime.limits import MAX_PERMUTATIONS, MAX_REPEATS
+from bids_conn.runtime.machine import granted_cores, granted_megabytes
+from bids_conn.settings import MATRIX_KINDS, AnalysisSettings
 
 _COUNT = Number(int, 1)
 _SHARE = Number(float, 0, 1)
@@ -75,7 +83,7 @@ SECTIONS: dict[str, list[Option]] = {
         Option("--matrix-kind", "NAME=KIND…",
                "What imported matrices hold: weights (used as they are; the default), "
                "correlation or counts.",
-               values.named(Choice(["weights", "correlation", "counts"]))),
+               values.named(Choice(MATRIX_KINDS))),
         Option("--nodes", "FILE", "Node names for imported files: "
                "a list, a table or a program's lookup table.", values.path),
         Option("--stack-ids", "FILE", "Who is who, in order, in a file that holds everyone (its "
@@ -181,3 +189,57 @@ SECTIONS: dict[str, list[Option]] = {
 # fmt: on
 
 OPTIONS = [option for section in SECTIONS.values() for option in section]
+
+
+def as_fields(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings' fields for options that have been read, with this machine's defaults."""
+    own = {"nprocs": granted_cores(), "mem": granted_megabytes(), **given}
+    if "within" in own:
+        own["within"] = _within(*own["within"])
+    if of_methods := {o.field: own.pop(o.field) for o in METHOD_OPTIONS if o.field in own}:
+        own["method_options"] = of_methods
+    return own
+
+
+def settings_from_keywords(keywords: Mapping[str, Any]) -> AnalysisSettings:
+    """Read keyword arguments as the command line reads its options; None is not given."""
+    known = {each.name for each in fields(AnalysisSettings)} | {o.field for o in METHOD_OPTIONS}
+    options = {
+        flag.lstrip("-").replace("-", "_"): option
+        for option in OPTIONS
+        for flag in option.flags.split()
+        if option.field in known
+    }
+    given = {}
+    for name, value in keywords.items():
+        if name not in options:
+            raise UsageError(f"analyse has no option '{name}'. {closest(name, options)}".strip())
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        if value is not None and (listed := list(value) if is_list else [value]):
+            given[options[name].field] = _read(name, options[name], listed)
+    return AnalysisSettings(**as_fields(given))
+
+
+def _read(name: str, option: Option, given: list[Any]) -> Any:
+    count = len(option.usage.split()) or 1
+    if not option.usage.endswith("…") and len(given) != count:
+        raise UsageError(f"{name} takes {count} value(s), not {len(given)}: {option.usage}.")
+    if not option.usage and given[0] not in (True, False):
+        raise UsageError(f"{name} is True or False, not {given[0]!r}.")
+    try:
+        read = tuple(option.read(str(each)) if option.usage else bool(each) for each in given)
+    except ArgumentTypeError as error:
+        raise UsageError(f"{name}: {error}") from None
+    return read if option.takes_many else read[0]
+
+
+def _within(entity: str, *labels: str) -> tuple[str, ...]:
+    """Return the entity in full, and its labels without their prefix."""
+    known = {"session": "ses", "task": "task"}
+    name = next((full for full in known if entity.casefold() in (full, known[full])), None)
+    if name is None:
+        raise UsageError(
+            f"--within takes session or task, and then two labels, not '{entity}'. "
+            "For example: --within session pre post."
+        )
+    return name, *map(values.label(known[name]), labels)
