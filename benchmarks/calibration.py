@@ -166,7 +166,7 @@ def _analyses(
         Analysis(
             features,
             METHODS[method].given(study.kind).create(OPTIONS | {"random_state": seed}),
-            steps=steps_for("mixture" if METHODS[method].uses_colours(1) else None, harmonise),
+            steps=steps_for("mixture" if METHODS[method].uses_categories(1) else None, harmonise),
         )
         for features in (Features(np.ascontiguousarray(each), pairs=pairs) for each in blocks)
         for method in methods

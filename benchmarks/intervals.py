@@ -20,7 +20,7 @@ from bids_conn.association.power import detectable_in_run
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_SCANS
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.models.registry import METHODS
 from bids_conn.prediction.comparisons import compare
 from bids_conn.prediction.intervals import SiteSetting

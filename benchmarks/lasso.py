@@ -14,9 +14,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import cpu_seconds, print_table
 from benchmarks.permutation_loop import Study, loop_seconds, studies
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_strata
-from bids_conn.models.lasso import ensemble
-from bids_conn.models.lasso.ensemble import RELATIVE_PENALTIES
-from bids_conn.models.lasso.estimator import LassoEnsemble
+from bids_conn.models.lasso import estimator
+from bids_conn.models.lasso.estimator import RELATIVE_PENALTIES, LassoEnsemble
 from bids_conn.models.lasso.problems import balanced_subsamples
 
 FOLDS = LassoEnsemble.default_folds
@@ -55,7 +54,7 @@ def _speed(study: Study) -> list[object]:
     plain, adjusted = (loop_seconds(method, study, adjust) / paths for adjust in (False, True))
     with threadpool_limits(1):
         peer = glmstar_seconds(study, 2 + study.permutations // 2)
-    with mock.patch.object(ensemble, "MOST_ON_WHOLE_PATH", np.inf):
+    with mock.patch.object(estimator, "MOST_ON_WHOLE_PATH", np.inf):
         whole = loop_seconds(method, study._replace(permutations=study.permutations // 4), False)
     speed_ups = peer / plain, peer * paths / whole
     return [study.name, 1e3 * plain, 1e3 * peer, *speed_ups, adjusted / plain]

@@ -39,7 +39,7 @@ def run_study(values: np.ndarray, case: int, number: int, permutations: int) -> 
         Analysis(
             features,
             METHODS[name].create(OPTIONS),
-            steps=steps_for("quantile" if METHODS[name].uses_colours(1) else None),
+            steps=steps_for("quantile" if METHODS[name].uses_categories(1) else None),
         )
         for name in METHODS
     ]

@@ -38,7 +38,7 @@ def simulate(participants: int, nodes: int) -> Features:
 def _analysis(name: str, features: Features) -> Analysis:
     method = METHODS[name].create({})
     # Mixtures are fitted once, not for each permutation; the BMCP benchmark times them.
-    colouring = "quantile" if METHODS[name].uses_colours(1) else None
+    colouring = "quantile" if METHODS[name].uses_categories(1) else None
     return Analysis(features, method, getattr(method, "default_folds", 5), steps_for(colouring))
 
 

@@ -21,7 +21,7 @@ from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.prediction.targets import within_people
 from bids_conn.resampling.pvalues import ALPHA
 

@@ -20,16 +20,13 @@ from bids_conn.io.store.results import SavedAnalysis, read_analysis
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.cpm.estimator import CPM
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise, NetworkBasedStatistic
+from bids_conn.models.filtered.estimators import GaussianProcess, LinearSvm, NaiveBayes
 from bids_conn.models.forest.estimator import RandomForest, RandomForestRegressor
-from bids_conn.models.gaussian_process.estimator import GaussianProcess
 from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
 from bids_conn.models.lasso.estimator import LassoEnsemble, LassoEnsembleRegressor
 from bids_conn.models.logistic.estimator import Logistic
-from bids_conn.models.naive_bayes.estimator import NaiveBayes
-from bids_conn.models.nbs.estimator import NetworkBasedStatistic
 from bids_conn.models.ridge.estimator import Ridge
-from bids_conn.models.svm.estimator import LinearSvm
 from bids_conn.reports.group.findings import Findings
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings

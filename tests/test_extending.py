@@ -70,7 +70,7 @@ def python(tmp_path_factory):
     shutil.copytree(PACKAGE, package)
     (package / "models" / "toy.py").write_text(TOY)
     registry = package / "models" / "registry.py"
-    registry.write_text(registry.read_text().replace('"nbs",\n', '"nbs",\n    "toy": "toy",\n'))
+    registry.write_text(registry.read_text().replace('"cpm",\n', '"cpm",\n    "toy": "toy",\n'))
 
     def run(*arguments):
         command = [sys.executable, "-m", *map(str, arguments)]

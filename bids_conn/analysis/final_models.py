@@ -24,7 +24,7 @@ from bids_conn.data.design import Confounds, Design
 from bids_conn.data.features import Features
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store.model_files import CODEBOOK, Model
-from bids_conn.models.common.fitted_state import fitted_parts
+from bids_conn.models.base import fitted_parts
 from bids_conn.models.description import SCORE, TWO_GROUPS, TWO_SCANS
 from bids_conn.prediction.crossvalidation import Baseline
 from bids_conn.prediction.steps.base import Step

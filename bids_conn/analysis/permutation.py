@@ -14,10 +14,9 @@ from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.models.adapter import Adapter, RegressorAdapter
-from bids_conn.models.base import EdgeTest, Predictor
+from bids_conn.models.base import EdgeTest, Predictor, in_order_of
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
-from bids_conn.models.common.alignment import in_order_of
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import methods_for
 from bids_conn.phrases import joined

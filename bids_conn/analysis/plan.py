@@ -96,7 +96,7 @@ def create_method(
     settings: MethodSettings, name: str, kind: str, modalities: int
 ) -> Predictor | EdgeTest:
     """Return a method with the run's options, for a kind of target and so many joined parts."""
-    coloured = METHODS[name].uses_colours(modalities)
+    coloured = METHODS[name].uses_categories(modalities)
     options = {**settings.method_options, "random_state": settings.seed, "categorical": coloured}
     return cast(Predictor | EdgeTest, METHODS[name].given(kind).create(options))
 
@@ -116,7 +116,7 @@ def _kind_of(parts: Sequence[str]) -> str:
 def _with_schemes(
     settings: MethodSettings, connectome: Connectome, name: str, design: Design
 ) -> list[Planned]:
-    coloured = METHODS[name].uses_colours(len(connectome.parts))
+    coloured = METHODS[name].uses_categories(len(connectome.parts))
     method = create_method(settings, name, design.target.kind, len(connectome.parts))
     features, usual = connectome.features(for_colouring=coloured), usual_folds(method, coloured)
     schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]

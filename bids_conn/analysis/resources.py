@@ -88,7 +88,7 @@ def _working(name: str, kind: str, shape: Shape) -> float:
     method = METHODS[name].given(kind)
     copies, squares = method.memory
     copies += method.tests == "predictions"  # a fold's copy without the confounds
-    copies += _COSTLY_COPIES * bool(shape.covariances or method.uses_colours(len(shape.kinds)))
+    copies += _COSTLY_COPIES * bool(shape.covariances or method.uses_categories(len(shape.kinds)))
     return _BLOCKS_MEGABYTES + copies * shape.megabytes + 8e-6 * squares * shape.rows**2
 
 
@@ -99,7 +99,7 @@ def _fold_stacks(
     stacks, modalities = {}, len(shape.kinds)
     for name in names:
         method = create_method(asked, name, kind, modalities)
-        coloured = METHODS[name].uses_colours(modalities)
+        coloured = METHODS[name].uses_categories(modalities)
         if isinstance(method, Predictor) and (coloured or shape.covariances):
             a_fold = shape.megabytes / (8 * modalities if coloured else 2)
             for scheme in asked.cv or (str(usual_folds(method, coloured)),):

@@ -21,6 +21,11 @@ LANES = 16
 _CACHE_LINE = 64
 _FLOAT_FLAGS = ("reassoc", "contract", "nsz")
 _INT32 = ir.IntType(32)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_SINGLES = ir.VectorType(ir.FloatType(), LANES)
+_LONGS = ir.VectorType(ir.IntType(64), LANES)
+_INTS = ir.VectorType(ir.IntType(32), LANES)
+_MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
 def padded(length: int) -> int:
@@ -252,13 +257,6 @@ for _function, _emit in {
     _define_binary(_function, _emit)
 for _function, _sign in {operator.gt: ">", operator.ge: ">=", operator.lt: "<"}.items():
     _define_binary(_function, _compare(_sign), gives_mask=True)
-
-
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
-_SINGLES = ir.VectorType(ir.FloatType(), LANES)
-_LONGS = ir.VectorType(ir.IntType(64), LANES)
-_INTS = ir.VectorType(ir.IntType(32), LANES)
-_MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
 @operation(lambda number: Vector(types.boolean))

@@ -1,6 +1,7 @@
 """Any scikit-learn classifier or regressor as a method."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
-from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Solver
+from bids_conn.models.base import (
+    Batch,
+    Data,
+    Fit,
+    Method,
+    Predictor,
+    Solver,
+    solve_in_turn,
+)
 from bids_conn.models.common.linear import training_spread
 from bids_conn.models.regressor import Regressor
 
@@ -51,21 +60,18 @@ class Wrapper(Predictor):
         """Return a solver that fits the training sets of a batch in turn."""
         values = data.values
 
-        def solve(batch: Batch) -> Outcome:
-            scores, edge_scores = [], np.zeros((len(batch.labels), values.shape[1]))
-            for row, fold in np.ndindex(batch.seeds.shape):
-                train, rng = batch.train[row, fold], np.random.default_rng(batch.seeds[row, fold])
-                labels = batch.labels[row, fold] if batch.labels.ndim == 3 else batch.labels[row]
-                fitted = self._fit_copy(values[train], labels[train], rng)
-                scored = train if train.all() else ~train
-                found = self._outputs(fitted, values[scored])
-                scores.append(np.zeros((len(train), *found.shape[1:])))
-                scores[-1][scored] = found
-                varies = training_spread(values[train]) > 0
-                edge_scores[row] += varies * _importances(fitted, values.shape[1])
-            return Outcome(np.reshape(scores, batch.seeds.shape + scores[0].shape), edge_scores, {})
+        def fit(batch: Batch, row: int, fold: int) -> Fit:
+            train, rng = batch.train[row, fold], np.random.default_rng(batch.seeds[row, fold])
+            labels = batch.labels[row, fold] if batch.labels.ndim == 3 else batch.labels[row]
+            fitted = self._fit_copy(values[train], labels[train], rng)
+            scored = train if train.all() else ~train
+            found = self._outputs(fitted, values[scored])
+            scores = np.zeros((len(train), *found.shape[1:]))
+            scores[scored] = found
+            varies = training_spread(values[train]) > 0
+            return scores, {"score": varies * _importances(fitted, values.shape[1])}
 
-        return solve
+        return partial(solve_in_turn, fit)
 
     def _seeded_copy(self, rng: np.random.Generator) -> Any:
         copy = clone(self.estimator)
@@ -93,7 +99,7 @@ class Adapter(Wrapper, Method):
             weights = compute_sample_weight("balanced", labels)
             return copy.fit(values, labels, **{f"{prefix}sample_weight": weights})
         classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        drawn = [rng.choice(each, min(map(len, classes)), replace=False) for each in classes]
+        drawn = [rng.choice(rows, min(map(len, classes)), replace=False) for rows in classes]
         rows = np.sort(np.concatenate(drawn))
         return copy.fit(values[rows], labels[rows])
 
@@ -134,7 +140,7 @@ class RegressorAdapter(Wrapper, Regressor):
 def _named(estimator: Any, name: str) -> dict[str, Any]:
     """Return the parameters of this name, in the estimator and in all its parts."""
     return {
-        key: each for key, each in estimator.get_params().items() if key.split("__")[-1] == name
+        key: value for key, value in estimator.get_params().items() if key.split("__")[-1] == name
     }
 
 

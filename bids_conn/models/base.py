@@ -4,19 +4,21 @@ The engine calls :meth:`Method.bind` once for a matrix, then hands the returned 
 :class:`Batch` of label vectors after another. Whatever labels do not change belongs in ``bind``.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bids_conn.models.common.alignment import in_order_of
-from bids_conn.models.common.fitted_state import fitted_parts
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
 from bids_conn.runtime.limits import MAX_GROUPS
 
@@ -98,6 +100,8 @@ class Outcome(NamedTuple):
 
 
 Solver = Callable[[Batch], Outcome]
+#: One training set's scores of everyone, and its (columns,) arrays: ``score``, and any details.
+Fit = tuple[np.ndarray, Mapping[str, np.ndarray]]
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):
@@ -266,6 +270,8 @@ class Method(Classifier, Predictor):
     ) -> None:
         """Set the fitted attributes from everyone.
 
+        A method whose tuning must know what was regressed out also takes ``removed``.
+
         Parameters
         ----------
         values : (participants, edges) float64 array
@@ -282,10 +288,6 @@ class Method(Classifier, Predictor):
         ----------
         values : (participants, edges) float64 array
         """
-
-    def _fit_data(self, data: Data, labels: np.ndarray, rng: np.random.Generator) -> None:
-        """Fit. A method whose tuning must know what was regressed out overrides this."""
-        self._fit(data.values, labels, np.asarray(data.families), rng)
 
     def fit(self, X: Any, y: Any, groups: Any = None, removed: np.ndarray | None = None) -> Self:
         """Fit the model.
@@ -306,7 +308,8 @@ class Method(Classifier, Predictor):
         families, rng = self._draws(groups, len(labels))
         self.__dict__.pop("estimators_", None)
         if len(self.classes_) == 2 or self.takes_several_groups:
-            self._fit_data(Data(values, removed=removed, families=families), labels, rng)
+            further = {"removed": removed} if "removed" in signature(self._fit).parameters else {}
+            self._fit(values, labels, families, rng, **further)
         else:
             codes = range(len(self.classes_))
             self.estimators_ = [clone(self).fit(values, labels == k, families) for k in codes]
@@ -314,7 +317,7 @@ class Method(Classifier, Predictor):
 
     def decision_function(self, X: Any) -> np.ndarray:
         values = self._checked(X)
-        scores = [each._score(values) for each in fitted_parts(self)]
+        scores = [part._score(values) for part in fitted_parts(self)]
         return snap_to_zero(np.column_stack(scores) if len(scores) > 1 else scores[0])
 
 
@@ -367,9 +370,78 @@ def snap_to_zero(scores: np.ndarray) -> np.ndarray:
     return np.where(np.abs(scores) < ZERO_SCORE, 0.0, scores)
 
 
+def solve_in_turn(fit: Callable[[Batch, int, int], Fit], batch: Batch) -> Outcome:
+    """Call ``fit(batch, row, fold)`` for every training set of a batch, and sum up the edges."""
+    scores, sums = [], dict[str, np.ndarray]()
+    for row, fold in np.ndindex(batch.seeds.shape):
+        own, columns = fit(batch, row, fold)
+        scores.append(own)
+        for name, column in columns.items():
+            if name not in sums:
+                sums[name] = np.zeros((len(batch.labels), len(column)))
+            sums[name][row] += column
+    stacked = np.reshape(scores, batch.seeds.shape + scores[0].shape)
+    return Outcome(stacked, sums.pop("score"), sums if batch.detailed else {})
+
+
 def batch_of_everyone(labels: np.ndarray, families: np.ndarray, rng: np.random.Generator) -> Batch:
     """Return the batch that trains once on all participants, for a method's ``_fit``."""
     train = np.ones((1, len(labels)), dtype=bool)
     inner = deal_folds(train, INNER_FOLDS, labels, families, rng)
     seeds = rng.integers(2**63, size=(1, 1), dtype=np.uint64)
     return Batch(labels[None], train[None], inner[None], seeds, detailed=True)
+
+
+def fitted_parts(estimator: Any) -> list[Any]:
+    """Return its models of each class against the rest, or else the estimator alone."""
+    return list(getattr(estimator, "estimators_", [estimator]))
+
+
+def fitted_arrays(estimator: BaseEstimator) -> dict[str, np.ndarray]:
+    """Return an estimator's fitted attributes by name, and those of its parts as ``0.name``."""
+    state = {
+        name: value for name, value in vars(estimator).items() if re.fullmatch(r"[a-z]\w*_", name)
+    }
+    for number, part in enumerate(state.pop("estimators_", ())):
+        state |= {f"{number}.{name}": array for name, array in fitted_arrays(part).items()}
+    return {name: np.asarray(value) for name, value in state.items()}
+
+
+def restore_fitted(estimator: BaseEstimator, arrays: Mapping[str, np.ndarray]) -> None:
+    """Undo :func:`fitted_arrays`."""
+    numbers = sorted({int(key.partition(".")[0]) for key in arrays if "." in key})
+    owners = {str(number): clone(estimator) for number in numbers}
+    if owners:
+        estimator.estimators_ = list(owners.values())
+    for key, array in arrays.items():
+        number, _, name = key.rpartition(".")
+        vars(owners.get(number, estimator))[name] = array if array.ndim else array.item()
+
+
+def in_order_of(reference: Any, values: Any, name: str) -> Any:
+    """Return ``values`` with the rows of ``reference``, if both have an index of ids.
+
+    Raises
+    ------
+    ValueError
+        If the two indexes are of different people, or could be read in two ways.
+    """
+    if not all(isinstance(given, pd.Series | pd.DataFrame) for given in (reference, values)):
+        return values
+    wanted, own = reference.index, values.index
+    if own.equals(wanted):
+        return values
+    has_everyone = own.is_unique and wanted.isin(own).all()
+    # Row numbers that were shuffled may be ids, or only what sorting the table left behind.
+    only_counts = len(own) == len(wanted) and any(
+        index.equals(pd.RangeIndex(len(index))) for index in (wanted, own)
+    )
+    if has_everyone and not only_counts:
+        return values.loc[wanted]
+    if not has_everyone and (only_counts or is_numeric_dtype(own) != is_numeric_dtype(wanted)):
+        return values
+    cause = "is in another order" if has_everyone else "lacks some of the ids, or repeats one"
+    raise ValueError(
+        f"The index of {name} {cause}, so its rows cannot be matched to the participants. Give "
+        f"{name}.loc[X.index] to match them by index, or {name}.to_numpy() to match by position."
+    )

@@ -44,8 +44,9 @@ class Description:
     is_baseline : bool
         Whether the checks of robustness repeat it. A classifier then also predicts from the
         confounds alone.
-    colours : {"never", "joined", "always"}
-        When it gets colourings in place of values. The parameter ``categorical`` then is true.
+    categories : {"never", "joined", "always"}
+        When it works on categories in place of values. A last, label-free step then makes them
+        (:attr:`~.Step.gives_categories`), and the parameter ``categorical`` is true.
     columns : dict
         What the report calls each of its own columns of ``performance.tsv``, which are shares
         or, for a score, correlations.
@@ -65,7 +66,7 @@ class Description:
     tests: Literal["predictions", "edges", "components"] = "predictions"
     default_for: tuple[str, ...] = ()
     is_baseline: bool = False
-    colours: Literal["never", "joined", "always"] = "never"
+    categories: Literal["never", "joined", "always"] = "never"
     columns: Mapping[str, str] = field(default_factory=dict)
     shows: Literal["signatures", "ranking"] | None = None
     memory: tuple[float, float] = (3.5, 4)
@@ -91,15 +92,15 @@ class Description:
         taken = inspect.signature(kind).parameters
         return kind(**{key: options[key] for key in taken if options.get(key) is not None})
 
-    def uses_colours(self, modalities: int) -> bool:
-        """Tell whether it works on colourings.
+    def uses_categories(self, modalities: int) -> bool:
+        """Tell whether it works on categories in place of edge values.
 
         Parameters
         ----------
         modalities : int
             How many connectomes are joined.
         """
-        return self.colours == "always" or (self.colours == "joined" and modalities > 1)
+        return self.categories == "always" or (self.categories == "joined" and modalities > 1)
 
 
 def top_edges(given: Mapping[str, Any]) -> str:
@@ -107,13 +108,3 @@ def top_edges(given: Mapping[str, Any]) -> str:
     if given["top_edges"] == "auto":
         return "top edges, their number chosen by inner folds"
     return f"top {given['top_edges']} edges"
-
-
-def after_filter(classifier: str, given: Mapping[str, Any]) -> str:
-    """Describe a classifier that gets only the edges that pass a test."""
-    test = "the paired t-test" if "paired" in given["edge_test"] else "Welch's t-test"
-    test = "Fisher's exact test of their colouring" if given["categorical"] else test
-    return (
-        f"{classifier} was trained {given['on']} and tuned by five inner folds, using the edges "
-        f"with p < {given['filter_p']:g} in {test} [@chen2015]."
-    )

@@ -1,27 +1,29 @@
 """The methods that the command line offers. A new one is one module and one line here."""
 
 from collections.abc import Iterable, Iterator
-from importlib import import_module
+from pkgutil import resolve_name
 
 from bids_conn.models.description import Description
 from bids_conn.option_types import Option
 
+#: Each one's module, and after a colon its description's name, unless that is ``METHOD``.
 _MODULES = {
     "elrc": "lasso",
     "forest": "forest",
     "bmcp": "bmcp",
     "infs-svm": "infs",
     "logistic": "logistic",
-    "svm": "svm",
-    "naive-bayes": "naive_bayes",
-    "gp": "gaussian_process",
+    "svm": "filtered:SVM",
+    "naive-bayes": "filtered:NAIVE_BAYES",
+    "gp": "filtered:GAUSSIAN_PROCESS",
     "ridge": "ridge",
     "cpm": "cpm",
-    "edgewise": "edgewise",
-    "nbs": "nbs",
+    "edgewise": "edge_tests:EDGEWISE",
+    "nbs": "edge_tests:NBS",
 }
 METHODS: dict[str, Description] = {
-    name: import_module(f"bids_conn.models.{module}").METHOD for name, module in _MODULES.items()
+    name: resolve_name(f"bids_conn.models.{place}{'' if ':' in place else ':METHOD'}")
+    for name, place in _MODULES.items()
 }
 
 
@@ -33,7 +35,7 @@ def description_of(name: str) -> Description:
 
 def methods_for(kind: str) -> dict[str, Description]:
     """Return the methods that take a kind of target, as they are described for it."""
-    return {name: each.given(kind) for name, each in METHODS.items() if kind in each.targets}
+    return {name: method.given(kind) for name, method in METHODS.items() if kind in method.targets}
 
 
 def baseline_for(kind: str) -> str:
@@ -48,9 +50,9 @@ def methods_with(among: Iterable[str] = METHODS, /, **fields: object) -> list[st
 
 def _options() -> Iterator[Option]:
     """Yield each option once, with the help of every method that takes it."""
-    owned = [(name, option) for name, each in METHODS.items() for option in each.options]
+    owned = [(name, option) for name, method in METHODS.items() for option in method.options]
     for flag, option in {option.flag: option for _, option in owned}.items():
-        helps = (f"{name}: {each.help}" for name, each in owned if each.flag == flag)
+        helps = (f"{name}: {own.help}" for name, own in owned if own.flag == flag)
         yield option._replace(help=" ".join(helps))
 
 

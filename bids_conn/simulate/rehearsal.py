@@ -43,7 +43,7 @@ def rehearse_method(name: str) -> None:
             continue
         values = rng.normal(size=(len(rows), modalities * len(pairs)))
         values[:, :10] += 3 * target.values[:, None]
-        coloured = described.uses_colours(modalities)
+        coloured = described.uses_categories(modalities)
         method = described.create({"trees": 5, "categorical": coloured, **variant})
         colouring = ("quantile" if variant else "mixture") if coloured else None
         analysis = Analysis(Features(values, modalities, pairs), method, 3, steps_for(colouring))

@@ -7,8 +7,7 @@ from scipy import stats
 
 from bids_conn.analysis.permutation import permutation_test
 from bids_conn.association.statistics import ChiSquare, RobustT, normal_score
-from bids_conn.models.edgewise.estimator import Edgewise
-from bids_conn.models.nbs.estimator import NetworkBasedStatistic
+from bids_conn.models.edge_tests.estimators import Edgewise, NetworkBasedStatistic
 from bids_conn.prediction.targets import TwoGroups
 
 

@@ -16,7 +16,7 @@ from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.description import TWO_GROUPS
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.registry import METHODS, methods_for, methods_with
 from bids_conn.prediction import folds
@@ -42,7 +42,7 @@ def analysis(name, values, scheme=4):
         Features(values),
         method,
         scheme,
-        steps_for("quantile" if METHODS[name].uses_colours(1) else None),
+        steps_for("quantile" if METHODS[name].uses_categories(1) else None),
     )
 
 

@@ -14,7 +14,7 @@ from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.association.power import detectable_effect
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.prediction.comparisons import compare
 from bids_conn.prediction.intervals import auc_interval
 from bids_conn.prediction.targets import Score, TwoScans, groups_of, within_people

@@ -11,7 +11,7 @@ from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.association.power import detectable_effect, detectable_in_run
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.prediction.targets import groups_of
 from bids_conn.resampling.pvalues import FamilyNull, FamilyTests, overall_p
 

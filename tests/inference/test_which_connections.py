@@ -16,7 +16,7 @@ from bids_conn.analysis.permutation import permutation_test
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups, TwoScans, within_people
 
 N = 60

@@ -17,9 +17,7 @@ from sklearn.svm import SVC
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Data
 from bids_conn.models.common.moments import class_moments, welch_passes
-from bids_conn.models.gaussian_process.estimator import GaussianProcess
-from bids_conn.models.naive_bayes.estimator import NaiveBayes
-from bids_conn.models.svm.estimator import LinearSvm
+from bids_conn.models.filtered.estimators import GaussianProcess, LinearSvm, NaiveBayes
 from tests.models.linear_cases import coloured, one_fold, study
 
 every_comparator = pytest.mark.parametrize("comparator", [LinearSvm, NaiveBayes, GaussianProcess])

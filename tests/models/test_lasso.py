@@ -15,8 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Batch, Data
 from bids_conn.models.lasso import METHOD, solvers
-from bids_conn.models.lasso.ensemble import MOST_ON_WHOLE_PATH
-from bids_conn.models.lasso.estimator import LassoEnsemble
+from bids_conn.models.lasso.estimator import MOST_ON_WHOLE_PATH, LassoEnsemble
 from bids_conn.models.lasso.problems import Problems, balanced_subsamples, prepare, scale_matrix
 from tests.models.fold_batches import fold_batch, planted
 

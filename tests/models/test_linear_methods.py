@@ -13,11 +13,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from bids_conn.models.adapter import Adapter
 from bids_conn.models.base import Batch, Data
-from bids_conn.models.gaussian_process.estimator import GaussianProcess
+from bids_conn.models.filtered.estimators import GaussianProcess, LinearSvm, NaiveBayes
 from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
 from bids_conn.models.logistic.estimator import Logistic
-from bids_conn.models.naive_bayes.estimator import NaiveBayes
-from bids_conn.models.svm.estimator import LinearSvm
 from tests.models.linear_cases import coloured, one_fold, study
 
 COMPARATORS = [LinearSvm, NaiveBayes, GaussianProcess]

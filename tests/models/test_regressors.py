@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.forest import has_ranger, ranger
 from bids_conn import api
 from bids_conn.data.design import Design
-from bids_conn.models.lasso.ensemble import RELATIVE_PENALTIES
+from bids_conn.models.lasso.estimator import RELATIVE_PENALTIES
 from bids_conn.models.ridge.estimator import PENALTIES
 from bids_conn.prediction import folds
 from bids_conn.prediction.targets import Score

@@ -12,9 +12,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.forest import has_ranger, ranger
 from bids_conn import api
-from bids_conn.models.base import Data
+from bids_conn.models.base import Data, fitted_arrays, restore_fitted
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
-from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
 from bids_conn.models.description import SEVERAL_GROUPS
 from bids_conn.models.logistic.estimator import COSTS
 from bids_conn.models.registry import methods_for

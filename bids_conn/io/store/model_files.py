@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +17,13 @@ from bids_conn.io.files import checksum, verify, write_text
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store import results
 from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
-from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
+from bids_conn.models.base import fitted_arrays, restore_fitted
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
 from bids_conn.prediction.crossvalidation import Baseline
 from bids_conn.prediction.steps.base import Step, prefixed, under
 from bids_conn.prediction.steps.confounds import Regression
-from bids_conn.prediction.steps.sequence import STEPS, Colouring, apply_steps
+from bids_conn.prediction.steps.sequence import STEPS, apply_steps
 from bids_conn.runtime.folders import atomic_path
 
 #: The key of a description that holds the meanings and units of its columns.
@@ -127,7 +127,7 @@ def read_models(folder: Path) -> list[Model]:
             verify(path, settings.get("Files", {}).get(f"{MODELS}/{path.name}"), REPAIR)
     else:
         arrays = sorted(analysis.glob(f"{MODELS}/*.npz")) or sorted(folder.glob("*.npz"))
-        paths = [each.with_suffix(".json") for each in arrays]
+        paths = [path.with_suffix(".json") for path in arrays]
     if not paths:
         raise MissingInputError(
             f"{folder} has no saved model. Give OUTPUT_DIR/group/NAME of a finished analysis that "
@@ -179,16 +179,18 @@ def _check_fit(model: Model) -> None:
     description, edges = model.description, model.description["EdgeCount"]
     modalities, nodes = len(description["Modalities"]), len(description["Nodes"])
     entries = [*description["Confounds"], *site_coding(description)]
-    terms = sum(len(each["Levels"] or [None]) + len(each.get("Knots", ())[2:]) for each in entries)
+    terms = sum(len(own["Levels"] or [None]) + len(own.get("Knots", ())[2:]) for own in entries)
     kinds = {type(step): step for step in model.steps}
     shape = getattr(kinds.get(Regression), "slopes", np.empty((0, edges * modalities))).shape
     fits = len(model.pairs) == edges and model.pairs.max() < nodes
     if not fits or shape != (terms, edges * modalities):
         raise ValueError("its arrays are of another analysis")
     blank = np.zeros((1, edges * modalities))
-    if description["Colouring"]:
-        blank = cast(Colouring, kinds[Colouring]).model.transform(blank)
-    model.classifier.predict(blank)
+    last = [step for step in model.steps if step.gives_categories]
+    if bool(last) != bool(description["Colouring"]):
+        raise ValueError("its arrays are of another method")
+    no_confounds = Confounds(*np.empty((2, 1, 0)))
+    model.classifier.predict(apply_steps(last, Features(blank, modalities), no_confounds))
 
 
 def site_coding(coding: Mapping[str, Any]) -> list[dict[str, Any]]:

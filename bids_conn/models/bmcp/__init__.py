@@ -15,7 +15,7 @@ METHOD = Description(
         Option("--top-edges", "N", "edges to keep, or auto; 30 unless given.", count_or_auto),
     ),
     default_for=("joined",),
-    colours="always",
+    categories="always",
     shows="signatures",
     memory=(0.5, 0),
 )

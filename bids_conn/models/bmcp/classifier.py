@@ -8,10 +8,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError
-from bids_conn.models.base import Classifier, Probabilities
+from bids_conn.models.base import Classifier, Probabilities, in_order_of
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.colouring import EdgeColouring
-from bids_conn.models.common.alignment import in_order_of
 
 
 class BMCP(Probabilities, Classifier):

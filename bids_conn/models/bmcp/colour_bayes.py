@@ -1,7 +1,8 @@
 """Naive Bayes on the edges that a bootstrapped Bayesian-network search chooses most often."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar
 
@@ -13,15 +14,15 @@ from bids_conn.errors import DataError
 from bids_conn.models.base import (
     Batch,
     Data,
+    Fit,
     Method,
-    Outcome,
     Probabilities,
     Solver,
     batch_of_everyone,
     predicted_codes,
     snap_to_zero,
+    solve_in_turn,
 )
-from bids_conn.models.bmcp import network
 from bids_conn.models.bmcp.scores import Layout, lay_out
 from bids_conn.models.bmcp.search import Ranking, rank_edges
 from bids_conn.models.common.splitting import INNER_FOLDS
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 #: The choices for ``top_edges="auto"``. Of equally good ones, the earlier is taken.
 TOP_EDGE_CHOICES = (30, 20, 40, 10, 50)
 _LAST_COLOUR = np.iinfo(np.int8).max
+_CLASS_VARIABLE = "group"
+_BIF_KEYWORDS = "network|variable|probability|property|type|discrete|default|table"
 
 
 def colour_probabilities(colours: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -155,20 +158,14 @@ class ColourBayes(Probabilities, Method):
         colours = _as_colours(data.values)
         selector = _Selector(colours, self.top_edges, self.bootstraps)
 
-        def solve(batch: Batch) -> Outcome:
-            scores = []
-            frequencies, used = np.zeros((2, len(batch.labels), colours.shape[1]))
-            for row, split in np.ndindex(batch.seeds.shape):
-                found, train = selector.select(batch, row, split), batch.train[row, split]
-                chosen = colours[:, found.order]
-                probabilities = colour_probabilities(chosen[train], batch.labels[row, train])
-                scores.append(evidence(probabilities, chosen).sum(axis=1))
-                frequencies[row] += found.frequencies
-                used[row, found.order] += 1
-            stacked = np.reshape(scores, batch.seeds.shape + scores[0].shape)
-            return Outcome(stacked, frequencies, {"selected_share": used} if batch.detailed else {})
+        def fit(batch: Batch, row: int, fold: int) -> Fit:
+            (frequencies, order), train = selector.select(batch, row, fold), batch.train[row, fold]
+            chosen, used = colours[:, order], np.bincount(order, minlength=len(frequencies))
+            probabilities = colour_probabilities(chosen[train], batch.labels[row, train])
+            scores = evidence(probabilities, chosen).sum(axis=1)
+            return scores, {"score": frequencies, "selected_share": used}
 
-        return solve
+        return partial(solve_in_turn, fit)
 
     def _fit(
         self, values: np.ndarray, labels: np.ndarray, families: np.ndarray, rng: np.random.Generator
@@ -189,18 +186,6 @@ class ColourBayes(Probabilities, Method):
 
         Parameters
         ----------
-        edge_names, class_names : sequences of str
-            As for :meth:`to_bif`, which gives the variables the same names.
-        """
-        from pgmpy.readwrite import BIFReader
-
-        return BIFReader(string=self.to_bif(edge_names, class_names)).get_model()
-
-    def to_bif(self, edge_names: Sequence[str], class_names: Sequence[str]) -> str:
-        """Return the classifier in the Bayesian Interchange Format.
-
-        Parameters
-        ----------
         edge_names : (edges,) sequence of str
             One name for each column of the input.
         class_names : (classes,) sequence of str
@@ -211,12 +196,37 @@ class ColourBayes(Probabilities, Method):
         The class is the variable ``group``, and the states of an edge are ``colour0`` and so on.
         Names are reduced to ASCII letters, digits and underscores, and kept distinct.
         """
+        from pgmpy.factors.discrete import TabularCPD
+        from pgmpy.models import DiscreteBayesianNetwork
+
         check_is_fitted(self)
-        edges, classes = len(self.frequencies_), len(self.classes_)
-        if (len(edge_names), len(class_names)) != (edges, classes):
-            raise ValueError(f"Give {edges} edge names and {classes} class names.")
-        names = np.asarray(edge_names)[self.selected_]
-        return network.to_bif(list(names), class_names, self.probabilities_)
+        columns, k = len(self.frequencies_), len(self.classes_)
+        if (len(edge_names), len(class_names)) != (columns, k):
+            raise ValueError(f"Give {columns} edge names and {k} class names.")
+        edges = safe_names(np.asarray(edge_names)[self.selected_])
+        classes = {_CLASS_VARIABLE: safe_names(class_names)}
+        colours = [f"colour{colour}" for colour in range(self.probabilities_.shape[1])]
+        network = DiscreteBayesianNetwork()
+        network.name = "bmcp"
+        network.add_node(_CLASS_VARIABLE)
+        network.add_cpds(TabularCPD(_CLASS_VARIABLE, k, [[1 / k]] * k, state_names=classes))
+        for edge, table in zip(edges, self.probabilities_, strict=True):
+            states = {edge: colours, **classes}
+            network.add_edge(_CLASS_VARIABLE, edge)
+            network.add_cpds(TabularCPD(edge, len(colours), table, [_CLASS_VARIABLE], [k], states))
+        return network
+
+    def to_bif(self, edge_names: Sequence[str], class_names: Sequence[str]) -> str:
+        """Return the classifier in the Bayesian Interchange Format.
+
+        Parameters
+        ----------
+        edge_names, class_names : sequences of str
+            As for :meth:`to_pgmpy`.
+        """
+        from pgmpy.readwrite import BIFWriter
+
+        return str(BIFWriter(self.to_pgmpy(edge_names, class_names)))
 
     def exports(self, edge_names: Sequence[str], class_names: Sequence[str]) -> dict[str, str]:
         return {"bif": self.to_bif(edge_names, class_names)}
@@ -226,6 +236,22 @@ class ColourBayes(Probabilities, Method):
         tags.input_tags.categorical = True
         tags.input_tags.positive_only = True
         return tags
+
+
+def safe_names(names: Iterable[str]) -> list[str]:
+    """Return distinct names that are harmless in a BIF file. pgmpy writes any text as it is."""
+    safe: list[str] = []
+    for name in names:
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", str(name)).strip("_")
+        # Readers find keywords even inside a name, but only in lower case.
+        stem = re.sub(_BIF_KEYWORDS, lambda word: word[0].capitalize(), stem)
+        stem = stem if stem[:1].isalpha() else f"n{stem}"
+        unique, copy = stem, 1
+        while unique.casefold() in (_CLASS_VARIABLE, *map(str.casefold, safe)):
+            copy += 1
+            unique = f"{stem}_{copy}"
+        safe.append(unique)
+    return safe
 
 
 def _as_colours(values: np.ndarray) -> np.ndarray:

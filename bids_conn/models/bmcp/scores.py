@@ -39,6 +39,9 @@ MAX_CELLS = 2**40
 SIDE = 72
 _SLOTS = 509
 _PROBES = 4
+#: Lower than any score, and still in range when one is added to it.
+BARRED = -(2**30)
+_HALF = 16  # bits for each class's count in a large cell
 
 
 class Tables(NamedTuple):
@@ -246,11 +249,6 @@ def score_subset(
         for label in range(merged.shape[1]):
             merged[place, label] += sample.totals[cell, label]
     return score_cells(merged, size, tables, possible)
-
-
-#: Lower than any score, and still in range when one is added to it.
-BARRED = -(2**30)
-_HALF = 16  # bits for each class's count in a large cell
 
 
 class Queue(NamedTuple):

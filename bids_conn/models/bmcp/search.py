@@ -26,6 +26,7 @@ from bids_conn.models.bmcp.scores import (
 
 #: Each parent at least doubles the possible cells.
 MOST_PARENTS = MAX_CELLS.bit_length()
+_LOTS = 8
 
 
 @inner_kernel
@@ -134,9 +135,6 @@ def find_parents(
     for row in range(len(weights)):
         weights[row] = 1
     score_additions(sample, one_cell(sample), np.int64(1), layout, tables, queue, np.int64(BARRED))
-
-
-_LOTS = 8
 
 
 class Ranking(NamedTuple):

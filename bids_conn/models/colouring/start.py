@@ -23,6 +23,7 @@ from bids_conn.kernels.vectors import (
 
 #: Agglomeration takes quadratic time, so it sees at most this many points, evenly spread.
 MOST_POINTS = 500
+_SIZE, _TERM, _MEAN = range(3)
 
 
 class _Clusters(NamedTuple):
@@ -40,9 +41,6 @@ class _Clusters(NamedTuple):
     #: (padded n,) and (d, d, lanes): scratch space.
     terms: np.ndarray
     merged: np.ndarray
-
-
-_SIZE, _TERM, _MEAN = range(3)
 
 
 def starting_partitions(centred: np.ndarray, most: int) -> np.ndarray:

@@ -6,7 +6,7 @@ p is the probability of all tables that weigh no more than the observed one.
 
 Tables are enumerated as a tree, one colour a level, and a branch whose heaviest table is light
 enough is added whole (Mehta and Patel 1983). A tree that could have more than ``EXACT_BRANCHES``
-branches is not walked: see :mod:`.fisher_saddlepoint`.
+branches is not walked: see :func:`approximate_p`.
 """
 
 import math
@@ -15,6 +15,10 @@ import numpy as np
 from scipy.special import gammaln
 
 from bids_conn.kernels.jit import inner_kernel, kernel
+
+#: p is exact if all colours but the two commonest can be filled in at most this many ways.
+EXACT_BRANCHES = 20_000
+_TIE = 1e-7  # log weights closer than this are equal
 
 
 @inner_kernel
@@ -111,11 +115,6 @@ def approximate_p(
     correction = math.log(wald / root) / root if abs(root) > 0.003 else math.sqrt(2 / (9 * freedom))
     p = 0.5 * math.erfc((root + correction) / math.sqrt(2))
     return max(p, floor, math.exp(observed - log_choose(log_factorial, n, members)))
-
-
-#: p is exact if all colours but the two commonest can be filled in at most this many ways.
-EXACT_BRANCHES = 20_000
-_TIE = 1e-7  # log weights closer than this are equal
 
 
 def fisher_p(colours: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from bids_conn.kernels.jit import kernel
 NEGLIGIBLE_SPREAD = 1e-12
 #: Components with less than this share of the largest variance are rounding.
 _NEGLIGIBLE_VARIANCE = 1e-11
+#: The entries of a block that is worked on whole, so that no copy is made of a large matrix.
+BLOCK_ENTRIES = 2**20
 
 
 class Components(NamedTuple):
@@ -21,10 +23,6 @@ class Components(NamedTuple):
     others: np.ndarray
     #: (r,): each column's sum of squares over the training points.
     energy: np.ndarray
-
-
-#: The entries of a block that is worked on whole, so that no copy is made of a large matrix.
-BLOCK_ENTRIES = 2**20
 
 
 def column_blocks(p: int, height: int, entries: int = 2**17) -> list[slice]:

@@ -6,6 +6,7 @@ would be scored on edges that they helped to choose, and tuning would reward ove
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,10 +15,11 @@ from bids_conn.models.base import (
     ZERO_SCORE,
     Batch,
     Data,
+    Fit,
     Method,
-    Outcome,
     Solver,
     batch_of_everyone,
+    solve_in_turn,
 )
 from bids_conn.models.common.linear import NEGLIGIBLE_SPREAD
 from bids_conn.models.common.moments import Moments
@@ -145,21 +147,14 @@ class SelectingMethod(Method):
         values = data.values
         select = self._selector(values)
 
-        def solve(batch: Batch) -> Outcome:
-            scores = np.zeros(batch.train.shape)
-            sums: dict[str, np.ndarray] = {}
-            for row, fold in np.ndindex(batch.seeds.shape):
-                split = _split(batch.labels[row], batch.inner[row, fold])
-                trained = self._train(values, split, select(split))
-                if trained.parameters:
-                    scores[row, fold] = self._decide(trained.parameters, trained.features)
-                for name, column in self._judge_edges(trained, scores[row, fold], split).items():
-                    if name not in sums:
-                        sums[name] = np.zeros((len(scores), values.shape[1]))
-                    sums[name][row] += column
-            return Outcome(scores, sums.pop("score"), sums if batch.detailed else {})
+        def fit(batch: Batch, row: int, fold: int) -> Fit:
+            split = _split(batch.labels[row], batch.inner[row, fold])
+            trained, scores = self._train(values, split, select(split)), np.zeros(len(values))
+            if trained.parameters:
+                scores = self._decide(trained.parameters, trained.features)
+            return scores, self._judge_edges(trained, scores, split)
 
-        return solve
+        return partial(solve_in_turn, fit)
 
     def _fit(
         self, values: np.ndarray, labels: np.ndarray, families: np.ndarray, rng: np.random.Generator

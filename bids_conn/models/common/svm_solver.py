@@ -13,6 +13,20 @@ import numpy as np
 from bids_conn.kernels.jit import kernel
 from bids_conn.models.common.linear import balanced_weights, dot
 
+#: Candidates for scikit-learn's C, times the number of features. Below 1, every multiplier is often
+#: at its bound, which leaves the intercept undetermined.
+COSTS = (1.0, 10.0, 100.0)
+#: The largest violation of a margin's condition that is left. LIBSVM leaves 1e-3.
+_TOLERANCE = 1e-6
+#: Added to K's diagonal, whose mean is about 1, so that duplicates leave it positive definite.
+_RIDGE = 1e-8
+#: A sweep frees the multipliers that violate by at least this share of the worst.
+_GREED = 0.5
+#: With more points a feature than this, K is not formed.
+_TALL = 6
+#: Every sweep gains, so this only guards against rounding.
+_MAX_SWEEPS_PER_POINT = 100
+
 
 class FreeSet(NamedTuple):
     """The multipliers that are not held at a bound. Only the leading entries are in use."""
@@ -75,21 +89,6 @@ def solve_transposed(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
         vector[k] = solved
         for j in range(np.uint64(k + 1), np.uint64(size)):
             vector[j] -= solved * factor[k, j]
-
-
-#: Candidates for scikit-learn's C, times the number of features. Below 1, every multiplier is often
-#: at its bound, which leaves the intercept undetermined.
-COSTS = (1.0, 10.0, 100.0)
-#: The largest violation of a margin's condition that is left. LIBSVM leaves 1e-3.
-_TOLERANCE = 1e-6
-#: Added to K's diagonal, whose mean is about 1, so that duplicates leave it positive definite.
-_RIDGE = 1e-8
-#: A sweep frees the multipliers that violate by at least this share of the worst.
-_GREED = 0.5
-#: With more points a feature than this, K is not formed.
-_TALL = 6
-#: Every sweep gains, so this only guards against rounding.
-_MAX_SWEEPS_PER_POINT = 100
 
 
 class _Dual(NamedTuple):
@@ -157,7 +156,7 @@ def _follow_path(
     """Start with every multiplier at its bound, and scale each solution up to the next cost."""
     for i in range(len(bounds)):
         dual.gradient[i] = dual.signs[i]
-    size = _admit(dual, free, 0, 0, 0.0)
+    size = _free_multiplier(dual, free, 0, 0, 0.0)
     for index in range(len(costs)):
         for i in range(len(bounds)):
             share = dual.multipliers[i] / (dual.lower[i] + dual.upper[i]) if index else 1.0
@@ -179,7 +178,7 @@ def _optimise(dual: _Dual, free: FreeSet, size: int) -> int:
     for k in range(size):
         free.gradient[k] = dual.gradient[free.members[k]]
     solve_transposed(free.factor, free.gradient, size)
-    size, intercept = _settle(dual, free, size)
+    size, intercept = _newton_steps(dual, free, size)
     violations = np.empty(count)
     for _ in range(_MAX_SWEEPS_PER_POINT * count):
         _update_gradient(dual)
@@ -200,7 +199,9 @@ def _optimise(dual: _Dual, free: FreeSet, size: int) -> int:
                 excess = gradient - intercept
                 now = _violation(excess, dual.lower[i], dual.multipliers[i], dual.upper[i])
                 if now >= _GREED * worst and size < len(free.members):
-                    size, intercept = _settle(dual, free, _admit(dual, free, size, i, gradient))
+                    size, intercept = _newton_steps(
+                        dual, free, _free_multiplier(dual, free, size, i, gradient)
+                    )
     return size
 
 
@@ -211,7 +212,7 @@ def _violation(excess: float, lower: float, multiplier: float, upper: float) -> 
 
 
 @kernel
-def _settle(dual: _Dual, free: FreeSet, size: int) -> tuple[int, float]:
+def _newton_steps(dual: _Dual, free: FreeSet, size: int) -> tuple[int, float]:
     """Move the free multipliers to their optimum, dropping each that meets a bound on the way.
 
     Newton's step p solves RᵀR·p = gradient - b·1 with Σ p = 0. Return the new size, and b.
@@ -245,7 +246,7 @@ def _settle(dual: _Dual, free: FreeSet, size: int) -> tuple[int, float]:
 
 
 @kernel
-def _admit(dual: _Dual, free: FreeSet, size: int, i: int, gradient: float) -> int:
+def _free_multiplier(dual: _Dual, free: FreeSet, size: int, i: int, gradient: float) -> int:
     """Free the multiplier of a participant with this gradient."""
     points, gram, members, column = dual.points, dual.gram, free.members, free.scratch
     members[size] = i

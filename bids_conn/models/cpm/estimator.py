@@ -8,7 +8,7 @@ from bids_conn.kernels.jit import borrowing_kernel
 from bids_conn.kernels.vectors import LANES, bits, larger, load, lowest_bit, store
 from bids_conn.models.base import Data, Outcome
 from bids_conn.models.common.linear import dot, reciprocal
-from bids_conn.models.common.one_fold import FoldSolver, OneFoldRegressor, Standardised, standardise
+from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, Standardised, standardise
 
 _SIGNS = ("positive", "negative")
 #: Far more than single precision can change a correlation.

@@ -10,7 +10,16 @@ import numpy as np
 
 from bids_conn.errors import DataError, UsageError
 from bids_conn.kernels.vectors import LANES, aligned_zeros
-from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Probabilities, Solver
+from bids_conn.models.base import (
+    Batch,
+    Data,
+    Fit,
+    Method,
+    Predictor,
+    Probabilities,
+    Solver,
+    solve_in_turn,
+)
 from bids_conn.models.forest.bins import BINS, LEVELS, Histogram, quantile_ranks
 from bids_conn.models.forest.split import (
     COUNT_BITS,
@@ -154,26 +163,16 @@ class Forest(Predictor):
         self.random_state = random_state
 
     @abstractmethod
-    def _solve_one(
-        self, columns: RankedColumns, batch: Batch, row: int, fold: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _solve_one(self, columns: RankedColumns, batch: Batch, row: int, fold: int) -> Fit:
         """Return one training set's scores and importances."""
 
     def bind(self, data: Data) -> Solver:
-        return partial(self._solve_batch, self._ranked(data.values))
+        return partial(solve_in_turn, partial(self._solve_one, self._ranked(data.values)))
 
     def _ranked(self, values: np.ndarray) -> RankedColumns:
         if not isinstance(self.trees, Integral) or self.trees < 1:
             raise UsageError(f"The number of trees must be 1 or more, not {self.trees}.")
         return rank_columns(values)
-
-    def _solve_batch(self, columns: RankedColumns, batch: Batch) -> Outcome:
-        scores, importance = [], np.zeros((len(batch.labels), len(columns.values)))
-        for row, fold in np.ndindex(batch.seeds.shape):
-            own, gains = self._solve_one(columns, batch, row, fold)
-            scores.append(own)
-            importance[row] += gains
-        return Outcome(np.reshape(scores, batch.seeds.shape + scores[0].shape), importance, {})
 
     def _keep_trees(self, values: np.ndarray, truth: Truth, rng: np.random.Generator) -> Tally:
         seed = rng.integers(2**63, dtype=np.uint64)
@@ -234,12 +233,10 @@ class RandomForest(Probabilities, Method, Forest):
     def _probability(self, scores: np.ndarray) -> np.ndarray:
         return scores + 1 / len(self.classes_)
 
-    def _solve_one(
-        self, columns: RankedColumns, batch: Batch, row: int, fold: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _solve_one(self, columns: RankedColumns, batch: Batch, row: int, fold: int) -> Fit:
         truth = truth_of_classes(batch.labels[row], batch.train[row, fold])
         tally = grow(columns, self.trees, truth, batch.seeds[row, fold])[0]
-        return _above_equal(tally.votes / self.trees), tally.importance / self.trees
+        return _above_equal(tally.votes / self.trees), {"score": tally.importance / self.trees}
 
     def summarise(self, values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         """Return the accuracy of the out-of-bag votes, among participants who have any.
@@ -290,12 +287,10 @@ class RandomForestRegressor(Regressor, Forest):
     unit_ : float
     """
 
-    def _solve_one(
-        self, columns: RankedColumns, batch: Batch, row: int, fold: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _solve_one(self, columns: RankedColumns, batch: Batch, row: int, fold: int) -> Fit:
         truth, unit = truth_of_score(batch.labels[row, fold], batch.train[row, fold])
         tally = grow(columns, self.trees, truth, batch.seeds[row, fold])[0]
-        return tally.votes[:, 0] * unit / self.trees, self._importances(tally, truth)
+        return tally.votes[:, 0] * unit / self.trees, {"score": self._importances(tally, truth)}
 
     def _importances(self, tally: Tally, truth: Truth) -> np.ndarray:
         return tally.importance / (self.trees * max(truth.values[0, truth.people].var(), 1))

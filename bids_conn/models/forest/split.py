@@ -37,6 +37,15 @@ from bids_conn.kernels.vectors import (
 )
 from bids_conn.models.forest.bins import Histogram, best_binned_cut
 
+BLOCK = 4
+_LAST_KEY = 2**31 - 1
+#: A participant's number must fit in the low half of a key.
+MOST_PARTICIPANTS = 2**15 - 1
+#: How many entries of a column are fetched ahead. The processor foresees longer runs itself.
+PREFETCHED = 256
+#: The low bits of an entry that hold a bootstrap count. The rest hold an output's whole number.
+COUNT_BITS = 8
+
 
 @inner_kernel
 def draw_below(state: np.ndarray, bound: int) -> np.int64:
@@ -55,10 +64,6 @@ def draw_unused(state: np.ndarray, pool: np.ndarray, used: int, size: int) -> in
     place, front = np.uint64(used + draw_below(state, size - used)), np.uint64(used)
     pool[front], pool[place] = pool[place], pool[front]
     return pool[front]
-
-
-BLOCK = 4
-_LAST_KEY = 2**31 - 1
 
 
 class Networks(NamedTuple):
@@ -134,14 +139,6 @@ def sort_lanes(keys: np.ndarray, size: int, networks: Networks) -> None:
         (b, c), (d, e), (f, g) = _ordered(b, c), _ordered(d, e), _ordered(f, g)
         _store_block(keys, low, a, b, c, d)
         _store_block(keys, high, e, f, g, h)
-
-
-#: A participant's number must fit in the low half of a key.
-MOST_PARTICIPANTS = 2**15 - 1
-#: How many entries of a column are fetched ahead. The processor foresees longer runs itself.
-PREFETCHED = 256
-#: The low bits of an entry that hold a bootstrap count. The rest hold an output's whole number.
-COUNT_BITS = 8
 
 
 class Search(NamedTuple):

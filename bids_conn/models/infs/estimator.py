@@ -12,8 +12,7 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError, suggest
-from bids_conn.models.base import class_codes
-from bids_conn.models.common.alignment import in_order_of
+from bids_conn.models.base import class_codes, in_order_of
 from bids_conn.models.common.linear import training_spread
 from bids_conn.models.common.moments import class_moments, fisher_ratio
 from bids_conn.models.common.selecting import (

@@ -10,7 +10,7 @@ from bids_conn.phrases import counted, joined
 
 def _penalties(given: Mapping[str, Any]) -> str:
     if given["lambdas"]:
-        return joined(f"{each:g}" for each in given["lambdas"])
+        return joined(f"{penalty:g}" for penalty in given["lambdas"])
     return (
         "six values from λmax to a fifth of it (with over 256 participants, going no lower once "
         "the inner squared error had risen and exceeded the empty model's)"

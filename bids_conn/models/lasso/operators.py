@@ -23,6 +23,10 @@ import numpy as np
 from bids_conn.kernels.jit import inner_kernel
 from bids_conn.kernels.vectors import LANES, bits, floats, load, store, store_totals, total
 
+#: Added to the diagonal of the factored matrix, to keep it definite. It damps steps and does not
+#: move the solution, which is judged by the true gradient.
+DAMPING = np.float32(1e-6)
+
 
 @inner_kernel
 def dot(left: np.ndarray, right: np.ndarray, width: int) -> float:
@@ -112,11 +116,6 @@ def distance(left: np.ndarray, right: np.ndarray) -> float:
     return np.sqrt(total(squares))
 
 
-#: Added to the diagonal of the factored matrix, to keep it definite. It damps steps and does not
-#: move the solution, which is judged by the true gradient.
-DAMPING = np.float32(1e-6)
-
-
 class ActiveSet(NamedTuple):
     """The non-zero part of one solution, in slots."""
 
@@ -146,7 +145,7 @@ class Scratch(NamedTuple):
 
 
 @inner_kernel
-def _aim(factor: np.ndarray, count: int, vector: np.ndarray, scratch: Scratch) -> None:
+def _newton_direction(factor: np.ndarray, count: int, vector: np.ndarray, scratch: Scratch) -> None:
     """Set ``halfway`` to T·vector and ``direction`` to −T'T·vector."""
     multiply_rows(factor, scratch.counting, count, count, vector, scratch.halfway)
     clear(scratch.direction, count + 1)
@@ -213,10 +212,10 @@ def _append_row(factor: np.ndarray, count: int, direction: np.ndarray, curvature
 
 
 @inner_kernel
-def settle(active: ActiveSet, count: int, shortfall: np.ndarray, scratch: Scratch) -> int:
+def solve_active_set(active: ActiveSet, count: int, shortfall: np.ndarray, scratch: Scratch) -> int:
     """Bring ``shortfall``, λ − |g| of the active columns, to zero. Return the new count."""
     while True:
-        _aim(active.factor, count, shortfall, scratch)
+        _newton_direction(active.factor, count, shortfall, scratch)
         step, blocker = _move(active.sizes, count, scratch.direction, np.float32(1))
         if blocker < 0:
             return count
@@ -228,7 +227,7 @@ def settle(active: ActiveSet, count: int, shortfall: np.ndarray, scratch: Scratc
 
 
 @inner_kernel
-def _admit(
+def _add_entrant(
     active: ActiveSet, count: int, entrants: Entrants, waiting: int, which: int, scratch: Scratch
 ) -> int:
     """Grow one entrant until its excess is gone, and return the new count.
@@ -239,7 +238,7 @@ def _admit(
     direction, change = scratch.direction, scratch.change
     size = np.float32(0)
     while True:
-        _aim(active.factor, count, gram[which], scratch)
+        _newton_direction(active.factor, count, gram[which], scratch)
         curvature = max(
             among[which, which] + DAMPING - dot(scratch.halfway, scratch.halfway, count),
             DAMPING + DAMPING * dot(direction, direction, count),
@@ -269,10 +268,10 @@ def _admit(
 
 
 @inner_kernel
-def admit_all(
+def add_entrants(
     active: ActiveSet, count: int, entrants: Entrants, waiting: int, slack: float, scratch: Scratch
 ) -> int:
-    """Admit the worst entrant until none has an excess above ``slack``. Return the new count."""
+    """Add the worst entrant until none has an excess above ``slack``. Return the new count."""
     while count < len(active.sizes) - LANES:
         which, worst = -1, slack
         for entrant in range(waiting):
@@ -280,7 +279,7 @@ def admit_all(
                 which, worst = entrant, entrants.excess[entrant]
         if which < 0:
             break
-        count = _admit(active, count, entrants, waiting, np.int64(which), scratch)
+        count = _add_entrant(active, count, entrants, waiting, np.int64(which), scratch)
     return count
 
 

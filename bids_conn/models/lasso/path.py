@@ -21,16 +21,23 @@ from bids_conn.models.lasso.operators import (
     Problem,
     Scratch,
     Workspace,
-    admit_all,
+    add_entrants,
     copy,
     distance,
     fill_gram_entries,
     measure_shortfall,
     multiply_rows,
-    settle,
+    solve_active_set,
     update_residual,
 )
 from bids_conn.models.lasso.problems import TrainingSets
+
+#: How far a gradient may be from its optimal value, for y and columns of unit variance.
+TOLERANCE = 2e-6
+#: The floor as a share of λ. A lower one costs memory traffic, a higher one more gradients.
+_FLOOR = 0.8
+#: A path that needs more passes is given up. Real ones take well under a hundred.
+MOST_PASSES = 5000
 
 
 class WorkingSet(NamedTuple):
@@ -137,14 +144,6 @@ def find_entrants(
     return waiting
 
 
-#: How far a gradient may be from its optimal value, for y and columns of unit variance.
-TOLERANCE = 2e-6
-#: The floor as a share of λ. A lower one costs memory traffic, a higher one more gradients.
-_FLOOR = 0.8
-#: A path that needs more passes is given up. Real ones take well under a hundred.
-MOST_PASSES = 5000
-
-
 class Paths(NamedTuple):
     """The problems that are solved together, and their progress. One row each."""
 
@@ -186,7 +185,7 @@ def _solve(
         update_residual(problem, active, count, space)
         error = measure_shortfall(problem, active, count, penalty, space)
         if paths.tolerance[path] < error < last_error / 2:
-            count, last_error = settle(active, count, space.per_slot, scratch), error
+            count, last_error = solve_active_set(active, count, space.per_slot, scratch), error
             continue
         # What error is left is rounding. Active columns and their copies lie within it.
         slack = paths.tolerance[path] + error + error
@@ -200,7 +199,7 @@ def _solve(
         if entrants.excess[0] < 10 * slack:
             paths.tolerance[path] *= 1.05
         fill_gram_entries(problem, active, count, entrants, waiting, space)
-        count = admit_all(active, count, entrants, waiting, slack, scratch)
+        count = add_entrants(active, count, entrants, waiting, slack, scratch)
         last_error, entered = np.inf, True
 
 

@@ -14,6 +14,14 @@ from bids_conn.models.common.splitting import INNER_FOLDS
 PANEL = 64
 #: A larger matrix is not copied into panels: the memory is worth more than the time.
 _MOST_COPIED = 2**25
+#: A variance below this share of the mean square has lost digits in float32, and is redone.
+_CANCELLED = 0.05
+#: Below this share, float32 is too coarse to adjust the column on the fly.
+_FRAGILE = 2e-3
+#: A variance below this share of the mean square is rounding: the column is constant.
+_CONSTANT = 1e-20
+#: Confounds are collinear where an eigenvalue of their correlation matrix is below this.
+_COLLINEAR = 1e-10
 
 
 class ScaledMatrix(NamedTuple):
@@ -119,16 +127,6 @@ def largest_penalties(
     multiply(residuals, matrix.panels, gradients)
     gradients *= sets.scales
     return np.maximum(gradients.max(axis=1), -gradients.min(axis=1))
-
-
-#: A variance below this share of the mean square has lost digits in float32, and is redone.
-_CANCELLED = 0.05
-#: Below this share, float32 is too coarse to adjust the column on the fly.
-_FRAGILE = 2e-3
-#: A variance below this share of the mean square is rounding: the column is constant.
-_CONSTANT = 1e-20
-#: Confounds are collinear where an eigenvalue of their correlation matrix is below this.
-_COLLINEAR = 1e-10
 
 
 def prepare(

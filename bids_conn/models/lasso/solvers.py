@@ -23,6 +23,8 @@ _FIRST_SLOTS = 20 * LANES
 _MOST_BYTES = 2**28
 #: A solution that is further from optimal is refused. glmnet's default allows about this much.
 _WORST_ERROR = 3e-4
+#: glmnet's default of 1e-7 leaves coefficients wrong in the third decimal.
+_CONVERGED = 1e-14
 
 
 class NativeSolver:
@@ -145,10 +147,6 @@ def _make_buffers(p: int, n: int, slots: int) -> Buffers:
         ),
         Scratch(counting, halfway=numbers(n), direction=numbers(n), change=numbers(block)),
     )
-
-
-#: glmnet's default of 1e-7 leaves coefficients wrong in the third decimal.
-_CONVERGED = 1e-14
 
 
 class GlmnetSolver:

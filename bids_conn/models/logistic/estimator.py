@@ -11,10 +11,7 @@ from bids_conn.models.base import (
     Solver,
     batch_of_everyone,
 )
-from bids_conn.models.common.linear import (
-    haufe_contrast,
-    reciprocal,
-)
+from bids_conn.models.common.linear import haufe_contrast, reciprocal
 from bids_conn.models.common.logistic_solver import (
     FINAL_TOLERANCE,
     TUNING_TOLERANCE,
@@ -81,15 +78,17 @@ class Logistic(Probabilities, Method):
         return solve
 
     def _fit(
-        self, values: np.ndarray, labels: np.ndarray, families: np.ndarray, rng: np.random.Generator
+        self,
+        values: np.ndarray,
+        labels: np.ndarray,
+        families: np.ndarray,
+        rng: np.random.Generator,
+        removed: np.ndarray | None = None,
     ) -> None:
-        self._fit_data(Data(values, families=families), labels, rng)
-
-    def _fit_data(self, data: Data, labels: np.ndarray, rng: np.random.Generator) -> None:
-        values, batch = data.values, batch_of_everyone(labels, np.asarray(data.families), rng)
+        data, batch = Data(values, removed=removed), batch_of_everyone(labels, families, rng)
         fold = prepare_fold(data, batch.train[0, 0], batch.inner[0, 0])
         solutions, costs, separations = _tune_and_fit(fold, batch.labels)
-        solution, cost = (each if len(each) > 1 else each[0] for each in (solutions, costs))
+        solution, cost = (rows if len(rows) > 1 else rows[0] for rows in (solutions, costs))
         self.coef_ = fold.weights(values, solution)
         self.intercept_ = solution[..., 0] - values.mean(axis=0) @ self.coef_
         self.cost_ = cost / fold.varying
@@ -103,8 +102,8 @@ class Logistic(Probabilities, Method):
         return values @ self.coef_ + self.intercept_
 
 
-def _questions(labels: np.ndarray) -> np.ndarray:
-    """Return (L × questions, m) labels of 0 and 1: the two classes, or each against the rest."""
+def _binary_labels(labels: np.ndarray) -> np.ndarray:
+    """Return (L × problems, m) labels of 0 and 1: the two classes, or each against the rest."""
     classes = np.arange(labels.max() + 1)[:, None] if labels.max() > 1 else 1
     return (labels[:, None] == classes).astype(np.int8).reshape(-1, labels.shape[1])
 
@@ -115,7 +114,7 @@ def _evaluate(fold: Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
     scores, contrast = np.zeros((2, len(solution), len(values)))
     scores[:, ~fold.train] = solution @ fold.basis.others.T
     fitted = solution[:, 1:] @ fold.basis.train[:, 1:].T
-    contrast[:, fold.train] = haufe_contrast(fitted, _questions(known))
+    contrast[:, fold.train] = haufe_contrast(fitted, _binary_labels(known))
     patterns = np.abs(contrast @ values) * fold.precision
     if len(solution) > len(labels):
         scores = scores.reshape(len(labels), -1, len(values)).swapaxes(1, 2)
@@ -124,12 +123,12 @@ def _evaluate(fold: Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
 
 
 def _tune_and_fit(fold: Fold, classes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each question's (k,) solution, chosen cost and d′, for (L, m) classes.
+    """Return each binary problem's (k,) solution, chosen cost and d′, for (L, m) classes.
 
     Log-loss would choose the heaviest penalty wherever a class is small, since a few confident
     misses outweigh all else. d′ ignores the scores' size and offset, which are set afterwards.
     """
-    labels = _questions(classes)
+    labels = _binary_labels(classes)
     # The intercept is fitted, but scores leave it out. With more edges than people it favours the
     # class that the training set has most of, which the held-out have least of: pooled over folds,
     # pure noise then has an AUC of 0.44.

@@ -24,6 +24,8 @@ from bids_conn.models.common.logistic_solver import Basis, Coordinates, with_int
 _LEADING_AXES = 96
 #: An axis with less than this share of the largest one's variance is left with the rest.
 _FAINT = 1e-4
+#: Up to so many training participants, a decomposition costs less than it saves.
+MOST_DECOMPOSED = 300
 
 
 class DualBasis(NamedTuple):
@@ -97,10 +99,6 @@ def _leading_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     turn = turn[:, kept] / np.sqrt(lengths[kept])
     energy, second = np.linalg.eigh((images @ turn).T @ (images @ turn))
     return span @ (turn @ second), images @ (turn @ second), energy
-
-
-#: Up to so many training participants, a decomposition costs less than it saves.
-MOST_DECOMPOSED = 300
 
 
 class Fold(NamedTuple):

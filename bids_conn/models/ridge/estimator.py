@@ -17,7 +17,7 @@ from bids_conn.models.common.linear import (
     principal_components,
     reciprocal,
 )
-from bids_conn.models.common.one_fold import FoldSolver, OneFoldRegressor, Standardised, standardise
+from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, Standardised, standardise
 
 #: Candidates for scikit-learn's alpha, as multiples of the number of edges that vary. The heaviest
 #: is first, and wins ties.
@@ -89,7 +89,7 @@ class _RidgePath:
         """Return (penalties, families, size, size): the families' blocks of I − H, inverted."""
         axes, basis = self.axes[rows], self.basis[rows]
         free = np.eye(rows.shape[1]) - basis @ basis.mT
-        spectrum, turn = np.linalg.eigh([free - (axes * each) @ axes.mT for each in self.shares])
+        spectrum, turn = np.linalg.eigh([free - (axes * share) @ axes.mT for share in self.shares])
         inverse = 1 / np.where(spectrum > _FITTED_ALONE, spectrum, np.inf)
         return (turn * inverse[..., None, :]) @ turn.mT
 

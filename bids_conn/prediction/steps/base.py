@@ -18,6 +18,10 @@ class Step(ABC):
     costly: ClassVar[str | None] = None
     #: It says what an edge is, so the edges' own test and effect sizes come after it too.
     defines_edges: ClassVar[bool] = False
+    #: It comes last, takes NaN for no connection, and gives one int8 category for each edge.
+    gives_categories: ClassVar[bool] = False
+    #: What the names of its arrays start with in a saved model.
+    prefix: ClassVar[str]
 
     def is_needed(self, features: Features, confounds: Confounds) -> bool:
         """Tell whether it has anything to do.
@@ -64,12 +68,31 @@ class Step(ABC):
         """
         return self
 
-    @abstractmethod
+    def summarise(self, kind: str, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+        """Return further columns of ``performance.tsv``, after a fit on everyone.
+
+        Parameters
+        ----------
+        kind, labels, scores : str, (n,) array, (n, ...) array
+            The kind of target, its values, and the method's held-out scores.
+        """
+        return {}
+
+    def edge_columns(self, kind: str, labels: np.ndarray, values: np.ndarray) -> Arrays:
+        """Return further columns of ``edges.tsv``. It need not be fitted.
+
+        Parameters
+        ----------
+        kind, labels, values : str, (n,) array, (n, columns) array
+            The kind of target, its values, and everyone's features after the step.
+        """
+        return {}
+
     def arrays(self) -> Arrays:
         """Return what a saved model keeps, under names that no other step uses."""
+        return prefixed(self.prefix, vars(self))
 
     @classmethod
-    @abstractmethod
     def restore(cls, arrays: Arrays) -> Self | None:
         """Return the fitted step, or None if the model has none.
 
@@ -78,14 +101,17 @@ class Step(ABC):
         arrays : dict of arrays
             All of a saved model's.
         """
+        step = cls()
+        vars(step).update(under(cls.prefix, arrays))
+        return step if vars(step) else None
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
     """Name arrays ``prefix.name``."""
-    return {f"{prefix}.{name}": each for name, each in arrays.items()}
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
     """Undo :func:`prefixed`, leaving out the others."""
     start = f"{prefix}."
-    return {key.removeprefix(start): each for key, each in arrays.items() if key.startswith(start)}
+    return {key.removeprefix(start): own for key, own in arrays.items() if key.startswith(start)}

@@ -65,12 +65,12 @@ def bound_confounds(
     while True:
         terms = np.column_stack([instruments, sites, at_rare_site])
         alone, joint = (
-            leverage(each)[::rows_each] * rows_each
-            for each in (terms, np.hstack([terms, indicators]))
+            leverage(span)[::rows_each] * rows_each
+            for span in (terms, np.hstack([terms, indicators]))
         )
         # The last is the worst case already, so it is scaled down in place of a margin.
         leverages = joint, alone, alone / _MOST_CLASS_WEIGHT + joint - alone
-        outstanding = [each.argmax() * rows_each for each in leverages if _stands_out(each)]
+        outstanding = [own.argmax() * rows_each for own in leverages if _stands_out(own)]
         highest = joint.argmax() * rows_each
         if shrinkable := [row for row in outstanding if weights[row]]:
             weights[shrinkable[0] : shrinkable[0] + rows_each] = _shrunk(weights[shrinkable[0]])

@@ -9,11 +9,13 @@ import numpy as np
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
 from bids_conn.models.common.linear import column_blocks, extrapolation_weights
-from bids_conn.prediction.steps.base import Step, prefixed, under
-from bids_conn.resampling.batches import Arrays
+from bids_conn.prediction.steps.base import Step
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 _COLLINEAR = 1e-10
+_TOLERANCE, _MOST_STEPS = 1e-8, 200
+#: A variance under this share of its scale is rounding.
+_ROUNDING = 1e-20
 
 
 class Regression(Step):
@@ -23,6 +25,7 @@ class Regression(Step):
     corrected for, and someone far outside the training set's covariates only in part.
     """
 
+    prefix = "confounds"
     #: (q,) the training means of the confounds.
     centre: np.ndarray
     #: (q, columns).
@@ -75,15 +78,6 @@ class Regression(Step):
         step.slopes = np.where(lone, 0.0, self.slopes)
         return step
 
-    def arrays(self) -> Arrays:
-        return prefixed("confounds", vars(self))
-
-    @classmethod
-    def restore(cls, arrays: Arrays) -> Self | None:
-        step = cls()
-        vars(step).update(under("confounds", arrays))
-        return step if vars(step) else None
-
 
 def _regress(values: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the slopes on centred terms, and which columns they explain entirely."""
@@ -117,11 +111,6 @@ def _slopes_with_gaps(present: np.ndarray, products: np.ndarray, terms: np.ndarr
     return np.einsum("cqk,ck->qc", axes, along) * enough
 
 
-_TOLERANCE, _MOST_STEPS = 1e-8, 200
-#: A variance under this share of its scale is rounding.
-_ROUNDING = 1e-20
-
-
 class ComBat(Step):
     """Parametric ComBat, which keeps the covariates' effects and never sees the target.
 
@@ -130,7 +119,7 @@ class ComBat(Step):
     A NaN is left out of the fit. A site with under two training values at an edge is not corrected.
     """
 
-    defines_edges = True
+    prefix, defines_edges = "combat", True
     #: (columns,) at covariates of zero, and (q, columns).
     intercepts: np.ndarray
     slopes: np.ndarray
@@ -180,15 +169,6 @@ class ComBat(Step):
         means = self.intercepts + confounds.covariates[train].mean(axis=0) @ self.slopes
         step.intercepts = np.where(gappy, means, self.intercepts) * ~few.all(axis=0)
         return step
-
-    def arrays(self) -> Arrays:
-        return prefixed("combat", vars(self))
-
-    @classmethod
-    def restore(cls, arrays: Arrays) -> Self | None:
-        step = cls()
-        vars(step).update(under("combat", arrays))
-        return step if vars(step) else None
 
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,8 +9,13 @@ import numpy as np
 
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
-from bids_conn.models.colouring.estimator import EdgeColouring
-from bids_conn.models.common.fitted_state import fitted_arrays, restore_fitted
+from bids_conn.models.base import fitted_arrays
+from bids_conn.models.colouring.estimator import (
+    EdgeColouring,
+    colour_columns,
+    restore_colouring,
+    summarise_colouring,
+)
 from bids_conn.prediction.steps.base import Step, prefixed, under
 from bids_conn.prediction.steps.confounds import ComBat, Regression
 from bids_conn.prediction.targets import within_people
@@ -21,7 +26,11 @@ _MOST_STEPS = 50
 
 
 class TangentSpace(Step):
-    """Take each modality that has covariances at the geometric mean of the training scans."""
+    """Take each modality that has covariances at the geometric mean of the training scans.
+
+    nilearn's ``ConnectivityMeasure`` is slower, cannot transform one new scan, and stops by a rule
+    that loosens with the number of nodes.
+    """
 
     costly, defines_edges = "tangent space", True
     #: (modalities in tangent space, nodes, nodes).
@@ -31,15 +40,15 @@ class TangentSpace(Step):
         return features.in_tangent_space
 
     def fit(self, features: Features, confounds: Confounds, train: np.ndarray, cores: int) -> None:
-        stacks = [each[train] for each in features.covariances if each is not None]
+        stacks = [stack[train] for stack in features.covariances if stack is not None]
         self.references = np.array([geometric_mean(s.reshape(-1, *s.shape[2:])) for s in stacks])
 
     def apply(self, features: Features, confounds: Confounds) -> Features:
         pairs, shape = np.asarray(features.pairs), features.values.shape
         values = features.values.reshape(shape[0], features.modalities, -1).copy()
-        stacks = [(i, each) for i, each in enumerate(features.covariances) if each is not None]
+        stacks = [(i, stack) for i, stack in enumerate(features.covariances) if stack is not None]
         for (position, stack), reference in zip(stacks, self.references, strict=True):
-            scans = [tangent_edges(each, reference, pairs) for each in stack.swapaxes(0, 1)]
+            scans = [tangent_edges(scan, reference, pairs) for scan in stack.swapaxes(0, 1)]
             edges = scans[0] if len(scans) == 1 else scans[1] - scans[0]
             values[:, position] = within_people(edges) if features.paired else edges
         return replace(features, values=values.reshape(shape), covariances=())
@@ -82,7 +91,7 @@ def tangent_edges(covariances: np.ndarray, reference: np.ndarray, pairs: np.ndar
     whitening = _map_spectrum(reference, lambda value: value**-0.5)
     rows, columns = pairs.T
     return np.array(
-        [_map_spectrum(whitening @ each @ whitening, np.log)[rows, columns] for each in covariances]
+        [_map_spectrum(whitening @ scan @ whitening, np.log)[rows, columns] for scan in covariances]
     )
 
 
@@ -94,7 +103,7 @@ def _map_spectrum(matrix: np.ndarray, function: Callable[[np.ndarray], np.ndarra
 class Colouring(Step):
     """:class:`~bids_conn.models.colouring.EdgeColouring` as a step; ``kind`` is its method."""
 
-    costly = "colourings"
+    costly, prefix, gives_categories = "colourings", "colouring", True
     model: EdgeColouring
 
     def __init__(self, kind: str) -> None:
@@ -112,17 +121,22 @@ class Colouring(Step):
         step.model.anonymise(features.values[train])
         return step
 
+    def summarise(self, kind: str, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+        return summarise_colouring(self.model, kind, labels, scores)
+
+    def edge_columns(self, kind: str, labels: np.ndarray, values: np.ndarray) -> Arrays:
+        return colour_columns(kind, labels, values)
+
     def arrays(self) -> Arrays:
-        return prefixed("colouring", fitted_arrays(self.model))
+        return prefixed(self.prefix, fitted_arrays(self.model))
 
     @classmethod
     def restore(cls, arrays: Arrays) -> Self | None:
-        if not (own := under("colouring", arrays)):
+        if not (own := under(cls.prefix, arrays)):
             return None
-        step = cls("quantile" if "thresholds_" in own else "mixture")
-        modalities = int(own["n_features_in_"]) // len(own["n_components_"])
-        step.model = EdgeColouring(modalities, step.kind)
-        restore_fitted(step.model, own)
+        model = restore_colouring(own)
+        step = cls(model.method)
+        step.model = model
         return step
 
 

@@ -116,7 +116,7 @@ def _execute(
                 _Parcel, code_fingerprint(), pickle.dumps(computations), pure=False
             )
         # Dask would take a tuple apart, in search of futures.
-        numbered = [SimpleNamespace(position=k, portion=each) for k, each in enumerate(portions)]
+        numbered = [SimpleNamespace(position=k, portion=own) for k, own in enumerate(portions)]
         # With results: to fetch one here would block for ever if its worker were the last to die.
         pending = as_completed(
             client.map(_run, numbered, parcel=parcel, pure=False), client.loop, with_results=True

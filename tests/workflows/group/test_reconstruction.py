@@ -1,14 +1,16 @@
 """No linear combination of a saved model's arrays singles out one participant's connectome."""
 
-import re
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
+from pgmpy.readwrite import BIFReader
 
 from bids_conn.cli.main import main
+from bids_conn.models.bmcp.colour_bayes import safe_names
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS, Description
 from bids_conn.models.registry import methods_for, methods_with
 from bids_conn.prediction.steps.sequence import geometric_mean, tangent_edges
@@ -149,11 +151,12 @@ def edge_vectors(path):
         scales = arrays["combat.scales"]
         arrays["unscaled"] = scales * arrays["confounds.slopes"][-len(scales) :]
     if (exported := path.with_suffix(".bif")).exists():
-        rows = re.findall(r"^ +\( \w+ \) (.*);", exported.read_text(), re.MULTILINE)
-        tables = np.array([row.split(",") for row in rows], dtype=float)
-        selected = arrays["classifier.selected_"]
-        arrays["bif"] = np.zeros((len(pairs), tables.size // len(selected)))
-        arrays["bif"][selected] = tables.reshape(len(selected), -1)
+        network, selected = BIFReader(exported).get_model(), arrays["classifier.selected_"]
+        nodes = np.array(json.loads(path.with_suffix(".json").read_text())["Nodes"])
+        names = safe_names(map("--".join, nodes[pairs[selected]]))
+        tables = np.array([network.get_cpds(name).values.ravel() for name in names])
+        arrays["bif"] = np.zeros((len(pairs), tables.shape[1]))
+        arrays["bif"][selected] = tables
     for array in arrays.values():
         if len(pairs) in array.shape:
             by_edge = np.moveaxis(array, array.shape.index(len(pairs)), -1)

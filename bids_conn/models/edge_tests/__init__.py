@@ -1,10 +1,19 @@
-"""The network-based statistic (Zalesky et al. 2010)."""
+"""Each edge's own test, and the network-based statistic (Zalesky et al. 2010)."""
 
 from bids_conn.models.description import CLASSES, SCORE, SEVERAL_GROUPS, Description
 from bids_conn.option_types import POSITIVE, Option
 
-METHOD = Description(
-    estimator=f"{__name__}.estimator:NetworkBasedStatistic",
+EDGEWISE = Description(
+    estimator=f"{__name__}.estimators:Edgewise",
+    title="edgewise test",
+    sentence="{compared} edge by edge {on}, with {edge_test}.",
+    targets=(*CLASSES, SCORE),
+    default_for=("single", "morphology", "joined"),
+    tests="edges",
+    memory=(0, 0),
+)
+NBS = Description(
+    estimator=f"{__name__}.estimators:NetworkBasedStatistic",
     title="NBS",
     sentence="The network-based statistic [@zalesky2010] was computed {on}, as the number of edges "
     "in a connected component with {edge_test} beyond {nbs_threshold:g}, each sign apart.",

@@ -1,11 +1,21 @@
-"""Connected components of the edges that pass a threshold."""
+"""The methods that predict nothing: the test of single edges, and that of their components."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_conn.kernels.jit import kernel
-from bids_conn.models.base import ComponentTest
+from bids_conn.models.base import ComponentTest, EdgeTest
+
+
+@dataclass(frozen=True)
+class Edgewise(EdgeTest):
+    """Welch's t for each edge, corrected by the largest statistic of each permutation.
+
+    With confounds it is the heteroscedasticity-robust (HC2) t of the group in
+    edge ~ group + confounds. A score gets that t too, several groups Welch's F, and two scans of
+    each person the paired t. It has no parameters. Give it to ``permutation_test``.
+    """
 
 
 @dataclass(frozen=True)
