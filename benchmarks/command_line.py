@@ -12,7 +12,6 @@ import pandas as pd
 
 from bids_conn.analysis import analyse, pace
 from bids_conn.analysis.engine import Engine
-from bids_conn.analysis.pace import Cost
 from bids_conn.analysis.robustness import running
 from bids_conn.cli.parser import parse_settings
 from bids_conn.io.store.matrices import write_matrix
@@ -28,7 +27,7 @@ def _no_scores(engine: Engine, *arguments: object) -> np.ndarray:
 
 #: Steps on which no test and no headline rests, each with what stands in for it.
 _SKIPPED = [
-    (pace, "time_analyses", lambda engine, planned: [Cost() for _ in planned]),
+    (pace, "estimate_time", lambda *arguments: []),
     (analyse, "Checkpoints", lambda folder: {}),
     (analyse, "fit_models", lambda study, engine, results: ([], results)),
     (analyse, "detectable_in_run", lambda *arguments: None),

@@ -76,15 +76,16 @@ def train(settings: GroupSettings) -> None:
                 store,
                 allowed.spare_bytes,
             )
-        costs = pace.time_analyses(engine, planned)
-        pace.announce_time(engine, planned, costs, checks)
+        analyses = [own.analysis for own in planned]
+        seconds = pace.estimate_time(engine, analyses, len(checks))
         if settings.dry_run:
             study.ledger.list_exclusions()
             return
         provenance = describe_run(settings, study)
         _note_limits(study.ledger, engine, asked)
         with executor_for(settings.scheduler, settings.scheduler_config, settings.work_dir) as pool:
-            results = pace.evaluate(engine, planned, costs, pool)
+            found = pace.run_with_progress(engine, analyses, pool, seconds)
+            results = dict(zip(planned, found, strict=True))
             survival: Survival = {}
             if asked.permutations:  # a learning curve alone is not worth waiting for a cluster
                 checker = Checker(study, engine, results)

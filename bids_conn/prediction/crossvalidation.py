@@ -192,7 +192,7 @@ class CrossValidation:
 
     def __post_init__(self) -> None:
         own = self.method.batch_size
-        self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_rebound else own
+        self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_prepared_again else own
 
     @cached_property
     def sets(self) -> int:
@@ -201,7 +201,7 @@ class CrossValidation:
         return folds.count_folds(self.design, self.scheme) * (self.draws if is_fixed else 1)
 
     @property
-    def share_rebound(self) -> float:
+    def share_prepared_again(self) -> float:
         """The share of the folds that must be prepared anew for each batch."""
         return 0.0 if self.fixed_train is None else max(1 - self._solvers_kept / self.sets, 0)
 

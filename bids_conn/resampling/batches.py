@@ -144,14 +144,14 @@ def run_computations(
     store: Store,
     progress: Reporter,
 ) -> list[Statistics]:
-    """Run every computation on (1 + permutations, n) labels, saving each batch as it arrives."""
-    # Equal computations are run once.
-    distinct = [*{each.fingerprint: each for each in computations}.values()]
-    places = {each.fingerprint: index for index, each in enumerate(distinct)}
-    positions = [places[each.fingerprint] for each in computations]
-    portions = [
-        portion for index, each in enumerate(distinct) for portion in _portions(index, each, labels)
-    ]
+    """Run every computation on (1 + permutations, n) labels, saving each batch as it arrives.
+
+    Those with equal fingerprints run once. Results and ``progress`` have an entry for every one.
+    """
+    distinct = [*{work.fingerprint: work for work in computations}.values()]
+    places = {work.fingerprint: index for index, work in enumerate(distinct)}
+    positions = [places[work.fingerprint] for work in computations]
+    portions = [own for k, work in enumerate(distinct) for own in _portions(k, work, labels)]
     keys = [key_of(distinct[portion.computation], portion) for portion in portions]
     results = {i: saved for i, key in enumerate(keys) if (saved := store.get(key)) is not None}
     # The first piece of each was only timed a moment ago.
@@ -178,7 +178,7 @@ def run_computations(
     collected: list[list[Arrays]] = [[] for _ in distinct]
     for i, portion in enumerate(portions):
         collected[portion.computation].append(results.pop(i))
-    found = [_collect(each, own, labels) for each, own in zip(distinct, collected, strict=True)]
+    found = [_collect(work, own, labels) for work, own in zip(distinct, collected, strict=True)]
     return [found[position] for position in positions]
 
 
@@ -208,5 +208,5 @@ def _collect(computation: Computation, results: list[Arrays], labels: np.ndarray
     real = (
         computation.assemble(labels[:1], parts) if isinstance(computation, Divisible) else parts[0]
     )
-    null = {name: np.concatenate([each[name] for each in batches]) for name in (batches or [{}])[0]}
+    null = {name: np.concatenate([own[name] for own in batches]) for name in (batches or [{}])[0]}
     return Statistics({name: rows[0] for name, rows in real.items()}, null)

@@ -152,10 +152,10 @@ def test_the_expected_time_is_that_of_the_work_and_changes_no_result(name, monke
     monkeypatch.setattr(LargestT, "run", counted(test, lambda *_: 0.1))
     monkeypatch.setattr(pace, "time", SimpleNamespace(process_time=lambda: clock.now))
     own, timed = analysis(name, planted(1), 4), Engine(adjusted_design(), 30)
-    (cost,) = pace.measure_costs(timed, [own], lambda share: None)
+    (seconds,) = pace.estimate_time(timed, [own])
     clock.now = 0
     (plain,) = Engine(adjusted_design(), 30).evaluate([own])
-    assert cost.until(31) == pytest.approx(clock.now)
+    assert seconds == pytest.approx(clock.now)
     (after,) = timed.evaluate([own])
     assert after.edges.equals(plain.edges)
     assert np.array_equal(after.null, plain.null)
