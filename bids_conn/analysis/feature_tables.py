@@ -20,9 +20,7 @@ from bids_conn.analysis.study.loading import Study
 from bids_conn.association.statistics import InBlocks
 from bids_conn.data.design import Design
 from bids_conn.io.store.results import PERCENTILES
-from bids_conn.models.common.fisher import fisher_p
 from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
-from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_with
 from bids_conn.prediction.targets import SeveralGroups, Target
 from bids_conn.reports.group.findings import strongest_first
@@ -284,8 +282,9 @@ def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> 
     target = run.study.design.target
     if "component" in table:
         table["component"] = table["component"].astype("Int64")
-    if planned.analysis.colouring and target.kind == TWO_GROUPS:
-        table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], target.values)
+    for step in (step for step in planned.analysis.steps if step.gives_categories):
+        categories = run.colourings[planned.connectome][1]
+        table = table.assign(**step.edge_columns(target.kind, target.values, categories))
     for kind in kinds_followed(planned)[:1]:
         table = with_survival(table, run.survival.get((planned.connectome, kind)))
     size = table[target.words.effect].abs()

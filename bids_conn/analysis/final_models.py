@@ -6,11 +6,10 @@ A slope is mostly the connectome of someone with a far value.
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
@@ -25,11 +24,11 @@ from bids_conn.data.features import Features
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store.model_files import CODEBOOK, Model
 from bids_conn.models.base import fitted_parts
-from bids_conn.models.description import SCORE, TWO_GROUPS, TWO_SCANS
+from bids_conn.models.description import SCORE, TWO_SCANS
 from bids_conn.prediction.crossvalidation import Baseline
 from bids_conn.prediction.steps.base import Step
 from bids_conn.prediction.steps.bounded_leverage import bound_confounds, bound_scores
-from bids_conn.prediction.steps.sequence import Colouring, apply_steps, fit_steps, steps_for
+from bids_conn.prediction.steps.sequence import apply_steps, fit_steps, steps_for
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.runtime.processes import one_thread
 
@@ -122,14 +121,10 @@ def fit_models(
                 shared = shareable(analysis.features, analysis.colouring, analysis.harmonise)
                 fitted[key] = _fit_model(study, each, shared)
         completed[each] = results[each].adding(fitted[key][1])
-        if analysis.colouring:
-            steps, _ = engine.fit_on_everyone(analysis.features, analysis.steps)
-            colouring = cast(Colouring, steps[-1])
-            figures = {"single_component_share": float(np.mean(colouring.model.n_components_ <= 1))}
-            if study.question.kind == TWO_GROUPS:
-                figures["binomial_p"] = _binomial_p(
-                    study.design.target.values, results[each].scores
-                )
+        if any(step.gives_categories for step in analysis.steps):
+            last = engine.fit_on_everyone(analysis.features, analysis.steps)[0][-1]
+            kind, labels = study.question.kind, study.design.target.values
+            figures = last.summarise(kind, labels, results[each].scores)
             completed[each] = completed[each].adding(figures)
     return [model for model, _ in fitted.values()], completed
 
@@ -172,11 +167,3 @@ def _codebook(study: Study, coding: Mapping[str, Any]) -> Codebook:
         return Codebook(None, covariates)
     groups = () if question.kind == SCORE else question.names
     return Codebook(ColumnCoding.from_table(study.table, question.column, groups), covariates)
-
-
-def _binomial_p(labels: np.ndarray, scores: np.ndarray) -> float:
-    """Test accuracy against the majority rate. Descriptive: the predictions are not independent."""
-    majority = np.bincount(labels).max() / len(labels)
-    hits = int(np.sum((scores > 0) == labels))
-    # One-sided, or accuracy under the majority rate, which equal priors can give, looks good.
-    return float(binomtest(hits, len(labels), majority, alternative="greater").pvalue)
