@@ -27,13 +27,16 @@ _EDGES_SAMPLED, _ROWS_SAMPLED = 48, 12
 _LEARNING_FITS = 8
 #: Seconds for what is not timed: starting workers, the report, and a row of ``edges.tsv``.
 _STARTING, _REPORT, _A_ROW = 3.0, 3.0, 8e-6
+#: What each costly step made of a sample, and in how many seconds.
+_Samples = dict[object, tuple[Features, float]]
 
 
 def estimate_time(engine: Engine, analyses: Sequence[Analysis], checks: int = 0) -> list[float]:
     """Log the run's expected time, and return each analysis's seconds for all label vectors."""
     seconds, further, timed = [0.0] * len(analyses), dict[object, float](), set[str]()
     with one_thread(), showing_progress("Timing one fold of each analysis") as show:
-        stand_ins, steps = zip(*(_time_steps(engine, own) for own in analyses), strict=True)
+        samples: _Samples = {}
+        stand_ins, steps = zip(*(_stand_in(engine, own, samples) for own in analyses), strict=True)
         small = [replace(a, features=_few_edges(a.features), networks=None) for a in stand_ins]
         for computation, *_ in engine.needs(small):  # loads the kernels
             evaluate_portion(computation, Portion(0, 0, engine.labels[:1]), {})
@@ -102,16 +105,18 @@ def _time_batch(engine: Engine, work: Computation) -> tuple[float, float]:
     return real, permutation + prepared_again * real
 
 
-def _time_steps(engine: Engine, analysis: Analysis) -> tuple[Analysis, float]:
-    """Return a stand-in that has no costly steps, and the seconds of those, from a sample."""
+def _stand_in(engine: Engine, analysis: Analysis, samples: _Samples) -> tuple[Analysis, float]:
+    """Return the analysis without its costly steps, and the seconds of those, from a sample."""
     features, confounds, seconds = analysis.features, engine.design.confounds, 0.0
     for step in (s for s in analysis.steps if s.costly and s.is_needed(features, confounds)):
-        by_edge = step.gives_categories
+        by_edge, key = step.gives_categories, (analysis.features.fingerprint, step.costly)
         sample = _few_edges(features) if by_edge else features.subset(slice(_ROWS_SAMPLED))
-        for _ in range(1 + by_edge):  # the first loads the kernels
+        for _ in range(0 if key in samples else 1 + by_edge):  # the first of two loads the kernels
             start = time.process_time()
             after = fit_steps([step], sample, confounds, np.ones(len(sample.values), bool))[1]
-        seconds += (time.process_time() - start) * features.values.size / sample.values.size
+            samples[key] = after, time.process_time() - start
+        after, spent = samples[key]
+        seconds += spent * features.values.size / sample.values.size
         if by_edge:  # the sample's categories, shuffled anew for every edge
             tiled = after.values[:, np.arange(features.n_edges) % after.n_edges]
             values = np.random.default_rng(0).permuted(np.ascontiguousarray(tiled), axis=0)

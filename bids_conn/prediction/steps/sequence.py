@@ -114,7 +114,7 @@ class Colouring(Step):
         self.model.fit(features.values[train])
 
     def apply(self, features: Features, confounds: Confounds) -> Features:
-        return Features(self.model.transform(features.values), pairs=features.pairs)
+        return replace(features, values=self.model.transform(features.values), modalities=1)
 
     def anonymised(self, features: Features, confounds: Confounds, train: np.ndarray) -> Self:
         step = copy.deepcopy(self)
