@@ -15,6 +15,7 @@ from bids_conn.association.tests import LargestT
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.models.bmcp.classifier import BMCP
+from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.models.logistic.estimator import Logistic
@@ -157,6 +158,21 @@ def test_the_expected_time_is_that_of_the_work_and_changes_no_result(name, monke
     (plain,) = Engine(adjusted_design(), 30).evaluate([own])
     assert seconds == pytest.approx(clock.now)
     (after,) = timed.evaluate([own])
+    assert after.edges.equals(plain.edges)
+    assert np.array_equal(after.null, plain.null)
+
+
+def test_colourings_are_timed_on_a_sample_which_changes_no_result(monkeypatch):
+    features = Features(np.random.default_rng(0).normal(size=(len(LABELS), 200)))
+    own = Analysis(features, METHODS["bmcp"].create({"bootstraps": 5}), 3, steps_for("quantile"))
+    timed, widths, fit = Engine(adjusted_design(), 5), set(), EdgeColouring.fit
+    monkeypatch.setattr(
+        EdgeColouring, "fit", lambda self, X: widths.add(X.shape[1]) or fit(self, X)
+    )
+    seconds = pace.estimate_time(timed, [own])
+    assert widths == {50}
+    (after,) = pace.run_with_progress(timed, [own], None, seconds)
+    (plain,) = Engine(adjusted_design(), 5).evaluate([own])
     assert after.edges.equals(plain.edges)
     assert np.array_equal(after.null, plain.null)
 

@@ -217,6 +217,12 @@ def test_the_exported_network_predicts_the_same(through_bif):
         assert np.log(belief[1] / belief[0]) == pytest.approx(score)
 
 
+def test_a_network_without_edges_is_written_with_its_class_alone():
+    model = ColourBayes(random_state=0).fit(np.zeros((10, 2)), np.arange(10) % 2)
+    text = model.to_bif(["a", "b"], ["x }; y", "x; y"])
+    assert text.count("variable") == 1 and "{ x_y, x_y_2 }" in text and "table 0.5, 0.5" in text
+
+
 def test_coupling_is_found_by_bmcp_and_not_by_logistic_regression():
     values, labels, planted = coupled_study(edges=30, planted=3)
     features = Features(values, modalities=2)

@@ -17,7 +17,9 @@ from sklearn.svm import SVC
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Data
 from bids_conn.models.common.moments import class_moments, welch_passes
+from bids_conn.models.description import TWO_GROUPS, TWO_SCANS
 from bids_conn.models.filtered.estimators import GaussianProcess, LinearSvm, NaiveBayes
+from bids_conn.models.registry import METHODS
 from tests.models.linear_cases import coloured, one_fold, study
 
 every_comparator = pytest.mark.parametrize("comparator", [LinearSvm, NaiveBayes, GaussianProcess])
@@ -141,3 +143,9 @@ def test_bad_input_is_refused():
         LinearSvm(categorical=True).fit(values, labels)
     with pytest.raises(UsageError, match="filter_p"):
         LinearSvm(filter_p=5).fit(values, labels)
+
+
+@pytest.mark.parametrize(("kind", "test"), [(TWO_GROUPS, "Welch's t"), (TWO_SCANS, "the paired t")])
+def test_the_methods_text_names_the_filter_of_the_design(kind, test):
+    given = {"on": "on func", "categorical": False, "filter_p": 0.01}
+    assert f"p < 0.01 in {test}-test" in METHODS["svm"].given(kind).sentence(given)
