@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import joblib
 import numpy as np
 import pandas as pd
+from bids_conn.analysis.study.question import read_groups, read_score, read_within
 from scipy.stats import binom
 from sklearn.base import clone
 
@@ -26,7 +27,6 @@ from bids_conn.analysis.corrections import OVERALL, Result
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.study.adjustment import Adjustment, adjust_automatically
 from bids_conn.analysis.study.ledger import Ledger
-from bids_conn.analysis.study.question import read_groups, read_score, read_within
 from bids_conn.data.design import Confounds, Design
 from bids_conn.data.features import Features
 from bids_conn.errors import DataError
@@ -166,7 +166,7 @@ def _analyses(
         Analysis(
             features,
             METHODS[method].given(study.kind).create(OPTIONS | {"random_state": seed}),
-            steps=steps_for("mixture" if METHODS[method].uses_colours(1) else None, harmonise),
+            steps=steps_for("mixture" if METHODS[method].uses_categories(1) else None, harmonise),
         )
         for features in (Features(np.ascontiguousarray(each), pairs=pairs) for each in blocks)
         for method in methods

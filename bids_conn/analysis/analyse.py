@@ -52,7 +52,8 @@ class Plan(NamedTuple):
     study: Study
     engine: Engine
     planned: list[Planned]
-    costs: pace.Costs
+    #: What each of those is expected to take.
+    seconds: Sequence[float]
     checks: list[Check]
     #: ``balance``, ``quality`` and ``motion``, by which the checks were chosen.
     tables: dict[str, pd.DataFrame]
@@ -81,24 +82,23 @@ def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) ->
     with study.adjustment.explaining_immobility(study.variable):
         resources = allowed.processes, store, allowed.spare_bytes
         engine = Engine(study.design, asked.permutations, asked.seed, *resources)
-    costs = pace.time_analyses(engine, planned)
-    pace.announce_time(engine, planned, costs, checks)
-    return Plan(settings, study, engine, planned, costs, checks, tables)
+    seconds = pace.estimate_time(engine, [p.analysis for p in planned], len(checks))
+    return Plan(settings, study, engine, planned, seconds, checks, tables)
 
 
 def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) -> Results:
     """Run the tests and their checks, on any cluster that is given, and fit the models."""
-    settings, study, engine, planned, costs, checks, tables = plan
+    settings, study, engine, planned, seconds, checks, tables = plan
     provenance = describe_run(settings, study)
     _note_limits(study.ledger, engine, settings)
     with executor as pool:
-        found = pace.evaluate(engine, planned, costs, pool)
+        ran = pace.run_with_progress(engine, [p.analysis for p in planned], pool, seconds)
+        found = dict(zip(planned, ran, strict=True))
         results = {p: found[p] for p in found if p.analysis.features.kind == EDGES}
         survival: Survival = {}
         if settings.permutations:  # a learning curve alone is not worth waiting for a cluster
-            checked, survival = Checker(study, engine, results).run(
-                checks, pool if checks else None
-            )
+            checker = Checker(study, engine, results)
+            checked, survival = checker.run(checks, pool if checks else None)
             tables = tables | checked
     logger.info("Fitting the final models, and making the tables.")
     run = _complete(GroupResult(study, provenance, results), engine)

@@ -27,9 +27,7 @@ from bids_conn.association.statistics import InBlocks
 from bids_conn.data.design import Design
 from bids_conn.data.features import NETWORKS, Features
 from bids_conn.io.store.results import PERCENTILES
-from bids_conn.models.common.fisher import fisher_p
 from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
-from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_with
 from bids_conn.reports.group.findings import strongest_first
 from bids_conn.reports.group.listings import MOST_ROWS
@@ -306,8 +304,9 @@ def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> 
     design = run.study.design
     if "component" in table:
         table["component"] = table["component"].astype("Int64")
-    if planned.analysis.colouring and design.kind == TWO_GROUPS:
-        table["fisher_p"] = fisher_p(run.colourings[planned.connectome][1], design.term.values)
+    for step in (step for step in planned.analysis.steps if step.gives_categories):
+        categories = run.colourings[planned.connectome][1]
+        table = table.assign(**step.edge_columns(design.kind, design.term.values, categories))
     for kind in kinds_followed(planned)[:1]:
         table = with_survival(table, run.survival.get((planned.connectome, kind)))
     size = table[_effect(design)].abs()

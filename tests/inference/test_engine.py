@@ -15,8 +15,9 @@ from bids_conn.association.tests import LargestT
 from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.models.bmcp.classifier import BMCP
+from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.description import TWO_GROUPS
-from bids_conn.models.edgewise.estimator import Edgewise
+from bids_conn.models.edge_tests.estimators import Edgewise
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.registry import METHODS, methods_for, methods_with
 from bids_conn.prediction import folds
@@ -42,7 +43,7 @@ def analysis(name, values, scheme=4):
         Features(values),
         method,
         scheme,
-        steps_for("quantile" if METHODS[name].uses_colours(1) else None),
+        steps_for("quantile" if METHODS[name].uses_categories(1) else None),
     )
 
 
@@ -152,11 +153,26 @@ def test_the_expected_time_is_that_of_the_work_and_changes_no_result(name, monke
     monkeypatch.setattr(LargestT, "run", counted(test, lambda *_: 0.1))
     monkeypatch.setattr(pace, "time", SimpleNamespace(process_time=lambda: clock.now))
     own, timed = analysis(name, planted(1), 4), Engine(adjusted_design(), 30)
-    (cost,) = pace.measure_costs(timed, [own], lambda share: None)
+    (seconds,) = pace.estimate_time(timed, [own])
     clock.now = 0
     (plain,) = Engine(adjusted_design(), 30).evaluate([own])
-    assert cost.until(31) == pytest.approx(clock.now)
+    assert seconds == pytest.approx(clock.now)
     (after,) = timed.evaluate([own])
+    assert after.edges.equals(plain.edges)
+    assert np.array_equal(after.null, plain.null)
+
+
+def test_colourings_are_timed_on_a_sample_which_changes_no_result(monkeypatch):
+    features = Features(np.random.default_rng(0).normal(size=(len(LABELS), 200)))
+    own = Analysis(features, METHODS["bmcp"].create({"bootstraps": 5}), 3, steps_for("quantile"))
+    timed, widths, fit = Engine(adjusted_design(), 5), set(), EdgeColouring.fit
+    monkeypatch.setattr(
+        EdgeColouring, "fit", lambda self, X: widths.add(X.shape[1]) or fit(self, X)
+    )
+    seconds = pace.estimate_time(timed, [own])
+    assert widths == {50}
+    (after,) = pace.run_with_progress(timed, [own], None, seconds)
+    (plain,) = Engine(adjusted_design(), 5).evaluate([own])
     assert after.edges.equals(plain.edges)
     assert np.array_equal(after.null, plain.null)
 
