@@ -14,14 +14,13 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.common import cpu_seconds, print_table, real_data
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.colouring.covariance import FAMILIES
 from bids_conn.models.common.fisher import fisher_passes
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import TwoGroups
 from tests.models import mclust
 
 PERMUTATIONS = 1000
@@ -81,7 +80,7 @@ def permutation_test_time(
     """Time the engine on one core: the colouring of every fold, and then the permutations."""
     features = Features(side_by_side(values), values.shape[1])
     analyses = [Analysis(features, ColourBayes(), scheme, steps_for("mixture"))]
-    engine = Engine(Design.create(TwoGroups.from_labels(labels)), permutations)
+    engine = Engine(Design.create(Term.factor(labels)), permutations)
     start = time.process_time()
     moments = {}
     engine.evaluate(

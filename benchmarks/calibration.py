@@ -15,7 +15,6 @@ from types import SimpleNamespace
 import joblib
 import numpy as np
 import pandas as pd
-from bids_conn.analysis.study.question import read_groups, read_score, read_within
 from scipy.stats import binom
 from sklearn.base import clone
 
@@ -27,7 +26,8 @@ from bids_conn.analysis.corrections import OVERALL, Result
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.study.adjustment import Adjustment, adjust_automatically
 from bids_conn.analysis.study.ledger import Ledger
-from bids_conn.data.design import Confounds, Design
+from bids_conn.analysis.study.variable import read_groups, read_score, read_within
+from bids_conn.data.design import Confounds, Design, within_people
 from bids_conn.data.features import Features
 from bids_conn.errors import DataError
 from bids_conn.io.phenotypes.known_columns import Role
@@ -35,7 +35,7 @@ from bids_conn.io.phenotypes.participants import ParticipantTable, RoleColumn
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.prediction.steps.sequence import apply_steps, steps_for
-from bids_conn.prediction.targets import TARGETS, within_people
+from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.mobility import ImmobileLabelsError
 from bids_conn.resampling.pvalues import ALPHA
 from bids_conn.settings import Pairing
@@ -103,16 +103,16 @@ def is_confounded(scenario: Scenario) -> bool:
 
 def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = False) -> Design:
     """Return the design that the group level chooses given ``--family``, and any site or age."""
-    people = np.arange(len(study.labels)) // TARGETS[study.kind].rows_each
+    people = np.arange(len(study.labels)) // (1 + (study.kind == TWO_SCANS))
     cells = pd.DataFrame({"y": study.labels, "site": study.sites}, people).astype(str)
     table = ParticipantTable(
         Path("simulated"), cells, {}, roles=(RoleColumn(Role.SITE, "site", ""),)
     )
     roster = list(cells.index.unique())
     if study.kind == TWO_SCANS:
-        question = read_within(table, Pairing("session", ("0", "1"), is_within=True))
+        variable = read_within(table, Pairing("session", ("0", "1"), is_within=True))
     else:
-        question = read_score(table, "y") if study.kind == SCORE else read_groups(table, "y", ())
+        variable = read_score(table, "y") if study.kind == SCORE else read_groups(table, "y", ())
     if not adjust:
         # Pairs of a case and a control mislead only if labels are swapped inside them.
         is_paired = (
@@ -120,8 +120,9 @@ def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = F
             and study.families is not None
             and np.ptp(np.bincount(study.families, study.labels)) == 0
         )
+        plain = variable.design(roster)
         return Design.create(
-            question.target(roster), families=study.families if is_paired else None
+            plain.term, None, None, study.families if is_paired else None, plain.people
         )
     family = None if study.families is None else pd.Series(study.families, people)
     adjustment, measured = (
@@ -137,8 +138,8 @@ def default_design(study: SimulatedStudy, adjust: bool = True, by_site: bool = F
         covariate = study.covariate.astype(float).set_axis(people)
         adjustment.add(covariate) if covariate.name == "age" else relevant.append(covariate)
     measures = SimpleNamespace(table=table, relevant=relevant)
-    adjust_automatically(adjustment, measures, question, roster, Ledger())
-    return adjustment.design(roster, question)
+    adjust_automatically(adjustment, measures, variable, roster, Ledger())
+    return adjustment.design(roster, variable)
 
 
 def _draw(
@@ -160,7 +161,7 @@ def _analyses(
 ) -> list[Analysis]:
     """Return every method on the first connectome, then on the next."""
     pairs = np.column_stack(np.triu_indices(size, 1))
-    values = within_people(study.values) if study.kind == TWO_SCANS else study.values
+    values = within_people(study.values, study.people)
     blocks = np.split(values, study.values.shape[1] // len(pairs), axis=1)
     return [
         Analysis(
@@ -255,7 +256,7 @@ def _claims(study: SimulatedStudy, results: Sequence[Result], column: str) -> di
 def coverage(study: SimulatedStudy, number: int, methods: Sequence[str], size: int) -> list[dict]:
     """Return whether each interval holds the truth. Permutations could only widen it."""
     engine = Engine(default_design(study, adjust=False), 0, number)
-    analyses, chance = _analyses(study, size, methods, number), engine.design.target.chance
+    analyses, chance = _analyses(study, size, methods, number), target_for(engine.design).chance
     rows = []
     for method, analysis, result in zip(methods, analyses, engine.evaluate(analyses), strict=True):
         if figures := result.performance:

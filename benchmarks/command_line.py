@@ -15,6 +15,7 @@ from bids_conn.analysis.engine import Engine
 from bids_conn.analysis.robustness import running
 from bids_conn.cli.parser import parse_settings
 from bids_conn.io.store.matrices import write_matrix
+from bids_conn.prediction.targets import target_for
 from bids_conn.reports.group.conclusions import Verdict, conclude
 from bids_conn.reports.group.findings import Findings
 from bids_conn.workflows.group import publishing
@@ -22,7 +23,7 @@ from bids_conn.workflows.group.level import run_group_level
 
 
 def _no_scores(engine: Engine, *arguments: object) -> np.ndarray:
-    return np.zeros((len(engine.design.sites), *engine.design.target.output_shape))
+    return np.zeros((len(engine.design.sites), *target_for(engine.design).output_shape))
 
 
 #: Steps on which no test and no headline rests, each with what stands in for it.

@@ -18,12 +18,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import cpu_seconds, print_table, real_data
 from bids_conn.analysis.permutation import permutation_test
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.models.base import Batch, Data
 from bids_conn.models.common.svm_solver import COSTS
 from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
 from bids_conn.prediction.folds import stratified_splits
-from bids_conn.prediction.targets import TwoGroups
 
 TOP_EDGES, ALPHA, FOLDS, REGIONS = 100, 0.9, 5, 34
 VIEWS = ("thickness", "meancurv", "area", "volume")
@@ -104,7 +103,7 @@ def beside_the_pipeline(shuffles: int) -> Iterator[list[object]]:
         measures, sex = aomic(view, "lh")
         values, design, rng = (
             edges_of(measures),
-            Design.create(TwoGroups.from_labels(sex)),
+            Design.create(Term.factor(sex)),
             np.random.default_rng(0),
         )
         labels = np.array([sex, *(rng.permutation(sex) for _ in range(shuffles))])

@@ -16,8 +16,9 @@ from benchmarks.calibration import OPTIONS, PARTICIPANTS
 from benchmarks.common import abide, print_table
 from benchmarks.simulations.scenarios import Cohort, Scenario, draw_study
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.association.power import detectable_in_run
-from bids_conn.data.design import Design
+from bids_conn.association.power import detectable_effect
+from bids_conn.association.statistics import statistic_for
+from bids_conn.data.design import Design, Term, within_people
 from bids_conn.data.features import Features
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_SCANS
 from bids_conn.models.edge_tests.estimators import Edgewise
@@ -25,7 +26,7 @@ from bids_conn.models.registry import METHODS
 from bids_conn.prediction.comparisons import compare
 from bids_conn.prediction.intervals import SiteSetting
 from bids_conn.prediction.steps.sequence import fit_steps
-from bids_conn.prediction.targets import Score, TwoScans, groups_of, within_people
+from bids_conn.prediction.targets import target_for
 
 #: Of two connectomes, side by side.
 _EDGES = 2 * 190
@@ -70,13 +71,10 @@ def population(
     )
     share = 2 / 3 if scenario.cause == "family" or scenario.kind == TWO_SCANS else 1
     drawn = draw_study(cohort, scenario, int(share * len(cohort.values)) // 4 * 4, rng)
-    values, labels = drawn.values, drawn.labels
-    if drawn.kind == TWO_SCANS:
-        values, target = within_people(values), TwoScans(labels, "AB")
-    else:
-        target = Score(labels) if drawn.kind == SCORE else groups_of(labels, np.unique(labels))
+    term = Term.score(drawn.labels) if drawn.kind == SCORE else Term.factor(drawn.labels)
     motion = drawn.motion if scenario.cause == "motion" else None
-    return values, Design.create(target, motion, families=drawn.families)
+    design = Design.create(term, motion, None, drawn.families, drawn.people)
+    return within_people(drawn.values, drawn.people), design
 
 
 def measure(cohort: Cohort, name: str, number: int) -> dict[str, float]:
@@ -84,10 +82,10 @@ def measure(cohort: Cohort, name: str, number: int) -> dict[str, float]:
     cell, rng = CELLS[name], np.random.default_rng([list(CELLS).index(name), number])
     values, everyone = population(cohort, cell.scenario, rng)
     inside = np.arange(len(values)) < PARTICIPANTS
-    design, others = everyone.of(inside), everyone.target.of(~inside)
+    design, others = everyone.subset(inside), target_for(everyone.subset(~inside))
     engine, held_out, later = Engine(design, 0, number), [], []
     for title, half in (cell.first, cell.second or ("logistic", None)):
-        method = METHODS[title].given(others.kind).create(OPTIONS | {"random_state": number})
+        method = METHODS[title].given(design.kind).create(OPTIONS | {"random_state": number})
         if half is None:
             own = everyone.covariates
             held_out.append(engine.confounds_alone(method, _FOLDS))
@@ -96,17 +94,18 @@ def measure(cohort: Cohort, name: str, number: int) -> dict[str, float]:
             analysis = Analysis(Features(own[inside]), method, _FOLDS)
             held_out.append(engine.evaluate([analysis])[0].outputs)
             own = fit_steps(analysis.steps, Features(own), everyone.confounds, inside)[1].values
-        model = clone(method).fit(own[inside], design.target.values, design.families)
-        if others.kind == SCORE:
+        model = clone(method).fit(own[inside], design.term.values, design.families)
+        if design.kind == SCORE:
             later.append(np.column_stack([model.predict(own[~inside]), 0 * others.values]))
         else:
-            later.append(others.settle(model.decision_function(own[~inside])[None])[0])
+            later.append(others.decision_scores(model.decision_function(own[~inside])[None])[0])
     truth = others.metric(others.values, later[0]) - others.metric(others.values, later[1])
-    _, low, high = compare(design, *held_out, _FOLDS)
-    site_truth, covered = others.performance(later[0])[others.words.site_metric[0]], []
+    _, low, high = compare(target_for(design), *held_out, _FOLDS)
+    of_site = {SCORE: "r", TWO_SCANS: "balanced_accuracy"}.get(design.kind, "auc")
+    site_truth, covered = others.performance(later[0])[of_site], []
     for rows in (design.families % _SITES == site for site in range(_SITES)):
         setting = SiteSetting(_FOLDS, rows.mean(), design.has_relatives)
-        own = design.target.of(rows).of_site(held_out[0][rows], setting)
+        own = target_for(design.subset(rows)).of_site(held_out[0][rows], setting)
         covered += (
             [] if np.isnan(own["ci_low"]) else [own["ci_low"] <= site_truth <= own["ci_high"]]
         )
@@ -123,9 +122,10 @@ def _power(values: np.ndarray, design: Design, seed: int) -> float:
     """Plant the detectable effect in every real edge, and count those that pass the threshold."""
     engine = Engine(design, 199, seed)
     (result,) = engine.evaluate([Analysis(Features(values), Edgewise())])
-    target, size = design.target, detectable_in_run(design, engine.labels, result)
-    planted = values + np.outer(target.values, size * values.std(axis=0, ddof=1))
-    z = target.edge_statistic(planted, design.confounds.terms).test(target.values[None])[1]
+    term, largest = design.term, result.families["edges"].family.largest[-1, 1:]
+    size = detectable_effect(design, engine.labels, largest, result.edge_threshold)
+    planted = values + np.outer(term.values, size * values.std(axis=0, ddof=1))
+    z = statistic_for(design, planted).test(term.values[None])[1]
     return float(np.mean(z >= result.edge_threshold))
 
 

@@ -8,12 +8,11 @@ import pandas as pd
 
 from benchmarks.common import abide, print_table
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_for
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import TwoGroups
 from bids_conn.resampling.pvalues import ALPHA
 
 METHODS = methods_for(TWO_GROUPS)
@@ -43,7 +42,7 @@ def run_study(values: np.ndarray, case: int, number: int, permutations: int) -> 
         )
         for name in METHODS
     ]
-    engine = Engine(Design.create(TwoGroups.from_labels(labels)), permutations, number)
+    engine = Engine(Design.create(Term.factor(labels)), permutations, number)
     # Each is a run of its own, so that none is corrected for the others.
     results = [engine.evaluate([each])[0] for each in analyses]
     return [

@@ -15,12 +15,11 @@ import numpy as np
 
 from benchmarks.common import print_table
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import METHODS
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import Score, TwoGroups
 from bids_conn.resampling.batches import local_executor
 
 SIZES = [(148, 116), (1480, 116), (148, 400)]
@@ -46,7 +45,7 @@ def _design(name: str, participants: int) -> Design:
     """Return two groups or, for a method that takes none, a score."""
     rows = np.arange(participants)
     takes_groups = TWO_GROUPS in METHODS[name].targets
-    return Design.create(TwoGroups.from_labels(rows % 2) if takes_groups else Score(np.sin(rows)))
+    return Design.create(Term.factor(rows % 2) if takes_groups else Term.score(np.sin(rows)))
 
 
 def measure(name: str, participants: int, nodes: int) -> dict[str, float]:
@@ -72,7 +71,7 @@ def speed_up(permutations: int) -> list[float]:
     """Return the wall seconds of the default methods on one and on two cores, and their ratio."""
     features, design = (
         simulate(*SIZES[0]),
-        Design.create(TwoGroups.from_labels(np.arange(SIZES[0][0]) % 2)),
+        Design.create(Term.factor(np.arange(SIZES[0][0]) % 2)),
     )
     analyses = [_analysis(name, features) for name in ("elrc", "forest", "logistic")]
     Engine(design, 0).evaluate(analyses)

@@ -15,14 +15,14 @@ from benchmarks.calibration import PARTICIPANTS, default_design
 from benchmarks.common import abide, aomic_areas, barcelona_fa, print_table
 from benchmarks.simulations.scenarios import OWN_PART, Cohort, Scenario, SimulatedStudy, draw_study
 from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.association.effects import effect_sizes
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.connectomes.matrices import COMMON_TOTAL
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, within_people
 from bids_conn.data.features import Features
 from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.edge_tests.estimators import Edgewise
-from bids_conn.prediction.targets import within_people
 from bids_conn.resampling.pvalues import ALPHA
 
 #: In standard deviations: Cohen's d of the last group, dz, or the slope.
@@ -85,7 +85,7 @@ def draw(
         standard = (shifted - values.mean(axis=0)) / values.std(axis=0)
         counts = rng.poisson(np.exp(rng.normal(-1.2, 2.5, len(pairs)) + standard))
         shifted = np.log1p(counts * COMMON_TOTAL / counts.sum(axis=1).mean())
-    shifted = within_people(shifted) if study.kind == TWO_SCANS else shifted
+    shifted = within_people(shifted, study.people)
     return study._replace(values=shifted, shift=shift), networks
 
 
@@ -121,9 +121,8 @@ def _coverage(
     study: SimulatedStudy, design: Design, cell: Cell, varies: np.ndarray
 ) -> dict[str, float]:
     """A planted effect's true size is known where nothing bends it or is adjusted for."""
-    target, confounds, shift = design.target, design.confounds.terms, study.shift
-    adjusted = target.adjusted(study.values, confounds)
-    low, high = target.effect_limits(adjusted, confounds, design.families)
+    effects, shift = effect_sizes(design, study.values, with_limits=True), study.shift
+    low, high = effects["effect_low"], effects["effect_high"]
     explained = shift**2 * np.var(study.labels == study.labels.max())
     truth = {SCORE: shift / np.sqrt(1 + shift**2), SEVERAL_GROUPS: explained / (1 + explained)}
     truth = truth.get(study.kind, shift)

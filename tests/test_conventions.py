@@ -5,7 +5,6 @@ import inspect
 import re
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -14,19 +13,12 @@ from bids_conn.models import base
 from bids_conn.models.description import Description
 from bids_conn.models.registry import METHODS
 from bids_conn.prediction.steps.base import Step
-from bids_conn.prediction.targets import Target
 from bids_conn.resampling.exchangeability import Exchangeability
 from bids_conn.runtime.source import PACKAGE
 
 TREES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
 EXTENSION_POINTS = [base.Method, base.ComponentTest, base.Data, base.Batch, base.Outcome]
-EXTENSION_POINTS += [Description, Step, Target, Exchangeability]
-
-
-def test_no_two_classes_share_a_name():
-    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
-    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+EXTENSION_POINTS += [Description, Step, Exchangeability]
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -64,6 +64,11 @@ class SimulatedStudy(NamedTuple):
     #: Each row's ``volumes`` or ``age``, where the labels follow that.
     covariate: pd.Series | None = None
 
+    @property
+    def people(self) -> np.ndarray | None:
+        """Whose each row is, where everyone has two."""
+        return np.arange(len(self.labels)) // 2 if self.kind == TWO_SCANS else None
+
 
 def draw_study(
     cohort: Cohort, scenario: Scenario, n: int, rng: np.random.Generator

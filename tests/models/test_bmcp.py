@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.simulations.coupling import coupled_study
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Batch, Data
@@ -21,7 +21,6 @@ from bids_conn.models.bmcp.scores import empty_bootstrap, empty_queue, empty_tab
 from bids_conn.models.bmcp.search import MOST_PARENTS, find_parents
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import TwoGroups
 
 
 def colourings(n=80, edges=40, telling=3, seed=0, classes=2):
@@ -230,9 +229,7 @@ def test_coupling_is_found_by_bmcp_and_not_by_logistic_regression():
         Analysis(features, ColourBayes(10), 5, steps_for("mixture")),
         Analysis(features, Logistic()),
     ]
-    bmcp, logistic = Engine(Design.create(TwoGroups.from_labels(labels)), permutations=39).evaluate(
-        analyses
-    )
+    bmcp, logistic = Engine(Design.create(Term.factor(labels)), permutations=39).evaluate(analyses)
     assert bmcp.performance["balanced_accuracy"] > 0.8
     assert bmcp.performance["p_fwer"] <= 0.05
     np.testing.assert_array_equal(np.flatnonzero(bmcp.edges["p_fwer"] <= 0.05), planted)

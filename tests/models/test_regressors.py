@@ -12,11 +12,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.forest import has_ranger, ranger
 from bids_conn import api
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.models.lasso.estimator import RELATIVE_PENALTIES
 from bids_conn.models.ridge.estimator import PENALTIES
 from bids_conn.prediction import folds
-from bids_conn.prediction.targets import Score
 
 REGRESSORS = [
     api.Ridge(),
@@ -47,7 +46,7 @@ def without(confounds, train, values, is_bounded=True):
 
 
 def with_splines(score, confounds):
-    return Design.create(Score(score), confounds).confounds.terms
+    return Design.create(Term.score(score), confounds).confounds.terms
 
 
 def each_fold(result, values, score, confounds):
@@ -153,7 +152,7 @@ def test_the_lasso_equals_a_plain_loop_and_glmnet(q, lambdas):
         for solver in ("native", "glmnet")
     )
     np.testing.assert_allclose(result.scores, reference.scores, atol=2e-3)
-    inner = folds.stratified_splits(Design.create(Score(score)), 3, score, 1, 0, 0).inner
+    inner = folds.stratified_splits(Design.create(Term.score(score)), 3, score, 1, 0, 0).inner
     for own, (train, adjusted, left) in zip(
         inner, each_fold(result, values, score, confounds), strict=True
     ):
@@ -218,7 +217,7 @@ def test_any_regressor_gives_scikit_learn_s_own_predictions(peer):
 def test_a_held_out_participant_changes_nothing_in_their_fold(model, monkeypatch):
     (values, score, confounds), sites = study(), np.arange(48) // 16
     # Like the list of sites, a spline's knots are part of the design, and taken from everyone.
-    knots = Design.create(Score(score), confounds, sites).knots
+    knots = Design.create(Term.score(score), confounds, sites).knots
     monkeypatch.setattr("bids_conn.data.design.choose_knots", lambda *_: knots)
 
     def predicted():

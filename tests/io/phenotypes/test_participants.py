@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_conn.analysis.study.question import read_groups
+from bids_conn.analysis.study.variable import read_groups
 from bids_conn.errors import DataError
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.joining import read_participants

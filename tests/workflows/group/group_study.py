@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.loading import load_study, outline_study
 from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
@@ -81,12 +82,19 @@ class SmallStudy:
         """Return who and what would be analysed."""
         settings = parse_settings(self.arguments(f"--target group {options}"))
         needs_site = "--cv site" if "site" in settings.cv else ""
-        study = load_study(outline_study(settings, needs_site=needs_site))
+        study = loaded(settings, needs_site)
         assert len(study.design.sites) == len(study.roster)
         return study
 
     def saved(self, name="group"):
         return read_analysis(self.root / "out" / "group" / name)
+
+
+def loaded(settings, needs_site=""):
+    """Return who and what the group level would analyse."""
+    tables, root = settings.participants_file, settings.bids_dir
+    dataset = Dataset.from_output(settings.output_dir, tables, bids_dir=root)
+    return load_study(outline_study(dataset, settings, needs_site=needs_site))
 
 
 def reasons(study):

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,7 +134,7 @@ def test_func_and_dwi_are_joined_by_default_and_zero_counts_are_absent(study, rn
         study.store(name, counts[::-1, ::-1], "dwi", "counts", nodes=NODES[::-1])
     loaded = study.load()
     assert [each.name for each in loaded.connectomes] == ["dwi", "func", "func+dwi"]
-    asked = MethodSettings(bids_dir=Path(), output_dir=Path())
+    asked = MethodSettings()
     planned = plan_analyses(asked, loaded.connectomes[2:], loaded.design, by_name=False)
     assert [each.method for each in planned] == ["bmcp", "logistic", "edgewise"]
     shares = counts[UPPER] / counts[UPPER].sum()

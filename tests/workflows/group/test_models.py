@@ -9,7 +9,6 @@ from bids_conn.analysis.final_models import fit_models
 from bids_conn.analysis.plan import plan_analyses
 from bids_conn.analysis.study.adjustment import coded_confounds
 from bids_conn.analysis.study.for_models import load_for_models
-from bids_conn.analysis.study.loading import load_study, outline_study
 from bids_conn.cli.main import main
 from bids_conn.cli.parser import parse_settings
 from bids_conn.io.atlases import known_atlases
@@ -17,7 +16,7 @@ from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_for, methods_with
 from tests.workflows.group.design_studies import scored
-from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
+from tests.workflows.group.group_study import NODES, SmallStudy, loaded, symmetric
 
 CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
 TRAINING = "--target group --permutations 0 --site site --confounds age sex --cv 2"
@@ -44,7 +43,7 @@ def with_series(root, first, seed, sites):
 def compare_saved_with_memory(old, new, options):
     """Train with the first arguments, apply with the second; both must give equal scores."""
     settings = parse_settings(old)
-    study = load_study(outline_study(settings))
+    study = loaded(settings)
     planned = plan_analyses(settings, study.connectomes, study.design, True)
     engine = Engine(study.design, permutations=0)
     results = engine.evaluate([each.analysis for each in planned])

@@ -13,7 +13,6 @@ from bids_conn.cli.main import run_level
 from bids_conn.errors import UsageError
 from bids_conn.io.store.results import columns_of, read_settings
 from bids_conn.models.registry import METHODS
-from bids_conn.prediction.targets import TwoGroups
 from bids_conn.workflows.group.publishing import write_result
 from tests.workflows.group.group_study import SmallStudy, symmetric
 from tests.workflows.group.small_study import group_arguments, import_study
@@ -34,7 +33,7 @@ def test_the_folder_holds_the_expected_files(finished):
     names = {path.name for path in finished.folder.iterdir()}
     others = {"settings.json", "report.html", "figures", "models", "methods.md", "references.bib"}
     others |= {"verdict.txt", "top_edges.tsv"}
-    assert names == others | {f"{name}.tsv" for name in columns_of(TwoGroups)}
+    assert names == others | {f"{name}.tsv" for name in columns_of({"Design": {}})}
     models = {path.name for path in (finished.folder / "models").iterdir()}
     methods = ("elrc", "forest", "logistic")
     assert models == {f"func_toy_{name}.{end}" for name in methods for end in ("json", "npz")}

@@ -5,10 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from bids_conn.analysis.study import loading
 from bids_conn.cli.parser import parse_settings
 from tests.workflows.group.design_studies import scored, two_scans
-from tests.workflows.group.group_study import reasons
+from tests.workflows.group.group_study import loaded, reasons
 
 N = 30
 ROWS = np.arange(N)
@@ -36,7 +35,7 @@ def study(tmp_path_factory):
 
 def load(study, *options):
     settings = parse_settings(study.arguments([*options, "--confounds", "none"]))
-    return loading.load_study(loading.outline_study(settings))
+    return loaded(settings)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,11 @@ import pytest
 
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.cli.main import main
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.io.store import records
 from bids_conn.io.store.records import Checkpoints
 from bids_conn.models.registry import METHODS
-from bids_conn.prediction.targets import TwoGroups
 from bids_conn.resampling.batches import local_executor
 from tests.workflows.group.small_study import (
     MATRICES,
@@ -125,7 +124,7 @@ def evaluate(store, *, permutations=200, seed=0, shift=0.0, trees=10, cv=3, **de
     """Return the forest's null distribution, and how many label vectors were run for it."""
     values = np.random.default_rng(0).normal(size=(24, 10))
     values[0, 0] += shift
-    target = TwoGroups.from_labels(design.pop("labels", np.arange(24) % 2))
+    target = Term.factor(design.pop("labels", np.arange(24) % 2))
     engine = Engine(Design.create(target, **design), permutations, seed, 1, store)
     ran = []
 

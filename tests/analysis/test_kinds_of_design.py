@@ -1,4 +1,4 @@
-"""Each kind of target's statistics, against statsmodels, SciPy and scikit-learn."""
+"""Each kind of design's statistics, against statsmodels, SciPy and scikit-learn."""
 
 import numpy as np
 import pandas as pd
@@ -10,22 +10,34 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import RepeatedKFold, cross_val_predict
+from statsmodels.stats import multivariate
 from statsmodels.stats.oneway import anova_oneway
 
 from bids_conn import api
-from bids_conn.data.design import Design
-from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups, TwoScans, within_people
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.association.effects import EFFECT_SIZES, adjusted, effect_sizes, pairwise_contrasts
+from bids_conn.association.statistics import statistic_for
+from bids_conn.data.design import Design, Term, within_people
+from bids_conn.data.features import Features
+from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.mobility import mobility
 
 N = 60
 RNG = np.random.default_rng(0)
-GROUPS = SeveralGroups.from_labels(np.resize(list("aaabbc"), N))
-SCANS = TwoScans.from_labels(np.arange(N) % 2)
-SCORE = Score(RNG.lognormal(size=N))
+GROUPS = Term.factor(np.resize(list("aaabbc"), N))
+SCANS, PEOPLE = Term.factor(np.arange(N) % 2), np.arange(N) // 2
+SCORE = Term.score(RNG.lognormal(size=N))
 CONFOUNDS = RNG.normal(size=(N, 2)) + np.column_stack([GROUPS.values, SCANS.values]) / 2
 VALUES = RNG.normal(size=(N, 5)) * (1 + GROUPS.values[:, None]) + CONFOUNDS[:, :1]
 VALUES[:, 0] += SCORE.values + GROUPS.values + 3 * SCANS.values
 NONE = np.empty((N, 0))
+
+
+def design_of(term, confounds=None):
+    """Its covariates get no spline, so that it equals a plain linear model."""
+    design = Design.create(term, confounds, people=PEOPLE if term is SCANS else None)
+    vars(design)["knots"] = [()] * design.covariates.shape[1]
+    return design
 
 
 def fits(values, *terms, **options):
@@ -34,89 +46,134 @@ def fits(values, *terms, **options):
 
 @pytest.mark.parametrize("confounds", [NONE, CONFOUNDS])
 def test_a_score_gets_the_robust_t_and_the_partial_correlation(confounds):
-    terms = SCORE.values, np.ones(N), confounds
-    t = SCORE.edge_statistic(VALUES, confounds).t(SCORE.values[None])[0]
+    terms, design = (SCORE.values, np.ones(N), confounds), design_of(SCORE, confounds)
+    t = statistic_for(design, VALUES).t(SCORE.values[None])[0]
     np.testing.assert_allclose(t, [fit.tvalues[0] for fit in fits(VALUES, *terms, cov_type="HC2")])
-    plain, adjusted = fits(VALUES, *terms), SCORE.adjusted(VALUES, confounds)
+    plain = fits(VALUES, *terms)
     r = [fit.tvalues[0] / np.sqrt(fit.tvalues[0] ** 2 + fit.df_resid) for fit in plain]
-    effects = SCORE.effects(adjusted, confounds)
+    effects = effect_sizes(design, VALUES)
     np.testing.assert_allclose(effects["partial_r"], r)
     assert list(effects["higher_in"]) == ["high" if each > 0 else "low" for each in r]
     np.testing.assert_allclose(
-        np.polyfit(SCORE.values, adjusted, 1)[0], [f.params[0] for f in plain]
+        np.polyfit(SCORE.values, adjusted(design, VALUES), 1)[0], [f.params[0] for f in plain]
     )
 
 
 def test_several_groups_get_welch_s_f_and_pairs_of_them_welch_s_interval():
-    (f,), (z,) = GROUPS.edge_statistic(VALUES, NONE).test(GROUPS.values[None])
+    (f,), (z,) = statistic_for(design_of(GROUPS), VALUES).test(GROUPS.values[None])
     peer = [anova_oneway(column, GROUPS.values, use_var="unequal") for column in VALUES.T]
     np.testing.assert_allclose(f, [each.statistic for each in peer])
     np.testing.assert_allclose(2 * stats.norm.sf(z), [each.pvalue for each in peer])
-    pair = GROUPS.contrasts(VALUES, NONE).query("group_a == 'a' and group_b == 'c'")
+    pair = pairwise_contrasts(design_of(GROUPS), VALUES).query("group_a == 'a' and group_b == 'c'")
     test = stats.ttest_ind(VALUES[GROUPS.values == 2], VALUES[GROUPS.values == 0], equal_var=False)
     np.testing.assert_allclose(pair[["ci_low", "ci_high"]].T, test.confidence_interval())
 
 
 def test_several_groups_are_described_by_the_adjusted_model():
-    full, reduced = fits(VALUES, GROUPS.terms, CONFOUNDS), fits(VALUES, np.ones(N), CONFOUNDS)
-    adjusted = GROUPS.adjusted(VALUES, CONFOUNDS)
-    effects, means = GROUPS.effects(adjusted, CONFOUNDS), np.array([f.params[:3] for f in full])
+    full, reduced = fits(VALUES, GROUPS.columns, CONFOUNDS), fits(VALUES, np.ones(N), CONFOUNDS)
+    design = design_of(GROUPS, CONFOUNDS)
+    effects, means = effect_sizes(design, VALUES), np.array([f.params[:3] for f in full])
     shares = [1 - one.ssr / other.ssr for one, other in zip(full, reduced, strict=True)]
     np.testing.assert_allclose(effects["eta_squared"], shares)
     assert list(effects["higher_in"]) == [GROUPS.names[code] for code in means.argmax(axis=1)]
     differences = means[:, [1, 2, 2]] - means[:, [0, 0, 1]]
     np.testing.assert_allclose(
-        GROUPS.contrasts(adjusted, CONFOUNDS)["difference"], differences.ravel()
+        pairwise_contrasts(design, adjusted(design, VALUES))["difference"], differences.ravel()
     )
 
 
 def test_the_adjusted_f_and_its_intervals_hold_their_level_with_unequal_spreads():
     values = np.random.default_rng(1).normal(size=(N, 20_000)) * (1 + GROUPS.values[:, None])
     values += CONFOUNDS[:, :1]
-    z = GROUPS.edge_statistic(values, CONFOUNDS).test(GROUPS.values[None])[1]
+    design = design_of(GROUPS, CONFOUNDS)
+    z = statistic_for(design, values).test(GROUPS.values[None])[1]
     assert np.mean(z > 1.96) == pytest.approx(0.05, abs=0.015)
-    pairs = GROUPS.contrasts(GROUPS.adjusted(values, CONFOUNDS), CONFOUNDS)
+    pairs = pairwise_contrasts(design, adjusted(design, values))
     assert np.mean(pairs["ci_low"] * pairs["ci_high"] > 0) == pytest.approx(0.05, abs=0.015)
 
 
 def test_two_scans_get_the_paired_t():
-    rows, change = within_people(VALUES), VALUES[1::2] - VALUES[::2]
-    (t,), (z,) = SCANS.edge_statistic(rows, NONE).test(SCANS.values[None])
+    rows, change = within_people(VALUES, PEOPLE), VALUES[1::2] - VALUES[::2]
+    (t,), (z,) = statistic_for(design_of(SCANS), rows).test(SCANS.values[None])
     peer = stats.ttest_rel(VALUES[1::2], VALUES[::2])
     np.testing.assert_allclose(t, peer.statistic)
     np.testing.assert_allclose(z, stats.norm.isf(peer.pvalue / 2), atol=0.01)
     np.testing.assert_allclose(
-        SCANS.effects(rows, NONE)["cohens_d"], peer.statistic / np.sqrt(N / 2)
+        effect_sizes(design_of(SCANS), rows)["cohens_d"], peer.statistic / np.sqrt(N / 2)
     )
-    confounds = Design.create(SCANS, CONFOUNDS).confounds.terms
+    design = Design.create(SCANS, CONFOUNDS, people=PEOPLE)
+    confounds = design.confounds.terms
     peers = fits(change, np.ones(N // 2), confounds[1::2] - confounds[::2], cov_type="HC2")
-    t = SCANS.edge_statistic(rows, confounds).t(SCANS.values[None])[0]
+    t = statistic_for(design, rows).t(SCANS.values[None])[0]
     np.testing.assert_allclose(t, [fit.tvalues[0] for fit in peers])
-    d = SCANS.effects(SCANS.adjusted(rows, confounds), confounds)["cohens_d"]
+    d = effect_sizes(design, rows)["cohens_d"]
     np.testing.assert_allclose(d, [fit.params[0] / np.sqrt(fit.scale) for fit in peers])
 
 
-@pytest.mark.parametrize("target", [GROUPS, SCANS, SCORE], ids=lambda target: target.kind)
-def test_a_constant_edge_has_no_statistic_and_no_direction(target):
-    values = np.full((N, 2), 0.3)
-    values = within_people(values) if target is SCANS else values
-    assert not np.any(target.edge_statistic(values, NONE).test(target.values[None]))
-    effects = target.effects(values, NONE)
-    assert effects["higher_in"].isna().all() and not effects[target.words.effect].any()
+def three_scans(rng, people, edges, motion=0.0):
+    """Return a design whose rows are in no order, and values that are far from spherical."""
+    whose, visit = np.divmod(rng.permutation(3 * people), 3)
+    moved = rng.normal(size=3 * people) + visit
+    values = rng.normal(size=(3 * people, edges)) * (1 + 2 * (visit == 2))[:, None]
+    values += 3 * rng.normal(size=(people, edges))[whose] + motion * moved[:, None]
+    return Design.create(Term.factor(visit), moved if motion else None, people=whose), values
+
+
+def test_three_scans_a_person_get_hotelling_s_t_squared_of_their_changes():
+    design, values = three_scans(np.random.default_rng(0), 25, 4)
+    values[:, 0] += 2 * design.term.values
+    rows = within_people(values, design.people)
+    (f,), (z,) = statistic_for(design, rows).test(design.term.values[None])
+    wide = pd.DataFrame(values).set_index([design.people, design.term.values]).unstack()
+    peer = [multivariate.test_mvmean(wide[k].diff(axis=1).to_numpy()[:, 1:]) for k in range(4)]
+    np.testing.assert_allclose(f, [each.statistic for each in peer])
+    np.testing.assert_allclose(2 * stats.norm.sf(z), [each.pvalue for each in peer])
+    effects = effect_sizes(design, rows)
+    assert effects["higher_in"][0] == 2 and effects["eta_squared"].argmax() == 0
+
+
+@pytest.mark.parametrize("motion", [0, 1])
+def test_three_scans_a_person_hold_their_level_without_sphericity(motion):
+    design, values = three_scans(np.random.default_rng(1), 40, 20_000, motion)
+    z = statistic_for(design, within_people(values, design.people)).test(design.term.values[None])[
+        1
+    ]
+    assert np.mean(z > 1.96) == pytest.approx(0.05, abs=0.015)
+
+
+def test_three_scans_a_person_are_reordered_within_people_and_corrected_over_edges():
+    design, values = three_scans(np.random.default_rng(2), 30, 50)
+    values[:, 7] += 3 * design.term.values
+    engine = Engine(design, 199)
+    orders = engine.labels[:, design.scans]
+    assert (np.sort(orders) == [0, 1, 2]).all() and len(np.unique(orders[:, 0], axis=0)) == 6
+    features = Features(within_people(values, design.people))
+    (result,) = engine.evaluate([Analysis(features, api.Edgewise())])
+    assert list(np.flatnonzero(result.edges["p_fwer"] <= 0.05)) == [7]
+
+
+@pytest.mark.parametrize("term", [GROUPS, SCANS, SCORE], ids=["groups", "scans", "score"])
+def test_a_constant_edge_has_no_statistic_and_no_direction(term):
+    design = design_of(term)
+    values = within_people(np.full((N, 2), 0.3), design.people)
+    assert not np.any(statistic_for(design, values).test(term.values[None]))
+    effects = effect_sizes(design, values)
+    assert effects["higher_in"].isna().all() and not effects[EFFECT_SIZES[design.kind].column].any()
 
 
 def test_the_metrics_are_scikit_learn_s():
-    scores = VALUES[:, :3] + GROUPS.terms
-    found, called = GROUPS.performance(scores), scores.argmax(axis=1)
+    scores = VALUES[:, :3] + GROUPS.columns
+    target = target_for(design_of(GROUPS))
+    found, called = target.performance(scores), scores.argmax(axis=1)
     assert found["balanced_accuracy"] == pytest.approx(
         metrics.balanced_accuracy_score(GROUPS.values, called)
     )
-    assert found["auc"] == pytest.approx(metrics.roc_auc_score(GROUPS.terms, scores))
-    assert list(GROUPS.confusion(scores)["n"]) == list(
+    assert found["auc"] == pytest.approx(metrics.roc_auc_score(GROUPS.columns, scores))
+    assert list(target.confusion(scores)["n"]) == list(
         metrics.confusion_matrix(GROUPS.values, called).flat
     )
     true, (predicted, baseline) = SCORE.values, VALUES[:, :2].T
-    assert SCORE.performance(VALUES[:, :2]) == pytest.approx(
+    assert target_for(design_of(SCORE)).performance(VALUES[:, :2]) == pytest.approx(
         {
             "r": stats.pearsonr(true - baseline, predicted - baseline)[0],
             "r2": 1
@@ -128,33 +185,33 @@ def test_the_metrics_are_scikit_learn_s():
 
 
 def test_the_interval_of_two_scans_counts_people():
-    scores = within_people(np.where(np.arange(N) < 42, SCANS.values, -SCANS.values).astype(float))
+    scores = within_people(
+        np.where(np.arange(N) < 42, SCANS.values, -SCANS.values).astype(float), PEOPLE
+    )
     wilson = stats.binomtest(21, 30).proportion_ci(method="wilson")
-    np.testing.assert_allclose(SCANS.interval(scores, np.empty(0), None, False), wilson)
+    np.testing.assert_allclose(
+        target_for(design_of(SCANS)).interval(scores, np.empty(0), None), wilson
+    )
 
 
-@given(seed=st.integers(0, 1000), family_size=st.integers(1, 3), adjusted=st.booleans())
-def test_scans_swap_only_within_a_person_and_relatives_together(seed, family_size, adjusted):
+@given(seed=st.integers(0, 1000), family_size=st.integers(1, 3), is_adjusted=st.booleans())
+def test_scans_swap_only_within_a_person_and_relatives_together(seed, family_size, is_adjusted):
     families = np.arange(N) // (2 * family_size)
-    design = Design.create(SCANS, CONFOUNDS if adjusted else None, families=families)
+    design = Design.create(SCANS, CONFOUNDS if is_adjusted else None, None, families, PEOPLE)
     labels = design.draw_labels(5, seed)
     assert (labels[:, ::2] + labels[:, 1::2] == 1).all()
     assert not np.ptp((labels ^ labels[0]).reshape(6, -1, 2 * family_size), axis=2).any()
 
 
-@pytest.mark.parametrize("kind", [Score, SeveralGroups, TwoScans])
-def test_permuted_targets_go_with_a_confound_as_the_real_one_does(kind):
-    rng = np.random.default_rng(0)
-    labels = (
-        rng.normal(size=600)
-        if kind is Score
-        else np.int8(np.arange(600) % (2 + (kind is SeveralGroups)))
-    )
-    target = Score(labels) if kind is Score else kind.from_labels(labels)
-    # The middle of three groups is the odd one, which no slope on their codes would find.
-    shown = (lambda each: each == 1) if kind is SeveralGroups else np.asarray
-    confound = shown(labels) + rng.normal(size=600)
-    drawn = Design.create(target, confound).draw_labels(40, 0)
+@pytest.mark.parametrize(("levels", "is_within"), [(0, False), (3, False), (2, True), (3, True)])
+def test_permuted_terms_go_with_a_confound_as_the_real_one_does(levels, is_within):
+    rng, rows = np.random.default_rng(0), np.arange(600)
+    term = Term.factor(rows % levels) if levels else Term.score(rng.normal(size=600))
+    # The middle of three levels is the odd one, which no slope on their codes would find.
+    shown = (lambda each: each == 1) if levels == 3 else np.asarray
+    confound = shown(term.values) + rng.normal(size=600)
+    design = Design.create(term, confound, people=rows // levels if is_within else None)
+    drawn = design.draw_labels(40, 0)
     r = np.corrcoef(confound, shown(drawn))[0, 1:]
     assert r[0] > 0.35 and r[1:].mean() == pytest.approx(r[0], abs=0.04)
     assert 0.4 < mobility(drawn) < 0.95
@@ -162,9 +219,9 @@ def test_permuted_targets_go_with_a_confound_as_the_real_one_does(kind):
 
 def test_only_values_that_could_decide_a_result_are_extreme():
     usual = np.random.default_rng(0).normal(100, 15, 100)
-    assert not len(Score(usual).extremes)
-    assert list(Score(np.r_[1100, usual, -400]).extremes) == [0, 101]
-    assert not len(Score(np.r_[190, np.tile(usual, 10)]).extremes)
+    assert not len(Term.score(usual).outliers)
+    assert list(Term.score(np.r_[1100, usual, -400]).outliers) == [0, 101]
+    assert not len(Term.score(np.r_[190, np.tile(usual, 10)]).outliers)
 
 
 def test_two_scans_in_any_order_equal_a_plain_loop_over_people():
@@ -211,18 +268,16 @@ def test_a_repeated_splitter_averages_its_rounds(model):
 @given(
     seed=st.integers(0, 1000),
     n=st.sampled_from([8, 12, 60]),
-    kind=st.sampled_from([Score, TwoGroups, TwoScans]),
+    kind=st.sampled_from(["score", "groups", "scans"]),
 )
 def test_the_quick_search_finds_the_largest_z_also_among_sparse_counts(seed, n, kind):
     rng = np.random.default_rng(seed)
-    target = Score(rng.normal(size=n)) if kind is Score else kind.from_labels(np.arange(n) % 2)
+    term = Term.score(rng.normal(size=n)) if kind == "score" else Term.factor(np.arange(n) % 2)
+    design = Design.create(term, people=np.arange(n) // 2 if kind == "scans" else None)
     values = rng.poisson(rng.uniform(0, 2, 80), (n, 80)).astype(float)
-    values[:, 0] = target.values
-    values = within_people(values) if kind is TwoScans else values
-    test, labels = (
-        target.edge_statistic(values, np.empty((n, 0))),
-        Design.create(target).draw_labels(20, seed),
-    )
+    values[:, 0] = term.values
+    test = statistic_for(design, within_people(values, design.people))
+    labels = design.draw_labels(20, seed)
     np.testing.assert_allclose(test.survey(labels)[1], test.test(labels)[1].max(axis=1), rtol=1e-5)
 
 
@@ -237,7 +292,7 @@ def test_the_filter_of_two_scans_is_the_paired_t(confounds):
     for fold in range(1, 6):
         known = changes[result.folds[::2] != fold]
         if confounds is not None:
-            terms = Design.create(SCANS, confounds).confounds.terms
+            terms = Design.create(SCANS, confounds, people=PEOPLE).confounds.terms
             moved = (terms[1::2] - terms[::2])[result.folds[::2] != fold]
             known = known - moved @ np.linalg.lstsq(moved, known)[0]
         passed.append(stats.ttest_1samp(known, 0).pvalue < 0.1)

@@ -13,11 +13,11 @@ from benchmarks import which_connections
 from benchmarks.simulations.scenarios import Cohort
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.permutation import permutation_test
+from bids_conn.association.effects import effect_sizes
 from bids_conn.association.networks import NetworkPairs
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term, within_people
 from bids_conn.data.features import Features
 from bids_conn.models.edge_tests.estimators import Edgewise
-from bids_conn.prediction.targets import Score, SeveralGroups, TwoGroups, TwoScans, within_people
 
 N = 60
 LABELS = np.arange(N) % 2
@@ -26,7 +26,7 @@ NETWORKS = NetworkPairs.create(["a"] * 4 + ["b"] * 4 + ["c"] * 3 + [np.nan], PAI
 
 
 def evaluate(*connectomes, labels=LABELS, permutations=199, networks=None):
-    engine = Engine(Design.create(TwoGroups.from_labels(labels)), permutations)
+    engine = Engine(Design.create(Term.factor(labels)), permutations)
     return engine.evaluate(
         [Analysis(Features(c), Edgewise(), networks=networks) for c in connectomes]
     )
@@ -91,7 +91,7 @@ def test_every_edge_between_two_networks_is_in_their_pair(networks):
 
 def test_the_tests_of_networks_are_those_of_a_plain_loop():
     values = np.random.default_rng(0).normal(size=(N, len(PAIRS)))
-    engine = Engine(Design.create(TwoGroups.from_labels(LABELS)), 99)
+    engine = Engine(Design.create(Term.factor(LABELS)), 99)
     (result,) = engine.evaluate([Analysis(Features(values), Edgewise(), networks=NETWORKS)])
     table = result.networks.set_index(["network_a", "network_b", "test"])
     assert len(table) == 12
@@ -125,22 +125,24 @@ def test_a_permutation_that_repeats_the_real_labels_ties_with_them():
     assert result.edges["q_fdr"].min() > 0.02
 
 
-def limits(target, values, families=None, confounds=None):
-    design = Design.create(target, confounds, families=families)
-    terms = design.confounds.terms
-    return target.effect_limits(target.adjusted(values, terms), terms, design.families)
+def limits(term, values, families=None, confounds=None, people=None):
+    design = Design.create(term, confounds, families=families, people=people)
+    effects = effect_sizes(design, within_people(values, people), with_limits=True)
+    return effects[["effect_low", "effect_high"]].to_numpy().T
 
 
 def test_intervals_of_normal_values_are_the_textbooks():
     rng, n = np.random.default_rng(0), 4000
     labels, score, noise = np.arange(n) % 2, rng.normal(size=n), rng.normal(size=(n, 1))
-    low, high = limits(TwoGroups.from_labels(labels), noise + labels[:, None])[:, 0]
+    low, high = limits(Term.factor(labels), noise + labels[:, None])[:, 0]
     assert (high - low) / 2 == pytest.approx(1.96 * np.sqrt(4 / n + 1 / (2 * n)), rel=0.03)
-    changes = within_people(noise + labels[:, None] * np.sqrt(2))
-    low, high = limits(TwoScans.from_labels(labels), changes)[:, 0]
+    changes = noise + labels[:, None] * np.sqrt(2)
+    low, high = limits(Term.factor(labels), changes, people=np.arange(n) // 2)[:, 0]
     assert (high - low) / 2 == pytest.approx(1.96 * np.sqrt(2 / n + 1 / n), rel=0.05)
     peer = stats.pearsonr(score, noise[:, 0] + score).confidence_interval()
-    np.testing.assert_allclose(limits(Score(score), noise + score[:, None])[:, 0], peer, atol=1e-3)
+    np.testing.assert_allclose(
+        limits(Term.score(score), noise + score[:, None])[:, 0], peer, atol=1e-3
+    )
 
 
 def test_the_interval_of_a_null_d_is_that_of_statsmodels_clustered_errors():
@@ -149,7 +151,7 @@ def test_the_interval_of_a_null_d_is_that_of_statsmodels_clustered_errors():
     values = rng.normal(size=400)[families] + 0.5 * rng.normal(size=1200) + age
     fit = sm.OLS(values, sm.add_constant(np.column_stack([labels, age])))
     fit = fit.fit(cov_type="cluster", cov_kwds={"groups": families})
-    own = limits(TwoGroups.from_labels(labels), values[:, None], families, age)[:, 0]
+    own = limits(Term.factor(labels), values[:, None], families, age)[:, 0]
     np.testing.assert_allclose(own, fit.conf_int()[1] / fit.resid.std(), atol=0.005)
 
 
@@ -158,7 +160,7 @@ def test_the_interval_of_eta_squared_covers_it(truth):
     labels = np.arange(120) % 3
     shift = np.sqrt(truth / (1 - truth) / np.var(labels == 0)) * (labels == 0)
     values = np.random.default_rng(0).normal(size=(120, 2000)) + shift[:, None]
-    low, high = limits(SeveralGroups.from_labels(labels), values)
+    low, high = limits(Term.factor(labels), values)
     assert 0.935 < np.mean((low <= truth) & (truth <= high)) < 0.995
 
 

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from bids_conn.association.statistics import leverage
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
-from bids_conn.prediction.steps.bounded_leverage import bound_confounds
+from bids_conn.prediction.steps.bounded_leverage import bound_confounds, leverage
 from bids_conn.prediction.steps.confounds import Regression
 
 N = 60

@@ -9,10 +9,9 @@ from bids_conn import api
 from bids_conn.analysis.corrections import Result, overall_test
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.association.power import detectable_effect, detectable_in_run
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.edge_tests.estimators import Edgewise
-from bids_conn.prediction.targets import groups_of
 from bids_conn.resampling.pvalues import FamilyNull, FamilyTests, overall_p
 
 
@@ -83,7 +82,7 @@ def test_the_stated_power_is_that_of_the_whole_test(overlapping):
     """Where few people overlap between two sites, permutations keep much of any effect."""
     rng, labels = np.random.default_rng(0), np.arange(120) % 2
     sites = np.where(np.arange(120) < 2 * overlapping, 1 - labels, labels)
-    engine = Engine(Design.create(groups_of(labels, ["a", "b"]), sites=sites), 99)
+    engine = Engine(Design.create(Term.factor(labels), sites=sites), 99)
 
     def evaluate(size):
         values = rng.normal(size=(120, 20))
@@ -97,7 +96,7 @@ def test_the_stated_power_is_that_of_the_whole_test(overlapping):
 
 def test_no_power_is_stated_where_the_permutations_keep_the_effect():
     labels = np.arange(60) % 2
-    design = Design.create(groups_of(labels, ["a", "b"]))
+    design = Design.create(Term.factor(labels))
     drawn = design.draw_labels(99, 0)
     assert detectable_effect(design, drawn, np.zeros(99), 3.0) < 1.5
     drawn[1:8] = labels

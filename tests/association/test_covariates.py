@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 
 from bids_conn import api
-from bids_conn.data.design import Confounds, Design, spline_terms
+from bids_conn.association.effects import EFFECT_SIZES, adjusted, effect_sizes, pairwise_contrasts
+from bids_conn.data.design import Confounds, Design, Term, spline_terms, within_people
 from bids_conn.data.features import Features
 from bids_conn.prediction.steps.confounds import Regression
-from bids_conn.prediction.targets import Score, TwoScans, groups_of, within_people
 
 
 def design_of(covariates, sites=None):
@@ -61,21 +61,20 @@ def test_an_effect_size_does_not_grow_with_idle_covariates(kind, idle):
     n = 120 if kind == "scans" else 60
     labels = np.arange(n) % (3 if kind == "contrasts" else 2)
     for _ in range(20):
-        target, noise, truth = groups_of(labels, list("abc"[: labels.max() + 1])), 1.0, 0.8
+        term, noise, truth, people = Term.factor(labels), 1.0, 0.8, None
         if kind == "scans":
-            target, noise = TwoScans(labels.astype(np.int8), ["a", "b"]), 0.5**0.5
+            people, noise = np.arange(n) // 2, 0.5**0.5
         elif kind == "score":
-            target, truth = Score(rng.normal(size=n)), 0.8 / np.sqrt(1.64)
-        values = rng.normal(0, noise, (n, 100)) + 0.8 * target.values[:, None]
-        design = Design.create(target, rng.normal(size=(n, idle)))
-        terms = design.confounds.terms
-        values = target.adjusted(within_people(values) if kind == "scans" else values, terms)
+            term, truth = Term.score(rng.normal(size=n)), 0.8 / np.sqrt(1.64)
+        values = within_people(rng.normal(0, noise, (n, 100)) + 0.8 * term.values[:, None], people)
+        design = Design.create(term, rng.normal(size=(n, idle)), people=people)
         if kind == "contrasts":
-            sizes += list(target.contrasts(values, terms).query("group_b == 'b'")["cohens_d"])
+            pairs = pairwise_contrasts(design, adjusted(design, values))
+            sizes += list(pairs.query("group_b == 1")["cohens_d"])
             continue
-        sizes += list(target.effects(values, terms)[target.words.effect])
-        low, high = target.effect_limits(values, terms, design.families)
-        covered += list((low <= truth) & (truth <= high))
+        effects = effect_sizes(design, values, with_limits=True)
+        sizes += list(effects[EFFECT_SIZES[design.kind].column])
+        covered += list((effects["effect_low"] <= truth) & (truth <= effects["effect_high"]))
     assert np.mean(sizes) == pytest.approx(truth, abs=0.05)
     assert not covered or np.mean(covered) > 0.93
 

@@ -12,7 +12,7 @@ from bids_conn.analysis import pace
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.permutation import permutation_test
 from bids_conn.association.tests import LargestT
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.colouring import EdgeColouring
@@ -23,7 +23,6 @@ from bids_conn.models.registry import METHODS, methods_for, methods_with
 from bids_conn.prediction import folds
 from bids_conn.prediction.crossvalidation import CrossValidation
 from bids_conn.prediction.steps.sequence import steps_for
-from bids_conn.prediction.targets import TwoGroups
 from bids_conn.resampling.batches import local_executor
 
 CLASSIFIERS = methods_with(methods_for(TWO_GROUPS), tests="predictions")
@@ -49,15 +48,13 @@ def analysis(name, values, scheme=4):
 
 def adjusted_design():
     covariate = np.random.default_rng(1).normal(size=48)
-    return Design.create(
-        TwoGroups.from_labels(LABELS), covariate, np.arange(48) // 16, np.arange(48) // 2
-    )
+    return Design.create(Term.factor(LABELS), covariate, np.arange(48) // 16, np.arange(48) // 2)
 
 
 @pytest.mark.parametrize("adjusted", [False, True])
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_every_classifier_finds_a_strong_effect(name, adjusted):
-    design = adjusted_design() if adjusted else Design.create(TwoGroups.from_labels(LABELS))
+    design = adjusted_design() if adjusted else Design.create(Term.factor(LABELS))
     (result,) = Engine(design, 19).evaluate([analysis(name, planted())])
     assert result.performance["p_value"] == 0.05
     assert result.performance["balanced_accuracy"] > 0.75
@@ -73,7 +70,7 @@ def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme, monk
     design, values = adjusted_design(), planted(1)
     train = folds.fixed_training_sets(design, scheme, 0)
     if name == "elrc":
-        train = folds.stratified_splits(design, scheme, design.target.values, 1, 0, 0).train
+        train = folds.stratified_splits(design, scheme, design.term.values, 1, 0, 0).train
     held_out = np.flatnonzero(~train[0])
     before = Engine(design, 0).evaluate([analysis(name, values, scheme)])[0].scores
     values = values.copy()
@@ -84,17 +81,17 @@ def test_a_held_out_participant_changes_nothing_in_their_fold(name, scheme, monk
     design = adjusted_design()
     design.covariates[held_out[0]] = 12
     if name != "elrc" or scheme == "site":  # otherwise the folds themselves follow the labels
-        design.target.values[held_out[0]] ^= 1
+        design.term.values[held_out[0]] ^= 1
     after = Engine(design, 0).evaluate([analysis(name, values, scheme)])[0].scores
     assert np.allclose(before[held_out[1:]], after[held_out[1:]], atol=1e-4)
     assert not np.allclose(before, after, atol=1e-4)
 
 
 def test_held_out_scores_equal_a_plain_scikit_learn_loop():
-    values, design = planted(1), Design.create(TwoGroups.from_labels(LABELS))
+    values, design = planted(1), Design.create(Term.factor(LABELS))
     pipeline = make_pipeline(StandardScaler(), RidgeClassifier(class_weight="balanced"))
     result = permutation_test(pipeline, values, LABELS, cv=4, permutations=0)
-    for train in folds.stratified_splits(design, 4, design.target.values, 1, 0, 0).train:
+    for train in folds.stratified_splits(design, 4, design.term.values, 1, 0, 0).train:
         expected = pipeline.fit(values[train], LABELS[train]).decision_function(values[~train])
         assert np.allclose(result.scores[~train], expected)
     assert np.isnan(result.performance["p_value"])
@@ -103,7 +100,7 @@ def test_held_out_scores_equal_a_plain_scikit_learn_loop():
 
 def test_a_permutation_is_treated_exactly_as_the_real_labels_are():
     values = planted(0)
-    engine = Engine(Design.create(TwoGroups.from_labels(LABELS)), 3)
+    engine = Engine(Design.create(Term.factor(LABELS)), 3)
     (result,) = engine.evaluate([Analysis(Features(values), Logistic())])
     for labels, null in zip(engine.labels[1:], result.null, strict=True):
         again = permutation_test(Logistic(), values, labels, permutations=0)
@@ -132,7 +129,7 @@ def test_the_real_labels_are_kept_and_shown_fold_by_fold(name):
         Engine(design, 0, store=store).evaluate([own], stop_after_two)
     (resumed,) = Engine(design, 0, store=store).evaluate([own], None, shown.extend)
     assert sorted(set(shown)) == [0.5, 0.75, 1]
-    whole = Engine(design, 0).needs([own])[0][0].run(design.target.values[None], 0, {})
+    whole = Engine(design, 0).needs([own])[0][0].run(design.term.values[None], 0, {})
     np.testing.assert_allclose(resumed.scores, whole["scores"][0], atol=1e-6)
 
 
@@ -179,7 +176,7 @@ def test_colourings_are_timed_on_a_sample_which_changes_no_result(monkeypatch):
 
 def test_a_fold_that_lacks_a_class_scores_zero_and_no_permutation_is_dropped():
     labels = np.r_[np.arange(16) % 2, np.zeros(32, int)]
-    design = Design.create(TwoGroups.from_labels(labels), sites=np.arange(48) // 16)
+    design = Design.create(Term.factor(labels), sites=np.arange(48) // 16)
     for name in ("logistic", "elrc"):
         (result,) = Engine(design, 7).evaluate([analysis(name, planted(), "site")])
         assert not result.scores[:16].any()
@@ -190,9 +187,7 @@ def test_a_fold_that_lacks_a_class_scores_zero_and_no_permutation_is_dropped():
 def test_edge_tests_take_no_part_in_the_correction_of_accuracy():
     features = Features(planted(0.6))
     analyses = [Analysis(features, Logistic()), Analysis(features, Edgewise())]
-    classifier, edgewise = Engine(Design.create(TwoGroups.from_labels(LABELS)), 40).evaluate(
-        analyses
-    )
+    classifier, edgewise = Engine(Design.create(Term.factor(LABELS)), 40).evaluate(analyses)
     assert classifier.performance["p_fwer"] == classifier.performance["p_value"]
     assert not edgewise.performance
 
@@ -201,7 +196,7 @@ def test_bmcp_finds_a_difference_in_coupling_and_logistic_does_not():
     study = coupled_study(edges=30, planted=3)
     features = Features(study.values, modalities=2)
     colours = Analysis(features, METHODS["bmcp"].create({"top_edges": 10}), 5, steps_for("mixture"))
-    engine = Engine(Design.create(TwoGroups.from_labels(study.labels)), 99)
+    engine = Engine(Design.create(Term.factor(study.labels)), 99)
     bmcp, logistic = engine.evaluate([colours, Analysis(features, Logistic())])
     assert bmcp.performance["p_fwer"] <= 0.05 < logistic.performance["p_fwer"]
     assert set(np.flatnonzero(bmcp.edges["p_fwer"] <= 0.05)) == set(study.planted)

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bids_conn.analysis.permutation import permutation_test
+from bids_conn.association.effects import effect_sizes
 from bids_conn.association.statistics import ChiSquare, RobustT, normal_score
+from bids_conn.data.design import Design, Term
+from bids_conn.models.common.linear import confound_basis
 from bids_conn.models.edge_tests.estimators import Edgewise, NetworkBasedStatistic
-from bids_conn.prediction.targets import TwoGroups
 
 
 @given(st.integers(0, 1000), st.integers(3, 20))
@@ -16,7 +18,7 @@ def test_t_is_welchs(seed, positives):
     rng = np.random.default_rng(seed)
     labels = (rng.permutation(30) < positives).astype(np.int8)
     values = rng.normal(size=(30, 8)) * (1 + labels[:, None]) + 1000
-    t, freedom = RobustT.prepare(values, np.empty((30, 0)))(labels[None])
+    t, freedom = RobustT(values, confound_basis(np.empty((30, 0))))(labels[None])
     peer = stats.ttest_ind(values[labels == 1], values[labels == 0], equal_var=False)
     assert np.allclose(t[0], peer.statistic)
     assert np.allclose(freedom[0], peer.df)
@@ -29,7 +31,7 @@ def test_t_with_confounds_is_the_robust_t_of_statsmodels():
     labels, sites = rng.integers(2, size=50), np.eye(3)[np.arange(50) % 3]
     age = rng.normal(size=50) + labels
     values = rng.normal(size=(50, 4)) + age[:, None]
-    t, _ = RobustT.prepare(values, np.column_stack([age, sites]))(labels[None])
+    t, _ = RobustT(values, confound_basis(np.column_stack([age, sites])))(labels[None])
     terms = np.column_stack([labels, age, sites])
     assert np.allclose(t[0], [sm.OLS(y, terms).fit(cov_type="HC2").tvalues[0] for y in values.T])
 
@@ -102,5 +104,5 @@ def test_nbs_without_any_edge_over_the_threshold_finds_nothing():
 def test_cohens_d_divides_by_the_mean_standard_deviation():
     values = np.array([[1, 2, 3, 5, 8, 11], [4] * 6], dtype=float).T
     assert list(
-        TwoGroups.from_labels([0, 0, 0, 1, 1, 1]).effects(values, np.empty((6, 0)))["cohens_d"]
+        effect_sizes(Design.create(Term.factor([0, 0, 0, 1, 1, 1])), values)["cohens_d"]
     ) == [3, 0]

@@ -5,11 +5,12 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as peer
 
+from bids_conn.data.design import Design, Term
 from bids_conn.prediction.intervals import (
     accuracy_interval,
     wilson_interval,
 )
-from bids_conn.prediction.targets import TwoGroups
+from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.pvalues import FamilyNull, permutation_p
 
 
@@ -52,7 +53,7 @@ def test_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     labels, scores = (rng.permutation(40) < 12).astype(int), rng.integers(-2, 3, 40) / 2
     called = scores > 0
-    assert TwoGroups(labels, (0, 1)).performance(scores) == pytest.approx(
+    assert target_for(Design.create(Term.factor(labels))).performance(scores) == pytest.approx(
         {
             "accuracy": peer.accuracy_score(labels, called),
             "balanced_accuracy": peer.balanced_accuracy_score(labels, called),

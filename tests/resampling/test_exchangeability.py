@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from bids_conn.data.design import Design
-from bids_conn.prediction.targets import TwoGroups
+from bids_conn.data.design import Design, Term
 from bids_conn.resampling.exchangeability import Exchangeability
 from bids_conn.resampling.mobility import mobility
 
@@ -16,7 +15,7 @@ draw_labels = Design.draw_labels
 
 
 def test_free_draws_are_uniform_over_arrangements():
-    draws = draw_labels(Design.create(TwoGroups.from_labels([0, 0, 0, 1, 1, 1])), 4000, seed=0)[1:]
+    draws = draw_labels(Design.create(Term.factor([0, 0, 0, 1, 1, 1])), 4000, seed=0)[1:]
     counts = Counter(map(bytes, draws))
     assert len(counts) == 20
     assert chisquare(list(counts.values())).pvalue > 0.001
@@ -25,7 +24,7 @@ def test_free_draws_are_uniform_over_arrangements():
 def test_conditional_draws_follow_the_exact_distribution(monkeypatch):
     log_odds = np.array([-1.0, -0.5, 0.0, 0.3, 0.8, 1.2])
     monkeypatch.setattr(Exchangeability, "log_odds", lambda *_: log_odds[:, None])
-    draws = draw_labels(Design.create(TwoGroups.from_labels([0, 0, 0, 1, 1, 1])), 6000, seed=0)[1:]
+    draws = draw_labels(Design.create(Term.factor([0, 0, 0, 1, 1, 1])), 6000, seed=0)[1:]
     counts = Counter(tuple(np.flatnonzero(row)) for row in draws)
     subsets = list(combinations(range(6), 3))
     weights = np.array([np.exp(log_odds[list(each)].sum()) for each in subsets])
@@ -36,7 +35,7 @@ def test_draws_keep_the_association_with_a_confound():
     rng = np.random.default_rng(0)
     motion = rng.lognormal(size=200)
     labels = rng.random(200) < 1 / (1 + motion**-2)
-    draws = draw_labels(Design.create(TwoGroups.from_labels(labels), motion), 300, seed=0)
+    draws = draw_labels(Design.create(Term.factor(labels), motion), 300, seed=0)
     correlations = np.array([np.corrcoef(row, motion)[0, 1] for row in draws])
     assert (
         np.quantile(correlations[1:], 0.05) < correlations[0] < np.quantile(correlations[1:], 0.95)
@@ -49,9 +48,7 @@ def test_labels_stay_in_their_site_and_families_move_whole(seed):
     rng = np.random.default_rng(seed)
     families = rng.permutation(np.repeat(np.arange(20), rng.integers(1, 4, 20)))
     sites, labels = families % 3, rng.permutation(len(families)) % 2
-    design = Design.create(
-        TwoGroups.from_labels(labels), rng.normal(size=len(labels)), sites, families
-    )
+    design = Design.create(Term.factor(labels), rng.normal(size=len(labels)), sites, families)
     sizes = np.bincount(families)
 
     def make_up(row):
@@ -63,12 +60,12 @@ def test_labels_stay_in_their_site_and_families_move_whole(seed):
 
 
 def test_discordant_twins_swap_with_each_other():
-    design = Design.create(TwoGroups.from_labels([0, 1] * 20), families=np.arange(40) // 2)
+    design = Design.create(Term.factor([0, 1] * 20), families=np.arange(40) // 2)
     assert 0.9 < mobility(draw_labels(design, 200, 0)) < 1.1
 
 
 def test_a_permutation_depends_on_its_number_and_the_seed_alone():
-    design = Design.create(TwoGroups.from_labels(np.arange(30) % 2), np.arange(30.0))
+    design = Design.create(Term.factor(np.arange(30) % 2), np.arange(30.0))
     assert np.array_equal(draw_labels(design, 20, 3)[:8], draw_labels(design, 7, 3))
     assert not np.array_equal(draw_labels(design, 7, 4), draw_labels(design, 7, 3))
 
@@ -76,11 +73,7 @@ def test_a_permutation_depends_on_its_number_and_the_seed_alone():
 def test_mobility_is_low_when_sites_nearly_determine_the_label():
     labels = np.r_[np.zeros(29), 1, np.ones(29), 0]
     assert (
-        mobility(
-            draw_labels(
-                Design.create(TwoGroups.from_labels(labels), sites=np.arange(60) // 30), 50, 0
-            )
-        )
+        mobility(draw_labels(Design.create(Term.factor(labels), sites=np.arange(60) // 30), 50, 0))
         < 0.15
     )
 
@@ -111,8 +104,6 @@ def test_a_confound_that_acts_only_within_families_is_seen_and_kept():
     alone, nowhere = np.arange(len(labels)), np.zeros(len(labels), dtype=int)
     assert Exchangeability(nowhere, alone).association(motion[:, None], labels) > 0.3
     assert Exchangeability(nowhere, families).association(motion[:, None], labels) < 0.01
-    draws = draw_labels(
-        Design.create(TwoGroups.from_labels(labels), motion, families=families), 200, 0
-    )
+    draws = draw_labels(Design.create(Term.factor(labels), motion, families=families), 200, 0)
     gaps = (2 * draws - 1) @ motion
     assert 0 < np.quantile(gaps[1:], 0.05) < gaps[0] < np.quantile(gaps[1:], 0.95)

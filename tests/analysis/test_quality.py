@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 
 from bids_conn.analysis.study import quality
-from bids_conn.prediction.targets import TwoGroups
+from bids_conn.association.balance import imbalance_p
+from bids_conn.data.design import Design, Term
 
 
 def test_copies_are_told_from_near_copies_and_from_other_people():
@@ -50,8 +51,12 @@ def test_associations_agree_with_scipy():
     rng = np.random.default_rng(0)
     labels, values = np.arange(300) % 2, rng.normal(size=300)
     welch = stats.ttest_ind(values[labels == 0], values[labels == 1], equal_var=False).pvalue
-    assert TwoGroups(labels, (0, 1)).association(pd.Series(values)) == pytest.approx(welch)
+    assert imbalance_p(Design.create(Term.factor(labels)), pd.Series(values)) == pytest.approx(
+        welch
+    )
     sites = rng.integers(5, size=300)
     chi = stats.chi2_contingency(stats.contingency.crosstab(sites, labels).count).pvalue
-    assert TwoGroups(labels, (0, 1)).association(pd.Series(sites)) == pytest.approx(chi, abs=0.03)
-    assert np.isnan(TwoGroups(labels, (0, 1)).association(pd.Series(np.zeros(300, int))))
+    assert imbalance_p(Design.create(Term.factor(labels)), pd.Series(sites)) == pytest.approx(
+        chi, abs=0.03
+    )
+    assert np.isnan(imbalance_p(Design.create(Term.factor(labels)), pd.Series(np.zeros(300, int))))
