@@ -64,7 +64,7 @@ def ours(folder: Path, options: dict) -> int:
     out = Path(tempfile.mkdtemp(dir=folder))
     settings = ParticipantSettings(bids_dir=folder, output_dir=out, work_dir=out, **options)
     (job,) = (streamlines.plan_named if settings.tractogram else structural.plan)(settings).jobs
-    job.function(out, **job.arguments, **job.context)
+    job.run(out)
     return find_matrices(out)[0].sidecar["Streamlines"]
 
 

@@ -6,7 +6,7 @@ a file that holds none, and whose count or empty rows leave one reading.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -77,8 +77,8 @@ class Naming:
     """The nodes that imported files must have: the user's, or those of the import's usual file."""
 
     count: int
-    #: Where they come from, for messages.
-    origin: str
+    #: Where they come from, for messages alone.
+    origin: str = field(compare=False)
     names: tuple[str, ...] = ()
     #: The atlas's label values. Only the user's nodes have them.
     indices: tuple[int, ...] = ()

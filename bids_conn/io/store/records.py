@@ -28,9 +28,9 @@ class Record:
     name: str
     status: Status
     reason: str = ""
-    #: Of the job's code, arguments and input files.
+    #: Of the job's algorithm, options and input files.
     fingerprint: str = ""
-    #: The job's function and its main input file.
+    #: The name of the job's algorithm, and its main input file.
     function: str = ""
     source: str = ""
     #: The size in bytes of each file written, by its path within the output folder.

@@ -25,7 +25,7 @@ from bids_conn.io.freesurfer.stats_tables import SubjectValues, View, read_frees
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.node_tables import write_nodes
 from bids_conn.settings import AnatSettings
-from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
+from bids_conn.workflows.participant.runner.jobs import Algorithm, Job, Omission, Plan
 
 
 def network_from_vertices(
@@ -75,6 +75,10 @@ def store_network(
             "RegionalValues": dict(zip(names, stated, strict=True)),
         },
     )
+
+
+FROM_VERTICES = Algorithm("network_from_vertices", network_from_vertices, 1, ("numpy", "nibabel"))
+FROM_TABLE = Algorithm("store_network", store_network, 1)
 
 
 def entities_of(identity: Identity, view: View) -> Entities:
@@ -215,7 +219,7 @@ def _subject_job(scans: list[Path], identity: Identity, view: View) -> Job | Omi
     summaries = recon_all.find_summaries(subject)
     arguments = {"view_file": view_file, "annotation": annotation, "summaries": summaries}
     inputs, of = (view_file, annotation, *summaries), {"identity": identity, "view": view}
-    return Job(name, network_from_vertices, arguments | of, inputs, seconds=0.03)
+    return Job(name, FROM_VERTICES, arguments | of, inputs, seconds=0.03)
 
 
 def _table_job(
@@ -240,7 +244,7 @@ def _table_job(
     facts = {"HeadSize": head_size} if head_size else {}
     arguments = {"values": entry.values.tolist(), "sources": (path,), "facts": facts}
     of = {"identity": identity, "view": view}
-    return Job(name, store_network, arguments | of, (path,), seconds=0.003)
+    return Job(name, FROM_TABLE, arguments | of, (path,), seconds=0.003)
 
 
 def _plan_of(planned: Sequence[Job | Omission]) -> Plan:

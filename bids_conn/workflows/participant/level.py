@@ -8,8 +8,9 @@ To add one, write a planner: a function from its part of the settings to a
 - honours ``participant_label`` and ``session_label``;
 - returns an empty plan if its input is absent, and raises only if the whole command is wrong.
 
-A job stores its result with :func:`bids_conn.io.store.matrices.write_matrix`. Running, caching,
-failures, stale outputs and the participant's page are taken care of.
+A job names its :class:`~.runner.jobs.Algorithm`, which stores the result with
+:func:`bids_conn.io.store.matrices.write_matrix`. Running, caching, failures, stale outputs and the
+participant's page are taken care of.
 """
 
 import itertools

@@ -10,7 +10,7 @@ from bids_conn.errors import DataError, UsageError
 from bids_conn.io.store.matrices import read_exclusions, read_matrix, read_series
 from bids_conn.simulate import datasets
 from bids_conn.workflows.participant.runner import bookkeeping
-from bids_conn.workflows.participant.runner.jobs import Job, Omission
+from bids_conn.workflows.participant.runner.jobs import Algorithm, Job, Omission
 from tests.workflows.participant.participant_study import beside, paint, run
 
 SERIES = pd.DataFrame(np.random.default_rng(0).standard_normal((30, 4)), columns=list("wxyz"))
@@ -88,7 +88,7 @@ def test_denoised_surface_series_are_no_fmriprep_runs(tmp_path):
 
 def test_a_current_omission_outlives_a_job_of_like_name(tmp_path):
     omission = Omission("sub-01_task-rest", "No atlas fits.")
-    job = Job(name="sub-01_task-rest_run-1", function=print, arguments={}, inputs=())
+    job = Job("sub-01_task-rest_run-1", Algorithm("print", print, 1), {}, ())
     bookkeeping.record_omissions(tmp_path, [omission])
     assert not bookkeeping.forget_superseded(tmp_path, [job], [omission])
     assert bookkeeping.forget_superseded(tmp_path, [job], [])

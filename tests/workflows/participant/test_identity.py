@@ -46,7 +46,7 @@ def imported(root, template, is_series=False, **options):
     try:
         plan = plan_imports(settings_for(root, **source, **options).only(ImportSettings))
         for job in plan.jobs:
-            job.function(root / "out", **job.arguments)
+            job.run(root / "out")
     except BidsConnError:
         return None
     read = {each.participant: read_matrix(each) for each in find_matrices(root / "out")}

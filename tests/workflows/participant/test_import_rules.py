@@ -44,7 +44,7 @@ def take(study, template, kind="weights", nodes="nodes.txt", **options):
     source = {"timeseries": template} if kind == "series" else source
     settings = settings_for(study.parent, nodes=nodes and study.parent / nodes, **source, **options)
     for job in plan_imports(settings.only(ImportSettings)).jobs:
-        job.function(settings.output_dir, **job.arguments)
+        job.run(settings.output_dir)
     return find_matrices(settings.output_dir)
 
 

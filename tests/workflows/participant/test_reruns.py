@@ -16,7 +16,7 @@ from bids_conn.runtime import limits
 from bids_conn.settings import Resources
 from bids_conn.workflows.participant.imports import imported
 from bids_conn.workflows.participant.runner import execution
-from bids_conn.workflows.participant.runner.jobs import Job
+from bids_conn.workflows.participant.runner.jobs import Algorithm, Job
 from tests.workflows.participant.participant_study import run, settings_for, snapshot, write_series
 
 TEMPLATE = {"timeseries": "sub-{subject}.txt"}
@@ -110,7 +110,7 @@ def run_acts(root, names, pause, **options):
     jobs = [
         Job(
             name=f"sub-{name}",
-            function=act,
+            algorithm=Algorithm("act", act, 1),
             arguments={"name": name, "pause": pause},
             inputs=(root / "input",),
             seconds=10,

@@ -2,9 +2,6 @@
 
 import json
 import os
-import shutil
-import subprocess
-import sys
 
 import nibabel as nib
 import numpy as np
@@ -13,7 +10,6 @@ import pytest
 from bids_conn import api
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.store.matrices import find_matrices, read_matrix, read_series
-from bids_conn.runtime import source
 from bids_conn.simulate import datasets
 from tests.workflows.group.group_study import SmallStudy, symmetric
 from tests.workflows.participant.participant_study import paint, run, snapshot, write_series
@@ -102,47 +98,6 @@ def test_inputs_swapped_with_equal_size_and_time_are_noticed(tmp_path, volumes):
     np.testing.assert_array_equal(after, before[::-1])
 
 
-@pytest.fixture
-def package(tmp_path, monkeypatch):
-    """A copy of the source, which the fingerprints take for the running code."""
-    copy = tmp_path / "bids_conn"
-    shutil.copytree(source.PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(source, "PACKAGE", copy)
-
-    def change(name, old, new):
-        text = (copy / name).read_text()
-        assert old in text
-        (copy / name).write_text(text.replace(old, new))
-        forget()
-
-    def forget():
-        source.code_digest.cache_clear()
-        source._read_module.cache_clear()
-
-    yield change
-    forget()
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "is_redone"),
-    [
-        ("connectomes/functional.py", "matrix.T) / 2", "matrix.T) / 3", True),
-        ("connectomes/functional.py", '"""Return ', '"""Give ', False),
-        ("connectomes/functional.py", "    # As a rule", "    # Often", False),
-        ("__init__.py", '__version__ = "', '__version__ = "9', False),
-        ("io/store/matrices.py", "has lost or gained", "lost or gained", False),
-        ("models/logistic/estimator.py", "1e-12", "1e-11", False),
-    ],
-)
-def test_a_job_is_redone_when_its_own_code_changes(tmp_path, package, name, old, new, is_redone):
-    write_series(tmp_path, "a")
-    (stored,) = run(tmp_path, **TEMPLATE)
-    before = snapshot(stored.path.parent)
-    package(name, old, new)
-    run(tmp_path, **TEMPLATE)
-    assert (snapshot(stored.path.parent) != before) == is_redone
-
-
 @pytest.mark.parametrize(
     ("key", "one", "other"),
     [
@@ -211,28 +166,3 @@ def test_an_atlas_that_was_edited_between_participants_is_not_pooled(tmp_path):
         api.load_connectomes(tmp_path / "out")
     run(tmp_path, atlas=atlas)
     assert len(api.load_connectomes(tmp_path / "out").X) == 2
-
-
-def test_no_job_is_redone_because_code_moved(tmp_path):
-    paint(tmp_path)
-    package = tmp_path / "code" / "bids_conn"
-    shutil.copytree(source.PACKAGE, package)
-
-    def participant_level():
-        command = [sys.executable, "-m", "bids_conn", tmp_path / "in", tmp_path / "out"]
-        options = {"cwd": package.parent, "env": os.environ | {"PYTHONPATH": "."}, "text": True}
-        return subprocess.check_output([*command, "participant"], **options)
-
-    assert "of which 0 are up to date" in participant_level()
-    # The job's function, the classes of its arguments, and a module that it calls.
-    moves = {
-        "workflows.participant.func.bold_job": "workflows.moved_job",
-        "io.func.fmriprep": "io.fmriprep",
-        "connectomes.denoising": "cleaning",
-    }
-    for old, new in moves.items():
-        (package / f"{old.replace('.', '/')}.py").rename(package / f"{new.replace('.', '/')}.py")
-        for path in package.rglob("*.py"):
-            text = path.read_text().replace(f"bids_conn.{old} import", f"bids_conn.{new} import")
-            path.write_text(text.replace("io.func import fmriprep", "io import fmriprep"))
-    assert "of which 1 are up to date" in participant_level()

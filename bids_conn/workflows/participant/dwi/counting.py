@@ -19,6 +19,7 @@ from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.tables.numeric import read_streamline_weights
 from bids_conn.reports.participant.anatomy import StreamlineSample, registration_picture
 from bids_conn.reports.participant.page import write_registration_figure
+from bids_conn.workflows.participant.runner.jobs import Algorithm
 
 # Tracking stops at the mask or just past it, so far fewer ends inside means another space.
 _LEAST_ENDS_IN_BRAIN = 0.7
@@ -52,6 +53,10 @@ def count_tractogram(
     weighted = _weighted(batches, path, weights)
     written = count_and_store(output_dir, counting, atlases, weighted, [path, weights], metadata)
     return written + draw_registration(output_dir, counting, atlases, sample, anatomy)
+
+
+_LIBRARIES = ("numpy", "scipy", "nibabel", "nitransforms", "numba")
+COUNTING = Algorithm("count_tractogram", count_tractogram, 1, _LIBRARIES)
 
 
 def draw_registration(
@@ -159,7 +164,7 @@ def _weighted(
         )
 
 
-def import_matrix(
+def store_qsirecon_matrix(
     output_dir: Path,
     path: Path,
     run: dict[str, str],
@@ -189,3 +194,6 @@ def import_matrix(
             "Assignment": qsirecon.assignment_of(measure),
         },
     )
+
+
+QSIRECON = Algorithm("import_matrix", store_qsirecon_matrix, 1, ("numpy", "scipy"))

@@ -23,8 +23,8 @@ from bids_conn.io.files import size_of
 from bids_conn.io.images import load_image, read_volume
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.settings import DwiSettings
-from bids_conn.workflows.participant.dwi.counting import Counting, count_tractogram
-from bids_conn.workflows.participant.dwi.tracking import track_image
+from bids_conn.workflows.participant.dwi.counting import COUNTING, Counting
+from bids_conn.workflows.participant.dwi.tracking import TRACKING
 from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
 
 # A 1 mm warp field, in two copies of double precision, is the largest thing held.
@@ -100,14 +100,16 @@ def plan_tracking(settings: DwiSettings, atlases: Sequence[str], qsiprep: list[D
         voxels, volumes = int((read_volume(mask)[0] > 0).sum()), load_image(path).shape[-1]
         return Job(
             name=job_name(run, atlases),
-            function=track_image,
+            algorithm=TRACKING,
             arguments={
                 **{"path": path, "mask": mask, "gradients": gradients, "counting": counting},
                 **{"seeds_per_voxel": settings.seeds_per_voxel, "seed": settings.seed},
-                "threads": settings.omp_nthreads,
             },
             inputs=(path, *gradients, *_files(counting)),
-            context={"anatomy": dwi_files.find_anatomy(own, run, mask)},
+            context={
+                "anatomy": dwi_files.find_anatomy(own, run, mask),
+                "threads": settings.omp_nthreads,
+            },
             # The signal in single precision, and 45 coefficients on a box of three brains.
             memory=400 + max(_WARP_MEGABYTES, math.ceil(voxels * (4 * volumes + 1400) / 1e6)),
             seconds=5 + voxels * 3e-4 * (1 + settings.seeds_per_voxel),
@@ -181,7 +183,7 @@ def _tractogram_job(
     warped = any(placement.transform for placement in counting.placements)
     return Job(
         name=job_name(counting.run, [placement.name for placement in counting.placements]),
-        function=count_tractogram,
+        algorithm=COUNTING,
         arguments={"path": path, "weights": weights, "counting": counting},
         inputs=(path, *filter(None, [weights]), *_files(counting)),
         context={"anatomy": dwi_files.find_anatomy(qsiprep, counting.run, counting.mask)},

@@ -182,7 +182,7 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
     def make(run: Entities, path: Path) -> Job:
         return Job(
             name=streamlines.job_name(run, [name]),
-            function=counting.import_matrix,
+            algorithm=counting.QSIRECON,
             arguments={
                 **{"path": path, "run": run, "workflow": dwi_files.workflow_of(offer.recon)},
                 **{"key": offer.key, "measure": measure, "atlas": label},

@@ -15,11 +15,13 @@ from bids_conn.errors import DataError
 from bids_conn.io.dwi.placement import place
 from bids_conn.reports.participant.anatomy import DRAWN_STREAMLINES, StreamlineSample
 from bids_conn.workflows.participant.dwi.counting import (
+    COUNTING,
     Counting,
     Placed,
     count_and_store,
     draw_registration,
 )
+from bids_conn.workflows.participant.runner.jobs import Algorithm
 from bids_conn.workflows.participant.runner.scheduler import new_workflow, node, run_in_turn
 
 if TYPE_CHECKING:
@@ -45,6 +47,9 @@ class Tracking(NamedTuple):
 def track_image(output_dir: Path, **arguments: Any) -> list[Path]:
     """Run the workflow for the fields of a :class:`Tracking`, and return the files it stored."""
     return list(run_in_turn(dwi_workflow(Tracking(**arguments), output_dir), "count"))
+
+
+TRACKING = Algorithm("track_image", track_image, 1, (*COUNTING.libraries, "dipy"))
 
 
 def dwi_workflow(job: Tracking, output_dir: Path) -> "Workflow":

@@ -26,7 +26,7 @@ from bids_conn.io.func.postprocessed import RESULT_NAME, atlas_spellings
 from bids_conn.io.images import same_grid
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.settings import BoldSettings
-from bids_conn.workflows.participant.func.bold_job import Cleaning, build_connectome
+from bids_conn.workflows.participant.func.bold_job import BOLD, Cleaning
 from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan, matrix_megabytes
 
 logger = logging.getLogger(__name__)
@@ -193,7 +193,7 @@ def _add_run(
     memory = 400 + matrix_megabytes(len(atlas.nodes))
     seconds = 0.15 + size_of(image) / _BYTES_PER_SECOND
     inputs = tuple(path for path in files if path)
-    result.jobs.append(Job(name, build_connectome, arguments, inputs, context, memory, seconds))
+    result.jobs.append(Job(name, BOLD, arguments, inputs, context, memory, seconds))
 
 
 def _share_reading(jobs: Sequence[Job]) -> None:

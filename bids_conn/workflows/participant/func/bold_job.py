@@ -20,7 +20,7 @@ from bids_conn.io.func.parcellation import Parcellated, grey_matter_rule, parcel
 from bids_conn.io.store.records import Checkpoints
 from bids_conn.reports.participant.page import write_run_figures
 from bids_conn.workflows.participant.func.series import mean_displacement, store_functional
-from bids_conn.workflows.participant.runner.jobs import fingerprint
+from bids_conn.workflows.participant.runner.jobs import Algorithm, fingerprint
 from bids_conn.workflows.participant.runner.scheduler import new_workflow, node, run_in_turn
 
 if TYPE_CHECKING:
@@ -75,6 +75,9 @@ def build_connectome(output_dir: Path, **arguments: Any) -> list[Path]:
     return list(run_in_turn(bold_workflow(Processing(**arguments), output_dir), "connect"))
 
 
+BOLD = Algorithm("build_connectome", build_connectome, 1, ("numpy", "scipy", "nibabel", "nilearn"))
+
+
 def bold_workflow(job: Processing, output_dir: Path) -> "Workflow":
     """Return the nipype workflow that stores a run's connectome, series, coverage and figures."""
     workflow = new_workflow("bold")
@@ -94,7 +97,7 @@ def _parcellate(job: Processing) -> Parcellated:
     def key_of(parcels: Atlas) -> str:
         files = [path for path in (run.image, run.mask, run.grey_matter, *parcels.files) if path]
         choices = parcels.label, grey_matter_rule(run, parcels, grey_matter)
-        return fingerprint(parcellate, choices, files)
+        return fingerprint(BOLD, choices, files)
 
     store = Checkpoints(job.cache)
     if stored := store.get(key_of(atlas)):

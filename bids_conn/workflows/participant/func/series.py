@@ -32,7 +32,7 @@ from bids_conn.io.tables.tsv import format_numbers, write_table
 from bids_conn.reports.participant.glance import keep_glance
 from bids_conn.runtime.folders import write_bytes
 from bids_conn.settings import Inputs
-from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan
+from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Algorithm, Job, Plan
 
 
 def store_functional(
@@ -138,7 +138,7 @@ def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
         logger.warning("The nodes of %s get no coordinates or networks. %s", label, error)
 
 
-def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
+def store_postprocessed(output_dir: Path, found: Postprocessed) -> list[Path]:
     """Store another program's run as the connectome ``func``."""
     metadata: dict[str, Any] = {"Denoise": found.entities["desc"]}
     if "hash" in found.entities:
@@ -157,6 +157,9 @@ def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
         sources=found.files,
         metadata=metadata,
     )
+
+
+POSTPROCESSED = Algorithm("adopt", store_postprocessed, 1, ("numpy", "nibabel"))
 
 
 def _read_xcpd(
@@ -210,7 +213,7 @@ def _job(found: Postprocessed) -> Job:
     megabytes = sum(map(size_of, found.files)) / 1e6
     return Job(
         name=format_entities(found.entities),
-        function=adopt,
+        algorithm=POSTPROCESSED,
         arguments={"found": found},
         inputs=found.files,
         memory=JOB_MEGABYTES + round(15 * megabytes),

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,7 +34,13 @@ from bids_conn.workflows.participant.imports.locating import (
     locate,
     sample_of_study,
 )
-from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan, matrix_megabytes
+from bids_conn.workflows.participant.runner.jobs import (
+    JOB_MEGABYTES,
+    Algorithm,
+    Job,
+    Plan,
+    matrix_megabytes,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +81,7 @@ def _plan_timeseries(text: str, located: Located, settings: ImportSettings) -> P
     naming = naming or _own_nodes(sample, "func", plan)
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": "pearsoncorrelation"}
-        plan.jobs.append(_job(import_timeseries, entities, source, located, naming=naming))
+        plan.jobs.append(_job(TIMESERIES, entities, source, located, naming=naming))
     return plan
 
 
@@ -105,9 +111,7 @@ def _plan_matrices(
     for entities, source in located.scans:
         entities = {**entities, "atlas": atlas, "stat": to_label(name)}
         waytotal = totals.get(source.path)
-        plan.jobs.append(
-            _job(import_matrix, entities, source, located, waytotal=waytotal, **arguments)
-        )
+        plan.jobs.append(_job(MATRICES, entities, source, located, waytotal=waytotal, **arguments))
     return plan
 
 
@@ -164,6 +168,11 @@ def import_matrix(
         | {**stated, **facts},
     )
     return written + keep_glance(output_dir, written[0], names, matrix)
+
+
+_LIBRARIES = ("numpy", "scipy", "nibabel", "pymatreader")
+TIMESERIES = Algorithm("import_timeseries", import_timeseries, 1, _LIBRARIES)
+MATRICES = Algorithm("import_matrix", import_matrix, 1, _LIBRARIES)
 
 
 def _how_read(source: Source, order: NodeOrder, steps: list[str]) -> dict[str, object]:
@@ -237,7 +246,7 @@ def _own_nodes(sample: locating.Sample, connectome: str, plan: Plan) -> Naming |
 
 
 def _job(
-    function: Callable[..., list[Path]],
+    algorithm: Algorithm,
     entities: Entities,
     source: Source,
     located: Located,
@@ -249,7 +258,7 @@ def _job(
     sidecar = None if source.people else sidecar_beside(source.path)
     return Job(
         name=format_entities(entities),
-        function=function,
+        algorithm=algorithm,
         arguments={"entities": entities, "source": source, "sidecar": sidecar, **arguments},
         inputs=(source.path, *filter(None, [arguments.get("waytotal"), sidecar])),
         memory=JOB_MEGABYTES + round(max(reading, matrix)),

@@ -48,7 +48,7 @@ def perform(output_dir: Path, job: Job) -> None:
     # Taken first, so that an input that changes meanwhile is read again next time.
     state = job.fingerprint()
     try:
-        written = job.function(output_dir, **job.arguments, **job.context)
+        written = job.run(output_dir)
     except UnusableRunError as error:
         close(output_dir, job, "excluded", str(error), state)
     except BidsConnError as error:
@@ -78,8 +78,16 @@ def close(
     """Record a job's outcome, and remove what an earlier run wrote and this one did not."""
     outputs = {path.relative_to(output_dir).as_posix(): path.stat().st_size for path in written}
     checksums = {name: checksum(output_dir / name) for name in outputs if name.startswith("sub-")}
-    function, source = job.function.__name__, str(job.inputs[0])
-    outcome = status, reason, state, function, source, outputs, checksums, job.part
+    outcome = (
+        status,
+        reason,
+        state,
+        job.algorithm.name,
+        str(job.inputs[0]),
+        outputs,
+        checksums,
+        job.part,
+    )
     _replace(output_dir, Record(job.participant, job.name, *outcome))
 
 
@@ -145,7 +153,7 @@ def _supersedes(job: Job, record: Record) -> bool:
         return gone or (not record.function and old.items() <= new.items())
     return (
         gone
-        and record.function.rpartition(".")[2] == job.function.__name__
+        and record.function.rpartition(".")[2] == job.algorithm.name
         and Path(record.source).parent == job.inputs[0].parent
         and all(old.get(key) == new.get(key) for key in ("ses", "stat", "hemi", "atlas"))
     )

@@ -1,20 +1,25 @@
 """The units of work that planners hand to the participant level, and what they depend on."""
 
 import hashlib
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bids_conn.errors import BidsConnError, UsageError
-from bids_conn.runtime.source import code_digest
 
 #: The process that plans the jobs and waits for them.
 MAIN_MEGABYTES = 200
 #: A process that works on tables, before it has read any.
 JOB_MEGABYTES = 200
+#: A larger file is sampled in this many evenly spaced blocks.
+_BLOCKS, _BLOCK_BYTES = 64, 2**14
+
+_library_version = cache(metadata.version)
 
 
 def matrix_megabytes(nodes: int) -> int:
@@ -37,6 +42,24 @@ class Origin(NamedTuple):
     part: str
 
 
+class Algorithm(NamedTuple):
+    """A kind of job: its function, and what decides its results beside inputs and options."""
+
+    #: Records hold it, so it stays when the function is renamed.
+    name: str
+    #: Defined at the top of a module. It takes the output folder, and returns what it wrote.
+    function: Callable[..., list[Path]]
+    #: Raise it with any change in results, also by a reader or a shared step: its jobs are redone.
+    version: int
+    #: The distributions that compute its numbers. A new release of one redoes its jobs.
+    libraries: tuple[str, ...] = ("numpy",)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Its own version and those of its libraries, by name."""
+        return {self.name: str(self.version)} | {n: _library_version(n) for n in self.libraries}
+
+
 @dataclass(frozen=True)
 class _Named:
     #: Unique, and valid as a file name: the outputs' entities, from ``sub-``. A later job of this
@@ -51,15 +74,14 @@ class _Named:
 
 @dataclass(frozen=True)
 class Job(_Named):
-    """A call of ``function(output_dir, **arguments)``, which returns the paths that it wrote.
+    """One run of an algorithm, which is redone only if its fingerprint or its outputs change.
 
-    The function raises a class of :mod:`bids_conn.errors` to fail, or ``UnusableRunError`` to leave
-    out a sound but unusable run. The job is repeated only if its code, arguments, inputs or outputs
-    have changed.
+    It raises a class of :mod:`bids_conn.errors` to fail, or ``UnusableRunError`` to leave out a
+    sound but unusable run.
     """
 
-    #: Defined at the top of a module, and with picklable arguments whose ``repr`` shows them whole.
-    function: Callable[..., list[Path]]
+    algorithm: Algorithm
+    #: The function's keywords: what JSON can hold, paths, and dataclasses of these.
     arguments: Mapping[str, Any]
     #: Every file that is read, the main one first.
     inputs: tuple[Path, ...]
@@ -74,7 +96,11 @@ class Job(_Named):
 
     def fingerprint(self) -> str:
         """Digest all that its result depends on, as it is now."""
-        return fingerprint(self.function, sorted(self.arguments.items()), self.inputs)
+        return fingerprint(self.algorithm, [*self.arguments.values()], self.inputs)
+
+    def run(self, output_dir: Path) -> list[Path]:
+        """Compute and store the result, and return the files that were written."""
+        return self.algorithm.function(output_dir, **self.arguments, **self.context)
 
 
 @dataclass(frozen=True)
@@ -112,18 +138,23 @@ class Plan:
         return Plan(jobs, omissions, preparations, obstacle, owners, held)
 
 
-#: A larger file is sampled in this many evenly spaced blocks.
-_BLOCKS, _BLOCK_BYTES = 64, 2**14
+def fingerprint(algorithm: Algorithm, options: object, inputs: Iterable[Path]) -> str:
+    """Digest an algorithm's versions, the values of its options and the state of its inputs.
+
+    No name of a function, class, field or module enters it.
+    """
+    state = algorithm.versions, options, [*map(_file_state, inputs)]
+    return hashlib.sha1(json.dumps(state, default=_bare_value).encode()).hexdigest()
 
 
-def fingerprint(function: Callable[..., object], arguments: object, inputs: Iterable[Path]) -> str:
-    """Digest the code that a function runs, its arguments and the state of its input files."""
-    # The text of a dataclass or a named tuple, unlike its pickle, does not name its module.
-    code = code_digest(function.__module__, function.__name__)
-    return hashlib.sha1(repr((code, arguments, [*map(file_state, inputs)])).encode()).hexdigest()
+def _bare_value(value: Any) -> object:
+    """Return a path as text, and a dataclass as the values of the fields that it compares."""
+    if isinstance(value, Path):
+        return str(value)
+    return [getattr(value, part.name) for part in fields(value) if part.compare]
 
 
-def file_state(path: Path) -> str:
+def _file_state(path: Path) -> str:
     """Return text that changes when the file does."""
     # git-annex names content by its checksum, which outlasts dropping and fetching it again.
     if path.is_symlink() and "annex/objects" in (target := str(path.readlink())):
