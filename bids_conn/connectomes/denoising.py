@@ -117,35 +117,48 @@ def denoise(
     if band is None and not confounds.size:
         return series[keep], freedom
 
-    alive = has_signal(series[keep])
-    both = np.hstack([series[:, alive], confounds[:, has_signal(confounds[keep])]])
-    spread = both[keep].std(axis=0)
-    both = _filter_kept(both, keep, low / nyquist, high / nyquist)
-    both -= both.mean(axis=0)
-    # What is only rounding error by now must not be scaled up into a signal.
-    left = both.std(axis=0) > 1e-9 * spread
-    both = np.where(left, both / np.where(left, both.std(axis=0), 1), 0)
+    from nilearn.signal import clean
+    from scipy.interpolate import CubicSpline
+
+    alive, kept = has_signal(series[keep]), np.flatnonzero(keep)
+    both, sample_mask = np.hstack([series[:, alive], confounds])[kept], None
+    spread = both[:, : alive.sum()].std(axis=0)
+    if low > 0 or high < nyquist:
+        # nilearn 0.14 leaves a censored volume k as it is if volume n - 1 - k is censored too.
+        both = CubicSpline(kept, both)(np.arange(kept[0], kept[-1] + 1))
+        sample_mask = kept - kept[0]
     signals, regressors = np.hsplit(both, [alive.sum()])
-    residuals = signals - regressors @ np.linalg.lstsq(regressors, signals, rcond=1e-12)[0]
+    regressors = _independent_columns(regressors[:, has_signal(regressors)])
+    # A run shorter than the filter's usual padding gets as much as it can bear.
+    sections = _FILTER_ORDER if low > 0 and high < nyquist else (_FILTER_ORDER + 1) // 2
+    residuals = clean(
+        signals,
+        standardize=None,
+        sample_mask=sample_mask,
+        confounds=regressors if regressors.size else None,
+        high_pass=low or None,
+        low_pass=high if high < nyquist else None,
+        t_r=repetition_time,
+        butterworth__order=_FILTER_ORDER,
+        butterworth__padlen=None if len(both) > 3 * (2 * sections + 1) else len(both) - 1,
+        butterworth__copy=True,  # filters all columns at once
+    )
     scale = residuals.std(axis=0, ddof=1)
-    cleaned = np.full((len(both), len(alive)), np.nan)
-    cleaned[:, alive] = residuals / np.where(scale > 1e-8, scale, np.nan)
+    # What is only rounding error by now must not be scaled up into a signal.
+    scale[scale <= 1e-8 * spread] = np.nan
+    cleaned = np.full((len(kept), len(alive)), np.nan)
+    cleaned[:, alive] = (residuals - residuals.mean(axis=0)) / scale
     return cleaned, freedom
 
 
-def _filter_kept(values: np.ndarray, keep: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Detrend and filter, and return the kept volumes. Edges are shares of the Nyquist rate."""
-    from scipy import interpolate, signal
+def _independent_columns(confounds: np.ndarray) -> np.ndarray:
+    """Drop each confound that a trend and the others determine.
 
-    kept = np.flatnonzero(keep)
-    if low == 0 and high == 1:
-        return signal.detrend(values[kept], axis=0)
-    # Censored volumes at either end are cut off, not extrapolated.
-    span = np.arange(kept[0], kept[-1] + 1)
-    whole = signal.detrend(interpolate.CubicSpline(kept, values[kept])(span), axis=0)
-    kind = "low" if low == 0 else "high" if high == 1 else "band"
-    edges = {"low": high, "high": low, "band": (low, high)}[kind]
-    sections = signal.butter(_FILTER_ORDER, edges, kind, output="sos")
-    # A run shorter than the filter's usual padding gets as much as it can bear.
-    padding = None if len(span) > 3 * (2 * len(sections) + 1) else len(span) - 1
-    return signal.sosfiltfilt(sections, whole, axis=0, padlen=padding)[kept - kept[0]]
+    nilearn would regress out its rounding error, and with it a random part of the signal.
+    """
+    from scipy.linalg import qr
+
+    trend = np.linalg.qr(np.vander(np.arange(len(confounds)), 2))[0]
+    scaled = confounds / confounds.std(axis=0)
+    triangle, order = qr(scaled - trend @ (trend.T @ scaled), mode="r", pivoting=True)
+    return confounds[:, order[np.abs(triangle.diagonal()) > 1e-8]]

@@ -5,9 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nilearn.signal import clean
+from scipy.stats import zscore
+from sklearn.covariance import ledoit_wolf
 
 from bids_conn.connectomes import functional
 from bids_conn.connectomes.denoising import denoise, drop_short_stretches
+from bids_conn.connectomes.matrices import partial_correlation, shrunk_covariance
 from bids_conn.errors import DataError
 
 BAND = (0.01, 0.1)
@@ -50,6 +53,22 @@ def test_constant_columns_become_neither_signal_nor_regressors():
     cleaned, _ = denoise(np.hstack([noise, flat]), flat, keep, 2.0, BAND)
     assert np.isnan(cleaned[:, 2]).all()
     np.testing.assert_allclose(cleaned[:, :2], denoise(noise, flat[:, :0], keep, 2.0, BAND)[0])
+
+
+@pytest.mark.parametrize("band", [BAND, None])
+def test_a_confound_that_the_others_determine_removes_nothing_more(band):
+    series, confounds = np.hsplit(np.random.default_rng(0).normal(1000, 10, (100, 6)), 2)
+    idle, keep = np.column_stack([confounds.sum(axis=1), np.arange(100) / 3]), np.ones(100, bool)
+    both = confounds, np.hstack([confounds, idle])
+    np.testing.assert_allclose(*(denoise(series, c, keep, 2.0, band)[0] for c in both), atol=1e-9)
+
+
+def test_partial_correlations_are_those_of_ledoit_and_wolf_s_estimate():
+    rng = np.random.default_rng(0)
+    series = rng.standard_normal((40, 5)) @ rng.standard_normal((5, 5))
+    precision = np.linalg.inv(ledoit_wolf(zscore(series))[0])
+    expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
+    assert partial_correlation(shrunk_covariance(series))[0, 1] == pytest.approx(expected)
 
 
 def test_a_band_above_the_nyquist_rate_is_refused():

@@ -44,7 +44,7 @@ def plan(settings: BoldSettings) -> Plan:
     result = Plan()
     if not images:
         return result
-    import scipy.signal  # noqa: F401  # takes a second, so workers are forked with it loaded
+    import nilearn.signal  # noqa: F401  # workers are forked with it loaded
 
     runs = fmriprep.group_runs(list(images))
     cleaning = _cleaning(settings)
