@@ -1,4 +1,4 @@
-"""Count streamlines between regions, a batch at a time."""
+"""Diffusion data and streamlines, and counting those between regions a batch at a time."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,23 @@ SEARCH_RADIUS_MM = 4.0
 # misplaced only when both shares are low.
 _LEAST_STREAMLINES_TOUCHING = 0.1
 _LEAST_REGIONS_REACHED = 0.5
+
+
+class Diffusion(NamedTuple):
+    """A diffusion image inside its brain mask."""
+
+    #: (voxels in the mask, volumes), in the order of ``image[mask]``.
+    signal: np.ndarray
+    #: (x, y, z) booleans.
+    mask: np.ndarray
+    #: (4, 4), voxel indices to RAS millimetres.
+    affine: np.ndarray
+    #: (volumes,) in s/mm².
+    b_values: np.ndarray
+    #: (volumes, 3) unit vectors along the image's axes.
+    directions: np.ndarray
+    #: True where the gradient file's format leaves the sign of the first axis open.
+    may_be_mirrored: bool = False
 
 
 class Streamlines(NamedTuple):

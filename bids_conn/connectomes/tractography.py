@@ -15,7 +15,7 @@ from dipy.reconst.shm import sh_to_sf_matrix
 from dipy.tracking.stopping_criterion import ThresholdStoppingCriterion
 from dipy.tracking.tracker import probabilistic_tracking
 
-from bids_conn.connectomes.structural import Parcellation, Streamlines
+from bids_conn.connectomes.structural import Diffusion, Parcellation, Streamlines
 from bids_conn.errors import DataError
 
 #: Streamlines start, and go on, where fractional anisotropy is at least this.
@@ -38,23 +38,6 @@ _COHERENCE_SAMPLE = 20_000
 _LEAST_VOXELS_TO_REFUSE = 2000
 _Z_TO_REFUSE = 10.0
 _Z_TO_MIRROR = 3.0
-
-
-class Diffusion(NamedTuple):
-    """A diffusion image inside its brain mask."""
-
-    #: (voxels in the mask, volumes), in the order of ``image[mask]``.
-    signal: np.ndarray
-    #: (x, y, z) booleans.
-    mask: np.ndarray
-    #: (4, 4), voxel indices to RAS millimetres.
-    affine: np.ndarray
-    #: (volumes,) in s/mm².
-    b_values: np.ndarray
-    #: (volumes, 3) unit vectors along the image's axes.
-    directions: np.ndarray
-    #: True where the gradient file's format leaves the sign of the first axis open.
-    may_be_mirrored: bool = False
 
 
 class Orientations(NamedTuple):

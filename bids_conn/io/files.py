@@ -65,6 +65,19 @@ def require_file(path: Path) -> None:
     raise MissingInputError(f"{path} {cause}. Check the path.")
 
 
+@contextmanager
+def reading_as(path: Path, kind: str, remedy: str = "Copy it again.") -> Iterator[None]:
+    """Turn what a library raises for a damaged file into a message that names the file."""
+    require_file(path)
+    try:
+        yield
+    except MemoryError:
+        raise
+    # SciPy, HDF5 and nibabel raise nearly every class of exception, and bare ones too.
+    except Exception as error:
+        raise DataError(f"{path} cannot be read as {kind} ({error}). {remedy}") from error
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Read a JSON object."""
     text = read_bytes(path, _JSON_COPIES)
@@ -182,6 +195,7 @@ def normalised(text: str) -> str:
 
 
 def check_table_size(path: Path, size: int) -> None:
+    """Refuse a table of more bytes than the limit."""
     if size > limits.MAX_TABLE_BYTES:
         raise DataError(
             f"{path} holds more than {limits.MAX_TABLE_BYTES // 2**20} MiB, the limit for a "

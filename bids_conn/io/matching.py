@@ -7,7 +7,7 @@ case, punctuation and padding are ignored, as long as that leaves the names dist
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ SESSION = NameKind("session", r"ses-|ses[_ .]?(?=\d)")
 TASK = NameKind("task", r"task-")
 # R and MATLAB put an X before a name that starts with a digit.
 NODE = NameKind("node", r"x(?=\d+[^\d])")
+#: What tells scans apart, by the entity's short key.
+SCAN_LABELS = {"sub": PERSON, "ses": SESSION, "task": TASK, "run": NameKind("run", "run-")}
 
 
 def match_names(
@@ -79,6 +81,20 @@ def plain_name(name: str, kind: NameKind) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", _unpunctuated(name, kind))
 
 
+def restore_integer(text: str) -> str:
+    """Return 100307 for a spreadsheet's 100307.0 and MATLAB's 1.0030700e+05; other text stays."""
+    if re.fullmatch(r"[1-9]([.,]\d+)?e\+\d\d", text):
+        number = float(text.replace(",", "."))
+        return str(int(number)) if number.is_integer() else text
+    return re.sub(r"^(\d+)[.,]0*$", r"\1", text)
+
+
+def match_rows(names: Sequence[str], known: Iterable[str], source: object) -> dict[str, int]:
+    """Return the position among a file's node names of each known node that it has."""
+    matches = match_names(names, known, NODE, source)
+    return {matches[name]: row for row, name in enumerate(names) if name in matches}
+
+
 def _spellings(kind: NameKind) -> list[tuple[Callable[[str], str], Callable[[str], str]]]:
     """Return ever looser ways to compare: how a name is spelled, and how a known one is."""
     bare, plain = partial(_bare, kind=kind), partial(plain_name, kind=kind)
@@ -102,10 +118,7 @@ def _bare(name: str, kind: NameKind) -> str:
     name = name.strip()
     if kind is not NODE:
         name = re.sub(r"(?i)^(sub|ses|task)-\s*", "", name)
-    # MATLAB and spreadsheets write 100307 as 1.0030700e+05 or 100307.0.
-    if re.fullmatch(r"[1-9]\.\d+e\+\d\d", name) and float(name).is_integer():
-        return str(int(float(name)))
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", name)
+    return restore_integer(name)
 
 
 def _unpunctuated(name: str, kind: NameKind) -> str:

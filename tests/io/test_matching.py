@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_conn.errors import DataError
-from bids_conn.io.matching import NODE, PERSON, SESSION, match_names
+from bids_conn.io.matching import NODE, PERSON, SESSION, match_names, restore_integer
 
 
 @pytest.mark.parametrize(
@@ -72,3 +72,10 @@ def test_respelled_names_find_their_own(parts, random):
 
     expected = {spell(*each): "{}_{}_{}".format(*each) for each in parts}
     assert match_names(expected, sorted(expected.values()), NODE, "f") == expected
+
+
+def test_only_a_whole_number_that_was_saved_as_a_float_is_restored():
+    saved = ["100000.0", "100000,00", "100000.", "1.0000000e+05", "1,0e+05", "1e+05"]
+    assert set(map(restore_integer, saved)) == {"100000"}
+    others = ["007", "1.5", "1.25e+01", "1e5", "1_0", "A1.0"]
+    assert [*map(restore_integer, others)] == others

@@ -12,16 +12,14 @@ from typing import Any
 import pandas as pd
 
 from bids_conn.errors import DataError, MissingInputError, UsageError, listed
-from bids_conn.io.bids.names import bids_path, format_entities, to_label
+from bids_conn.io.bids.names import SCAN_KEYS, bids_path, format_entities, to_label
 from bids_conn.io.files import write_json
-from bids_conn.io.matching import PERSON, SESSION, TASK, NameKind, match_names, plain_name
+from bids_conn.io.matching import SCAN_LABELS, match_names, plain_name
 from bids_conn.io.tables.tsv import write_table
 from bids_conn.runtime.folders import atomic_path
 
 #: Earlier tasks' outputs come first, since their labels can no longer change.
 INPUT_KEYS = ("connectomes", "bold", "mask", "regressors", "freesurfer", "conmat", "network")
-ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
-_KINDS = {"subject": PERSON, "session": SESSION, "task": TASK, "run": NameKind("run", "run-")}
 
 
 @dataclass(frozen=True)
@@ -69,14 +67,14 @@ def read_inputs(config: Mapping[str, Any]) -> list[Input]:
             own, typed = ({*map(str, entry.get(kind) or ())} for kind in ("tags", "datatype_tags"))
             meta, tags = entry.get("meta") or {}, frozenset(own | typed)
             inputs.append(Input(key, Path(path).absolute(), meta, tags, frozenset(typed)))
-    for entity in ENTITIES:
+    for entity in SCAN_KEYS:
         _assign_labels(inputs, entity)
     return inputs
 
 
 def _assign_labels(inputs: Sequence[Input], entity: str) -> None:
     """Give one label to a subject, session, task or run, however each kind of input spells it."""
-    kind, short = _KINDS[entity], ENTITIES[entity]
+    kind, short = SCAN_LABELS[SCAN_KEYS[entity]], SCAN_KEYS[entity]
     by_source = defaultdict(list)
     for each in (each for each in inputs if each.meta.get(entity) not in (None, "")):
         name = str(each.meta[entity]).removeprefix(f"{short}-")
@@ -176,7 +174,7 @@ def stage_participants(
     people: dict[tuple[str, ...], dict[str, Any]] = {}
     for each in (each for each in inputs if each.meta.get("subject") not in (None, "")):
         name = f"sub-{each.entities['sub']}"
-        scan = {key: each.entities.get(ENTITIES[key], "") for key in within if key in ENTITIES}
+        scan = {key: each.entities.get(SCAN_KEYS[key], "") for key in within if key in SCAN_KEYS}
         row = people.setdefault((name, *scan.values()), {"participant_id": name, **scan})
         for column in (column for column in columns if each.meta.get(column) is not None):
             if row.setdefault(column, each.meta[column]) != each.meta[column]:

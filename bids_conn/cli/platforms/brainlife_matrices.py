@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bids_conn.cli.platforms.brainlife_inputs import ENTITIES, Input, indistinct
+from bids_conn.cli.platforms.brainlife_inputs import Input, indistinct
 from bids_conn.errors import DataError, listed
-from bids_conn.io.bids.names import to_label
-from bids_conn.io.files import read_bytes, read_json, read_text, write_json
-from bids_conn.io.matching import NODE, match_names
+from bids_conn.io.bids.names import SCAN_KEYS, to_label
+from bids_conn.io.files import read_bytes, read_json, write_json
+from bids_conn.io.matching import match_rows
+from bids_conn.io.tables.numeric import read_number_rows
 from bids_conn.io.tables.tsv import format_numbers
 from bids_conn.runtime.folders import write_bytes
 from bids_conn.runtime.limits import check_node_count
@@ -48,7 +49,7 @@ def stage_matrices(
             _require_alike(natures, name, nature, record.parents[1])
     templates, sources, first_nodes = set(), dict[Path, Path](), dict[str, tuple[list[str], Path]]()
     for each in (each for each in inputs if each.key in ("conmat", "network")):
-        keys = {name: key for name, key in ENTITIES.items() if each.entities.get(key)}
+        keys = {name: key for name, key in SCAN_KEYS.items() if each.entities.get(key)}
         if not by_task:  # apps state it unevenly, and unlike tasks would not be pooled
             keys.pop("task", None)
         labels = {name: each.entities[key] for name, key in keys.items()}
@@ -149,12 +150,11 @@ def _read_conmat(each: Input) -> Iterator[NamedMatrix]:
 
 def _read_values(path: Path) -> np.ndarray:
     """Read bare numbers. The datatype has no header, so a first row is never taken for one."""
-    lines = [line for line in read_text(path).splitlines() if line.strip() and line[0] != "#"]
-    check_node_count(len(lines), path)
-    rows = [np.array(line.replace(",", " ").split(maxsplit=len(lines)), float) for line in lines]
-    if {len(row) for row in rows} != {len(rows)}:
+    values = read_number_rows(path)
+    check_node_count(len(values), path)
+    if values.shape[0] != values.shape[1]:
         raise DataError(f"{path} is not a square matrix. Make it again, or leave this input out.")
-    return np.array(rows)
+    return values
 
 
 def _rows(nodes: Sequence[Mapping[str, Any]], values: np.ndarray, path: Path) -> dict[str, int]:
@@ -225,10 +225,10 @@ def _in_order(matrix: NamedMatrix, path: Path, nodes: list[str], origin: Path) -
     """Return the values with their rows and columns in the order of another input's nodes."""
     if matrix.nodes == nodes:
         return matrix.values
-    matches = match_names(matrix.nodes, nodes, NODE, path)
-    rows = {matches[name]: row for row, name in enumerate(matrix.nodes) if name in matches}
+    rows = match_rows(matrix.nodes, nodes, path)
     if not len(rows) == len(nodes) == len(matrix.nodes):
-        odd = [*(n for n in matrix.nodes if n not in matches), *(n for n in nodes if n not in rows)]
+        odd = [name for row, name in enumerate(matrix.nodes) if row not in rows.values()]
+        odd += [name for name in nodes if name not in rows]
         raise DataError(
             f"{path} and {origin} are both '{matrix.connectome}', but only one has the nodes "
             f"{listed(odd, 3)}. Use one parcellation, or give each its own tag, as in measure-aal."

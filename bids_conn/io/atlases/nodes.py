@@ -22,7 +22,7 @@ from bids_conn.io.atlases.node_lists import (
     split_off_coordinates,
     uncommented,
 )
-from bids_conn.io.matching import NODE, plain_name
+from bids_conn.io.matching import NODE, plain_name, restore_integer
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import Row, read_rows
 
@@ -251,7 +251,7 @@ def _networks_in(cells: Row) -> list[str | float]:
 
 def _distinct_labels(cells: Row) -> list[int]:
     """Return a column's whole numbers, if it has another one in each row."""
-    labels = [int(parse_number(cell)) for cell in cells if re.fullmatch(r"\d+([.,]0+)?", cell)]
+    labels = [int(cell) for cell in map(restore_integer, cells) if cell.isdecimal()]
     return labels if len(set(labels)) == len(cells) else []
 
 

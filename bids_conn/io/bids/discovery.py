@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_conn.errors import MissingInputError, NothingSelectedError, UsageError, listed, suggest
-from bids_conn.io.bids.names import parse_entities, space_of, to_label, with_labels_asked
+from bids_conn.io.bids.names import parse_entities, select_by_labels, space_of, to_label
 from bids_conn.io.files import read_json
 from bids_conn.settings import Inputs
 
@@ -200,7 +200,7 @@ def select_files(name: re.Pattern[str], inputs: Inputs) -> dict[Path, tuple[Path
         query = read_query(inputs.bids_filter_file, "bold")
         found |= index_files(dataset, "func", name, inputs, query)
     runs = ((parse_entities(path.name), path) for path in sorted(found))
-    asked = with_labels_asked(runs, inputs.session_label, inputs.task_label)
+    asked = select_by_labels(runs, ses=inputs.session_label, task=inputs.task_label)
     if selected := {
         path: found[path] for entities, path in asked if _is_in_space(entities, inputs)
     }:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from bids_conn.io.matching import SESSION, TASK, match_names
+from bids_conn.io.matching import SCAN_LABELS, match_names
 
 #: A file name's labels, by short key.
 Entities = dict[str, str]
@@ -21,6 +21,9 @@ _LEADING = (
 )
 _TRAILING = ("stat", "desc")
 _INDICES = ("run", "echo")
+#: The short keys of the entities that tell scans apart.
+SCAN_KEYS = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
+_LABEL_OPTIONS = {"sub": "--participant-label", "ses": "--session-label", "task": "--task-label"}
 
 
 def parse_entities(name: str) -> dict[str, str]:
@@ -52,19 +55,21 @@ def unpadded(entities: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def with_labels_asked(
-    runs: Iterable[tuple[Entities, Found]], sessions: Sequence[str], tasks: Sequence[str] = ()
+def select_by_labels(
+    runs: Iterable[tuple[Entities, Found]], **asked: Sequence[str]
 ) -> list[tuple[Entities, Found]]:
-    """Keep the runs of these sessions and tasks, however padded; all, if none is asked for.
+    """Keep the runs with the labels asked for as ``sub``, ``ses`` or ``task``, however padded.
 
     As in BIDS Apps generally, a run that lacks an entity passes that entity's filter.
     """
-    kept = list(runs)
-    for key, asked, kind in (("ses", sessions, SESSION), ("task", tasks, TASK)):
-        if asked:
-            present = [entities[key] for entities, _ in kept if key in entities]
-            wanted = {None, *match_names(asked, present, kind, f"--{kind.noun}-label").values()}
-            kept = [run for run in kept if run[0].get(key) in wanted]
+    kept = every = list(runs)
+    for key in filter(asked.get, asked):
+        present = [entities[key] for entities, _ in every if key in entities]
+        wanted = {
+            None,
+            *match_names(asked[key], present, SCAN_LABELS[key], _LABEL_OPTIONS[key]).values(),
+        }
+        kept = [run for run in kept if run[0].get(key) in wanted]
     return kept
 
 

@@ -4,20 +4,24 @@ import glob
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from bids_conn.errors import MissingInputError, NothingSelectedError, UsageError, listed, suggest
-from bids_conn.io.bids.names import Entities, Match, format_entities, to_label, unpadded
-from bids_conn.io.matching import PERSON, SESSION, TASK, match_names
+from bids_conn.io.bids.names import (
+    SCAN_KEYS,
+    Entities,
+    Found,
+    Match,
+    format_entities,
+    select_by_labels,
+    to_label,
+    unpadded,
+)
 from bids_conn.settings import Scope
 
 logger = logging.getLogger(__name__)
 
-Found = TypeVar("Found", bound=Hashable)
-
-_KEYS = {"subject": "sub", "session": "ses", "task": "task", "run": "run"}
 _FIELD = re.compile(r"(\{[^{}]*\}|\*)")
 #: DPABI saves its z beside its r, under a name that the template of the r fits.
 _DPABI_Z = "ROICorrelation_FisherZ_"
@@ -36,7 +40,10 @@ def match_template(template: str, settings: Scope) -> list[Match]:
         )
     labels = settings.participant_label
     # Asking for a few participants by name spares listing all the others.
-    matches = [match for label in labels for match in _search(template, settings, label)]
+    found = {
+        path: entities for label in labels for entities, path in _search(template, settings, label)
+    }
+    matches = [(entities, path) for path, entities in found.items()]
     if not labels or {entities["sub"] for entities, _ in matches} != set(labels):
         matches = match_all(template, settings)
     return _distinct(select_matches(matches, template, settings))
@@ -55,37 +62,27 @@ def match_all(template: str, settings: Scope) -> list[Match]:
 def select_matches(
     matches: Sequence[tuple[Entities, Found]], template: str, settings: Scope
 ) -> list[tuple[Entities, Found]]:
-    """Keep the participants, sessions and tasks that were asked for."""
-    wanted = {
-        key: set(
-            match_names(labels, (e[key] for e, _ in matches if key in e), kind, option).values()
-        )
-        for key, kind, option, labels in (
-            ("sub", PERSON, "--participant-label", settings.participant_label),
-            ("ses", SESSION, "--session-label", settings.session_label),
-            ("task", TASK, "--task-label", settings.task_label),
-        )
-        if labels
-    }
-    selected = {
-        found: entities
-        for entities, found in matches
-        if all(key not in entities or entities[key] in labels for key, labels in wanted.items())
-    }
+    """Keep the participants, sessions and tasks that were asked for, and refuse if none is."""
+    selected = select_by_labels(
+        matches,
+        sub=settings.participant_label,
+        ses=settings.session_label,
+        task=settings.task_label,
+    )
     if not selected:
         names = sorted({format_entities(entities) for entities, _ in matches})
         raise NothingSelectedError(
             f"No file of {template} has the participant, session and task labels asked for. "
             f"There are: {listed(names)}."
         )
-    return [(entities, found) for found, entities in selected.items()]
+    return selected
 
 
 def check_fields(template: str) -> str:
     """Return the template, unless it has a field of an unknown name."""
     for field in _FIELD.findall(template):
-        if field != "*" and field[1:-1] not in _KEYS:
-            known = [f"{{{name}}}" for name in _KEYS]
+        if field != "*" and field[1:-1] not in SCAN_KEYS:
+            known = [f"{{{name}}}" for name in SCAN_KEYS]
             raise UsageError(f"The template {template} holds {field}. {suggest(field, known)}")
     return template
 
@@ -93,7 +90,7 @@ def check_fields(template: str) -> str:
 def _search(template: str, settings: Scope, label: str | None) -> list[Match]:
     wildcard = expression = ""
     for part in _FIELD.split(str(Path(template).expanduser())):
-        key = _KEYS.get(part[1:-1]) if part.startswith("{") else None
+        key = SCAN_KEYS.get(part[1:-1]) if part.startswith("{") else None
         if key:
             wildcard += glob.escape(label) if key == "sub" and label else "*"
             expression += f"(?P={key})" if f"<{key}>" in expression else f"(?P<{key}>[^/]+?)"

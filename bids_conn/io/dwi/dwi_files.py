@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_conn.connectomes.tractography import Diffusion
+from bids_conn.connectomes.structural import Diffusion
 from bids_conn.errors import DataError, MissingInputError
 from bids_conn.io.bids.discovery import ENTITY_NAMES, Dataset, index_files, list_files, read_query
-from bids_conn.io.bids.names import Match, parse_entities, unpadded, with_labels_asked, with_only
+from bids_conn.io.bids.names import Match, parse_entities, select_by_labels, unpadded, with_only
 from bids_conn.io.images import load_image, read_volume, stream_values
 from bids_conn.io.tables.numeric import read_number_rows
 from bids_conn.settings import Inputs
@@ -51,7 +51,7 @@ def select_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> lis
     if paths and (query := with_only(stated, *(ENTITY_NAMES.get(k, k) for k in _RUN_KEYS))):
         passing = index_files(dataset, "dwi", re.compile(r"\."), settings, query)
         paths = [path for path in paths if path in passing]
-    return with_labels_asked(((run_of(path), path) for path in paths), settings.session_label)
+    return select_by_labels(((run_of(path), path) for path in paths), ses=settings.session_label)
 
 
 def run_of(path: Path) -> dict[str, str]:

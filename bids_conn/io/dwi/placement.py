@@ -8,16 +8,14 @@ import nibabel as nib
 import numpy as np
 import scipy  # loads scipy.ndimage only if it is used
 from nibabel.affines import apply_affine
-from nitransforms.io.base import TransformIOError
-from nitransforms.io.itk import ITKCompositeH5
 
 from bids_conn.connectomes.structural import Parcellation
-from bids_conn.errors import DataError, MissingInputError, UsageError
+from bids_conn.errors import MissingInputError, UsageError
 from bids_conn.io.atlases.atlas import Atlas
 from bids_conn.io.atlases.loading import MNI_SPACES, is_atlas_file, load_atlas
 from bids_conn.io.bids.names import parse_entities
 from bids_conn.io.dwi.dwi_files import NATIVE_SPACES
-from bids_conn.io.files import require_file
+from bids_conn.io.files import reading_as
 from bids_conn.io.images import read_volume, same_grid
 
 
@@ -26,16 +24,13 @@ def map_points(transform: Path, points: np.ndarray) -> np.ndarray:
 
     A file named ``from-A_to-B`` resamples images from A to B, so it maps points from B to A.
     """
-    require_file(transform)
-    try:
-        steps = ITKCompositeH5.from_filename(transform)
-        if not steps:
+    from nitransforms.io.itk import ITKCompositeH5  # slow to import, and seldom needed
+
+    with reading_as(
+        transform, "an ANTs composite transform", "Copy it again from QSIPrep's output."
+    ):
+        if not (steps := ITKCompositeH5.from_filename(transform)):
             raise ValueError("it lists no step")
-    except (OSError, KeyError, ValueError, TransformIOError) as error:
-        raise DataError(
-            f"{transform} cannot be read as an ANTs composite transform ({error}). Copy it again "
-            "from QSIPrep's output."
-        ) from error
     # ITK applies the step that is listed last first.
     for step in reversed(steps):
         if isinstance(step, nib.Nifti1Image):
@@ -146,8 +141,6 @@ def place(placement: Placement, mask: Path | None) -> tuple[Parcellation, np.nda
         return parcellation, np.ones(n_nodes)
     brain = read_brain(mask)
     if placement.transform:
-        from bids_conn.io.dwi.placement import map_points
-
         shape = brain.labels.shape
         centres = apply_affine(brain.affine, np.indices(shape, dtype=np.int16).reshape(3, -1).T)
         labels = parcellation.labels_at(map_points(placement.transform, centres))

@@ -1,8 +1,7 @@
 """Read the matrices in QSIRecon's ``connectivity.mat`` files."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy  # loads scipy.io only if it is used
 
 from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases.nodes import check_distinct
-from bids_conn.io.files import require_file
+from bids_conn.io.files import reading_as
 from bids_conn.io.matching import NODE, match_names
 
 #: The measures that count streamlines under each assignment, the preferred one first. DSI Studio
@@ -24,7 +23,7 @@ COUNTS = {
 
 def list_measures(path: Path) -> dict[str, list[str]]:
     """Return each atlas in a file, with its measures."""
-    with _reading(path):
+    with reading_as(path, "QSIRecon's MATLAB file"):
         keys = [key.removeprefix("atlas_") for key, _, _ in scipy.io.whosmat(path)]
     atlases = [key.removesuffix("_region_ids") for key in keys if key.endswith("_region_ids")]
     found: dict[str, list[str]] = {}
@@ -60,7 +59,7 @@ def read_measure(path: Path, atlas: str, measure: str) -> tuple[dict[str, int], 
             f"{held}. Run QSIRecon again for this participant."
         )
     keys = [f"{atlas}_{end}" for end in ("region_ids", "region_labels", f"{measure}_connectivity")]
-    with _reading(path):
+    with reading_as(path, "QSIRecon's MATLAB file"):
         loaded = scipy.io.loadmat(path, variable_names=keys + [f"atlas_{key}" for key in keys])
         content = {key.removeprefix("atlas_"): value for key, value in loaded.items()}
         ids = content[keys[0]].ravel().astype(int)
@@ -124,15 +123,3 @@ def match_regions(path: Path, found: Mapping[str, int], wanted: Mapping[str, int
 def _respelled(name: str) -> str:
     # Copies of AAL differ in this.
     return re.sub("(?i)cerebellum", "Cerebelum", name)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    require_file(path)
-    try:
-        yield
-    # SciPy raises nearly every class of exception for a damaged file.
-    except Exception as error:
-        raise DataError(
-            f"{path} cannot be read as QSIRecon's MATLAB file ({error}). Copy it again."
-        ) from error

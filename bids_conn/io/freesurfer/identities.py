@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from bids_conn.errors import DataError
 from bids_conn.io.bids.names import parse_entities, to_label
-from bids_conn.io.matching import PERSON, match_names, plain_name
-from bids_conn.io.tables.cells import is_missing, is_number
+from bids_conn.io.matching import PERSON, match_names, plain_name, restore_integer
+from bids_conn.io.tables.cells import is_missing
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,9 @@ def with_session(subject: str, session: str, table: Path) -> str:
     """Return the name of a subject's scan in a session, unless the name states one itself."""
     if _LONG in subject or "ses" in _of_scan(subject):
         return subject
-    if is_missing(session) or not (label := _label(session.removeprefix("ses-"))):
+    if is_missing(session) or not (
+        label := to_label(restore_integer(session.removeprefix("ses-")))
+    ):
         raise DataError(f"{table} has a row of {subject} without a session. Name it.")
     return f"{subject}_ses-{label}"
 
@@ -77,16 +79,12 @@ def _split(name: str) -> list[str]:
     return re.split(r"_(?=(?:ses|acq|ce|rec|run)-)", rest, maxsplit=1)
 
 
-def _label(text: str) -> str:
-    """Make a BIDS label. A spreadsheet's 100307.0 is 100307, and not 1003070."""
-    is_float = is_number(text) and not text.isalnum() and plain_name(text, PERSON).isdecimal()
-    return plain_name(text, PERSON) if is_float else to_label(text)
-
-
 def _of_scan(name: str) -> dict[str, str]:
     person, *tail = _split(name)
     entities = parse_entities("".join(tail).replace(".", ""))
-    return {"sub": _label(person), **{key: to_label(value) for key, value in entities.items()}}
+    return {
+        key: to_label(text) for key, text in ({"sub": restore_integer(person)} | entities).items()
+    }
 
 
 def _of_long_run(name: str) -> dict[str, str]:

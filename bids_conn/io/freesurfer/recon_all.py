@@ -11,7 +11,7 @@ from nibabel import freesurfer
 
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.bids.discovery import find_datasets
-from bids_conn.io.files import first_present, require_file
+from bids_conn.io.files import first_present, reading_as
 from bids_conn.io.freesurfer.cortical_atlases import (
     ANNOTATIONS,
     is_cortex,
@@ -138,12 +138,5 @@ def read_vertices(view_file: Path, annotation: Path, atlas: str) -> tuple[np.nda
 
 
 def _read(reader: Callable[[Path], Any], path: Path) -> Any:
-    require_file(path)
-    try:
-        with np.errstate(over="raise"):
-            return reader(path)
-    # nibabel raises a bare Exception for some damaged annotations.
-    except Exception as error:
-        raise DataError(
-            f"{path} cannot be read as a FreeSurfer file ({error}). Copy it again."
-        ) from error
+    with reading_as(path, "a FreeSurfer file"), np.errstate(over="raise"):
+        return reader(path)

@@ -21,8 +21,9 @@ from bids_conn.io.freesurfer.cortical_atlases import (
     split_column,
 )
 from bids_conn.io.freesurfer.identities import with_session
-from bids_conn.io.matching import PERSON, match_names, plain_name
-from bids_conn.io.phenotypes.known_columns import Role, is_named_for, known_column
+from bids_conn.io.matching import PERSON, plain_name
+from bids_conn.io.phenotypes.known_columns import Role, find_columns, is_named_for
+from bids_conn.io.phenotypes.participant_ids import find_id_column
 from bids_conn.io.tables.cells import grouped_digits, is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
@@ -31,9 +32,6 @@ logger = logging.getLogger(__name__)
 _MEASURE = "thicknessstd|thickness|area|volume|meancurv|gauscurv|foldind|curvind"
 _CORNER = re.compile(rf"#? ?([lr]h)[._ ](.+)[._ ]({_MEASURE})", re.IGNORECASE)
 _SUMMARY_ROWS = re.compile(r"(grand)?total|sum|mean|average|median|sd|std|stdev|min|max")
-#: What pandas and R head the column that only numbers the rows.
-_COUNTER = re.compile(r"(?i)|unnamed: ?\d+|\.*\d+|x|index")
-_NO = {"0", "n", "no", "false"}
 _SIGNED = ("sulc",)
 #: A head's volume in this range is in millilitres.
 _MILLILITRES = (300, 3000)
@@ -77,7 +75,7 @@ def read_freesurfer_table(path: Path) -> StatsTable:
     rows = [row for row in rows if not row[0].startswith("#")]
     id_columns, session_column = _identifying_columns(path, header, rows)
     views = _region_columns(path, header, [*id_columns, session_column])
-    size_column = next(iter(_columns_for(header, Role.HEAD_SIZE)), None)
+    size_column = next(iter(find_columns(header, Role.HEAD_SIZE)), None)
     entries, head_sizes = [], dict[str, float]()
     for row in rows:
         names = [_subject(row[column]) for column in id_columns if column < len(row)]
@@ -110,13 +108,6 @@ def read_freesurfer_table(path: Path) -> StatsTable:
 def _subject(cell: str) -> str:
     """aparcstats2table keeps a subject as it was typed, and that may be a path."""
     return "" if is_missing(cell) else re.split(r"[/\\]", cell.rstrip("/\\"))[-1]
-
-
-def _columns_for(header: list[str], role: Role) -> list[int]:
-    """Return the columns that are named for a role, the best known name first."""
-    known = {column: known_column(cell) for column, cell in enumerate(header)}
-    ranks = {column: each.rank for column, each in known.items() if each and each.role == role}
-    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _names_head_size(cell: str) -> bool:
@@ -181,56 +172,24 @@ def _identifying_columns(
 ) -> tuple[list[int], int | None]:
     """Return the columns of the subject, several where tables were pasted, and of the session."""
     whole = [row for row in rows if len(row) == len(header) and any(map(is_number, row))]
-    cells = [[row[column] for row in whole] for column in range(len(header))]
-    sessions = _columns_for(header, Role.SESSION)[:1]
 
     def count_scans(*columns: int) -> int:
-        return len(set(zip(*(cells[column] for column in columns), strict=True)))
+        return len({tuple(row[column] for column in columns) for row in whole})
 
-    named = [c for c in _columns_for(header, Role.ID) if not _is_flag(cells[c])]
-    corners = [column for column, cell in enumerate(header) if _corner(cell)]
-    ids = corners or [
-        _agreed_column(path, header, cells, named) if named else _first_column(path, header, cells)
-    ]
+    ids = [column for column, cell in enumerate(header) if _corner(cell)]
+    # Numbers that stand alone before the regions can only be the subjects.
+    if not ids and (find_columns(header, Role.ID) or not any(map(names_region, header[1:2]))):
+        ids = [find_id_column(path, header, whole, allows_aliases=False)]
+    ids = ids or [0]
+    if names_region(header[ids[0]]):
+        raise DataError(f"{path} has no column of subjects. Make it again with aparcstats2table.")
     # BIDS's own name is always a session. Others are where they tell one subject's rows apart.
     used = [
         c
-        for c in sessions
+        for c in find_columns(header, Role.SESSION)[:1]
         if header[c] == "session_id" or count_scans(ids[0], c) > count_scans(ids[0])
     ]
     return ids, next(iter(used), None)
-
-
-def _is_flag(cells: list[str]) -> bool:
-    """Tell a column of yes and no, as one called ``patient`` may be, from one of ids."""
-    answers = {cell.casefold() for cell in cells}
-    return len(answers) < len(cells) and len(answers) == 2 and bool(answers & _NO)
-
-
-def _agreed_column(path: Path, header: list[str], cells: list[list[str]], named: list[int]) -> int:
-    """Return the first of the columns that are named like an id, unless they contradict it."""
-    first, *others = named
-    for other in others if header[first] != "participant_id" else ():
-        matches = match_names(cells[other], cells[first], PERSON, path)
-        if [*map(matches.get, cells[other])] != cells[first]:
-            raise DataError(
-                f"In {path}, {header[first]} and {header[other]} could each hold the subjects, and "
-                "they differ. Head the right one participant_id."
-            )
-    return first
-
-
-def _first_column(path: Path, header: list[str], cells: list[list[str]]) -> int:
-    """Return 0, unless the first column is a region, or numbers the rows beside a rival."""
-    if names_region(header[0]):
-        raise DataError(f"{path} has no column of subjects. Make it again with aparcstats2table.")
-    numbers = [[str(first + k) for k in range(len(cells[0]))] for first in (0, 1)]
-    if _COUNTER.fullmatch(header[0]) and cells[0] in numbers and not names_region(header[1]):
-        raise DataError(
-            f"The first column of {path} seems only to number the rows. Head the column of "
-            "subjects participant_id."
-        )
-    return 0
 
 
 def _corner(cell: str) -> re.Match[str] | None:

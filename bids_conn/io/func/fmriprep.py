@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,13 +42,13 @@ class Nuisance:
 class ColumnTable:
     """A table with a header, whose columns are read as numbers on demand."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, respell: Callable[[str], str] = str) -> None:
         self.path = path
         # With no known column, the first row will do.
         header, self.rows = split_at_header(
             read_rows(path), lambda row: 1 + len(_KNOWN_COLUMNS & set(map(str.lower, row)))
         )
-        self.header = [cell.lower() for cell in header]
+        self.header = [respell(cell.lower()) for cell in header]
         require_width(path, self.rows, len(header))
 
     def numbers(self, name: str) -> np.ndarray:

@@ -25,7 +25,7 @@ from bids_conn.io.bids.names import (
     without,
 )
 from bids_conn.io.func.fmriprep import ColumnTable
-from bids_conn.io.matching import NODE, match_names
+from bids_conn.io.matching import match_rows
 from bids_conn.settings import Inputs
 
 # XCP-D's shortened copies have desc-<number>volumes, and so do not match. In some of its modes
@@ -83,22 +83,20 @@ def _without_overlap(group: list[Postprocessed]) -> list[Postprocessed]:
 
 def read_column(path: Path, *names: str) -> np.ndarray:
     """Return the first of these columns that a table has, or else nothing."""
-    table = ColumnTable(path)
-    table.header = [without_hash(name) for name in table.header]
+    table = ColumnTable(path, without_hash)
     return next((table.numbers(name) for name in names if name in table.header), np.empty(0))
 
 
 def read_coverage(path: Path, names: list[str]) -> np.ndarray:
     """Return the covered share of each of these nodes, or else nothing."""
-    shares, table = read_column(path, "coverage"), ColumnTable(path)
-    if not len(shares) or without_hash(table.header[0]) == "coverage":
+    table = ColumnTable(path, without_hash)
+    shares = table.numbers("coverage") if "coverage" in table.header else np.empty(0)
+    if not len(shares) or table.header[0] == "coverage":
         return shares
-    stated = [without_hash(row[0]) for row in table.rows]
-    matches = match_names(stated, names, NODE, path)
-    by_node = {matches.get(name): share for name, share in zip(stated, shares, strict=True)}
-    if lacking := [name for name in names if name not in by_node]:
+    rows = match_rows([without_hash(row[0]) for row in table.rows], names, path)
+    if lacking := [name for name in names if name not in rows]:
         raise DataError(f"{path} has no row for the nodes {listed(lacking, 4)}. Run XCP-D again.")
-    return np.array([by_node[name] for name in names])
+    return shares[[rows[name] for name in names]]
 
 
 def atlas_spellings(path: Path) -> set[str]:

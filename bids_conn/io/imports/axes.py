@@ -17,7 +17,7 @@ from bids_conn.io.imports.node_rows import (
     label_values,
 )
 from bids_conn.io.imports.source import Source
-from bids_conn.io.matching import NODE, match_names
+from bids_conn.io.matching import match_rows
 from bids_conn.io.tables.cells import is_number
 from bids_conn.io.tables.numeric import Numbers
 from bids_conn.runtime.limits import check_node_count
@@ -148,8 +148,7 @@ def _with_missing_first_nodes(
 
 def _rows_of_columns(source: Source, rows: list[str], columns: list[str]) -> list[int]:
     """Return the row of each column. Where both have names, these must be the same."""
-    matches = match_names(rows, columns, NODE, source)
-    place = {matches[name]: position for position, name in enumerate(rows) if name in matches}
+    place = match_rows(rows, columns, source)
     if len(place) == len(columns):
         return [place[name] for name in columns]
     down, across = label_values(rows), label_values(columns)
@@ -159,7 +158,7 @@ def _rows_of_columns(source: Source, rows: list[str], columns: list[str]) -> lis
     pairs = (rows, columns), (columns, rows)
     if any(is_counter(one) and not _is_shuffled_counter(other) for one, other in pairs):
         return list(range(len(rows)))
-    unmatched = [name for name in rows if name not in matches] or rows
+    unmatched = [name for row, name in enumerate(rows) if row not in place.values()] or rows
     raise DataError(
         f"{source} names its rows {listed(unmatched, 3)}, but its columns "
         f"{listed([name for name in columns if name not in place] or columns, 3)}. Give both the "

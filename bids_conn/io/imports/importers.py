@@ -39,20 +39,7 @@ class NamedValues(NamedTuple):
     steps: list[str]
 
 
-def import_series(source: Source, naming: Naming | None = None) -> tuple[list[str], np.ndarray]:
-    """Return the names and the values of :func:`read_named_series`."""
-    return read_named_series(source, naming)[:2]
-
-
-def import_matrix(
-    source: Source, kind: str, naming: Naming | None = None
-) -> tuple[list[str], np.ndarray, list[str]]:
-    """Return the names, the values and the steps of :func:`read_named_matrix`."""
-    names, matrix, _, steps = read_named_matrix(source, kind, naming)
-    return names, matrix, steps
-
-
-def read_named_series(source: Source, naming: Naming | None) -> NamedValues:
+def read_named_series(source: Source, naming: Naming | None = None) -> NamedValues:
     """Return (volumes, nodes) series, less wholly missing volumes."""
     table, path = formats.read_series(source, naming), str(source)
     series = table.values
@@ -81,7 +68,7 @@ def read_named_series(source: Source, naming: Naming | None) -> NamedValues:
 def read_named_matrix(
     source: Source,
     kind: str,
-    naming: Naming | None,
+    naming: Naming | None = None,
     waytotal: Path | None = None,
     *,
     needs_every_pair: bool = False,

@@ -15,15 +15,15 @@ from bids_conn.io.bids.names import Entities, format_entities, parse_entities, t
 from bids_conn.io.imports.node_rows import counter_stem, is_counter
 from bids_conn.io.imports.source import Source
 from bids_conn.io.imports.variables import Values, as_texts, shape_of, unreadable
-from bids_conn.io.matching import PERSON, SESSION, TASK, NameKind, match_names
-from bids_conn.io.phenotypes.known_columns import Role, is_named_for, known_column
-from bids_conn.io.tables.cells import is_missing, is_number, parse_number
+from bids_conn.io.matching import PERSON, SCAN_LABELS, match_names, restore_integer
+from bids_conn.io.phenotypes.known_columns import Role, find_columns, known_column
+from bids_conn.io.phenotypes.participant_ids import find_id_column
+from bids_conn.io.tables.cells import is_missing
 from bids_conn.io.tables.numeric import Numbers
 from bids_conn.io.tables.sheets import Row, read_rows, require_width, split_at_header
 
 #: The name of the list that stands in a table's first column or row.
 INDEX = "its index"
-_KINDS = {"sub": PERSON, "ses": SESSION, "task": TASK, "run": NameKind("run", "run-")}
 _ROLES = {"sub": Role.ID, "ses": Role.SESSION, "task": Role.TASK}
 
 
@@ -44,8 +44,8 @@ def read_stack_ids(path: Path) -> list[Entities]:
         )
     require_width(path, rows, len(header) or 1)
     columns = {name: [row[c] for row in rows] for c, name in enumerate(header)}
-    ids = _column_of_ids(path, columns) if header else [row[0] for row in rows]
-    scans = [_scan_of(cell) for cell in ids]
+    column = find_id_column(path, [*map(_known_part, header)], rows) if header else 0
+    scans = [_scan_of(row[column]) for row in rows]
     # A participants table may have a column 'visit' or 'condition' that is no scan's label.
     if len({scan["sub"] for scan in scans}) < len(scans):
         scans = _with_further_labels(scans, columns)
@@ -115,9 +115,11 @@ def _contradicts(
 
 def _order(stack: Source, own: list[Entities], scans: Sequence[Entities]) -> list[int] | None:
     """Return each scan's place among a file's own, or None unless they match one to one."""
-    keys = [key for key in _KINDS if all(key in scan for scan in (*own, *scans))]
+    keys = [key for key in SCAN_LABELS if all(key in scan for scan in (*own, *scans))]
     matches = {
-        key: match_names((s[key] for s in own), (s[key] for s in scans), _KINDS[key], stack.path)
+        key: match_names(
+            (s[key] for s in own), (s[key] for s in scans), SCAN_LABELS[key], stack.path
+        )
         for key in keys
     }
     held = [tuple(matches[key].get(scan[key]) for key in keys) for scan in own]
@@ -135,43 +137,27 @@ def _people(scans: Sequence[Entities]) -> list[str]:
 
 def _headed_for(key: str, headers: Row) -> list[str]:
     """Return the columns or variables that hold an entity's labels, the best known first."""
-    ranks = {}
-    for header in headers:
-        name = header.rpartition(".")[2]
-        for each in (re.sub(r"(?i)(_?list|_?names?|s)$", "", name), name, header):
-            if key in _ROLES and is_named_for(each, _ROLES[key]) and (known := known_column(each)):
-                ranks[header] = known.rank
-            elif each.casefold() == key == "run":
-                ranks[header] = 0
-    return sorted(ranks, key=ranks.__getitem__)
+    parts = [*map(_known_part, headers)]
+    if key == "run":
+        return [name for name, part in zip(headers, parts, strict=True) if part.casefold() == key]
+    return [headers[column] for column in find_columns(parts, _ROLES[key])]
 
 
-def _column_of_ids(path: Path, columns: Mapping[str, list[str]]) -> list[str]:
-    """Return ``participant_id``, or else the ids of a table that do more than number its rows."""
-    first, *others = _headed_for("sub", [*columns])
-    if known_column(first) == known_column("participant_id"):
-        return columns[first]
-    rivals = [name for name in others if not _counts_plainly(columns[name])]
-    for name in rivals:
-        matches = match_names(columns[name], columns[first], PERSON, path)
-        pairs = zip(columns[name], columns[first], strict=True)
-        if any(matches.get(other, own) != own for other, own in pairs):
-            raise DataError(
-                f"In {path}, {first} and {name} could each hold the ids, and they disagree. Head "
-                "the column of ids participant_id."
-            )
-    return columns[rivals[0] if rivals and _counts_plainly(columns[first]) else first]
+def _known_part(header: str) -> str:
+    """Return ``subject`` for a variable such as ``data.subject_names``."""
+    name = header.rpartition(".")[2]
+    return next(filter(known_column, (header, name)), re.sub(r"(?i)(_?list|_?names?|s)$", "", name))
 
 
 def _counts_plainly(cells: list[str]) -> bool:
-    return counter_stem(cells) == "" and len(_whole(cells[0])) == 1
+    return counter_stem(cells) == "" and len(restore_integer(cells[0])) == 1
 
 
 def _with_further_labels(scans: list[Entities], columns: Mapping[str, list[str]]) -> list[Entities]:
     """Add each scan's session, task and run, where a column has them and its id does not."""
     for key in ("ses", "task", "run"):
         for name in _headed_for(key, [*columns])[:1]:
-            labels = [_whole(cell.removeprefix(f"{key}-")) for cell in columns[name]]
+            labels = [restore_integer(cell.removeprefix(f"{key}-")) for cell in columns[name]]
             scans = [{key: label} | scan for scan, label in zip(scans, labels, strict=True)]
     return scans
 
@@ -179,13 +165,10 @@ def _with_further_labels(scans: list[Entities], columns: Mapping[str, list[str]]
 def _scan_of(cell: str) -> Entities:
     """Return what an id stands for, as ``sub-01_ses-2`` does for a person and a session."""
     label, *rest = re.split(r"_(?=(?:ses|task|run)-)", re.sub(r"(?i)^sub-", "", cell), maxsplit=1)
-    return {**parse_entities("".join(rest)), "sub": "" if is_missing(cell) else _whole(label)}
-
-
-def _whole(cell: str) -> str:
-    """MATLAB and spreadsheets write 100307 as 1.0030700e+05 or 100307.0."""
-    is_float = is_number(cell) and re.search(r"[.,]0*$|e\+", cell)
-    return str(int(parse_number(cell))) if is_float and parse_number(cell).is_integer() else cell
+    return {
+        **parse_entities("".join(rest)),
+        "sub": "" if is_missing(cell) else restore_integer(label),
+    }
 
 
 _PEOPLE_SAMPLED = 5

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bids_conn.errors import DataError, UsageError, listed, suggest
+from bids_conn.io.files import reading_as
 from bids_conn.io.imports.source import Source
 from bids_conn.io.tables.numeric import array_header
 from bids_conn.runtime import limits
@@ -38,7 +39,7 @@ def stored_variables(path: Path) -> list[StoredVariable]:
     from scipy.io import whosmat
     from scipy.io.matlab import matfile_version
 
-    if path.suffix.lower() == ".npz":
+    if _is_npz(path):
         return [*_of_npz(path)]
     if version := matfile_version(path)[0]:
         return [*(_of_version_5 if version == 1 else _of_hdf5)(path)]
@@ -315,15 +316,8 @@ def _is_npz(path: Path) -> bool:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of objects, which are of no use here
-            yield
-    except MemoryError:
-        raise
-    # SciPy and HDF5 raise nearly every class of exception for a damaged file.
-    except Exception as error:
-        kind = "NumPy arrays" if _is_npz(path) else "a MATLAB file"
-        raise DataError(
-            f"{path} cannot be read as {kind} ({error}). Copy it again, or save it with plain "
-            "arrays of numbers."
-        ) from error
+    kind = "NumPy arrays" if _is_npz(path) else "a MATLAB file"
+    remedy = "Copy it again, or save it with plain arrays of numbers."
+    # The warnings are of objects, which are of no use here.
+    with reading_as(path, kind, remedy), warnings.catch_warnings(action="ignore"):
+        yield

@@ -6,6 +6,7 @@ hospital. Where several columns have one role, the one that is listed first lead
 
 import csv
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -47,6 +48,12 @@ def known_column(header: str) -> KnownColumn | None:
 def is_named_for(header: str, role: Role) -> bool:
     """Tell whether a header is a known name of a role. Its values may still not fit."""
     return (known := known_column(header)) is not None and known.role == role
+
+
+def find_columns(header: Sequence[str], role: Role) -> list[int]:
+    """Return the positions of the columns that are named for a role, the best known name first."""
+    named = [column for column, name in enumerate(header) if is_named_for(name, role)]
+    return sorted(named, key=lambda column: _known_columns()[_key(header[column])].rank)
 
 
 def _key(header: str) -> str:

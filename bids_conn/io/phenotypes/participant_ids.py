@@ -2,71 +2,104 @@
 
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import combinations
 from pathlib import Path
 
 from bids_conn.errors import DataError, UsageError, closest, listed
-from bids_conn.io.matching import PERSON, match_names
-from bids_conn.io.phenotypes.known_columns import Role, is_named_for
+from bids_conn.io.matching import PERSON, match_names, restore_integer
+from bids_conn.io.phenotypes.known_columns import Role, find_columns, is_named_for
 from bids_conn.io.phenotypes.participants import header_key
 from bids_conn.io.tables.cells import is_missing
 from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
 
 #: What spreadsheets, pandas and R call the column that only numbers the rows.
 _COUNTER = re.compile(r"|unnamed: ?\d+|\.*\d+|x(\.\d+)?|v1|index|level_0|row(.?(num\w*|names?))?|#")
+_NO = {"0", "n", "no", "false"}
 
 
-def find_id_column(path: Path, header: Row, rows: list[Row], known: Collection[str]) -> int:
+def find_id_column(
+    path: Path,
+    header: Row,
+    rows: list[Row],
+    known: Collection[str] | None = None,
+    *,
+    allows_aliases: bool = True,
+) -> int:
     """Return ``participant_id``, or else the first column or one named for ids, whichever fits.
 
-    Raises
-    ------
-    UsageError
-        If two columns fit, and give a row to different people.
+    Two columns that fit and give a row to different people are refused, and so are row numbers.
+
+    Parameters
+    ----------
+    known
+        The outputs' participants. If None, the table itself says who there is: in the column with
+        the best known name that does more than count the rows.
+    allows_aliases
+        Whether a second column may hold ids of another kind, which are nobody's in the first.
     """
     if "participantid" in (keys := [*map(header_key, header)]):
         return keys.index("participantid")
-    named = [column for column, name in enumerate(header) if is_named_for(name, Role.ID)]
-    counts_rows = 0 not in named and _counts_rows(header[0], [row[0] for row in rows], bool(named))
+    cells = [[row[column] for row in rows] for column in range(len(header))]
+    named, is_own = find_columns(header, Role.ID), known is None
+    if is_own:
+        named = sorted(
+            (c for c in named if not _is_flag(cells[c])), key=lambda c: _counts_up(cells[c])
+        )
+    counts_rows = 0 not in named and _counts_rows(header[0], cells[0], bool(named))
     if not named and not counts_rows:
         return 0
-    found = {}
-    for column in named if counts_rows else dict.fromkeys([0, *named]):
-        with suppress(DataError):
-            matches = match_names((row[column] for row in rows), known, PERSON, path)
-            found[column] = [matches.get(row[column]) for row in rows]
+    refusal = DataError if is_own else UsageError
+    remedy = "Name the column of ids with --id-column, or head it participant_id."
+    remedy = "Head the column of ids participant_id." if is_own else remedy
+    if not named:
+        raise refusal(f"{path}: its first column seems only to number the rows. {remedy}")
+    people, found = cells[named[0]] if known is None else known, {}
+    for column in named if is_own else sorted({*named, *([] if counts_rows else [0])}):
+        with nullcontext() if is_own else suppress(DataError):
+            matches = match_names(cells[column], people, PERSON, path)
+            found[column] = [
+                matches.get(cell, None if allows_aliases else cell) for cell in cells[column]
+            ]
     sizes = {column: len(set(ids) - {None}) for column, ids in found.items()}
     most = max(sizes.values(), default=0)
     # Record numbers may fit more outputs than the true ids do, if a few people have none.
-    rivals = [c for c in sizes if sizes[c] and sizes[c] >= (most / 2 if c in named else most)]
-    for pair in combinations(rivals, 2):
-        if any(a and b and a != b for a, b in zip(*map(found.__getitem__, pair), strict=True)):
-            raise UsageError(
-                f"{path}: {listed(header[column] for column in pair)} could each hold the ids, and "
-                "they disagree. Name the column of ids with --id-column, or head it participant_id."
+    least = 0 if is_own else most / 2
+    rivals = [c for c in sizes if sizes[c] and sizes[c] >= (least if c in named else most)]
+    for one, other in combinations(rivals, 2):
+        if any(a and b and a != b for a, b in zip(found[one], found[other], strict=True)):
+            raise refusal(
+                f"{path}: {header[min(one, other)]} and {header[max(one, other)]} could each hold "
+                f"the ids, and they disagree. {remedy}"
             )
-    if rivals or named:
-        return max(rivals, key=sizes.__getitem__) if rivals else named[0]
-    raise UsageError(
-        f"{path}: its first column seems only to number the rows. Name the column of ids with "
-        "--id-column, or head it participant_id."
+    return max(rivals, key=sizes.__getitem__, default=min(named))
+
+
+def _is_flag(cells: list[str]) -> bool:
+    """Tell a column of yes and no, as one called ``patient`` may be, from one of ids."""
+    answers = {cell.casefold() for cell in cells}
+    return len(answers) < len(cells) and len(answers) == 2 and bool(answers & _NO)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    numbers = _row_numbers(cells)
+    return (
+        bool(numbers)
+        and numbers[0] < 2
+        and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
     )
 
 
 def _counts_rows(name: str, cells: list[str], has_rival: bool) -> bool:
-    if not (numbers := _row_numbers(cells)):
-        return False
-    counts_up = any(numbers == list(range(first, first + len(numbers))) for first in (0, 1))
     # After sorting or filtering, a counter has any order and gaps.
-    signs = _COUNTER.fullmatch(name.casefold()) is not None, counts_up
+    signs = bool(_COUNTER.fullmatch(name.casefold()) and _row_numbers(cells)), _counts_up(cells)
     return any(signs) if has_rival else all(signs)
 
 
 def _row_numbers(cells: list[str]) -> list[int]:
     """Return a column's whole numbers if, but for a footer, it has nothing else and no padding."""
     filled = [cell for cell in cells if not is_missing(cell)]
-    digits = [match[1] for cell in filled if (match := re.fullmatch(r"(\d+)([.,]0+)?", cell))]
+    digits = [cell for cell in map(restore_integer, filled) if cell.isdecimal()]
     is_plain = 2 * len(digits) > len(filled) and all(each == str(int(each)) for each in digits)
     return [*map(int, digits)] if is_plain else []
 

@@ -2,8 +2,6 @@
 
 import csv
 import hashlib
-import io
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,14 +18,15 @@ from bids_conn.io.bids.names import bids_path, parse_entities
 from bids_conn.io.files import (
     checksum,
     normalised,
+    open_text,
     read_json,
-    read_text,
     require_file,
     verify,
     write_json,
 )
 from bids_conn.io.store.description import find_node_table, source_uris
 from bids_conn.io.store.records import read_records
+from bids_conn.io.tables.numeric import parse_lines
 from bids_conn.io.tables.tsv import format_numbers, parse_upper_triangle, unescape_formula
 from bids_conn.runtime.folders import write_bytes
 from bids_conn.runtime.limits import check_node_count
@@ -49,6 +48,17 @@ _WHERE_KNOWN = {
     "apart, with --participant-label.",
     "Hash": "Run XCP-D for everyone with the same settings.",
     "Longitudinal": "Run recon-all -long for everyone, also for those with one scan.",
+}
+#: The atlas label of imported nodes that no ``--atlas`` names.
+IMPORTED_ATLAS = "imported"
+RUN_AGAIN = "Run the participant level again, which repairs it."
+_OR_IMPORT = f"{RUN_AGAIN} To analyse changed matrices, import them with --matrices."
+#: What the group level computes with, where a sidecar has it.
+_SIDECAR_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("Connectome", "Kind", "Atlas", "Denoise", "Hash", "Timeseries"), str),
+    **dict.fromkeys(("MeanFramewiseDisplacement", "RetainedVolumes", "HeadSize"), int | float),
+    "RunningNumbers": int,
+    "MissingNodes": dict,
 }
 
 
@@ -83,19 +93,6 @@ def _implied_by_version_1(sidecar: Mapping[str, Any]) -> dict[str, Any]:
     if "ImportSteps" in sidecar:
         implied["Normalisation"] = normalisation(sidecar["ImportSteps"])
     return implied
-
-
-#: The atlas label of imported nodes that no ``--atlas`` names.
-IMPORTED_ATLAS = "imported"
-RUN_AGAIN = "Run the participant level again, which repairs it."
-_OR_IMPORT = f"{RUN_AGAIN} To analyse changed matrices, import them with --matrices."
-#: What the group level computes with, where a sidecar has it.
-_SIDECAR_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("Connectome", "Kind", "Atlas", "Denoise", "Hash", "Timeseries"), str),
-    **dict.fromkeys(("MeanFramewiseDisplacement", "RetainedVolumes", "HeadSize"), int | float),
-    "RunningNumbers": int,
-    "MissingNodes": dict,
-}
 
 
 @dataclass(frozen=True)
@@ -295,26 +292,15 @@ def _relationship_keys(matrix: np.ndarray, kind: str, statistic: str) -> dict[st
 
 def _read_numbers(path: Path, *, labelled: bool) -> tuple[list[str], list[str], np.ndarray]:
     """Return the names of the columns, those of the rows if ``labelled``, and the numbers."""
-    stream, rows = io.StringIO(read_text(path)), []
-    header = next(csv.reader(stream, delimiter="\t"), [])
-    lead = "\t" if labelled else ""  # a node's name may hold "n/a" too
-
-    def note_row(name: str) -> float:
-        rows.append(unescape_formula(name))
-        return 0.0
-
     try:
-        with warnings.catch_warnings(action="error"):  # a file without rows only warns
-            values = np.loadtxt(
-                io.StringIO(stream.read().replace(f"{lead}n/a", f"{lead}nan")),
-                delimiter="\t",
-                converters={0: note_row} if labelled else None,
-                comments=None,
-                quotechar='"',
-                ndmin=2,
-            )
+        with open_text(path) as lines:
+            header = next(csv.reader(lines, delimiter="\t"), [])[labelled:]
+            rows, values = parse_lines(path, lines, "\t", int(labelled))
         if values.shape[1] != len(header):
             raise ValueError("its header and its rows differ in length")
-    except (ValueError, UserWarning) as error:
+    except DataError:
+        raise
+    except (ValueError, csv.Error) as error:
         raise DataError(f"{path} is damaged ({error}). {RUN_AGAIN}") from error
-    return [unescape_formula(name) for name in header[labelled:]], rows, values[:, labelled:]
+    names = [unescape_formula(normalised(name)) for name in header]
+    return names, [*map(unescape_formula, rows)], values

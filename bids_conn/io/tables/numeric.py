@@ -31,77 +31,9 @@ from bids_conn.runtime.limits import MAX_NODES, check_table_memory, memory_for_a
 #: The memory of a number: in one scan's table, which is copied often, and in a file of everyone.
 _NUMBER_BYTES = {True: 48, False: 18}
 _LINE_BYTES = 100
-
-
-def load_plain(
-    path: Path,
-    delimiter: str | None,
-    skipped: int,
-    labels: int,
-    whole_numbers: bool,
-    *,
-    limited: bool,
-) -> tuple[list[str], np.ndarray] | None:
-    """Stream a table into an array, or return None if any line is not plain.
-
-    Parameters
-    ----------
-    path : Path
-    delimiter : str or None
-        None stands for spaces.
-    skipped, labels : int
-        How many lines come before the numbers, and how many columns.
-    whole_numbers : bool
-        Whether a decimal point makes a line unusual.
-    limited : bool
-        Whether the limit for a table applies.
-
-    Returns
-    -------
-    list of str
-        Each row's first cell, if that is a label.
-    ndarray of shape (rows, columns)
-    """
-    names: list[str] = []
-
-    def note(name: str) -> float:
-        names.append(name.strip())
-        return 0.0
-
-    def tidy(lines: Iterable[str]) -> Iterator[str]:
-        size, memory, room = 0, 0, memory_for_a_table()
-        for line in lines:
-            check_table_size(path, (size := size + len(line)) if limited else 0)
-            memory += _LINE_BYTES + _NUMBER_BYTES[limited] * line.count(delimiter or " ")
-            if memory > room:
-                check_table_memory(path, memory)
-            if whole_numbers and "." in line:
-                raise ValueError
-            # MATLAB ends each line with a separator.
-            yield line.rstrip(f"\n {delimiter or ''}").replace(f"{delimiter}n/a", f"{delimiter}nan")
-
-    converters: dict[Any, Any] = {c: (lambda _: 0.0) if c else note for c in range(labels)}
-    try:
-        with open_text(path) as lines, warnings.catch_warnings(action="error"):
-            for _ in range(skipped):
-                next(lines)
-            values = np.loadtxt(
-                tidy(lines),
-                delimiter=delimiter,
-                converters=converters or None,
-                comments=None,
-                quotechar='"',
-                ndmin=2,
-            )
-    except DataError:
-        raise
-    except (ValueError, UserWarning):
-        return None
-    return names, values[:, labels:]
-
-
+#: That of a number in a bare list, whose first line is parsed twice.
+_LISTED_NUMBER_BYTES = 16
 _LINES_PEEKED, _LONGEST_LINE = 8, 2**20
-
 _INDEX_HEADERS = {"", "node", "index", "time", "volume", "frame", "tr", "unnamed: 0"}
 #: So many lines tell how a large table is laid out.
 _LINES_SAMPLED = 12
@@ -148,6 +80,50 @@ def read_numbers(path: Path, *, of_everyone: bool = False) -> Numbers:
     labels, named = _label_columns(header, body)
     values = parse_cells(path, [row[labels:] for row in body])
     return _named(values, title, header, [row[named] for row in body] if labels else [], margin)
+
+
+def parse_lines(
+    path: Path, lines: Iterable[str], delimiter: str | None, labels: int, *, limited: bool = True
+) -> tuple[list[str], np.ndarray]:
+    """Stream lines of numbers into an array, after ``labels`` columns of which the first is kept.
+
+    No ``delimiter`` stands for spaces. ``limited`` applies the limit of size for a table.
+
+    Raises
+    ------
+    ValueError
+        If there is no line, or one holds anything else.
+    """
+    names: list[str] = []
+    lead = (delimiter or " ") if labels else ""  # a label may hold "n/a" too
+
+    def note(name: str) -> float:
+        names.append(normalised(name))
+        return 0.0
+
+    def tidy() -> Iterator[str]:
+        size, memory, room = 0, 0, memory_for_a_table()
+        for line in lines:
+            check_table_size(path, (size := size + len(line)) if limited else 0)
+            memory += _LINE_BYTES + _NUMBER_BYTES[limited] * line.count(delimiter or " ")
+            if memory > room:
+                check_table_memory(path, memory)
+            # MATLAB ends each line with a separator.
+            yield line.rstrip(f"\n {delimiter or ''}").replace(f"{lead}n/a", f"{lead}nan") + "\n"
+
+    converters: Any = {c: (lambda _: 0.0) if c else note for c in range(labels)} or None
+    with warnings.catch_warnings(action="ignore"):  # of a file without lines
+        values = np.loadtxt(
+            tidy(),
+            comments=None,
+            delimiter=delimiter,
+            converters=converters,
+            quotechar='"',
+            ndmin=2,
+        )
+    if not len(values):
+        raise ValueError("it has no numbers")
+    return names, values[:, labels:]
 
 
 def _named(
@@ -229,10 +205,22 @@ def _read_plain(path: Path, of_everyone: bool) -> Numbers | None:
     if not cells or named or not body[0][0] or body != rows[skipped:] or grouped_digits(cells):
         return None
     separator, is_whole = delimiter.strip(" ") or None, not any("." in cell for cell in cells)
-    loaded = load_plain(path, separator, skipped, labels, is_whole, limited=not of_everyone)
-    if loaded is None or loaded[1].shape[1] != len(body[0]) - labels:
+
+    def check_line(line: str) -> str:
+        if is_whole and "." in line:
+            raise ValueError("its point may separate thousands")
+        return line
+
+    try:
+        with open_text(path) as text:
+            lines = map(check_line, islice(text, skipped, None))
+            names, values = parse_lines(path, lines, separator, labels, limited=not of_everyone)
+    except DataError:
+        raise
+    except ValueError:
         return None
-    return _named(loaded[1], title, header, [*map(normalised, loaded[0])])
+    is_as_sampled = values.shape[1] == len(body[0]) - labels
+    return _named(values, title, header, [*map(str.strip, names)]) if is_as_sampled else None
 
 
 def _names_first(header: Row | None, body: list[Row]) -> tuple[Row | None, list[Row]]:
@@ -348,10 +336,6 @@ def _check_thousands(path: Path, body: list[list[str]]) -> None:
             f"In {path}, the mark in '{marked}' may separate thousands or decimals. Save "
             "counts without such separators, and fractions with a point and a fourth decimal."
         )
-
-
-#: The first line is parsed twice.
-_LISTED_NUMBER_BYTES = 16
 
 
 def read_number_rows(path: Path) -> np.ndarray:

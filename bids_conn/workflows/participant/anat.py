@@ -10,7 +10,7 @@ import numpy as np
 
 from bids_conn.connectomes.morphological import morphological_network, regional_means
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
-from bids_conn.io.bids.names import Entities, format_entities, to_label, with_labels_asked
+from bids_conn.io.bids.names import Entities, format_entities, select_by_labels, to_label
 from bids_conn.io.freesurfer import recon_all
 from bids_conn.io.freesurfer.cortical_atlases import (
     ANNOTATIONS,
@@ -187,7 +187,7 @@ def _selected(
     participants = set(map(to_label, settings.participant_label))
     scans: dict[str, tuple[list[str], Identity]] = {}
     runs = ((identity.entities, name) for name, identity in identities.items())
-    for entities, name in with_labels_asked(runs, settings.session_label):
+    for entities, name in select_by_labels(runs, ses=settings.session_label):
         if not participants or entities["sub"] in participants:
             scans.setdefault(format_entities(entities), ([], identities[name]))[0].append(name)
     if identities and not scans:

@@ -166,7 +166,7 @@ def test_tian_s_image_with_its_list(real_data):
 
 @pytest.mark.parametrize("walls", [[], [0, 50]])
 def test_micapipe_s_table_names_matrices_with_and_without_the_walls(tmp_path, real_data, walls):
-    parcels = np.arange(1.0, 101)
+    parcels = np.arange(1, 51, 0.5)  # a first row that counts would pass for label values
     rows = np.insert(parcels, walls, 500)
     (tmp_path / "in").mkdir()
     np.savetxt(tmp_path / "in/01.txt", np.outer(rows, rows))

@@ -83,7 +83,7 @@ def test_uk_biobank_has_no_temporal_pole(tmp_path):
     [
         ("t", "{s}{name}", {"names": ["a"]}, "end the file's name with the measure"),
         ("thickness_vs_area", "{s}{name}", {"names": ["a"]}, "end the file's name"),
-        ("area", "{s}{name}", {"ID": [1, 2], "Subject": [2, 1]}, "could each hold the subjects"),
+        ("area", "{s}{name}", {"ID": [1, 2], "Subject": [2, 1]}, "could each hold the ids"),
         ("area", "{s}{name}", {"": [0, 1], "names": [1, 0]}, "only to number the rows"),
         ("area", "{s}{name}", {"id": [1, 1], "visit": ["a", ""]}, "without a session"),
     ],

@@ -51,7 +51,7 @@ def test_where_the_ids_cannot_be_told_the_user_is_asked(tmp_path, header):
 
 
 def test_record_numbers_do_not_win_by_fitting_one_more_person(tmp_path):
-    with pytest.raises(UsageError, match="record_id, subject could each hold the ids"):
+    with pytest.raises(UsageError, match="record_id and subject could each hold the ids"):
         read(tmp_path, "record_id,subject,g\n1,3,c\n2,1,a\n3,9,b\n")
 
 

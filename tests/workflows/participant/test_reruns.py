@@ -5,6 +5,8 @@ import logging
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -167,3 +169,9 @@ def test_the_output_may_be_neither_an_input_nor_another_dataset_nor_a_file(tmp_p
         run(tmp_path, output_dir=tmp_path, **TEMPLATE)
     with pytest.raises(OutputError, match="cannot be written"):
         run(tmp_path, output_dir=tmp_path / "in/sub-a.txt", **TEMPLATE)
+
+
+def test_only_diffusion_jobs_load_their_libraries():
+    code = "import sys, bids_conn.workflows.participant.level; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "numpy" in loaded and not {"dipy", "nitransforms"} & set(loaded)

@@ -12,6 +12,7 @@ import numpy as np
 
 from bids_conn.connectomes.structural import Streamlines
 from bids_conn.errors import DataError
+from bids_conn.io.dwi.dwi_files import read_diffusion
 from bids_conn.io.dwi.placement import place
 from bids_conn.reports.participant.anatomy import DRAWN_STREAMLINES, StreamlineSample
 from bids_conn.workflows.participant.dwi.counting import (
@@ -79,7 +80,6 @@ def _place(job: Tracking) -> list[Placed]:
 
 def _fit(job: Tracking) -> "Orientations":
     from bids_conn.connectomes.tractography import fit_orientations
-    from bids_conn.io.dwi.dwi_files import read_diffusion
 
     diffusion = read_diffusion(job.path, job.mask, job.gradients)
     try:

@@ -24,7 +24,7 @@ from bids_conn.io.func.postprocessed import (
     read_their_nodes,
     without_hash,
 )
-from bids_conn.io.imports.importers import import_matrix, import_series
+from bids_conn.io.imports.importers import read_named_matrix, read_named_series
 from bids_conn.io.imports.source import Source
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.node_tables import atlas_description, write_nodes
@@ -172,7 +172,7 @@ def _read_xcpd(
         metadata["RetainedVolumes"] = int(keep.sum())
     names, series = _censored_series(found.series, keep) if found.series else ([], None)
     if found.matrix:
-        matrix_names, matrix, _ = import_matrix(Source(found.matrix), "correlation")
+        matrix_names, matrix, *_ = read_named_matrix(Source(found.matrix), "correlation")
         if found.series and matrix_names != names:
             raise DataError(f"{found.series} has other nodes than its matrix. Run XCP-D again.")
         return matrix_names, matrix, series
@@ -188,7 +188,7 @@ def _read_xcpd(
 
 def _censored_series(path: Path, keep: np.ndarray) -> tuple[list[str], np.ndarray]:
     """In some of XCP-D's modes the series hold interpolated volumes, which count for nothing."""
-    names, series = import_series(Source(path))
+    names, series, *_ = read_named_series(Source(path))
     return names, series[keep] if len(keep) == len(series) else series
 
 
@@ -204,7 +204,7 @@ def _read_giga(
     stated = read_json(found.sidecar).get("MeanFramewiseDisplacement") if found.sidecar else None
     if isinstance(stated, int | float):
         metadata |= mean_displacement(np.array([stated]))
-    names, series = name_giga_series(found, *import_series(Source(found.series)))
+    names, series = name_giga_series(found, *read_named_series(Source(found.series))[:2])
     series, matrix = correlate(series)
     return names, matrix, series
 

@@ -29,9 +29,9 @@ from bids_conn.workflows.participant.func.series import store_functional
 from bids_conn.workflows.participant.imports import locating
 from bids_conn.workflows.participant.imports.locating import (
     Located,
-    check_memory,
     follow_own_ids,
     locate,
+    reserve_memory,
     sample_of_study,
 )
 from bids_conn.workflows.participant.runner.jobs import (
@@ -51,9 +51,7 @@ def plan_imports(settings: ImportSettings) -> Plan:
     kinds = _kinds(settings)
     series = [locate(settings.timeseries, settings)] if settings.timeseries else []
     matrices = [(name, text, locate(text, settings)) for name, text in settings.matrices]
-    everything = [*series, *(located for *_, located in matrices)]
-    check_memory(everything, settings.mem)
-    plan = Plan(held=int(sum(sum(each.stack_megabytes.values()) for each in everything)))
+    plan = Plan(held=reserve_memory([*series, *(found for *_, found in matrices)], settings.mem))
     for located in series:
         plan += _plan_timeseries(str(settings.timeseries), located, settings)
     for name, text, located in matrices:

@@ -199,8 +199,11 @@ def _megabytes(file: Source) -> float:
         return 0  # its job says so, and reads nothing
 
 
-def check_memory(imports: Sequence[Located], granted: int) -> None:
-    """Refuse files before planning reads them. Their nodes are not known, so allow for the most."""
+def reserve_memory(imports: Sequence[Located], granted: int) -> int:
+    """Return the megabytes of the stacks, or refuse files too large for planning to read.
+
+    Their nodes are not known yet, so the refusal allows for the most.
+    """
     wholes = [size for each in imports for size in each.stack_megabytes.values()]
     scans = {file: each.reading_megabytes(file) for each in imports for file in each.megabytes}
     held = MAIN_MEGABYTES + sum(wholes)
@@ -209,6 +212,7 @@ def check_memory(imports: Sequence[Located], granted: int) -> None:
         largest = max(scans, key=scans.__getitem__)
         job = JOB_MEGABYTES + max(matrix_megabytes(MAX_NODES), scans[largest])
         raise too_little_memory(largest.path, math.ceil(max(reading, held + job)), granted)
+    return int(sum(wholes))
 
 
 def follow_own_ids(located: Located, *, of_matrices: bool) -> None:
