@@ -17,7 +17,7 @@ import nibabel as nib
 import numpy as np
 
 from benchmarks.common import print_table
-from bids_conn.workflows.participant.runner.scheduler import new_workflow
+from bids_conn.workflows.participant.runner.execution import new_workflow
 
 SHAPE, VOLUMES, REPETITION_TIME = (97, 115, 97), 225, 2.0
 AFFINE = nib.affines.from_matvec(2.0 * np.eye(3), [-96.5, -132.5, -78.5])

@@ -59,11 +59,11 @@ def simulate(folder: Path, n_streamlines: int) -> int:
 def ours(folder: Path, options: dict) -> int:
     from bids_conn.io.store.matrices import find_matrices
     from bids_conn.settings import ParticipantSettings
-    from bids_conn.workflows.participant.dwi import streamlines, structural
+    from bids_conn.workflows.participant.dwi import structural
 
     out = Path(tempfile.mkdtemp(dir=folder))
     settings = ParticipantSettings(bids_dir=folder, output_dir=out, work_dir=out, **options)
-    (job,) = (streamlines.plan_named if settings.tractogram else structural.plan)(settings).jobs
+    (job,) = (structural.plan_named if settings.tractogram else structural.plan)(settings).jobs
     job.run(out)
     return find_matrices(out)[0].sidecar["Streamlines"]
 

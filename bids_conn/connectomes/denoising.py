@@ -13,6 +13,11 @@ from bids_conn.errors import DataError, UnusableRunError
 _FILTER_ORDER = 5
 _MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 _TISSUE = ("white_matter", "csf")
+#: In Hz.
+DEFAULT_BAND = (0.01, 0.1)
+DEFAULT_STRATEGY = "global"
+#: What fMRIPrep appends to a confound's name, in the order of :func:`expand`.
+EXPANSIONS = ("", "_derivative1", "_power2", "_derivative1_power2")
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,6 @@ STRATEGIES = {
     "compcor": Strategy(expanded=_MOTION, cosines=True, components=10),
     "none": Strategy(),
 }
-#: In Hz.
-DEFAULT_BAND = (0.01, 0.1)
-DEFAULT_STRATEGY = "global"
-#: What fMRIPrep appends to a confound's name, in the order of :func:`expand`.
-EXPANSIONS = ("", "_derivative1", "_power2", "_derivative1_power2")
 
 
 def expand(confounds: np.ndarray) -> np.ndarray:

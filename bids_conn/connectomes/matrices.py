@@ -4,6 +4,10 @@ import numpy as np
 
 # Of the largest value: text rounded to a few digits may differ across the diagonal by this.
 _ROUNDING = 1e-3
+# A correlation of exactly one has no finite z.
+_LARGEST_R = 0.99999
+#: Streamline counts are scaled to this total, which is the same for every participant and study.
+COMMON_TOTAL = 1e6
 
 
 def is_filled(matrix: np.ndarray) -> np.ndarray:
@@ -36,12 +40,6 @@ def is_symmetric(matrix: np.ndarray) -> bool:
 def per_seed(matrix: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Divide each seed's row by its number of streamlines; a seed that kept none gives zeros."""
     return np.divide(matrix, totals[:, None], out=np.zeros_like(matrix), where=totals[:, None] > 0)
-
-
-# A correlation of exactly one has no finite z.
-_LARGEST_R = 0.99999
-#: Streamline counts are scaled to this total, which is the same for every participant and study.
-COMMON_TOTAL = 1e6
 
 
 def poolable(edges: np.ndarray, kind: str) -> np.ndarray:

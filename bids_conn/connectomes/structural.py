@@ -15,6 +15,7 @@ SEARCH_RADIUS_MM = 4.0
 # misplaced only when both shares are low.
 _LEAST_STREAMLINES_TOUCHING = 0.1
 _LEAST_REGIONS_REACHED = 0.5
+_UNKNOWN_SEED = -1
 
 
 class Diffusion(NamedTuple):
@@ -169,9 +170,6 @@ class StreamlineCounter:
                 f"{self.streamlines:,} join regions, and {reached} of "
                 f"{self._parcellation.n_nodes} regions are reached"
             )
-
-
-_UNKNOWN_SEED = -1
 
 
 class _SearchOrder(NamedTuple):

@@ -38,6 +38,13 @@ _COHERENCE_SAMPLE = 20_000
 _LEAST_VOXELS_TO_REFUSE = 2000
 _Z_TO_REFUSE = 10.0
 _Z_TO_MIRROR = 3.0
+STEP_VOXELS = 0.5
+MAX_ANGLE_DEGREES = 30
+MIN_LENGTH_MM = 10
+MAX_LENGTH_MM = 250
+#: Directions below this share of a voxel's peak are never taken.
+_LEAST_AMPLITUDE = 0.1
+_SEEDS_A_BATCH = 5000
 
 
 class Orientations(NamedTuple):
@@ -258,16 +265,6 @@ def _q_sample(diffusion: Diffusion, white: np.ndarray) -> tuple[np.ndarray, str]
         # Diffusion spreads far wider than the fibres do; the power narrows each lobe.
         coefficients.append(odf**4 @ from_sphere)
     return np.concatenate(coefficients), f"generalised q-sampling on {len(volumes)} volumes"
-
-
-STEP_VOXELS = 0.5
-MAX_ANGLE_DEGREES = 30
-MIN_LENGTH_MM = 10
-MAX_LENGTH_MM = 250
-
-#: Directions below this share of a voxel's peak are never taken.
-_LEAST_AMPLITUDE = 0.1
-_SEEDS_A_BATCH = 5000
 
 
 def track(

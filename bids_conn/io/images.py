@@ -61,7 +61,7 @@ def _load_cifti(path: Path) -> Any:
             raise nib.filebasedimages.ImageFileError("it has no CIFTI header")
         file.seek(0)
         header = nib.Nifti2Header.from_fileobj(file, check=False)
-    described = [each.get_content() for each in header.extensions if each.get_code() == 32]
+    described = [part.get_content() for part in header.extensions if part.get_code() == 32]
     if not described:
         raise nib.filebasedimages.ImageFileError("it has no CIFTI header")
     values = nib.arrayproxy.ArrayProxy(path, header).reshape(header.get_data_shape()[4:])

@@ -57,9 +57,9 @@ def match_names(
     matches: dict[str, str] = {}
     for spell_name, spell_known in _spellings(kind):
         taken = set(matches.values())
-        candidates = _grouped((each for each in known if each not in taken), spell_known)
-        unmatched = _grouped((each for each in names if each not in matches), spell_name)
-        for spelling in (each for each in unmatched if each in candidates):
+        candidates = _grouped((name for name in known if name not in taken), spell_known)
+        unmatched = _grouped((name for name in names if name not in matches), spell_name)
+        for spelling in (key for key in unmatched if key in candidates):
             own, found = unmatched[spelling], candidates[spelling]
             if len(found) > 1:
                 raise DataError(
@@ -108,7 +108,7 @@ def _spellings(kind: NameKind) -> list[tuple[Callable[[str], str], Callable[[str
     def padding_kept(name: str) -> str:
         return _unpunctuated(name, kind)
 
-    alike = [(each, each) for each in (bare, folded, padding_kept)]
+    alike = [(spell, spell) for spell in (bare, folded, padding_kept)]
     # A BIDS label keeps only letters and digits, so 1_12 became 112. It never becomes 11_2.
     return [*alike, (as_label, folded), (folded, as_label), (plain, plain)]
 

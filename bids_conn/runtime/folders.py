@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
+
 
 def is_writable(folder: Path) -> bool:
     """Tell whether files can be made in the folder, or the folder itself if it is not there."""
     existing = next(
-        each for each in (folder, *folder.absolute().parents) if os.access(each, os.F_OK)
+        path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK)
     )
     return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
 
@@ -70,12 +75,6 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Write a file that appears whole or not at all."""
     with atomic_path(path) as partial:
         partial.write_bytes(content)
-
-
-_THREAD_VARIABLES = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
-    *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
-)
 
 
 def use_one_thread() -> None:

@@ -49,7 +49,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(name.lstrip("/"))
-            yield from (_CONTROL_GROUPS / controllers / each for each in (group, *group.parents))
+            yield from (_CONTROL_GROUPS / controllers / level for level in (group, *group.parents))
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:

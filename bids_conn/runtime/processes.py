@@ -16,6 +16,11 @@ from functools import lru_cache, partial
 
 from threadpoolctl import ThreadpoolController
 
+#: A forked worker shares the libraries and the data that its parent has loaded. On macOS it may
+#: crash: the system's libraries, NumPy's Accelerate among them, have threads that a fork loses.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_SECONDS_BETWEEN_LOOKS = 0.1
+
 
 def one_thread() -> AbstractContextManager:
     """Limit every loaded library at once; in a ``with`` block, until it ends."""
@@ -26,12 +31,6 @@ def one_thread() -> AbstractContextManager:
 def _libraries(modules: int) -> ThreadpoolController:
     """Finding them takes milliseconds, and only an import brings a new one."""
     return ThreadpoolController()
-
-
-#: A forked worker shares the libraries and the data that its parent has loaded. On macOS it may
-#: crash: the system's libraries, NumPy's Accelerate among them, have threads that a fork loses.
-START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 def workers_share_memory() -> bool:

@@ -22,14 +22,6 @@ from bids_conn.io.freesurfer.recon_all import VIEW_FILES
 from bids_conn.io.tables.tsv import write_table
 from bids_conn.runtime.folders import write_bytes
 
-
-def describe_as(folder: Path, program: str) -> None:
-    """Describe a folder as a program's output, and as simulated."""
-    maker = {"Name": program, "Description": "Simulated by bids-conn"}
-    stated = {"Name": f"Simulated {program} outputs", "BIDSVersion": "1.11.0", "Simulated": True}
-    write_json(folder / DESCRIPTION, stated | {"DatasetType": "derivative", "GeneratedBy": [maker]})
-
-
 SPACE = "MNI152NLin2009cAsym"
 _MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 _TISSUE = ["white_matter", "csf", "global_signal"]
@@ -39,6 +31,15 @@ _HEAD_RADIUS = 50.0
 _COMPONENTS = 5
 _REPETITION_TIME = 2.0
 _COSINE_PERIOD = 128.0
+# Each region's vertices deviate from its mean by these amounts, which sum to zero.
+_DEVIATIONS = np.array([-0.03, -0.01, 0.0, 0.04])
+
+
+def describe_as(folder: Path, program: str) -> None:
+    """Describe a folder as a program's output, and as simulated."""
+    maker = {"Name": program, "Description": "Simulated by bids-conn"}
+    stated = {"Name": f"Simulated {program} outputs", "BIDSVersion": "1.11.0", "Simulated": True}
+    write_json(folder / DESCRIPTION, stated | {"DatasetType": "derivative", "GeneratedBy": [maker]})
 
 
 def write_fmriprep(
@@ -150,10 +151,6 @@ def add_nuisance(
     drift = np.linspace(-1, 1, len(signal))[:, None] * rng.standard_normal(signal.shape[1])
     unsteady = 10 * confounds.filter(like="non_steady_state").to_numpy().sum(axis=1, keepdims=True)
     return _BASELINE + _AMPLITUDE * (signal + nuisance @ loadings + drift + unsteady)
-
-
-# Each region's vertices deviate from its mean by these amounts, which sum to zero.
-_DEVIATIONS = np.array([-0.03, -0.01, 0.0, 0.04])
 
 
 def write_freesurfer(

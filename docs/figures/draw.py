@@ -4,8 +4,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from bids_conn.workflows.participant.dwi.tracking import dwi_workflow
-from bids_conn.workflows.participant.func.bold_job import bold_workflow
+from bids_conn.workflows.participant.dwi.counting import dwi_workflow
+from bids_conn.workflows.participant.func.bold import bold_workflow
 
 HERE = Path(__file__).parent
 STYLE = "-Grankdir=LR -Gfontname=Helvetica -Nfontname=Helvetica -Nshape=box -Nstyle=rounded"

@@ -15,7 +15,7 @@ from bids_conn.runtime import processes
 from bids_conn.runtime.source import PACKAGE
 from bids_conn.settings import Resources
 from bids_conn.workflows.participant import level
-from bids_conn.workflows.participant.runner import execution, scheduler
+from bids_conn.workflows.participant.runner import execution
 from tests.workflows.group.small_study import wait_until
 from tests.workflows.group.test_resume import ended
 from tests.workflows.participant.participant_study import run, settings_for
@@ -34,7 +34,7 @@ if __name__ == "__main__":
     multiprocessing.set_start_method("forkserver")
     from bids_conn.runtime import processes
     from bids_conn.settings import Resources
-    from bids_conn.workflows.participant.runner.scheduler import Work, run_in_parallel
+    from bids_conn.workflows.participant.runner.execution import Work, run_in_parallel
 
     held = processes.START_METHOD = sys.argv[1]
     here = Path.cwd()
@@ -102,6 +102,6 @@ def test_waiting_workers_count_towards_the_memory(tmp_path, monkeypatch, method,
     monkeypatch.setattr(processes, "START_METHOD", method)
     monkeypatch.setattr(processes, "worker_pool", refuse)
     resources = settings_for(tmp_path, nprocs=8, mem=1000).only(Resources)
-    pieces = [scheduler.Work(partial(os.getpid), need, 1 / 8) for need in needs]
+    pieces = [execution.Work(partial(os.getpid), need, 1 / 8) for need in needs]
     with pytest.raises(LookupError, match=f"^{workers}$"):
-        scheduler.run_in_parallel("Jobs", pieces, tmp_path, resources)
+        execution.run_in_parallel("Jobs", pieces, tmp_path, resources)

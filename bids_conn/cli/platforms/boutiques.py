@@ -23,10 +23,10 @@ def descriptor() -> dict[str, Any]:
     inputs = {
         title: [e for o in options for e in _inputs(o)] for title, options in SECTIONS.items()
     }
-    every = [each for entries in inputs.values() for each in entries]
-    keys = [each["value-key"] for each in every if each["value-key"] not in _START]
+    every = [entry for entries in inputs.values() for entry in entries]
+    keys = [entry["value-key"] for entry in every if entry["value-key"] not in _START]
     sections = [
-        {"id": f"section_{number}", "name": title, "members": [each["id"] for each in entries]}
+        {"id": f"section_{number}", "name": title, "members": [entry["id"] for entry in entries]}
         for number, (title, entries) in enumerate(inputs.items(), 1)
     ]
     faults = sorted(BidsConnError.__subclasses__(), key=lambda fault: fault.exit_code)

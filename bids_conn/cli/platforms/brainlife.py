@@ -36,7 +36,6 @@ def run_app() -> list[str]:
         What was found, line by line.
     """
     from bids_conn.cli.platforms import brainlife_inputs
-    from bids_conn.cli.platforms.brainlife_matrices import stage_matrices
     from bids_conn.io.phenotypes.request import parse_condition
 
     config = read_json(Path("config.json"))
@@ -49,10 +48,10 @@ def run_app() -> list[str]:
     shutil.rmtree(_STAGED, ignore_errors=True)
     brainlife_inputs.merge_outputs(inputs, _OUTPUT)
     brainlife_inputs.stage_images(inputs, _STAGED, options.get("space"))
-    if any(each.key in ("bold", "freesurfer") for each in inputs):
+    if any(item.key in ("bold", "freesurfer") for item in inputs):
         _run("participant", options | {"matrix_kind": None})
     by_task = str(next(iter(options.get("within", ())), "")).casefold() == "task"
-    if matrices := stage_matrices(inputs, _STAGED, _OUTPUT, by_task):
+    if matrices := brainlife_inputs.stage_matrices(inputs, _STAGED, _OUTPUT, by_task):
         # They bring their own nodes, and are denoised if need be.
         options |= dict.fromkeys(("atlas", "denoise", "space", "task_label"))
         _run("participant", options | {"matrices": matrices})
@@ -61,9 +60,9 @@ def run_app() -> list[str]:
     if not any(map(options.get, ("target", "within", "apply_model"))):
         return ["The connectomes are built. Each participant has a page of checks in the output."]
     if not options.get("participants_file"):
-        named = [parse_condition(str(each)).column for each in options.get("where", ())]
-        for option in (each for each in OPTIONS if each.usage.startswith("COLUMN")):
-            if value := options.get(option.field):
+        named = [parse_condition(str(text)).column for text in options.get("where", ())]
+        for option in OPTIONS:
+            if option.usage.startswith("COLUMN") and (value := options.get(option.field)):
                 named += value if option.takes_many else [value]
         brainlife_inputs.stage_participants(inputs, _STAGED, named, options.get("within", ())[:1])
     _run("group", options)
@@ -76,7 +75,7 @@ def _options(config: Mapping[str, Any]) -> dict[str, Any]:
     from bids_conn.cli.platforms.brainlife_inputs import INPUT_KEYS
 
     known = {option.field: option for option in OPTIONS}
-    input_keys = {key for each in config.get("_inputs", []) for key in each.get("keys", ())}
+    input_keys = {key for entry in config.get("_inputs", []) for key in entry.get("keys", ())}
     options = {}
     for key, value in config.items():
         # An option's file, such as the participants table, may be registered as an input too.
@@ -133,7 +132,7 @@ def main() -> int:
     finally:
         logger.removeHandler(faults)
     kept = [(record.levelname.lower(), record.getMessage()) for record in faults.buffer]
-    messages = [("info", line) for line in found] + sorted(kept, key=lambda each: each[0])
+    messages = [("info", line) for line in found] + sorted(kept, key=lambda message: message[0])
     if len(messages) > _MESSAGES:
         messages[_MESSAGES:] = [("info", "More is in the task's log and in the report.")]
     items = [{"type": kind, "msg": _shown(text)} for kind, text in messages]

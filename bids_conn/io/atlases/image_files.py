@@ -67,13 +67,13 @@ def table_beside(image: Path) -> Path | None:
     stem = IMAGE_ENDING.sub("", image.name)
     shared = ("res|den", "res|den|space", "res|den|space|tpl|cohort")
     stems = [stem, *(re.sub(rf"(?<![^_])({keys})-[^_]+_", "", stem) for keys in shared)]
-    beside = [image.with_name(each + ending) for each in stems for ending in _TABLE_ENDINGS]
+    beside = [image.with_name(name + ending) for name in stems for ending in _TABLE_ENDINGS]
     # BIDS keeps each template's images in a folder of their own, under the tables.
     above = [image.parents[1] / f"{stems[-1]}.tsv"] if image.parent.name.startswith("tpl-") else []
     # A CIFTI file has names of its own, so a loosely named list is not needed there.
     loose = [] if image.name.lower().endswith(DLABEL) else [stem, _GRID.sub("", stem)]
     lists = [
-        image.with_name(each + end) for each in loose for end in _TABLE_ENDINGS + _LIST_ENDINGS
+        image.with_name(name + end) for name in loose for end in _TABLE_ENDINGS + _LIST_ENDINGS
     ]
     return first_present([*beside, *above, *lists])
 
@@ -132,7 +132,7 @@ class JoinedAtlas(Atlas):
         """Return the node numbers on the finest part's grid, grown to hold every region."""
         volumes = [part.volume() for part in self.parts]
         shape, affine = _common_grid(volumes)
-        return self._merge([resample_nearest(*each, shape, affine) for each in volumes]), affine
+        return self._merge([resample_nearest(*volume, shape, affine) for volume in volumes]), affine
 
     def grayordinates(self) -> Grayordinates:
         """Return the node numbers of every grayordinate that any part has."""
@@ -144,7 +144,9 @@ class JoinedAtlas(Atlas):
                 "density."
             )
         places = list(dict.fromkeys(place for layer in layers for place in layer.places))
-        return Grayordinates(places, self._merge([each.labels_at(places) for each in layers]), axes)
+        return Grayordinates(
+            places, self._merge([layer.labels_at(places) for layer in layers]), axes
+        )
 
     def _merge(self, layers: Sequence[np.ndarray]) -> np.ndarray:
         merged, before = np.zeros(layers[0].shape, np.int16), 0
@@ -207,7 +209,7 @@ def _named(parts: Sequence[Atlas]) -> str:
 def _common_grid(
     volumes: Sequence[tuple[np.ndarray, np.ndarray]],
 ) -> tuple[list[int], np.ndarray]:
-    finest = min((affine for _, affine in volumes), key=lambda each: abs(np.linalg.det(each)))
+    finest = min((affine for _, affine in volumes), key=lambda grid: abs(np.linalg.det(grid)))
     corners = [
         nib.affines.apply_affine(np.linalg.solve(finest, affine), corner)
         for numbers, affine in volumes

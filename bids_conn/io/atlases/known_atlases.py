@@ -21,6 +21,16 @@ from bids_conn.io.files import checksum
 from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.tsv import read_table
 
+#: What the participant level's table of AAL's nodes has in place of networks.
+_LOBES = {"Frontal", "Insula", "Limbic", "Occipital", "Parietal", "Temporal"}
+_LOBES |= {"Subcortical", "Cerebellum"}
+_SPELLING = re.compile(r"schaefer(?:2018)?([1-9]00|1000)(?:parcels)?(?:x?(7|17)(?:networks)?)?")
+#: The sizes that TemplateFlow has as volumes.
+PARCELS = (100, 200, 300, 400, 500, 600, 800, 1000)
+#: Parcels and networks of the versions whose parcels were also put in another order. An old table
+#: cannot be corrected row by row there.
+_REORDERED = {(parcels, 17) for parcels in PARCELS if parcels >= 500}
+
 
 def packaged_file(requirement: str, name: str, sha256: str | None = None) -> Path:
     """Return a file of an installed package, without importing that, which can take seconds."""
@@ -33,11 +43,6 @@ def packaged_file(requirement: str, name: str, sha256: str | None = None) -> Pat
             f"Run: pip install --force-reinstall --no-deps {requirement}"
         )
     return path
-
-
-#: What the participant level's table of AAL's nodes has in place of networks.
-_LOBES = {"Frontal", "Insula", "Limbic", "Occipital", "Parietal", "Temporal"}
-_LOBES |= {"Subcortical", "Cerebellum"}
 
 
 @cache
@@ -59,14 +64,6 @@ def with_aal_networks(nodes: pd.DataFrame, atlas: str) -> pd.DataFrame:
     replaceable = _LOBES if atlas in ("AAL116", "AAL90") else set()
     is_aal = networks.notna().all() and stated <= replaceable
     return nodes.assign(network=networks) if is_aal else nodes
-
-
-_SPELLING = re.compile(r"schaefer(?:2018)?([1-9]00|1000)(?:parcels)?(?:x?(7|17)(?:networks)?)?")
-#: The sizes that TemplateFlow has as volumes.
-PARCELS = (100, 200, 300, 400, 500, 600, 800, 1000)
-#: Parcels and networks of the versions whose parcels were also put in another order. An old table
-#: cannot be corrected row by row there.
-_REORDERED = {(parcels, 17) for parcels in PARCELS if parcels >= 500}
 
 
 def schaefer_version(label: str) -> tuple[int, int] | None:

@@ -21,6 +21,23 @@ from bids_conn.io.bids.names import atlas_of, parse_entities, to_label
 _HARVARD_OXFORD, _ITS_TEMPLATE = ("HOCPA", "HOSPA"), "MNI152NLin6Asym"
 #: Its table counts from 0, and lacks 44 of its 96 regions.
 _UNNAMED = "HOCPAL"
+#: What stands between the labels of joined atlases.
+JOINED_BY = "plus"
+DEFAULT_ATLAS = "AAL116"
+#: The two adult MNI152 templates, the preferred one first.
+MNI_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
+_AAL_SIZES = {"AAL116": 116, "AAL90": 90, "AAL": 116}
+_AAL_SHA256 = {
+    "AAL.nii": "2926fcc98efc709f77c8cca2f9c1d797eba3e9a1b222a8e0cfa70ab131394c80",
+    "AAL.txt": "9dd37ab0b2279fb04c94d18715563fb98020fc1a7eea4419029cede13cd37bff",
+}
+# The last label of each stretch of AAL that lies in one lobe.
+_AAL_LOBES = {
+    **{28: "Frontal", 30: "Insula", 42: "Limbic", 56: "Occipital", 68: "Parietal"},
+    **{70: "Frontal", 78: "Subcortical", 90: "Temporal", 116: "Cerebellum"},
+}
+# The amygdalae, the basal ganglia and the thalami, which tissue maps often call white matter.
+_AAL_NUCLEI = (41, 42, *range(71, 79))
 
 
 def fetch_atlas(name: str, space: str) -> tuple[Path, Path | None]:
@@ -74,26 +91,6 @@ def fetch_atlas(name: str, space: str) -> tuple[Path, Path | None]:
             "TEMPLATEFLOW_HOME names, or use AAL116, which needs no download."
         ) from error
     return image, table_beside(image)
-
-
-#: What stands between the labels of joined atlases.
-JOINED_BY = "plus"
-DEFAULT_ATLAS = "AAL116"
-#: The two adult MNI152 templates, the preferred one first.
-MNI_SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
-
-_AAL_SIZES = {"AAL116": 116, "AAL90": 90, "AAL": 116}
-_AAL_SHA256 = {
-    "AAL.nii": "2926fcc98efc709f77c8cca2f9c1d797eba3e9a1b222a8e0cfa70ab131394c80",
-    "AAL.txt": "9dd37ab0b2279fb04c94d18715563fb98020fc1a7eea4419029cede13cd37bff",
-}
-# The last label of each stretch of AAL that lies in one lobe.
-_AAL_LOBES = {
-    **{28: "Frontal", 30: "Insula", 42: "Limbic", 56: "Occipital", 68: "Parietal"},
-    **{70: "Frontal", 78: "Subcortical", 90: "Temporal", 116: "Cerebellum"},
-}
-# The amygdalae, the basal ganglia and the thalami, which tissue maps often call white matter.
-_AAL_NUCLEI = (41, 42, *range(71, 79))
 
 
 def is_cifti_atlas(name: str) -> bool:

@@ -1,30 +1,23 @@
-"""Node names, and what they say of a node's hemisphere and network."""
+"""Read lists of nodes in any program's form: their names, label values, places and networks."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, listed
-from bids_conn.io.atlases.node_lists import (
-    BRAINNET_COLUMNS,
-    COMMENT,
-    NAME_HEADERS,
-    coordinate_headers,
-    find_header,
-    parse_coordinates,
-    read_lookup_table,
-    read_node_rows,
-    split_numbered_lines,
-    split_off_coordinates,
-    uncommented,
-)
+from bids_conn.io.bids.names import to_label
+from bids_conn.io.files import read_start, read_text
 from bids_conn.io.matching import NODE, plain_name, restore_integer
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
-from bids_conn.io.tables.sheets import Row, read_rows
+from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
+from bids_conn.runtime.limits import MAX_NODE_LIST_BYTES
 
 NODE_COLUMNS = ["name", "x", "y", "z", "hemisphere", "network"]
 #: The last ones head names too, and count only where they stand over whole numbers.
@@ -37,6 +30,36 @@ _MEDIAL_WALL = rf"{_BACKGROUND}|.*medial.?wall"
 _NETWORK_HEADERS = ("network", "networklabel", "communityyeo", "community", "lobe")
 #: Schaefer's names and CONN's hold their network.
 _NETWORK_IN_NAME = re.compile(r"(?:(?:.*\.)?(?:\d+Networks_)?[LR]H_|networks\.)([A-Za-z]+)[_.]")
+_WORD = r"[^\s,;]*[A-Za-z?][^\s,;]*"
+#: One entry of each program's table. Colours are of no use here.
+_ENTRIES = {
+    "ITK-SNAP": r'(?P<index>\d+)(\s+[\d.]+){6}\s+"(?P<name>.*)"',
+    "FSLeyes": r"(?P<index>\d+)( +[\d.]+){3} +(?P<name>[^\d\s].*)",
+    "MRtrix": rf"(?P<index>\d+)\s+{_WORD}\s+(?P<name>{_WORD})( +\d+){{4}}",
+    "FreeSurfer": rf"(?P<index>\d+)\s+(?P<name>{_WORD})(\s+\d+){{4}}(\s+\S+)?",
+    "AAL": rf"[A-Z][A-Za-z\d_]*\t(?P<name>{_WORD})\t(?P<index>\d{{4}})",
+}
+# Workbench gives a name one line, and its value and colour the next.
+_WORKBENCH_VALUES = re.compile(r"(\d+)( +\d+){4}")
+_NAME_HEADERS = (
+    *("name", "names", "regionname", "nodename", "roiname", "labelname"),
+    *("label", "labels", "region", "regions", "node", "nodes", "roi"),
+)
+# A colour such as #ff0000 is not a comment.
+_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")
+#: What BrainNet Viewer's files have in each line, under no header.
+_BRAINNET_COLUMNS = ["x", "y", "z", "colour", "size", "name"]
+#: The headers of x, y and z, in plain letters: as in x, coor.x and MNI_X. Schaefer's are R, A, S.
+_AXES = [
+    *(
+        [form.format(axis) for axis in "xyz"]
+        for word in ("mni", "", "coor", "coord", "coordinate", "mnicoord", "centroid", "mm")
+        for form in (word + "{}", "{}" + word)
+    ),
+    ["r", "a", "s"],
+]
+_NUMBER = r"\s*([-\N{MINUS SIGN}]?\d+(?:\.\d+)?)\s*"
+_NAME_AND_PLACE = re.compile(rf"(.*\S)\s*\({_NUMBER},{_NUMBER},{_NUMBER}\)")
 
 
 def describe_nodes(names: Sequence[str]) -> pd.DataFrame:
@@ -78,13 +101,13 @@ def read_label_table(path: Path, present: Sequence[int] = ()) -> pd.DataFrame:
     which gives each region's name in a CIFTI file. A list without label values needs those that
     are ``present`` in the image, in rising order.
     """
-    if labelled := read_lookup_table(path):
+    if labelled := _read_lookup_table(path):
         return _labelled_nodes(labelled)
-    if len(present) and not _has_numbers(*read_node_rows(path)):
+    if len(present) and not _has_numbers(*_read_node_rows(path)):
         return _label_by_position(path, read_node_names(path), list(present))
-    rows = [row for row in read_rows(path, split_on_spaces=False) if not COMMENT.match(row[0])]
-    header, rows = find_header(split_numbered_lines(rows))
-    index, name = _index_column(header, rows), _column(header, NAME_HEADERS)
+    rows = [row for row in read_rows(path, split_on_spaces=False) if not _COMMENT.match(row[0])]
+    header, rows = _find_header(_split_numbered_lines(rows))
+    index, name = _index_column(header, rows), _column(header, _NAME_HEADERS)
     if index is None or name is None or index == name:
         index, name = 0, 1
     labelled = {}
@@ -108,7 +131,7 @@ def read_label_table(path: Path, present: Sequence[int] = ()) -> pd.DataFrame:
 
 def _has_numbers(header: Row, rows: list[Row]) -> bool:
     """Tell whether a list has a column of numbers that may be label values."""
-    known = {*BRAINNET_COLUMNS[:-1], *coordinate_headers(header), *_NETWORK_HEADERS}
+    known = {*_BRAINNET_COLUMNS[:-1], *_coordinate_headers(header), *_NETWORK_HEADERS}
     others = (
         cell for row in rows for k, cell in enumerate(row) if known.isdisjoint(header[k:][:1])
     )
@@ -121,11 +144,11 @@ def _label_by_position(path: Path, nodes: pd.DataFrame, present: list[int]) -> p
     if re.fullmatch(_BACKGROUND, nodes["name"][0]):
         candidates.append(nodes[1:].assign(index=nodes["index"][1:] - 1))
     readings = []
-    for each in candidates:
-        if len(each) == len(present):  # a line for each label that there is
-            readings.append(each.assign(index=present))
-        elif present[-1] == each["index"].max() and present[0] > 0:  # line i is label i
-            readings.append(each)
+    for candidate in candidates:
+        if len(candidate) == len(present):  # a line for each label that there is
+            readings.append(candidate.assign(index=present))
+        elif present[-1] == candidate["index"].max() and present[0] > 0:  # line i is label i
+            readings.append(candidate)
     if len(readings) != 1:
         raise DataError(
             f"{path} lists {len(nodes)} names without their label values, and the image has "
@@ -157,7 +180,7 @@ def read_node_names(path: Path) -> pd.DataFrame:
     serves too. Without label values, ``index`` counts the lines, from 0 if the first is the
     background.
     """
-    if labelled := read_lookup_table(path):
+    if labelled := _read_lookup_table(path):
         nodes = _in_label_order(describe_nodes([*labelled.values()]), [*labelled])
     else:
         nodes = _read_node_table(path)
@@ -183,8 +206,8 @@ def _without_medial_walls(nodes: pd.DataFrame) -> pd.DataFrame:
 
 def read_networks(path: Path) -> dict[str, str | None]:
     """Read ``--networks``: each node's network by the node's name, or None for one in none."""
-    header, rows = find_header(uncommented(read_rows(path)))
-    name, network = _column(header, NAME_HEADERS), _column(header, (*_NETWORK_HEADERS, "networks"))
+    header, rows = _find_header(_uncommented(read_rows(path)))
+    name, network = _column(header, _NAME_HEADERS), _column(header, (*_NETWORK_HEADERS, "networks"))
     if name is None or network is None or not rows:
         raise DataError(
             f"{path} needs a row for each node, under the headers 'name' and 'network'. Add them."
@@ -206,9 +229,9 @@ def read_networks(path: Path) -> dict[str, str | None]:
 
 
 def _read_node_table(path: Path) -> pd.DataFrame:
-    header, rows = read_node_rows(path)
-    column = _column(header, NAME_HEADERS)
-    is_stated = len(header) == 1 or header is BRAINNET_COLUMNS
+    header, rows = _read_node_rows(path)
+    column = _column(header, _NAME_HEADERS)
+    is_stated = len(header) == 1 or header is _BRAINNET_COLUMNS
     if column is None or not (is_stated or _is_text(rows, column)):
         column, rows = _only_text_column(path, rows)
     if odd := [row for row in rows if 0 < len(header) < len(row)]:
@@ -223,10 +246,10 @@ def _read_node_table(path: Path) -> pd.DataFrame:
     names = cells(column)
     if len(names) < 2 or not all(names):
         raise DataError(f"{path} must give a name for every node, one a line. Fill in the gaps.")
-    if axes := coordinate_headers(header):
-        places = parse_coordinates(path, [cells(header.index(axis)) for axis in axes])
+    if axes := _coordinate_headers(header):
+        places = _parse_coordinates(path, [cells(header.index(axis)) for axis in axes])
     else:
-        names, places = split_off_coordinates(names)
+        names, places = _split_off_coordinates(names)
     nodes = describe_nodes(names).assign(**dict(zip("xyz", places.T, strict=True)))
     if (network := _column(header, _NETWORK_HEADERS)) is not None:
         nodes["network"] = _networks_in(cells(network))
@@ -284,3 +307,156 @@ def _only_text_column(path: Path, rows: list[list[str]]) -> tuple[int, list[list
         )
     start = next((k for k, row in enumerate(rows) if any(map(is_number, row))), 0)
     return texts[0], rows[start:]
+
+
+def _read_lookup_table(path: Path) -> dict[int, str] | None:
+    """Return the names by label value, or None if the file is no program's lookup table.
+
+    Of several names for one value, as MRtrix has for the thalamus, the first counts.
+    """
+    if path.suffix.lower() == ".xlsx":
+        return None
+    if len(read_start(path, MAX_NODE_LIST_BYTES + 1)) > MAX_NODE_LIST_BYTES:
+        raise DataError(
+            f"{path} holds more than {MAX_NODE_LIST_BYTES // 2**20} MiB, the limit for a list of "
+            "nodes. Check that it is the right file."
+        )
+    text = read_text(path)
+    entries = _xml_entries(path, text) if text.lstrip().startswith("<") else _text_entries(text)
+    names: dict[int, str] = {}
+    for index, name in entries:
+        names.setdefault(index, name.strip())
+    return names or None
+
+
+def _text_entries(text: str) -> list[tuple[int, str]]:
+    lines = [bare for line in text.splitlines() if (bare := re.sub(r"(^|\s)#.*", "", line).strip())]
+    for entry in _ENTRIES.values():
+        matches = [match for line in lines if (match := re.fullmatch(entry, line))]
+        if len(matches) == len(lines):
+            return [(int(match["index"]), match["name"]) for match in matches]
+    values = [match for line in lines[1::2] if (match := _WORKBENCH_VALUES.fullmatch(line))]
+    if 2 * len(values) == len(lines):
+        return [(int(match[1]), name) for match, name in zip(values, lines[::2], strict=True)]
+    return []
+
+
+def _xml_entries(path: Path, text: str) -> list[tuple[int, str]]:
+    """Read FSL's description of an atlas, or SPM's."""
+    try:
+        atlas = ElementTree.fromstring(text.strip())
+        # FSL numbers the volumes of a probabilistic atlas from 0, and its label image from 1.
+        first = int(atlas.findtext("header/type", "").strip().lower().startswith("probab"))
+        return [
+            (
+                int(label.get("index") or label.findtext("index", "")) + first,
+                label.findtext("name") or label.text or "",
+            )
+            for label in atlas.iter("label")
+        ]
+    except (ElementTree.ParseError, ValueError) as error:
+        raise DataError(
+            f"{path} is not an atlas's list of labels ({error}). Restore it, or give a table with "
+            "the columns 'index' and 'name'."
+        ) from error
+
+
+def _read_node_rows(path: Path) -> tuple[Row, list[Row]]:
+    """Return a list's header in plain letters, which may be empty, and its rows."""
+    if ".node" in map(str.lower, path.suffixes):
+        return _BRAINNET_COLUMNS, _brainnet_rows(path)
+    rows = _split_numbered_lines(_uncommented(read_rows(path, split_on_spaces=False)))
+    if len(rows) == 1 and not _find_header(rows)[0]:
+        rows = [[name] for name in rows[0]]
+    header, rows = _find_header(rows)
+    # R gives the column of its rows' names no header.
+    if header and rows and all(len(row) == len(header) + 1 for row in rows):
+        header = ["", *header]
+    return header, rows
+
+
+def _brainnet_rows(path: Path) -> list[Row]:
+    """Read a ``.node`` file, in which a dash stands for no name: such a node gets its number."""
+    lines = [row for row in read_rows(path) if not row[0].startswith("#")]
+    rows = [[cell for cell in row if cell] for row in lines]
+    if odd := [row for row in rows if len(row) != 6 or not all(map(is_number, row[:5]))]:
+        raise DataError(
+            f"{path} needs x, y, z, colour, size and a name without spaces in every line, but one "
+            f"reads: {listed(odd[0])}. Mend it, or start it with # if it is a comment."
+        )
+    return [[*row[:5], str(k) if row[5] == "-" else row[5]] for k, row in enumerate(rows, 1)]
+
+
+def _split_numbered_lines(rows: list[Row]) -> list[Row]:
+    """Split lines at spaces if they have a column of numbers. Otherwise a name may hold spaces."""
+    if any(len(row) > 1 for row in rows):
+        return rows
+    texts = (" ".join(row[0].split()) for row in rows if not _COMMENT.match(row[0]))
+    lines = [*csv.reader(texts, delimiter=" ")]
+    header, body = _find_header(lines)
+    has_columns = len(header) > 1 and "".join(header) not in _NAME_HEADERS
+    if has_columns and all(len(words) == len(header) for words in body):
+        return lines
+    numbers = [(_count_numbers(words), _count_numbers(words[::-1])) for words in lines]
+    is_numbered = [
+        len(w) > 1 and (a > 0 or b > 2) for w, (a, b) in zip(lines, numbers, strict=True)
+    ]
+    first = is_numbered.count(False)
+    if 2 * first > len(lines) or not lines or not all(is_numbered[first:]):
+        return rows
+    if len({*map(len, lines[first:])}) == 1:
+        return lines
+    # As in "7 Frontal Pole 20 60 4", the name is all between the numbers that every line has.
+    before, after = np.min(numbers[first:], axis=0)
+    for words in lines[first:]:
+        name = slice(before, len(words) - after)
+        words[name] = [" ".join(words[name])]
+    return lines
+
+
+def _count_numbers(words: Row) -> int:
+    """Count the numbers and colours that words start with."""
+    return len([*takewhile(lambda word: is_number(word) or word.startswith("#"), words)])
+
+
+def _find_header(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """Split at the row that names a column of names, and return that in plain letters."""
+
+    def plain(row: Row) -> Row:
+        return [to_label(cell).lower() for cell in row]
+
+    header, rows = split_at_header(rows, lambda row: not set(plain(row)).isdisjoint(_NAME_HEADERS))
+    return plain(header), rows
+
+
+def _uncommented(rows: list[list[str]]) -> list[list[str]]:
+    """Drop the rows that start with ``#`` and a space. A name may start with one too."""
+    return [row for row in rows if not row[0].startswith("# ") and row[0] != "#"]
+
+
+def _coordinate_headers(header: Sequence[str]) -> list[str]:
+    """Return the headers of x, y and z, if a table has them."""
+    return next((axes for axes in _AXES if set(axes) <= set(header)), [])
+
+
+def _parse_coordinates(path: Path, columns: Sequence[Sequence[str]]) -> np.ndarray:
+    """Return (nodes, 3) coordinates from the columns x, y and z, with NaN where one is missing."""
+    for cell in (cell for cells in columns for cell in cells if not is_missing(cell)):
+        if not is_number(cell) or np.isinf(parse_number(cell)):
+            raise DataError(
+                f"{path} has '{cell[:30]}' for a coordinate. Write millimetres as a plain number, "
+                "or n/a."
+            )
+    return np.array([[*map(parse_number, cells)] for cells in columns]).T
+
+
+def _split_off_coordinates(lines: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Return the names and (nodes, 3) coordinates of lines such as ``MPFC (1,55,-3)``.
+
+    Names that only their coordinates tell apart keep them.
+    """
+    matches = [_NAME_AND_PLACE.fullmatch(line) for line in lines]
+    names = [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
+    cells = (match.groups()[1:] if match else [""] * 3 for match in matches)
+    places = np.array([[*map(parse_number, place)] for place in cells])
+    return names if len(set(names)) == len(set(lines)) else list(lines), places

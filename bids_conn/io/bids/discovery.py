@@ -17,6 +17,11 @@ DESCRIPTION = "dataset_description.json"
 _TOOLS = ("bidsconn", "xcpd", "gigaconnectome", "qsirecon", "qsiprep", "fmriprep", "freesurfer")
 # Deep enough for derivatives/qsirecon/derivatives/qsirecon-<workflow>.
 _DEPTH = 4
+#: What pybids calls the entities that go by another name too.
+ENTITY_NAMES = {
+    **{"sub": "subject", "ses": "session", "acq": "acquisition", "ce": "ceagent"},
+    **{"rec": "reconstruction", "dir": "direction", "resolution": "res", "density": "den"},
+}
 
 
 @dataclass(frozen=True)
@@ -106,13 +111,6 @@ def _descriptions(path: Path) -> Iterator[dict[str, Any]]:
     """Yield the descriptions of the datasets that hold a file, the innermost first."""
     files = (folder / DESCRIPTION for folder in path.parents)
     return (read_json(file) for file in files if os.access(file, os.R_OK))
-
-
-#: What pybids calls the entities that go by another name too.
-ENTITY_NAMES = {
-    **{"sub": "subject", "ses": "session", "acq": "acquisition", "ce": "ceagent"},
-    **{"rec": "reconstruction", "dir": "direction", "resolution": "res", "density": "den"},
-}
 
 
 def list_files(

@@ -107,9 +107,9 @@ def find_anatomy(
     datasets: Sequence[Dataset], run: dict[str, str], mask: Path | None
 ) -> Path | None:
     """Return the T1-weighted image that lies in the space of a brain mask, if there is one."""
-    own = (each for each in datasets if mask and mask.is_relative_to(each.root))
+    own = (dataset for dataset in datasets if mask and mask.is_relative_to(dataset.root))
     return next(
-        (p for each in own for p in _anatomical(each, run, "*_desc-preproc_T1w.nii*")), None
+        (p for dataset in own for p in _anatomical(dataset, run, "*_desc-preproc_T1w.nii*")), None
     )
 
 

@@ -35,6 +35,23 @@ _SPELLINGS = {
 _MISSPELLED = {"entorhil": "entorhinal", "supramargil": "supramarginal"}
 _NOT_IN_DKT = ("bankssts", "frontalpole", "temporalpole")
 _NOT_CORTEX = ("unknown", "corpuscallosum", "medialwall", "")
+_SIDES = {"lh": "lh", "left": "lh", "l": "lh", "rh": "rh", "right": "rh", "r": "rh"}
+_MEASURES = {
+    **dict.fromkeys(("thickness", "thickavg", "thick", "thck"), "thickness"),
+    **dict.fromkeys(("thicknessstd", "thickstd", "thckstd"), "thicknessstd"),
+    **dict.fromkeys(("area", "surfarea", "surfavg"), "area"),
+    **dict.fromkeys(("volume", "vol", "grayvol"), "volume"),
+    **{name: name for name in ("meancurv", "gauscurv", "foldind", "curvind", "sulc")},
+}
+#: CAT12's own, which stand only in the names of its files.
+_CAT12_MEASURES = ("gyrification", "fractaldimension", "depth", "sqrtsulc")
+#: The words that the HCP, UK Biobank and ABCD add.
+_FILLERS = {"fs", "mean", "of", "hemisphere", "smri", "cdk"}
+_INSTANCE = re.compile(r"\| instance \d$")
+_SUMMARIES = re.compile(
+    r"(mean|[lr])thickness|(white|pial|[lr])surfarea|brainsegvol.*|total(surface)?|global(mean)*"
+    r"|(mean|total)[lr]h"
+)
 
 
 def cortical_atlas(name: str) -> str | None:
@@ -95,25 +112,6 @@ def region_names(atlas: str) -> tuple[str, ...]:
 def region_positions(atlas: str) -> dict[str, int]:
     """Return each region's position by its ``region_key``."""
     return {region_key(name): position for position, name in enumerate(region_names(atlas))}
-
-
-_SIDES = {"lh": "lh", "left": "lh", "l": "lh", "rh": "rh", "right": "rh", "r": "rh"}
-_MEASURES = {
-    **dict.fromkeys(("thickness", "thickavg", "thick", "thck"), "thickness"),
-    **dict.fromkeys(("thicknessstd", "thickstd", "thckstd"), "thicknessstd"),
-    **dict.fromkeys(("area", "surfarea", "surfavg"), "area"),
-    **dict.fromkeys(("volume", "vol", "grayvol"), "volume"),
-    **{name: name for name in ("meancurv", "gauscurv", "foldind", "curvind", "sulc")},
-}
-#: CAT12's own, which stand only in the names of its files.
-_CAT12_MEASURES = ("gyrification", "fractaldimension", "depth", "sqrtsulc")
-#: The words that the HCP, UK Biobank and ABCD add.
-_FILLERS = {"fs", "mean", "of", "hemisphere", "smri", "cdk"}
-_INSTANCE = re.compile(r"\| instance \d$")
-_SUMMARIES = re.compile(
-    r"(mean|[lr])thickness|(white|pial|[lr])surfarea|brainsegvol.*|total(surface)?|global(mean)*"
-    r"|(mean|total)[lr]h"
-)
 
 
 class RegionColumn(NamedTuple):

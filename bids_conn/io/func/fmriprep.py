@@ -25,6 +25,14 @@ from bids_conn.io.tables.cells import parse_number
 from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
 _KNOWN_COLUMNS = {"trans_x", "framewise_displacement", "global_signal", "white_matter"}
+# XCP-D's denoised and interpolated series are named like fMRIPrep's but for their ``desc``.
+BOLD_NAME = re.compile(
+    r"_desc-preproc_bold\.nii(\.gz)?$|_(?!desc-(denoised|interpolated))[^_/]+_bold\.dtseries\.nii$"
+)
+_GRID_KEYS = ("space", "cohort", "res", "den", "desc")
+_SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+# No BOLD sequence is slower; a larger number is in milliseconds.
+_LONGEST_REPETITION_TIME = 30
 
 
 @dataclass(frozen=True)
@@ -139,16 +147,6 @@ def _combined_components(table: ColumnTable) -> list[str]:
             "Choose another --denoise strategy."
         )
     return names
-
-
-# XCP-D's denoised and interpolated series are named like fMRIPrep's but for their ``desc``.
-BOLD_NAME = re.compile(
-    r"_desc-preproc_bold\.nii(\.gz)?$|_(?!desc-(denoised|interpolated))[^_/]+_bold\.dtseries\.nii$"
-)
-_GRID_KEYS = ("space", "cohort", "res", "den", "desc")
-_SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
-# No BOLD sequence is slower; a larger number is in milliseconds.
-_LONGEST_REPETITION_TIME = 30
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ RESULT_NAME = re.compile(
 )
 _RUN_KEYS = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part")
 _GIGA_STRATEGY = re.compile(r"(.*?)(?:denoise)?((?:simple|scrubbing|acompcor|icaaroma).*)", re.I)
+#: Where XCP-D's versions copy their atlases to.
+_XCPD_FILES = ("*_dseg.*", "atlases/**/*_dseg.*", "sourcedata/atlases/**/*_dseg.*")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def find_postprocessed(settings: Inputs) -> list[Postprocessed]:
 def _without_overlap(group: list[Postprocessed]) -> list[Postprocessed]:
     """XCP-D may add the concatenated runs, named without ``run`` and ``dir``."""
     covered = [found.entities.items() for found in group if found.matrix]
-    kept = [f for f in group if f.matrix or not any(each <= f.entities.items() for each in covered)]
+    kept = [f for f in group if f.matrix or not any(run <= f.entities.items() for run in covered)]
     return [f for f in kept if not any(f.entities.items() < g.entities.items() for g in kept)]
 
 
@@ -176,10 +178,6 @@ def _giga_labels(matrix: Path, stated: dict[str, str]) -> Path | None:
 def _label(text: str) -> str:
     """A BIDS label may hold a plus, but not the dot of ``Scrubbing.2``."""
     return re.sub(r"[^0-9a-zA-Z+]", "", text)
-
-
-#: Where XCP-D's versions copy their atlases to.
-_XCPD_FILES = ("*_dseg.*", "atlases/**/*_dseg.*", "sourcedata/atlases/**/*_dseg.*")
 
 
 def read_their_nodes(found: Postprocessed) -> pd.DataFrame | None:

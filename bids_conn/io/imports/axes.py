@@ -199,7 +199,7 @@ def _in_range(
         table,
         values=table.values[chosen if is_square else slice(None), chosen],
         columns=columns and columns[chosen],
-        aliases=tuple(each[chosen] for each in aliases),
+        aliases=tuple(alias[chosen] for alias in aliases),
         labels=table.labels[chosen] if table.labels and not is_counter(table.labels) else None,
     )
 

@@ -134,9 +134,9 @@ def _nodes(
     if naming:
         # Either column may spell a node in its own way, as R does after reshaping a matrix.
         places = [
-            dict(zip(each, naming.positions(each, str(source)), strict=True))
+            dict(zip(spelled, naming.positions(spelled, str(source)), strict=True))
             for column in codes.reshape(-1, 2).T
-            if (each := list(dict.fromkeys(own[code] for code in pd.unique(column))))
+            if (spelled := list(dict.fromkeys(own[code] for code in pd.unique(column))))
         ]
         place, names = places[0] | places[1], list(naming.names)
         if ABSENT in place.values() and are_numbers and naming.indices:

@@ -92,7 +92,7 @@ def checked_bytes(source: Source) -> int:
     form, path = _format(source.path), source.path
     if form == "variables":
         needed = variables.needed_variables(source)
-        size, shapes = variables.bytes_of(needed, source), [each.shape for each in needed]
+        size, shapes = variables.bytes_of(needed, source), [variable.shape for variable in needed]
     elif form == "gifti":
         shapes = [programs.stated_shape(path)]
         size = 8 * math.prod(shapes[0])

@@ -27,6 +27,9 @@ _FSL_MATRIX = "fdt_network_matrix"
 _DENSE = {"correlation": 0.5, "weights": 0.95}
 #: A diagonal of ones may be off by this, where a program divides by n and not by n - 1.
 _ROUNDING = 0.02
+#: Other names of a scan's length may be in seconds.
+_IN_VOLUMES = re.compile(r"(?i)vol|frame|scans|points")
+_AFTER_CENSORING = re.compile(r"(?i)retained|usable|remaining|used|valid")
 
 
 class NamedValues(NamedTuple):
@@ -221,17 +224,12 @@ def _without_empty_regions(
     return np.where(empty | empty[:, None], np.nan, matrix), ["made regions of zeros missing"]
 
 
-#: Other names of a scan's length may be in seconds.
-_IN_VOLUMES = re.compile(r"(?i)vol|frame|scans|points")
-_AFTER_CENSORING = re.compile(r"(?i)retained|usable|remaining|used|valid")
-
-
 def sidecar_beside(path: Path) -> Path | None:
     """Return the JSON file with the same stem, if there is one."""
     stem = Path(path.name.removesuffix(".gz")).stem
     # CIFTI and GIFTI have two extensions.
     stems = [stem, Path(stem).stem] if path.suffix in (".nii", ".gii") else [stem]
-    return first_present(path.with_name(f"{each}.json") for each in stems)
+    return first_present(path.with_name(f"{name}.json") for name in stems)
 
 
 def read_scan_facts(path: Path, *, with_volumes: bool) -> dict[str, float]:

@@ -24,6 +24,10 @@ _NUMBERED = re.compile(r"(.*?)(\d+)(?:\.0+)?(\D*)")
 _PLACEHOLDER = re.compile(r"(?i)(v|var|col(umn)?|unnamed)[\W_]*")
 _TIME = re.compile(r"(?i)(t|tp|tr|time[\W_]?(point)?|vol(ume)?|frame)[\W_]*")
 _LABEL = re.compile(r"(?i)(?:(?:nz)?mean|x|roi|region|parcel|node|label)?[#_ .-]?(\d+)(?:\.0+)?")
+#: The position of a node that a file has no row for.
+ABSENT = -1
+_WORDS_IN_A_NAME = 6
+_COORDINATES = re.compile(r"\s*\((\s*-?[\d.]+\s*,){2}\s*-?[\d.]+\s*\)$")
 
 
 def counter_stem(names: Sequence[str]) -> str | None:
@@ -64,12 +68,6 @@ def label_values(names: Sequence[str]) -> list[int]:
     """Return the numbers of names such as ``17``, ``Mean_17`` or ``X17``, if all are so."""
     values = [int(match[1]) for name in names if (match := _LABEL.fullmatch(name))]
     return values if len(set(values)) == len(names) else []
-
-
-#: The position of a node that a file has no row for.
-ABSENT = -1
-_WORDS_IN_A_NAME = 6
-_COORDINATES = re.compile(r"\s*\((\s*-?[\d.]+\s*,){2}\s*-?[\d.]+\s*\)$")
 
 
 @dataclass(frozen=True)
@@ -202,7 +200,7 @@ def _positions(own: tuple[str, ...], known: tuple[str, ...]) -> list[int]:
         found = [place[matches[name]] if name in matches else ABSENT for name in names]
         if ABSENT not in found:
             return found
-        best = min(best, found, key=lambda each: each.count(ABSENT))
+        best = min(best, found, key=lambda rows: rows.count(ABSENT))
     return best
 
 
@@ -216,15 +214,15 @@ def _with_and_without_extras(
     """
 
     yield own, known
-    yield from ((each, known) for each in _shortened(own))
-    yield from ((own, each) for each in _shortened(known))
+    yield from ((short, known) for short in _shortened(own))
+    yield from ((own, short) for short in _shortened(known))
 
 
 def _shortened(names: list[str]) -> Iterator[list[str]]:
     unplaced = [_COORDINATES.sub("", name) for name in names]
     parts = [re.split(r"[\W_]+", name, maxsplit=1) for name in names]
-    rests = [each[-1] for each in parts]
-    is_prefixed = len({each[0] for each in parts}) == 1 and not label_values(rests)
+    rests = [words[-1] for words in parts]
+    is_prefixed = len({words[0] for words in parts}) == 1 and not label_values(rests)
     for short in [unplaced, rests] if is_prefixed else [unplaced]:
         if short != names and len(set(short)) == len(names):
             yield short

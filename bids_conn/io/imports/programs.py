@@ -19,6 +19,9 @@ from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.numeric import Numbers, parse_cells
 from bids_conn.runtime.limits import check_node_count
 
+#: The first line.
+SIGNATURE = rb"#\s*(\d+)\s*#\s*Number of network ROI"
+
 
 def is_conn(variables: dict[str, Any]) -> bool:
     """Tell whether these are the variables of a ``resultsROI`` file."""
@@ -53,10 +56,6 @@ def running_number(path: Path, label: str) -> int | None:
     match = re.fullmatch(r"resultsROI_Subject(\d+)_Condition\d+\.mat", path.name)
     is_number = match and label.removeprefix("Subject").lstrip("0") == match[1].lstrip("0")
     return int(match[1]) if match and is_number else None
-
-
-#: The first line.
-SIGNATURE = rb"#\s*(\d+)\s*#\s*Number of network ROI"
 
 
 def read_afni_matrix(source: Source) -> Numbers:
@@ -120,6 +119,6 @@ def read_gifti(path: Path) -> Numbers:
             arrays = nib.GiftiImage.from_bytes(content).darrays
         except (ValueError, KeyError) as error:
             raise expat.ExpatError(error) from error
-    names = [each.meta.get("Name", "") for each in arrays]
-    values = np.squeeze([each.data for each in arrays])
+    names = [array.meta.get("Name", "") for array in arrays]
+    values = np.squeeze([array.data for array in arrays])
     return Numbers(values, rows=names if len(set(names)) == len(values) else None)

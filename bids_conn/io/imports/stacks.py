@@ -25,6 +25,9 @@ from bids_conn.io.tables.sheets import Row, read_rows, require_width, split_at_h
 #: The name of the list that stands in a table's first column or row.
 INDEX = "its index"
 _ROLES = {"sub": Role.ID, "ses": Role.SESSION, "task": Role.TASK}
+_PEOPLE_SAMPLED = 5
+#: The name of an edge from a node to itself.
+_LOOP = re.compile(r"(.+)[\W_]+(?:(?:to|x|vs)[\W_]+)?\1")
 
 
 def read_stack_ids(path: Path) -> list[Entities]:
@@ -171,11 +174,6 @@ def _scan_of(cell: str) -> Entities:
     }
 
 
-_PEOPLE_SAMPLED = 5
-#: The name of an edge from a node to itself.
-_LOOP = re.compile(r"(.+)[\W_]+(?:(?:to|x|vs)[\W_]+)?\1")
-
-
 def with_lists(table: Numbers, people: int) -> Numbers:
     """Return a table of flattened matrices with its ids and its nodes' names among its lists."""
     values, ids, edges = table.values, table.rows, table.columns
@@ -205,7 +203,7 @@ def split_stack(source: Source, values: Values, *, of_matrices: bool) -> Sequenc
         fitting = [way for way in fitting if _is_undirected(way)] or fitting
     # Rows of a triangle, or of anything else, may be as long as those of a whole matrix.
     if isinstance(values, np.ndarray) and values.ndim == 2:
-        ways, fitting = (list(filter(_is_undirected, each)) for each in (ways, fitting))
+        ways, fitting = (list(filter(_is_undirected, options)) for options in (ways, fitting))
     if len(fitting) == 1:
         return fitting[0]
     file = f"{source.path}{':' * bool(source.variable)}{source.variable} ({shape_of(values)})"
@@ -235,9 +233,11 @@ def _ways(values: Values, of_matrices: bool) -> list[Sequence[np.ndarray]]:
         return []
     moved = [np.moveaxis(values, axis, 0) for axis in range(values.ndim)]
     if values.ndim == 3:
-        return [list(each) for each in moved if not of_matrices or each.shape[1] == each.shape[2]]
-    sides = [_side(each.shape[1]) if values.ndim == 2 and of_matrices else 0 for each in moved]
-    return [list(each.reshape(-1, n, n)) for each, n in zip(moved, sides, strict=True) if n]
+        return [
+            list(stack) for stack in moved if not of_matrices or stack.shape[1] == stack.shape[2]
+        ]
+    sides = [_side(stack.shape[1]) if values.ndim == 2 and of_matrices else 0 for stack in moved]
+    return [list(stack.reshape(-1, n, n)) for stack, n in zip(moved, sides, strict=True) if n]
 
 
 def _side(cells: int) -> int:
@@ -247,4 +247,4 @@ def _side(cells: int) -> int:
 
 def _is_undirected(way: Sequence[np.ndarray]) -> bool:
     sample = way[:: max(1, len(way) // _PEOPLE_SAMPLED)]
-    return all(is_symmetric(each.astype(float)) or is_triangular(each) for each in sample)
+    return all(is_symmetric(matrix.astype(float)) or is_triangular(matrix) for matrix in sample)

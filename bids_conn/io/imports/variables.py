@@ -22,6 +22,10 @@ from bids_conn.runtime import limits
 _ELEMENT_BYTES = 300
 #: MATLAB's codes for a compressed element, and for some classes of array.
 _COMPRESSED, _CELL, _STRUCTURE, _OBJECT, _SPARSE, _OPAQUE = 15, 1, 2, 3, 5, 17
+#: An array, or the 2-D arrays of a cell array. A matrix may be sparse.
+Values = Any
+#: No list of names or ids takes more bytes.
+_LONGEST_LIST = 2**23
 
 
 class StoredVariable(NamedTuple):
@@ -118,19 +122,13 @@ def _of_hdf5(path: Path) -> Iterator[StoredVariable]:
                 )
 
 
-#: An array, or the 2-D arrays of a cell array. A matrix may be sparse.
-Values = Any
-#: No list of names or ids takes more bytes.
-_LONGEST_LIST = 2**23
-
-
 def needed_variables(source: Source) -> list[StoredVariable]:
     """Return the variables that may hold the source's numbers, or name its nodes or people.
 
     They are refused if one scan's are past the limit for a table.
     """
     with _reading(source.path):
-        stored = [each for each in stored_variables(source.path) if each.name]
+        stored = [variable for variable in stored_variables(source.path) if variable.name]
     wanted = source.variable.partition(".")[0]
 
     def may_hold_numbers(variable: StoredVariable) -> bool:
@@ -138,15 +136,17 @@ def needed_variables(source: Source) -> list[StoredVariable]:
         return variable.name == wanted if wanted else not is_vector
 
     needed = [
-        each
-        for each in stored
-        if each.size < _LONGEST_LIST or each.kind == "structure" or may_hold_numbers(each)
+        variable
+        for variable in stored
+        if variable.size < _LONGEST_LIST
+        or variable.kind == "structure"
+        or may_hold_numbers(variable)
     ]
     if not source.people and bytes_of(needed, source) > limits.MAX_TABLE_BYTES:
         raise DataError(
             f"{source.path} holds more than {limits.MAX_TABLE_BYTES // 2**20} MiB, the limit for a "
-            f"table, the most in {max(needed, key=lambda each: each.size).name}. Name the variable "
-            "that you want after the template, or save it in a file of its own."
+            f"table, the most in {max(needed, key=lambda variable: variable.size).name}. Name the "
+            "variable that you want after the template, or save it in a file of its own."
         )
     return needed
 
@@ -154,8 +154,11 @@ def needed_variables(source: Source) -> list[StoredVariable]:
 def bytes_of(variables: list[StoredVariable], source: Source) -> int:
     """Return what variables take in memory. One scan's whole numbers become floats at once."""
     return sum(
-        max(each.size, 8 * math.prod(each.shape) * (each.kind == "array" and not source.people))
-        for each in variables
+        max(
+            variable.size,
+            8 * math.prod(variable.shape) * (variable.kind == "array" and not source.people),
+        )
+        for variable in variables
     )
 
 
@@ -167,13 +170,13 @@ def read_variables(source: Source) -> dict[str, Any]:
     from pymatreader import read_mat
 
     needed = needed_variables(source)
-    names = [each.name for each in needed if each.kind != "object"]
+    names = [variable.name for variable in needed if variable.kind != "object"]
     with _reading(source.path):
         if _is_npz(source.path):
             with np.load(source.path) as archive:
                 return {name: _plain(archive[name]) for name in names}
         held = dict(_flattened(read_mat(source.path, names))) if names else {}
-    return dict.fromkeys(each.name for each in needed if each.kind == "object") | held
+    return dict.fromkeys(variable.name for variable in needed if variable.kind == "object") | held
 
 
 def as_floats(values: Any, source: Source) -> np.ndarray:
@@ -233,7 +236,7 @@ def as_texts(value: Any) -> list | None:
 
     What could not be read gives an empty list.
     """
-    if value is None or (isinstance(value, list) and any(each is None for each in value)):
+    if value is None or (isinstance(value, list) and any(entry is None for entry in value)):
         return []
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.size < _LONGEST_LIST // 8:
         # DSI Studio saves its names as the bytes of their lines.
@@ -246,10 +249,12 @@ def as_texts(value: Any) -> list | None:
         return [line.strip() for line in value.rstrip("\0").splitlines()] if "\n" in value else None
     if not isinstance(value, list) or not value:
         return None
-    if None not in (texts := [_as_text(each) for each in value]):
+    if None not in (texts := [_as_text(entry) for entry in value]):
         return texts
     # Someone without data has no names either.
-    nested = [[] if text == "" else as_texts(each) for each, text in zip(value, texts, strict=True)]
+    nested = [
+        [] if text == "" else as_texts(entry) for entry, text in zip(value, texts, strict=True)
+    ]
     return None if None in nested else nested
 
 
@@ -291,14 +296,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = value.squeeze()
         return value if value.dtype.kind in "biuf" or not value.ndim else _plain(list(value))
-    return [_plain(each) for each in value] if isinstance(value, list) else value
+    return [_plain(entry) for entry in value] if isinstance(value, list) else value
 
 
 def _is_numeric(value: Any) -> bool:
     if isinstance(value, list):
         # An empty cell is someone without data.
         are_tables = (_is_array(v) and (v.ndim == 2 or not v.size) for v in value)
-        return all(are_tables) and any(each.size for each in value)
+        return all(are_tables) and any(entry.size for entry in value)
     return _is_array(value) and value.ndim > 1 and 0 not in value.shape
 
 

@@ -21,6 +21,34 @@ _NO_ANSWER = re.compile(
     r"(refused?|declined?|prefers? not)( to \w+)?|(do ?n[o'’]?t|does not) know|unknown|missing"
     r"|(not|no) (known|answer(ed)?|applicable|available|reported|asked|data|response)|n/?a"
 )
+#: Each unit's other spellings, in the singular and without spaces.
+_SPELLINGS = {
+    "year": "y yr a yearold yearofage",
+    "month": "mo mon mth monthold",
+    "week": "w wk",
+    "day": "d",
+    "hour": "h hr",
+    "minute": "min",
+    "second": "s sec",
+    "millisecond": "ms msec",
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "meter": "m",
+    "mm3": "cubicmillimeter cubicmm millimeter3 microliter μl ul",
+    "cm3": "cubiccentimeter cubiccm centimeter3 cc milliliter ml",
+    "liter": "l",
+    "kilogram": "kg",
+    "gram": "g",
+    "milligram": "mg",
+    "pound": "lb",
+    "percent": "% pct percentage",
+    "point": "pt",
+    "degree": "deg °",
+    "arbitraryunit": "au arbitrary",
+}
+_UNITS = {each: unit for unit, others in _SPELLINGS.items() for each in others.split()}
+_SEXES = {"male": "m", "man": "m", "female": "f", "woman": "f", "other": "o"}
+_GROUPED = re.compile(r"-?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
 
 
 def means_no_answer(meaning: str) -> bool:
@@ -74,34 +102,6 @@ def _too_high(rising: list[float]) -> list[float]:
     return []
 
 
-#: Each unit's other spellings, in the singular and without spaces.
-_SPELLINGS = {
-    "year": "y yr a yearold yearofage",
-    "month": "mo mon mth monthold",
-    "week": "w wk",
-    "day": "d",
-    "hour": "h hr",
-    "minute": "min",
-    "second": "s sec",
-    "millisecond": "ms msec",
-    "millimeter": "mm",
-    "centimeter": "cm",
-    "meter": "m",
-    "mm3": "cubicmillimeter cubicmm millimeter3 microliter μl ul",
-    "cm3": "cubiccentimeter cubiccm centimeter3 cc milliliter ml",
-    "liter": "l",
-    "kilogram": "kg",
-    "gram": "g",
-    "milligram": "mg",
-    "pound": "lb",
-    "percent": "% pct percentage",
-    "point": "pt",
-    "degree": "deg °",
-    "arbitraryunit": "au arbitrary",
-}
-_UNITS = {each: unit for unit, others in _SPELLINGS.items() for each in others.split()}
-
-
 def same_units(first: str, second: str) -> bool:
     """Tell whether two texts name one unit, as ``years`` and ``y`` do."""
     return _unit(first) == _unit(second)
@@ -112,10 +112,6 @@ def _unit(text: str) -> list[str]:
     text = re.sub(r"(?<=\w\w)s\b", "", text)  # a plural, but not that of ms
     text = re.sub(r"[\s.^*_()\[\]]", "", re.sub(r"(me|li)tre", r"\1ter", text))
     return [_UNITS.get(part, part) for part in text.split("/")]
-
-
-_SEXES = {"male": "m", "man": "m", "female": "f", "woman": "f", "other": "o"}
-_GROUPED = re.compile(r"-?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
 
 
 def holds_numbers(table: ParticipantTable, column: str) -> bool:

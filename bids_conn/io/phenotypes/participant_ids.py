@@ -100,20 +100,22 @@ def _row_numbers(cells: list[str]) -> list[int]:
     """Return a column's whole numbers if, but for a footer, it has nothing else and no padding."""
     filled = [cell for cell in cells if not is_missing(cell)]
     digits = [cell for cell in map(restore_integer, filled) if cell.isdecimal()]
-    is_plain = 2 * len(digits) > len(filled) and all(each == str(int(each)) for each in digits)
+    is_plain = 2 * len(digits) > len(filled) and all(
+        number == str(int(number)) for number in digits
+    )
     return [*map(int, digits)] if is_plain else []
 
 
 def match_ids(source: object, ids: Sequence[str], known: Collection[str]) -> list[str]:
     """Return ``sub-X`` for each id, spelled as in the outputs if it has any."""
     matches = match_names(ids, known, PERSON, source)
-    return [matches.get(each) or re.sub(r"(?i)^(sub-\s*)?", "sub-", each, count=1) for each in ids]
+    return [matches.get(name) or re.sub(r"(?i)^(sub-\s*)?", "sub-", name, count=1) for name in ids]
 
 
 def require_ids(source: object, ids: Sequence[str], known: Collection[str]) -> list[str]:
     """Return the participant that each id stands for, or refuse one that stands for nobody."""
     people, members = match_ids(source, ids, known), set(known)
-    if unknown := [each for each in people if each not in members]:
+    if unknown := [person for person in people if person not in members]:
         raise UsageError(
             f"{source}: neither the participants table nor the outputs have {listed(unknown)}. "
             f"{closest(unknown[0], known)}Mend the ids, or take them out."

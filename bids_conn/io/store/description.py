@@ -63,7 +63,7 @@ def nodes_path(output_dir: Path, atlas: str, connectome: str | None) -> Path:
 
 def find_node_table(output_dir: Path, atlas: str, connectome: str) -> Path | None:
     """Return the table of a connectome's nodes: its own, or else its atlas's."""
-    paths = (nodes_path(output_dir, atlas, each) for each in (connectome, None))
+    paths = (nodes_path(output_dir, atlas, owner) for owner in (connectome, None))
     return next(filter(Path.is_file, paths), None)
 
 

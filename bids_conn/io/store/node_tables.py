@@ -94,7 +94,7 @@ def _claim_label(output_dir: Path, label: str, image: _Image) -> list[_Image]:
                 f"in atlas-{label}B_dseg.nii.gz, or choose another output folder."
             )
     kept = [other for other in known if can_coexist(image, other)]
-    return sorted([*kept, image], key=lambda each: each["Spaces"])
+    return sorted([*kept, image], key=lambda entry: entry["Spaces"])
 
 
 def can_coexist(one: _Image, other: _Image) -> bool:

@@ -157,7 +157,7 @@ def stated_shape(path: Path) -> tuple[int, ...]:
         # Not read_first_rows, which holds a line of any length and gives up at an empty one.
         lines = iter(partial(stream.readline, _LONGEST_LINE), b"")
         last = b"".join([*islice(lines, _LINES_PEEKED)][-1:])
-        separator = next((each for each in (b"\t", b";", b",") if each in last), None)
+        separator = next((mark for mark in (b"\t", b";", b",") if mark in last), None)
         width = sum(is_number(cell.decode().strip()) for cell in last.split(separator))
         rows = _LINES_PEEKED + sum(1 for _ in islice(lines, width))
         # Headers and row numbers may add a few, so a table near the limit must be read to tell.

@@ -27,6 +27,11 @@ from bids_conn.io.store.node_tables import write_nodes
 from bids_conn.settings import AnatSettings
 from bids_conn.workflows.participant.runner.jobs import Algorithm, Job, Omission, Plan
 
+_LEFT_BEHIND = (
+    "{} went only through the cross-sectional stream, unlike this participant's other time "
+    "points. Run recon-all -long on it."
+)
+
 
 def network_from_vertices(
     output_dir: Path,
@@ -85,12 +90,6 @@ def entities_of(identity: Identity, view: View) -> Entities:
     """Return the entities of a stored network."""
     own = {"hemi": HEMISPHERES[view.hemisphere], "atlas": view.atlas, "stat": view.measure}
     return identity.entities | own
-
-
-_LEFT_BEHIND = (
-    "{} went only through the cross-sectional stream, unlike this participant's other time "
-    "points. Run recon-all -long on it."
-)
 
 
 def plan_subjects(settings: AnatSettings) -> Plan:
@@ -248,9 +247,9 @@ def _table_job(
 
 
 def _plan_of(planned: Sequence[Job | Omission]) -> Plan:
-    jobs = [each for each in planned if isinstance(each, Job)]
+    jobs = [item for item in planned if isinstance(item, Job)]
     views = sorted({job.arguments["view"] for job in jobs})
-    omissions = [each for each in planned if isinstance(each, Omission)]
+    omissions = [item for item in planned if isinstance(item, Omission)]
     return Plan(jobs, omissions, [partial(_write_nodes, view) for view in views])
 
 

@@ -44,17 +44,18 @@ from bids_conn.settings import (
     Scope,
 )
 from bids_conn.workflows.locations import check_folders
-from bids_conn.workflows.participant import anat
+from bids_conn.workflows.participant import anat, importing
 from bids_conn.workflows.participant.advice import explain_absence
-from bids_conn.workflows.participant.dwi import streamlines, structural
+from bids_conn.workflows.participant.dwi import structural
 from bids_conn.workflows.participant.func import bold, series
-from bids_conn.workflows.participant.imports import imported
 from bids_conn.workflows.participant.pages import update_pages
 from bids_conn.workflows.participant.runner import bookkeeping
 from bids_conn.workflows.participant.runner.execution import run_jobs
 from bids_conn.workflows.participant.runner.jobs import MAIN_MEGABYTES, Job, Plan, too_little_memory
 
 logger = logging.getLogger(__name__)
+_STARTUP_SECONDS = 3
+_FAILURES_LISTED = 20
 
 
 def plan_sources(settings: ParticipantSettings) -> list[Plan]:
@@ -69,8 +70,8 @@ def plan_sources(settings: ParticipantSettings) -> list[Plan]:
             "Imported series count as denoised: --denoise and --fd-threshold do nothing."
         )
     named = [
-        imported.plan_imports(imports),
-        streamlines.plan_named(dwi),
+        importing.plan_imports(imports),
+        structural.plan_named(dwi),
         anat.plan_tables(surfaces),
     ]
     if any(plan != Plan() for plan in named):
@@ -91,10 +92,6 @@ def plan_sources(settings: ParticipantSettings) -> list[Plan]:
         diffusion,
         anat.plan_subjects(surfaces),
     ]
-
-
-_STARTUP_SECONDS = 3
-_FAILURES_LISTED = 20
 
 
 def run_participant_level(settings: ParticipantSettings) -> None:
@@ -140,7 +137,7 @@ def _make_plan(settings: ParticipantSettings) -> Plan:
     plans = plan_sources(settings)
     merged = sum(plans, Plan())
     obstacles = [plan.obstacle for plan in plans if plan.obstacle]
-    if not merged.jobs and not merged.omissions:
+    if not merged.items:
         raise obstacles[0] if obstacles else explain_absence(settings.only(Inputs))
     if obstacles and _leaves_a_request_unmet(merged, settings):
         raise obstacles[0]
@@ -163,7 +160,7 @@ def _check_atlas_labels(names: Sequence[str]) -> None:
 
 def _leaves_a_request_unmet(plan: Plan, settings: Inputs) -> bool:
     """A mistyped task or atlas must not pass because another modality has work to do."""
-    planned = [parse_entities(each.name) for each in (*plan.jobs, *plan.omissions)]
+    planned = [parse_entities(item.name) for item in plan.items]
     filtered = settings.task_label or settings.space or settings.bids_filter_file
     if filtered and not any("task" in entities for entities in planned):
         return True
@@ -173,7 +170,7 @@ def _leaves_a_request_unmet(plan: Plan, settings: Inputs) -> bool:
 
 
 def _participants(plan: Plan) -> set[str]:
-    return {each.participant for each in (*plan.jobs, *plan.omissions)}
+    return {item.participant for item in plan.items}
 
 
 def _check_size(plan: Plan, settings: Resources) -> None:
@@ -254,7 +251,7 @@ def _absent(plan: Plan, settings: Scope) -> list[str]:
 
 
 def _conclude(plan: Plan, settings: Scope) -> None:
-    keys = [(each.participant, each.name) for each in (*plan.jobs, *plan.omissions)]
+    keys = [(item.participant, item.name) for item in plan.items]
     records = [read_record(record_path(settings.output_dir, *key)) for key in dict.fromkeys(keys)]
     for record in records:
         if record.status == "excluded":

@@ -13,7 +13,7 @@ from bids_conn.errors import DataError, UsageError
 from bids_conn.io.store.matrices import read_exclusions, read_matrix, read_series
 from bids_conn.io.store.node_tables import read_nodes
 from bids_conn.simulate import datasets
-from bids_conn.workflows.participant.func import bold_job
+from bids_conn.workflows.participant.func import bold
 from tests.workflows.participant.participant_study import (
     beside,
     edit_confounds,
@@ -140,14 +140,14 @@ def test_the_output_tree_and_its_sidecars(tmp_path):
 
 def test_an_image_is_read_once_for_all_atlases_and_strategies(tmp_path, monkeypatch):
     paint(tmp_path)
-    parcellate, calls = bold_job.parcellate, tmp_path / "calls"
+    parcellate, calls = bold.parcellate, tmp_path / "calls"
 
     def counting(*arguments):
         with calls.open("a") as log:
             log.write("x")
         return parcellate(*arguments)
 
-    monkeypatch.setattr(bold_job, "parcellate", counting)
+    monkeypatch.setattr(bold, "parcellate", counting)
     large, small = run(tmp_path, atlas=("AAL116", "AAL90"))
     assert len(run(tmp_path, denoise="simple")) == 3
     assert calls.read_text() == "x"

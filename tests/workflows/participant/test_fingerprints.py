@@ -27,7 +27,7 @@ from bids_conn.io.freesurfer.cortical_atlases import region_names
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.runtime.source import PACKAGE
 from bids_conn.simulate import datasets
-from bids_conn.workflows.participant.imports import imported
+from bids_conn.workflows.participant import importing
 from bids_conn.workflows.participant.level import plan_sources
 from bids_conn.workflows.participant.runner import jobs
 from tests.workflows.participant.participant_study import (
@@ -168,8 +168,8 @@ def test_every_algorithm_has_stored_results():
 def test_a_new_version_redoes_a_job(tmp_path, monkeypatch):
     write_series(tmp_path, "a")
     (stored,) = run(tmp_path, timeseries="sub-{subject}.txt")
-    before, algorithm = snapshot(stored.path.parent), imported.TIMESERIES
-    monkeypatch.setattr(imported, "TIMESERIES", algorithm._replace(version=algorithm.version + 1))
+    before, algorithm = snapshot(stored.path.parent), importing.TIMESERIES
+    monkeypatch.setattr(importing, "TIMESERIES", algorithm._replace(version=algorithm.version + 1))
     run(tmp_path, timeseries="sub-{subject}.txt")
     assert snapshot(stored.path.parent) != before
 

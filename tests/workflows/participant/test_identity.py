@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bids_conn.errors import BidsConnError
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.settings import ImportSettings
-from bids_conn.workflows.participant.imports.imported import plan_imports
+from bids_conn.workflows.participant.importing import plan_imports
 from tests.workflows.participant import named_formats as named
 from tests.workflows.participant.participant_study import settings_for
 

@@ -14,7 +14,7 @@ from bids_conn.io.bids.templates import match_template
 from bids_conn.io.imports.stacks import read_stack_ids
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.settings import ImportSettings
-from bids_conn.workflows.participant.imports.imported import plan_imports
+from bids_conn.workflows.participant.importing import plan_imports
 from tests.workflows.participant import named_formats as named
 from tests.workflows.participant.participant_study import run, settings_for
 from tests.workflows.participant.saved_formats import cells, edge_list

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from bids_conn.errors import UnusableRunError
-from bids_conn.workflows.participant.dwi.tracking import dwi_workflow
-from bids_conn.workflows.participant.func.bold_job import bold_workflow
-from bids_conn.workflows.participant.runner.scheduler import new_workflow, node, run_in_turn
+from bids_conn.workflows.participant.dwi.counting import dwi_workflow
+from bids_conn.workflows.participant.func.bold import bold_workflow
+from bids_conn.workflows.participant.runner.execution import new_workflow, node, run_in_turn
 
 FIGURES = Path(__file__).parents[3] / "docs" / "figures"
 

@@ -16,7 +16,7 @@ from bids_conn.errors import DataError, OutputError, ReadWriteError, UsageError
 from bids_conn.io.store.matrices import find_matrices, read_exclusions, read_matrix
 from bids_conn.runtime import limits
 from bids_conn.settings import Resources
-from bids_conn.workflows.participant.imports import imported
+from bids_conn.workflows.participant import importing
 from bids_conn.workflows.participant.runner import execution
 from bids_conn.workflows.participant.runner.jobs import Algorithm, Job
 from tests.workflows.participant.participant_study import run, settings_for, snapshot, write_series
@@ -144,7 +144,7 @@ def test_a_full_disk_is_reported_and_earlier_results_stay(tmp_path, monkeypatch)
     def fill(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(imported, "store_functional", fill)
+    monkeypatch.setattr(importing, "store_functional", fill)
     with pytest.raises(ReadWriteError, match=r"failed \(No space left on device\)\. Free"):
         run(tmp_path, **TEMPLATE)
     assert stored.path.exists()

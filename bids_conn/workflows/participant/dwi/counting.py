@@ -1,10 +1,14 @@
-"""Store the ``dwi`` connectome: counted from streamlines, or as QSIRecon finished it."""
+"""Store the ``dwi`` connectome: from a tractogram, by tracking anew, or as QSIRecon finished it.
+
+DIPY is slow to import, so only the nodes that need it do.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +16,32 @@ from bids_conn.connectomes.structural import Parcellation, StreamlineCounter, St
 from bids_conn.errors import BidsConnError, DataError
 from bids_conn.io.bids.names import to_label
 from bids_conn.io.dwi import qsirecon
+from bids_conn.io.dwi.dwi_files import read_diffusion
 from bids_conn.io.dwi.placement import Placement, place, read_brain
 from bids_conn.io.dwi.tractograms import read_streamlines
 from bids_conn.io.images import read_volume
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.tables.numeric import read_streamline_weights
-from bids_conn.reports.participant.anatomy import StreamlineSample, registration_picture
+from bids_conn.reports.participant.anatomy import (
+    DRAWN_STREAMLINES,
+    StreamlineSample,
+    registration_picture,
+)
 from bids_conn.reports.participant.page import write_registration_figure
+from bids_conn.workflows.participant.runner.execution import new_workflow, node, run_in_turn
 from bids_conn.workflows.participant.runner.jobs import Algorithm
+
+if TYPE_CHECKING:
+    from nipype import Workflow
+
+    from bids_conn.connectomes.tractography import Orientations
+
 
 # Tracking stops at the mask or just past it, so far fewer ends inside means another space.
 _LEAST_ENDS_IN_BRAIN = 0.7
+#: An atlas in the streamlines' space, and each region's share inside the brain mask.
+Placed = tuple[Parcellation, np.ndarray]
+_LIBRARIES = ("numpy", "scipy", "nibabel", "nitransforms", "numba")
 
 
 @dataclass(frozen=True)
@@ -36,10 +55,6 @@ class Counting:
     min_coverage: float
 
 
-#: An atlas in the streamlines' space, and each region's share inside the brain mask.
-Placed = tuple[Parcellation, np.ndarray]
-
-
 def count_tractogram(
     output_dir: Path, *, path: Path, weights: Path | None, counting: Counting, anatomy: Path | None
 ) -> list[Path]:
@@ -51,15 +66,14 @@ def count_tractogram(
         batches = _within_brain(batches, path, counting.mask)
     metadata = {"Method": "Existing tractogram" + (", weighted" if weights else "")}
     weighted = _weighted(batches, path, weights)
-    written = count_and_store(output_dir, counting, atlases, weighted, [path, weights], metadata)
-    return written + draw_registration(output_dir, counting, atlases, sample, anatomy)
+    written = _count_and_store(output_dir, counting, atlases, weighted, [path, weights], metadata)
+    return written + _draw_registration(output_dir, counting, atlases, sample, anatomy)
 
 
-_LIBRARIES = ("numpy", "scipy", "nibabel", "nitransforms", "numba")
 COUNTING = Algorithm("count_tractogram", count_tractogram, 1, _LIBRARIES)
 
 
-def draw_registration(
+def _draw_registration(
     output_dir: Path,
     counting: Counting,
     placed: list[Placed],
@@ -80,7 +94,7 @@ def draw_registration(
     ]
 
 
-def count_and_store(
+def _count_and_store(
     output_dir: Path,
     counting: Counting,
     placed: list[Placed],
@@ -197,3 +211,91 @@ def store_qsirecon_matrix(
 
 
 QSIRECON = Algorithm("import_matrix", store_qsirecon_matrix, 1, ("numpy", "scipy"))
+
+
+class Tracking(NamedTuple):
+    """An image with its mask and gradients, and how it is tracked."""
+
+    path: Path
+    mask: Path
+    gradients: tuple[Path, ...]
+    counting: Counting
+    seeds_per_voxel: int
+    seed: int
+    threads: int
+    #: The image behind the picture of the registration.
+    anatomy: Path | None = None
+
+
+def track_image(output_dir: Path, **arguments: Any) -> list[Path]:
+    """Run the workflow for the fields of a :class:`Tracking`, and return the files it stored."""
+    return list(run_in_turn(dwi_workflow(Tracking(**arguments), output_dir), "count"))
+
+
+TRACKING = Algorithm("track_image", track_image, 1, (*COUNTING.libraries, "dipy"))
+
+
+def dwi_workflow(job: Tracking, output_dir: Path) -> "Workflow":
+    """Return the nipype workflow that tracks once, and stores a connectome for each atlas."""
+    workflow = new_workflow("dwi")
+    placing = node("place", "atlases", partial(_place, job))
+    fitting = node("fit", "fibres", partial(_fit, job))
+    tracking = node("track", "lines", partial(_track, job))
+    storing = node("count", "files", partial(_count, job, output_dir))
+    for later in (tracking, storing):
+        workflow.connect(placing, "atlases", later, "atlases")
+        workflow.connect(fitting, "fibres", later, "fibres")
+    workflow.connect(tracking, "lines", storing, "lines")
+    return workflow
+
+
+def _place(job: Tracking) -> list[Placed]:
+    atlases = [place(placement, job.mask) for placement in job.counting.placements]
+    for placement, (_, coverage) in zip(job.counting.placements, atlases, strict=True):
+        if np.count_nonzero(coverage) < 2:
+            raise DataError(
+                f"The atlas {placement.atlas.label} does not overlap the brain in {job.path}. "
+                "Check the atlas's space, and the registration in QSIPrep's report."
+            )
+    return atlases
+
+
+def _fit(job: Tracking) -> "Orientations":
+    from bids_conn.connectomes.tractography import fit_orientations
+
+    diffusion = read_diffusion(job.path, job.mask, job.gradients)
+    try:
+        return fit_orientations(diffusion)
+    except DataError as error:
+        raise DataError(
+            f"{job.path}, with {job.gradients[-1].name}: {error}. Check the gradients of the raw "
+            "image, and QSIPrep's report."
+        ) from error
+
+
+def _track(job: Tracking, atlases: list[Placed], fibres: "Orientations") -> Iterator[Streamlines]:
+    from bids_conn.connectomes.tractography import LEAST_FA, track
+
+    needs_course = job.counting.assignment == "pass"
+    regions = [atlas for atlas, _ in atlases] if needs_course else []
+    lines = track(fibres, job.seeds_per_voxel, job.seed, seed_regions=regions, threads=job.threads)
+    seeds = int(np.sum(fibres.fa >= LEAST_FA)) * job.seeds_per_voxel
+    for batch in lines:
+        # The rest would take gigabytes of disk. A few stay whole, to be drawn.
+        yield batch if needs_course else batch.ends(but_every=1 + seeds // (2 * DRAWN_STREAMLINES))
+
+
+def _count(
+    job: Tracking, output_dir: Path, atlases: list[Placed], fibres: "Orientations", lines: Any
+) -> list[Path]:
+    metadata = {
+        "Method": f"Probabilistic tractography (DIPY), {job.seeds_per_voxel} seeds a voxel",
+        "OrientationModel": fibres.model,
+        "FirstGradientAxisNegated": fibres.mirrored,
+        "SeedsPerVoxel": job.seeds_per_voxel,
+        "Seed": job.seed,
+    }
+    sample = StreamlineSample(fewest_points=3)
+    batches, sources = ((batch, None) for batch in sample.watch(lines)), (job.path, *job.gradients)
+    written = _count_and_store(output_dir, job.counting, atlases, batches, sources, metadata)
+    return written + _draw_registration(output_dir, job.counting, atlases, sample, job.anatomy)

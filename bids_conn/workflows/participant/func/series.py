@@ -34,6 +34,12 @@ from bids_conn.runtime.folders import write_bytes
 from bids_conn.settings import Inputs
 from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Algorithm, Job, Plan
 
+logger = logging.getLogger(__name__)
+
+
+#: With a motion filter, XCP-D censors on the first: the other still holds the breathing.
+_DISPLACEMENT = ("framewise_displacement_filtered", "framewise_displacement")
+
 
 def store_functional(
     output_dir: Path,
@@ -91,12 +97,6 @@ def mean_displacement(displacement: np.ndarray) -> dict[str, float]:
     """Return the sidecar's entry for the mean framewise displacement, if any is known."""
     known = displacement[np.isfinite(displacement)]
     return {"MeanFramewiseDisplacement": float(known.mean())} if len(known) else {}
-
-
-logger = logging.getLogger(__name__)
-
-#: With a motion filter, XCP-D censors on the first: the other still holds the breathing.
-_DISPLACEMENT = ("framewise_displacement_filtered", "framewise_displacement")
 
 
 def plan(settings: Inputs) -> Plan:

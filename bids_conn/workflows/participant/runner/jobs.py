@@ -131,6 +131,11 @@ class Plan:
     #: Megabytes that were read in planning, and stay in memory for the jobs.
     held: int = 0
 
+    @property
+    def items(self) -> list[Job | Omission]:
+        """Its jobs, and then its omissions."""
+        return [*self.jobs, *self.omissions]
+
     def __add__(self, other: "Plan") -> "Plan":
         jobs, omissions = self.jobs + other.jobs, self.omissions + other.omissions
         preparations, owners = self.preparations + other.preparations, self.owners | other.owners

@@ -1,1 +1,0 @@
-"""Series and matrices that a template names."""
