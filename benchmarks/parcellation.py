@@ -78,7 +78,7 @@ def ours(folder: Path) -> tuple[float, float, np.ndarray]:
     # nilearn is handed its files, so finding them is not timed.
     (job,) = bold.plan(ParticipantSettings(bids_dir=folder, output_dir=out, work_dir=out)).jobs
     start = time.process_time()
-    bookkeeping.perform(out, job)
+    bookkeeping.run_and_record(out, job)
     seconds += time.process_time() - start
     return seconds, peak_mebibytes(), read_series(find_matrices(out)[0])
 

@@ -21,7 +21,7 @@ from bids_conn.errors import (
     TemporaryError,
     UsageError,
 )
-from bids_conn.runtime.folders import use_one_thread
+from bids_conn.runtime.processes import use_one_thread
 
 logger = logging.getLogger("bids_conn")
 

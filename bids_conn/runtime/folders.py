@@ -8,11 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_THREAD_VARIABLES = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
-    *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
-)
-
 
 def is_writable(folder: Path) -> bool:
     """Tell whether files can be made in the folder, or the folder itself if it is not there."""
@@ -75,11 +70,6 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Write a file that appears whole or not at all."""
     with atomic_path(path) as partial:
         partial.write_bytes(content)
-
-
-def use_one_thread() -> None:
-    """Keep libraries from starting a thread for every core of the machine: ``--nprocs`` rules."""
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
 
 
 def find_writable_folders(work_dir: Path) -> None:

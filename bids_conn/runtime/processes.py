@@ -20,6 +20,15 @@ from threadpoolctl import ThreadpoolController
 #: crash: the system's libraries, NumPy's Accelerate among them, have threads that a fork loses.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _SECONDS_BETWEEN_LOOKS = 0.1
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+    *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
+)
+
+
+def use_one_thread() -> None:
+    """Keep libraries from starting a thread for every core of the machine: ``--nprocs`` rules."""
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
 
 
 def one_thread() -> AbstractContextManager:

@@ -1,6 +1,7 @@
-"""Lay Brainlife's inputs, whose files have fixed names, out as a BIDS dataset of links.
+"""Lay Brainlife's inputs, whose files have fixed names, out as a BIDS dataset.
 
-Apps write every measure as ``csv/correlation.csv``, so a file's name is weak evidence.
+Images are linked, and matrices written with their nodes' names. Apps write every measure as
+``csv/correlation.csv``, so a file's name is weak evidence of what it holds.
 """
 
 import filecmp

@@ -4,7 +4,7 @@ A cortical region belongs to that of Yeo's seven networks which it overlaps most
 parcels. ``overlap`` is that network's share of the region's voxels that are in any. ``code`` is
 the region's value in the image that SPM's toolbox ships, as ABIDE's headers have it.
 
-TemplateFlow's tables for volumes have the old names, and those for surfaces the current ones.
+TemplateFlow's tables of Schaefer's volumes have the old names, and its surfaces the current ones.
 """
 
 import importlib.util
@@ -24,7 +24,7 @@ from bids_conn.io.tables.tsv import read_table
 #: What the participant level's table of AAL's nodes has in place of networks.
 _LOBES = {"Frontal", "Insula", "Limbic", "Occipital", "Parietal", "Temporal"}
 _LOBES |= {"Subcortical", "Cerebellum"}
-_SPELLING = re.compile(r"schaefer(?:2018)?([1-9]00|1000)(?:parcels)?(?:x?(7|17)(?:networks)?)?")
+_SCHAEFER = re.compile(r"schaefer(?:2018)?([1-9]00|1000)(?:parcels)?(?:x?(7|17)(?:networks)?)?")
 #: The sizes that TemplateFlow has as volumes.
 PARCELS = (100, 200, 300, 400, 500, 600, 800, 1000)
 #: Parcels and networks of the versions whose parcels were also put in another order. An old table
@@ -68,7 +68,7 @@ def with_aal_networks(nodes: pd.DataFrame, atlas: str) -> pd.DataFrame:
 
 def schaefer_version(label: str) -> tuple[int, int] | None:
     """Return the numbers of parcels and networks, if a label spells one of Schaefer's atlases."""
-    match = _SPELLING.fullmatch(label.lower())
+    match = _SCHAEFER.fullmatch(label.lower())
     return (int(match[1]), int(match[2] or 7)) if match else None
 
 

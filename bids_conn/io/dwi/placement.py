@@ -9,6 +9,7 @@ import numpy as np
 import scipy  # loads scipy.ndimage only if it is used
 from nibabel.affines import apply_affine
 
+from bids_conn.connectomes.functional import share_of_nodes
 from bids_conn.connectomes.structural import Parcellation
 from bids_conn.errors import MissingInputError, UsageError
 from bids_conn.io.atlases.atlas import Atlas
@@ -146,10 +147,8 @@ def place(placement: Placement, mask: Path | None) -> tuple[Parcellation, np.nda
         labels = parcellation.labels_at(map_points(placement.transform, centres))
         parcellation = Parcellation(labels.reshape(shape), brain.affine, n_nodes)
     voxels = np.nonzero(parcellation.labels)
-    nodes = parcellation.labels[voxels]
     inside = brain.labels_at(apply_affine(parcellation.affine, np.column_stack(voxels)))
-    sizes = np.maximum(np.bincount(nodes, minlength=n_nodes + 1), 1)
-    return parcellation, (np.bincount(nodes, inside, n_nodes + 1) / sizes)[1:]
+    return parcellation, share_of_nodes(parcellation.labels[voxels], inside > 0, n_nodes)
 
 
 def read_brain(mask: Path) -> Parcellation:

@@ -185,7 +185,7 @@ def source_entities(image: Path) -> dict[str, str]:
     return without(parse_entities(image.name), "res", "den", "desc")
 
 
-def gather(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) -> BoldRun:
+def find_companions(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) -> BoldRun:
     """Find an image's companions, or raise with the name of the one that is missing."""
     entities = parse_entities(image.name)
     run = without(entities, *_GRID_KEYS)

@@ -20,7 +20,7 @@ _GREY_MATTER_THRESHOLD = 0.5
 _SLICES_SHOWN = 7
 
 
-class Parcellated(NamedTuple):
+class RegionalMeans(NamedTuple):
     """One run on one atlas."""
 
     #: (volumes, nodes); NaN for a node without voxels.
@@ -49,7 +49,7 @@ def grey_matter_rule(run: BoldRun, atlas: Atlas, option: str) -> str:
     return option if run.grey_matter else "none"
 
 
-def parcellate(run: BoldRun, atlases: Sequence[Atlas], grey_matter: str) -> list[Parcellated]:
+def parcellate(run: BoldRun, atlases: Sequence[Atlas], grey_matter: str) -> list[RegionalMeans]:
     """Average each region's voxels in the brain mask, and in grey matter as that option says.
 
     The image is read once, a few volumes at a time.
@@ -80,7 +80,7 @@ def parcellate(run: BoldRun, atlases: Sequence[Atlas], grey_matter: str) -> list
         for chunk in itertools.chain([head], chunks)
     ]
     return [
-        Parcellated(
+        RegionalMeans(
             np.vstack(pieces) * image.dataobj.slope + image.dataobj.inter,
             seen * functional.share_of_nodes(labels, brain, len(seen)),
             voxels.sizes / np.bincount(labels[brain], minlength=len(seen) + 1)[1:].clip(1),
@@ -124,7 +124,7 @@ def _axial_slices(volume: np.ndarray, labels: np.ndarray, affine: np.ndarray) ->
     return np.stack([array[:, :, heights].transpose(2, 0, 1) for array in pair]).astype(np.float32)
 
 
-def _parcellate_cifti(path: Path, atlas: Atlas) -> Parcellated:
+def _parcellate_cifti(path: Path, atlas: Atlas) -> RegionalMeans:
     image, parcels = load_image(path), atlas.grayordinates()
     models = image.header.get_axis(1)
     if not all(share_a_grid(models, axis) for axis in parcels.axes):
@@ -138,4 +138,4 @@ def _parcellate_cifti(path: Path, atlas: Atlas) -> Parcellated:
     means, counts = functional.grayordinate_means(chunks, labels, n, volumes)
     coverage = counts / np.bincount(parcels.labels, minlength=n + 1)[1:].clip(1)
     means = means * image.dataobj.slope + image.dataobj.inter
-    return Parcellated(means, coverage, np.ones(n), np.empty(0))
+    return RegionalMeans(means, coverage, np.ones(n), np.empty(0))

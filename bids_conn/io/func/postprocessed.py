@@ -12,7 +12,7 @@ from bids_conn.errors import DataError, listed
 from bids_conn.io.atlases import known_atlases
 from bids_conn.io.atlases.atlas import locate, read_labels
 from bids_conn.io.atlases.grayordinates import DLABEL
-from bids_conn.io.atlases.image_files import IMAGE_ENDING, read_atlas
+from bids_conn.io.atlases.loading import IMAGE_ENDING, read_atlas
 from bids_conn.io.atlases.nodes import describe_nodes, read_label_table
 from bids_conn.io.bids.discovery import select_files
 from bids_conn.io.bids.names import (
@@ -41,7 +41,7 @@ _XCPD_FILES = ("*_dseg.*", "atlases/**/*_dseg.*", "sourcedata/atlases/**/*_dseg.
 
 
 @dataclass(frozen=True)
-class Postprocessed:
+class PostprocessedRun:
     """One run that another program has parcellated. It has a matrix, series, or both."""
 
     matrix: Path | None
@@ -63,7 +63,7 @@ class Postprocessed:
         return tuple(filter(None, (self.matrix, self.series, *beside)))
 
 
-def find_postprocessed(settings: Inputs) -> list[Postprocessed]:
+def find_postprocessed(settings: Inputs) -> list[PostprocessedRun]:
     """Return the selected runs, so that no volume is in two of them."""
     paths = select_files(RESULT_NAME, settings)
     runs = [_run(path) for path in paths if not _is_series(path)]
@@ -76,7 +76,7 @@ def find_postprocessed(settings: Inputs) -> list[Postprocessed]:
     return [found for group in groups.values() for found in _without_overlap(group)]
 
 
-def _without_overlap(group: list[Postprocessed]) -> list[Postprocessed]:
+def _without_overlap(group: list[PostprocessedRun]) -> list[PostprocessedRun]:
     """XCP-D may add the concatenated runs, named without ``run`` and ``dir``."""
     covered = [found.entities.items() for found in group if found.matrix]
     kept = [f for f in group if f.matrix or not any(run <= f.entities.items() for run in covered)]
@@ -116,11 +116,11 @@ def _is_series(path: Path) -> bool:
     return path.name.endswith("_timeseries.tsv")
 
 
-def _run(path: Path) -> Postprocessed:
+def _run(path: Path) -> PostprocessedRun:
     return _giga_run(path) if "meas" in parse_entities(path.name) else _xcpd_run(path)
 
 
-def _xcpd_run(path: Path) -> Postprocessed:
+def _xcpd_run(path: Path) -> PostprocessedRun:
     stated = parse_entities(path.name)
     run = with_only(stated, *_RUN_KEYS, "hash")
     parcels = without(stated, "stat", "measure")
@@ -129,7 +129,7 @@ def _xcpd_run(path: Path) -> Postprocessed:
     def beside(entities: dict[str, str], ending: str, **more: str) -> Path | None:
         return find_beside(path, entities | more, f"{ending}.tsv")
 
-    return Postprocessed(
+    return PostprocessedRun(
         matrix=None if _is_series(path) else path,
         entities=run
         | with_only(stated, "space", "cohort")
@@ -142,7 +142,7 @@ def _xcpd_run(path: Path) -> Postprocessed:
     )
 
 
-def _giga_run(matrix: Path) -> Postprocessed:
+def _giga_run(matrix: Path) -> PostprocessedRun:
     stated = parse_entities(matrix.name)
     run = with_only(stated, *_RUN_KEYS)
     parcels = without(stated, "meas")
@@ -153,7 +153,7 @@ def _giga_run(matrix: Path) -> Postprocessed:
         "atlas": _label((stated.get("atlas") or stated.get("seg", "unknown")) + variant),
         "desc": _label(f"giga{strategy[:1].upper()}{strategy[1:]}"),
     }
-    return Postprocessed(
+    return PostprocessedRun(
         matrix=matrix,
         entities=run | with_only(stated, "space", "cohort") | own,
         is_xcpd=False,
@@ -180,13 +180,13 @@ def _label(text: str) -> str:
     return re.sub(r"[^0-9a-zA-Z+]", "", text)
 
 
-def read_their_nodes(found: Postprocessed) -> pd.DataFrame | None:
+def read_their_nodes(found: PostprocessedRun) -> pd.DataFrame | None:
     """Return ``name x y z hemisphere network`` as far as the dataset tells, or None."""
     return _xcpd_nodes(found) if found.is_xcpd else _giga_nodes(found)
 
 
 def name_giga_series(
-    found: Postprocessed, numbers: list[str], series: np.ndarray
+    found: PostprocessedRun, numbers: list[str], series: np.ndarray
 ) -> tuple[list[str], np.ndarray]:
     """Name the columns of giga_connectome's series, whose header only counts them.
 
@@ -211,7 +211,7 @@ def name_giga_series(
     return names, whole
 
 
-def _schaefer_names(found: Postprocessed) -> list[str]:
+def _schaefer_names(found: PostprocessedRun) -> list[str]:
     """giga_connectome takes Schaefer's atlases from TemplateFlow."""
     match = re.match(
         r"Schaefer2018(1?7Networks)?(\d+00Parcels)(1?7Networks)?", found.entities["atlas"]
@@ -222,7 +222,7 @@ def _schaefer_names(found: Postprocessed) -> list[str]:
     return known_atlases.volume_names(version) if version else []
 
 
-def _giga_nodes(found: Postprocessed) -> pd.DataFrame | None:
+def _giga_nodes(found: PostprocessedRun) -> pd.DataFrame | None:
     names = _schaefer_names(found)
     if found.labels is None:
         return describe_nodes(names) if names else None
@@ -232,7 +232,7 @@ def _giga_nodes(found: Postprocessed) -> pd.DataFrame | None:
     return locate(nodes if names else nodes.assign(index=present), labels, affine)
 
 
-def _xcpd_nodes(found: Postprocessed) -> pd.DataFrame | None:
+def _xcpd_nodes(found: PostprocessedRun) -> pd.DataFrame | None:
     root, files = dataset_of(found.files[0]), []
     for path in sorted(path for pattern in _XCPD_FILES for path in root.glob(pattern)):
         if found.entities["atlas"] == atlas_of(parse_entities(path.name)):

@@ -54,8 +54,8 @@ _BINARY = (".npy", ".npy.gz", ".npz", ".nii", ".gii")
 
 
 @dataclass
-class Located:
-    """What a template stands for."""
+class ImportedScans:
+    """The scans that one template stands for."""
 
     #: Of the participants, sessions and tasks that were asked for.
     scans: list[tuple[Entities, Source]]
@@ -101,7 +101,7 @@ def plan_imports(settings: ImportSettings) -> Plan:
     return plan
 
 
-def _plan_timeseries(text: str, located: Located, settings: ImportSettings) -> Plan:
+def _plan_timeseries(text: str, located: ImportedScans, settings: ImportSettings) -> Plan:
     _follow_own_ids(located, of_matrices=False)
     plan = Plan(owners=located.owners)
     atlas, naming = _named_nodes(settings, "func", plan)
@@ -121,7 +121,7 @@ def _plan_timeseries(text: str, located: Located, settings: ImportSettings) -> P
 
 
 def _plan_matrices(
-    name: str, kind: str, text: str, located: Located, settings: ImportSettings
+    name: str, kind: str, text: str, located: ImportedScans, settings: ImportSettings
 ) -> Plan:
     _follow_own_ids(located, of_matrices=True)
     plan = Plan(owners=located.owners)
@@ -283,7 +283,7 @@ def _job(
     algorithm: Algorithm,
     entities: Entities,
     source: Source,
-    located: Located,
+    located: ImportedScans,
     **arguments: Any,
 ) -> Job:
     naming = arguments["naming"]
@@ -370,7 +370,7 @@ def _nodes_of(table: Numbers) -> tuple[int, frozenset[str]]:
     return table.values.shape[1], frozenset(plain_name(name, NODE) for name in table.columns or ())
 
 
-def _locate(text: str, settings: ImportSettings) -> Located:
+def _locate(text: str, settings: ImportSettings) -> ImportedScans:
     """Find the scans of a value of ``--timeseries`` or ``--matrices``, without reading them."""
     pattern = Source.parse(text)
     template = str(pattern.path)
@@ -397,10 +397,10 @@ def _locate(text: str, settings: ImportSettings) -> Located:
         for entities, path in match_template(template, settings)
         if path != settings.nodes
     ]
-    return Located(scans, running_numbers=running_numbers)
+    return ImportedScans(scans, running_numbers=running_numbers)
 
 
-def _in_stacks(pattern: Source, settings: ImportSettings) -> Located:
+def _in_stacks(pattern: Source, settings: ImportSettings) -> ImportedScans:
     if settings.stack_ids is None:
         raise UsageError(
             f"The template {pattern.path} must hold {{subject}} where a participant's label goes, "
@@ -430,7 +430,7 @@ def _megabytes(file: Source) -> float:
         return 0  # its job says so, and reads nothing
 
 
-def _reserve_memory(imports: Sequence[Located], granted: int) -> int:
+def _reserve_memory(imports: Sequence[ImportedScans], granted: int) -> int:
     """Return the megabytes of the stacks, or refuse files too large for planning to read.
 
     Their nodes are not known yet, so the refusal allows for the most.
@@ -448,7 +448,7 @@ def _reserve_memory(imports: Sequence[Located], granted: int) -> int:
     return int(sum(wholes))
 
 
-def _follow_own_ids(located: Located, *, of_matrices: bool) -> None:
+def _follow_own_ids(located: ImportedScans, *, of_matrices: bool) -> None:
     """Read the files of everyone, and take each person from where a file's own ids have them."""
     positions = {
         stack: stacks.stack_positions(
@@ -462,7 +462,9 @@ def _follow_own_ids(located: Located, *, of_matrices: bool) -> None:
     ]
 
 
-def _sample_of_study(text: str, located: Located, settings: ImportSettings) -> Iterator[Source]:
+def _sample_of_study(
+    text: str, located: ImportedScans, settings: ImportSettings
+) -> Iterator[Source]:
     """Yield a few scans of all that a template fits, whoever was asked for; then a few of theirs.
 
     A study that is run one participant at a time thus gets the nodes that it would get at once.
@@ -492,8 +494,8 @@ def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[En
 
 def _by_ids(
     scans: list[tuple[Entities, Source]], template: str, settings: ImportSettings
-) -> Located:
-    located = Located(select_matches(scans, template, settings))
+) -> ImportedScans:
+    located = ImportedScans(select_matches(scans, template, settings))
     for entities, source in scans:
         origin = Origin(str(source.path), source.variable)
         located.owners.setdefault(origin, set()).add(format_entities(entities))

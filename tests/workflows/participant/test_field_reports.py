@@ -12,7 +12,7 @@ import pytest
 
 from bids_conn.errors import DataError, NothingSelectedError, UsageError
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.io.func.fmriprep import gather
+from bids_conn.io.func.fmriprep import find_companions
 from bids_conn.io.func.parcellation import parcellate
 from bids_conn.io.store.matrices import find_matrices, read_exclusions, read_matrix, read_series
 from bids_conn.simulate import datasets
@@ -60,9 +60,9 @@ def test_a_region_outside_the_field_of_view_is_not_covered(tmp_path):
     path, _, _ = paint(tmp_path)
     for file in (path, beside(path, "*mask*")):
         datasets.save_image(file, nib.load(file).slicer[:, :, :19])
-    coverage = parcellate(gather(path, (), needs_confounds=True), [load_atlas("AAL116")], "auto")[
-        0
-    ].coverage
+    coverage = parcellate(
+        find_companions(path, (), needs_confounds=True), [load_atlas("AAL116")], "auto"
+    )[0].coverage
     labels = datasets.aal_grid(6.0)[0]
     assert coverage[0] == pytest.approx(
         (labels[:, :, :19] == 1).sum() / (labels == 1).sum(), abs=0.05
@@ -208,7 +208,7 @@ def test_memory_does_not_grow_with_the_number_of_volumes(tmp_path):
         confounds = datasets.simulate_confounds(volumes, 2.0, np.random.default_rng(0))
         image, _, _ = paint(tmp_path, confounds=confounds)
         tracemalloc.start()
-        parcellate(gather(image, (), needs_confounds=True), [atlas], "auto")
+        parcellate(find_companions(image, (), needs_confounds=True), [atlas], "auto")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     # The first call also places the atlas. The longest image holds 81 MB more than the others.

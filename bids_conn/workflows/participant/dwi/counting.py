@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 # Tracking stops at the mask or just past it, so far fewer ends inside means another space.
 _LEAST_ENDS_IN_BRAIN = 0.7
 #: An atlas in the streamlines' space, and each region's share inside the brain mask.
-Placed = tuple[Parcellation, np.ndarray]
+PlacedAtlas = tuple[Parcellation, np.ndarray]
 _LIBRARIES = ("numpy", "scipy", "nibabel", "nitransforms", "numba")
 
 
@@ -76,7 +76,7 @@ COUNTING = Algorithm("count_tractogram", count_tractogram, 1, _LIBRARIES)
 def _draw_registration(
     output_dir: Path,
     counting: Counting,
-    placed: list[Placed],
+    placed: list[PlacedAtlas],
     sample: StreamlineSample,
     anatomy: Path | None,
 ) -> list[Path]:
@@ -97,7 +97,7 @@ def _draw_registration(
 def _count_and_store(
     output_dir: Path,
     counting: Counting,
-    placed: list[Placed],
+    placed: list[PlacedAtlas],
     batches: Iterable[tuple[Streamlines, np.ndarray | None]],
     sources: Sequence[Path | None],
     metadata: dict[str, Any],
@@ -232,7 +232,7 @@ def track_image(output_dir: Path, **arguments: Any) -> list[Path]:
     return list(run_in_turn(dwi_workflow(Tracking(**arguments), output_dir), "count"))
 
 
-TRACKING = Algorithm("track_image", track_image, 1, (*COUNTING.libraries, "dipy"))
+TRACKING = Algorithm("track_image", track_image, 1, (*_LIBRARIES, "dipy"))
 
 
 def dwi_workflow(job: Tracking, output_dir: Path) -> "Workflow":
@@ -249,7 +249,7 @@ def dwi_workflow(job: Tracking, output_dir: Path) -> "Workflow":
     return workflow
 
 
-def _place(job: Tracking) -> list[Placed]:
+def _place(job: Tracking) -> list[PlacedAtlas]:
     atlases = [place(placement, job.mask) for placement in job.counting.placements]
     for placement, (_, coverage) in zip(job.counting.placements, atlases, strict=True):
         if np.count_nonzero(coverage) < 2:
@@ -273,7 +273,9 @@ def _fit(job: Tracking) -> "Orientations":
         ) from error
 
 
-def _track(job: Tracking, atlases: list[Placed], fibres: "Orientations") -> Iterator[Streamlines]:
+def _track(
+    job: Tracking, atlases: list[PlacedAtlas], fibres: "Orientations"
+) -> Iterator[Streamlines]:
     from bids_conn.connectomes.tractography import LEAST_FA, track
 
     needs_course = job.counting.assignment == "pass"
@@ -286,7 +288,7 @@ def _track(job: Tracking, atlases: list[Placed], fibres: "Orientations") -> Iter
 
 
 def _count(
-    job: Tracking, output_dir: Path, atlases: list[Placed], fibres: "Orientations", lines: Any
+    job: Tracking, output_dir: Path, atlases: list[PlacedAtlas], fibres: "Orientations", lines: Any
 ) -> list[Path]:
     metadata = {
         "Method": f"Probabilistic tractography (DIPY), {job.seeds_per_voxel} seeds a voxel",

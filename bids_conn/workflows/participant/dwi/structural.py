@@ -74,12 +74,12 @@ def plan(settings: DwiSettings) -> Plan:
         return Plan()
     offers = [offer for recon in recons for offer in _offers(recon, settings)]
     cannot_count = settings.dwi_measure or not qsiprep
-    if not settings.atlas and offers and cannot_count and not _on(DEFAULT_ATLAS, offers):
+    if not settings.atlas and offers and cannot_count and not _offers_on(DEFAULT_ATLAS, offers):
         atlases = list(dict.fromkeys(offer.key for offer in offers))
 
     parts, remaining = [], []
     for atlas in dict.fromkeys(atlases):
-        chosen = _choose(atlas, offers, settings)
+        chosen = _choose_matrices(atlas, offers, settings)
         if chosen and qsirecon.is_misplaced(generated_by(chosen[0].sample), chosen[1]):
             parts.append(([atlas], _plan_recount(settings, atlas, chosen[0], qsiprep)))
         elif chosen:
@@ -93,7 +93,11 @@ def plan(settings: DwiSettings) -> Plan:
     sources = [(dataset, kind) for dataset in qsiprep + recons for kind in _KINDS]
     found = [run for source in sources for run, _ in dwi_files.select_dwi(*source, settings)]
     for names, part in parts:
-        whole += part if part.obstacle else part + Plan(omissions=_unserved(found, names, part))
+        whole += (
+            part
+            if part.obstacle
+            else part + Plan(omissions=_omit_unserved_runs(found, names, part))
+        )
     if not found:
         present = [
             dwi_files.run_of(p) for one, kind in sources for p in list_files(one, "dwi", kind)
@@ -143,14 +147,14 @@ def _offers(recon: Dataset, settings: DwiSettings) -> list[_Offer]:
     return list(found.values())
 
 
-def _on(atlas: str, offers: Sequence[_Offer]) -> list[_Offer]:
+def _offers_on(atlas: str, offers: Sequence[_Offer]) -> list[_Offer]:
     label = atlas_label(atlas).casefold()
     exact = [offer for offer in offers if atlas_label(offer.key).casefold() == label]
     # AAL90 is AAL116 without the cerebellum.
-    return exact or (_on("AAL116", offers) if label == "aal90" else [])
+    return exact or (_offers_on("AAL116", offers) if label == "aal90" else [])
 
 
-def _choose(
+def _choose_matrices(
     atlas: str, offers: Sequence[_Offer], settings: DwiSettings
 ) -> tuple[_Offer, str] | None:
     """Return the matrices and the measure that serve an atlas under the options given."""
@@ -159,12 +163,14 @@ def _choose(
         wanted = (settings.dwi_measure.replace(".", "_").lower(),)
     serving = {
         offer.recon: (offer, measure)
-        for offer in _on(atlas, offers)
+        for offer in _offers_on(atlas, offers)
         for measure in reversed(wanted)
         if measure in offer.measures
     }
     if settings.dwi_measure and not serving:
-        measures = dict.fromkeys(one for offer in _on(atlas, offers) for one in offer.measures)
+        measures = dict.fromkeys(
+            one for offer in _offers_on(atlas, offers) for one in offer.measures
+        )
         known = suggest(wanted[0], measures) if measures else _describe(offers)
         raise UsageError(f"QSIRecon has no measure '{wanted[0]}' on {atlas_label(atlas)}. {known}")
     _require_one(list(serving))
@@ -206,7 +212,7 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
             seconds=0.02,
         )
 
-    part = _plan_each(dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [name], make)
+    part = _plan_runs(dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [name], make)
     if part.jobs:
         own_nodes = partial(_write_own_nodes, label, offer, measure)
         part.preparations.append(partial(write_atlas, atlas) if atlas else own_nodes)
@@ -230,7 +236,7 @@ def _plan_recount(settings: DwiSettings, atlas: str, offer: _Offer, qsiprep: lis
             "--derivatives and the label image to --atlas, and leave out --dwi-measure."
         )
 
-    return _plan_each(
+    return _plan_runs(
         dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [atlas], refuse
     )
 
@@ -285,7 +291,9 @@ def _plan_streamlines(
     )
 
 
-def _unserved(found: Sequence[Entities], atlases: list[str], part: Plan) -> list[Omission]:
+def _omit_unserved_runs(
+    found: Sequence[Entities], atlases: list[str], part: Plan
+) -> list[Omission]:
     """List the runs that have diffusion data, but not of the kind that the study uses."""
     planned = [parse_entities(item.name) for item in part.items]
     served = {_job_name(unpadded(run), atlases) for run in planned}
@@ -346,7 +354,7 @@ def plan_named(settings: DwiSettings) -> Plan:
         counting = _counting(settings, atlases, qsiprep, run, path, space)
         return _tractogram_job(path, own, counting, qsiprep)
 
-    return _plan_each(match_template(settings.tractogram, settings), atlases, make)
+    return _plan_runs(match_template(settings.tractogram, settings), atlases, make)
 
 
 def _plan_tractograms(
@@ -366,7 +374,7 @@ def _plan_tractograms(
         counting = _counting(settings, atlases, qsiprep, run, path, space)
         return _tractogram_job(path, weights, counting, qsiprep)
 
-    return _plan_each(dwi_files.select_dwi(recon, dwi_files.TRACTOGRAMS, settings), atlases, make)
+    return _plan_runs(dwi_files.select_dwi(recon, dwi_files.TRACTOGRAMS, settings), atlases, make)
 
 
 def _plan_tracking(settings: DwiSettings, atlases: Sequence[str], qsiprep: list[Dataset]) -> Plan:
@@ -395,10 +403,10 @@ def _plan_tracking(settings: DwiSettings, atlases: Sequence[str], qsiprep: list[
         )
 
     images = [m for one in qsiprep for m in dwi_files.select_dwi(one, dwi_files.IMAGES, settings)]
-    return _plan_each(images, atlases, make)
+    return _plan_runs(images, atlases, make)
 
 
-def _plan_each(
+def _plan_runs(
     sources: Sequence[Match],
     atlases: Sequence[str],
     make: Callable[[Entities, Path], Job],

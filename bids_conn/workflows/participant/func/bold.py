@@ -36,7 +36,7 @@ from bids_conn.io.bids.names import Entities, format_entities, parse_entities, s
 from bids_conn.io.files import size_of
 from bids_conn.io.func import fmriprep
 from bids_conn.io.func.fmriprep import BoldRun, Nuisance, read_confounds, repetition_time
-from bids_conn.io.func.parcellation import Parcellated, grey_matter_rule, parcellate
+from bids_conn.io.func.parcellation import RegionalMeans, grey_matter_rule, parcellate
 from bids_conn.io.func.postprocessed import RESULT_NAME, atlas_spellings
 from bids_conn.io.images import same_grid
 from bids_conn.io.store.node_tables import write_atlas
@@ -78,7 +78,7 @@ class Cleaning:
     grey_matter: str
 
 
-class Denoised(NamedTuple):
+class DenoisedSeries(NamedTuple):
     """One run's regional series, before and after denoising."""
 
     #: (volumes, nodes) and (retained volumes, nodes), with NaN for a missing node.
@@ -244,7 +244,7 @@ def _add_run(
             result.omissions.append(Omission(format_entities(twin), reason, other, is_fault=False))
     try:
         needed = cleaning.strategy != "none" or bool(cleaning.fd_threshold)
-        run = fmriprep.gather(image, sidecars, needs_confounds=needed)
+        run = fmriprep.find_companions(image, sidecars, needs_confounds=needed)
     except BidsConnError as error:
         result.omissions.append(Omission(name, str(error), image))
         return
@@ -317,7 +317,7 @@ def bold_workflow(job: Processing, output_dir: Path) -> "Workflow":
     return workflow
 
 
-def _parcellate(job: Processing) -> Parcellated:
+def _parcellate(job: Processing) -> RegionalMeans:
     run, atlas, grey_matter = job.run, job.atlas, job.cleaning.grey_matter
     others = [load_atlas(name, space_of(job.entities)) for name in job.companions]
 
@@ -328,7 +328,7 @@ def _parcellate(job: Processing) -> Parcellated:
 
     store = Checkpoints(job.cache)
     if stored := store.get(key_of(atlas)):
-        return Parcellated(**stored)
+        return RegionalMeans(**stored)
     wanted = {
         key_of(parcels): parcels for parcels in (atlas, *others) if not store.get(key_of(parcels))
     }
@@ -338,7 +338,7 @@ def _parcellate(job: Processing) -> Parcellated:
     return results[0]
 
 
-def _denoise(job: Processing, regions: Parcellated) -> Denoised:
+def _denoise(job: Processing, regions: RegionalMeans) -> DenoisedSeries:
     run, atlas, cleaning = job.run, job.atlas, job.cleaning
     strategy = replace(STRATEGIES[cleaning.strategy], fd_threshold=cleaning.fd_threshold)
     nuisance = read_confounds(run.confounds, strategy, len(regions.means))
@@ -377,11 +377,11 @@ def _denoise(job: Processing, regions: Parcellated) -> Denoised:
         "DegreesOfFreedom": int(freedom),
         **mean_displacement(nuisance.displacement),
     }
-    return Denoised(means, cleaned, nuisance, metadata)
+    return DenoisedSeries(means, cleaned, nuisance, metadata)
 
 
 def _connect(
-    job: Processing, output_dir: Path, regions: Parcellated, series: Denoised
+    job: Processing, output_dir: Path, regions: RegionalMeans, series: DenoisedSeries
 ) -> list[Path]:
     run, entities, threshold = job.run, job.entities, job.cleaning.fd_threshold
     standardised, matrix = correlate(series.after)

@@ -15,7 +15,7 @@ from bids_conn.io.atlases.loading import atlas_label
 from bids_conn.io.bids.names import bids_path, format_entities
 from bids_conn.io.files import checksum, read_json, size_of, write_json
 from bids_conn.io.func.postprocessed import (
-    Postprocessed,
+    PostprocessedRun,
     atlas_spellings,
     find_postprocessed,
     name_giga_series,
@@ -120,12 +120,12 @@ def plan(settings: Inputs) -> Plan:
     )
 
 
-def _atlas_labels(found: Postprocessed) -> set[str]:
+def _atlas_labels(found: PostprocessedRun) -> set[str]:
     others = atlas_spellings(found.files[0]) if found.is_xcpd else ()
     return {atlas_label(name).casefold() for name in (found.entities["atlas"], *others)}
 
 
-def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
+def _write_nodes(found: PostprocessedRun, output_dir: Path) -> None:
     label = found.entities["atlas"]
     description = atlas_description(output_dir, label)
     try:
@@ -138,7 +138,7 @@ def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
         logger.warning("The nodes of %s get no coordinates or networks. %s", label, error)
 
 
-def store_postprocessed(output_dir: Path, found: Postprocessed) -> list[Path]:
+def store_postprocessed(output_dir: Path, found: PostprocessedRun) -> list[Path]:
     """Store another program's run as the connectome ``func``."""
     metadata: dict[str, Any] = {"Denoise": found.entities["desc"]}
     if "hash" in found.entities:
@@ -163,7 +163,7 @@ POSTPROCESSED = Algorithm("adopt", store_postprocessed, 1, ("numpy", "nibabel"))
 
 
 def _read_xcpd(
-    found: Postprocessed, metadata: dict[str, Any]
+    found: PostprocessedRun, metadata: dict[str, Any]
 ) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     if found.motion:
         metadata |= mean_displacement(read_column(found.motion, *_DISPLACEMENT))
@@ -193,7 +193,7 @@ def _censored_series(path: Path, keep: np.ndarray) -> tuple[list[str], np.ndarra
 
 
 def _read_giga(
-    found: Postprocessed, metadata: dict[str, Any]
+    found: PostprocessedRun, metadata: dict[str, Any]
 ) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     """Its matrices are shrunk by an amount that differs between runs, so use its series."""
     if not found.series:
@@ -209,7 +209,7 @@ def _read_giga(
     return names, matrix, series
 
 
-def _job(found: Postprocessed) -> Job:
+def _job(found: PostprocessedRun) -> Job:
     megabytes = sum(map(size_of, found.files)) / 1e6
     return Job(
         name=format_entities(found.entities),

@@ -28,7 +28,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 def is_current(output_dir: Path, job: Job) -> bool:
     """Tell whether a job has run on these very inputs, and all that it wrote is as it was."""
-    record = _earlier(output_dir, job.participant, job.name)
+    record = _find_record(output_dir, job.participant, job.name)
     if not record or record.status == "failed" or record.fingerprint != job.fingerprint():
         return False
     return all((output_dir / name).is_file() for name in record.outputs) and all(
@@ -43,18 +43,20 @@ def page_is_old(output_dir: Path, participant: str) -> bool:
     return not page.is_file() or page.stat().st_mtime_ns < records.stat().st_mtime_ns
 
 
-def perform(output_dir: Path, job: Job) -> None:
+def run_and_record(output_dir: Path, job: Job) -> None:
     """Run a job and record its outcome. Only a failure to write is raised."""
     # Taken first, so that an input that changes meanwhile is read again next time.
     state = job.fingerprint()
     try:
         written = job.run(output_dir)
     except UnusableRunError as error:
-        close(output_dir, job, "excluded", str(error), state)
+        record_outcome(output_dir, job, "excluded", str(error), state)
     except BidsConnError as error:
-        close(output_dir, job, "failed", str(error))
+        record_outcome(output_dir, job, "failed", str(error))
     except MemoryError:
-        close(output_dir, job, "failed", "The memory ran out. Lower --nprocs, or ask for more.")
+        record_outcome(
+            output_dir, job, "failed", "The memory ran out. Lower --nprocs, or ask for more."
+        )
     except Exception as error:
         if isinstance(error, OSError) and (
             error.errno in _NO_ROOM or str(output_dir) in str(error.filename)
@@ -62,12 +64,14 @@ def perform(output_dir: Path, job: Job) -> None:
             raise
         logger.debug("%s failed.", job.name, exc_info=True)
         reason = f"{job.inputs[0]} could not be processed ({type(error).__name__}: {error})."
-        close(output_dir, job, "failed", f"{reason} If the file is sound, please report this.")
+        record_outcome(
+            output_dir, job, "failed", f"{reason} If the file is sound, please report this."
+        )
     else:
-        close(output_dir, job, "done", "", state, written)
+        record_outcome(output_dir, job, "done", "", state, written)
 
 
-def close(
+def record_outcome(
     output_dir: Path,
     job: Job,
     status: Status,
@@ -99,7 +103,7 @@ def record_omissions(output_dir: Path, omissions: Sequence[Omission]) -> set[str
         record = Record(
             item.participant, item.name, status, item.reason, source=str(item.source or "")
         )
-        if record != _earlier(output_dir, item.participant, item.name):
+        if record != _find_record(output_dir, item.participant, item.name):
             _replace(output_dir, record)
             changed.add(item.participant)
     return changed
@@ -160,7 +164,7 @@ def _supersedes(job: Job, record: Record) -> bool:
 
 
 def _replace(output_dir: Path, record: Record) -> None:
-    if earlier := _earlier(output_dir, record.participant, record.name):
+    if earlier := _find_record(output_dir, record.participant, record.name):
         _remove_outputs(output_dir, earlier, keep=record.outputs)
     write_record(output_dir, record)
 
@@ -176,7 +180,7 @@ def _remove_outputs(output_dir: Path, record: Record, keep: Iterable[str]) -> No
         (output_dir / name).unlink(missing_ok=True)
 
 
-def _earlier(output_dir: Path, participant: str, name: str) -> Record | None:
+def _find_record(output_dir: Path, participant: str, name: str) -> Record | None:
     if (path := record_path(output_dir, participant, name)).is_file():
         with suppress(DataError):
             return read_record(path)

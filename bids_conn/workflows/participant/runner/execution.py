@@ -83,7 +83,7 @@ def run_jobs(
                 marks = ("running", "ended")
                 jobs = [j for j in jobs if not any(_mark(scratch, j, m).exists() for m in marks)]
         if len(suspects) == 1:
-            bookkeeping.close(resources.output_dir, suspects[0], "failed", _KILLED)
+            bookkeeping.record_outcome(resources.output_dir, suspects[0], "failed", _KILLED)
         else:
             # One death ends all workers. Alone, only the culprit dies again.
             for job in suspects:
@@ -130,7 +130,7 @@ def _pack(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
 def _run_here(jobs: Sequence[Job], resources: Resources, threads: int) -> None:
     with threadpool_limits(threads), showing_progress("Jobs") as show:
         for done, job in enumerate(jobs, 1):
-            bookkeeping.perform(resources.output_dir, job)
+            bookkeeping.run_and_record(resources.output_dir, job)
             show(done / len(jobs))
 
 
@@ -140,7 +140,7 @@ def _run_pack(output_dir: Path, scratch: Path, threads: int, jobs: list[Job]) ->
     with threadpool_limits(threads):
         for job in jobs:
             _mark(scratch, job, "running").touch()
-            bookkeeping.perform(output_dir, job)
+            bookkeeping.run_and_record(output_dir, job)
             _mark(scratch, job, "running").rename(_mark(scratch, job, "ended"))
 
 
