@@ -116,11 +116,14 @@ def denoise(
         )
     if band is None and not confounds.size:
         return series[keep], freedom
+    alive, kept = has_signal(series[keep]), np.flatnonzero(keep)
+    cleaned = np.full((len(kept), len(alive)), np.nan)
+    if not alive.any():
+        return cleaned, freedom
 
     from nilearn.signal import clean
     from scipy.interpolate import CubicSpline
 
-    alive, kept = has_signal(series[keep]), np.flatnonzero(keep)
     both, sample_mask = np.hstack([series[:, alive], confounds])[kept], None
     spread = both[:, : alive.sum()].std(axis=0)
     if low > 0 or high < nyquist:
@@ -146,7 +149,6 @@ def denoise(
     scale = residuals.std(axis=0, ddof=1)
     # What is only rounding error by now must not be scaled up into a signal.
     scale[scale <= 1e-8 * spread] = np.nan
-    cleaned = np.full((len(kept), len(alive)), np.nan)
     cleaned[:, alive] = (residuals - residuals.mean(axis=0)) / scale
     return cleaned, freedom
 

@@ -63,6 +63,11 @@ def test_a_confound_that_the_others_determine_removes_nothing_more(band):
     np.testing.assert_allclose(*(denoise(series, c, keep, 2.0, band)[0] for c in both), atol=1e-9)
 
 
+def test_a_run_without_any_signal_is_all_missing():
+    confounds = np.random.default_rng(0).standard_normal((100, 2))
+    assert np.isnan(denoise(np.ones((100, 3)), confounds, np.ones(100, bool), 2.0, BAND)[0]).all()
+
+
 def test_partial_correlations_are_those_of_ledoit_and_wolf_s_estimate():
     rng = np.random.default_rng(0)
     series = rng.standard_normal((40, 5)) @ rng.standard_normal((5, 5))

@@ -65,10 +65,8 @@ def select_by_labels(
     kept = every = list(runs)
     for key in filter(asked.get, asked):
         present = [entities[key] for entities, _ in every if key in entities]
-        wanted = {
-            None,
-            *match_names(asked[key], present, SCAN_LABELS[key], _LABEL_OPTIONS[key]).values(),
-        }
+        matches = match_names(asked[key], present, SCAN_LABELS[key], _LABEL_OPTIONS[key])
+        wanted = {None, *matches.values()}
         kept = [run for run in kept if run[0].get(key) in wanted]
     return kept
 

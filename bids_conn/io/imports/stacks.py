@@ -48,6 +48,8 @@ def read_stack_ids(path: Path) -> list[Entities]:
     require_width(path, rows, len(header) or 1)
     columns = {name: [row[c] for row in rows] for c, name in enumerate(header)}
     column = find_id_column(path, [*map(_known_part, header)], rows) if header else 0
+    if header and not _headed_for("sub", [header[column]]):
+        raise DataError(f"{path} has no column of ids. Head it participant_id.")
     scans = [_scan_of(row[column]) for row in rows]
     # A participants table may have a column 'visit' or 'condition' that is no scan's label.
     if len({scan["sub"] for scan in scans}) < len(scans):
@@ -168,10 +170,8 @@ def _with_further_labels(scans: list[Entities], columns: Mapping[str, list[str]]
 def _scan_of(cell: str) -> Entities:
     """Return what an id stands for, as ``sub-01_ses-2`` does for a person and a session."""
     label, *rest = re.split(r"_(?=(?:ses|task|run)-)", re.sub(r"(?i)^sub-", "", cell), maxsplit=1)
-    return {
-        **parse_entities("".join(rest)),
-        "sub": "" if is_missing(cell) else restore_integer(label),
-    }
+    person = "" if is_missing(cell) else restore_integer(label)
+    return {**parse_entities("".join(rest)), "sub": person}
 
 
 def with_lists(table: Numbers, people: int) -> Numbers:

@@ -108,8 +108,10 @@ def parse_lines(
             memory += _LINE_BYTES + _NUMBER_BYTES[limited] * line.count(delimiter or " ")
             if memory > room:
                 check_table_memory(path, memory)
+            if "/" in line:  # far quicker than a search for all three letters
+                line = line.replace(f"{lead}n/a", f"{lead}nan")
             # MATLAB ends each line with a separator.
-            yield line.rstrip(f"\n {delimiter or ''}").replace(f"{lead}n/a", f"{lead}nan") + "\n"
+            yield line.rstrip(f"\n {delimiter or ''}") + "\n"
 
     converters: Any = {c: (lambda _: 0.0) if c else note for c in range(labels)} or None
     with warnings.catch_warnings(action="ignore"):  # of a file without lines

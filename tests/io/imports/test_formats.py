@@ -68,6 +68,7 @@ def test_a_stack_is_split_by_person_whichever_way_it_lies(people, nodes, axis, f
         "1.0030700e+05\n07\nB_2",
         "100307, 07, B2",
         "100307 07 B2",
+        "subject,id,FILE_ID\n1,100307,x_a\n2,07,x_b\n3,B2,x_c\n",
         "# in the order of the stack\nSubjects\n100307.0\n07\nB2\n",
         "Our study;;\nage;Subject ID;visit\n3;100307;1\n4;07;2\n5;B2;1\n;;\n",
     ],
@@ -83,6 +84,7 @@ def test_ids_as_people_save_them(saved, text):
         ("a\nn/a\nb\n", "a row without an id"),
         ("1,a\n2,b\n", "a column headed participant_id"),
         ("", "one id a line"),
+        ("age,patient\n31,0\n45,1\n52,1\n", "has no column of ids"),
     ],
 )
 def test_ids_that_leave_doubt_are_refused(saved, text, message):
