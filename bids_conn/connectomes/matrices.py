@@ -4,6 +4,10 @@ import numpy as np
 
 # Of the largest value: text rounded to a few digits may differ across the diagonal by this.
 _ROUNDING = 1e-3
+# A correlation of exactly one has no finite z.
+_LARGEST_R = 0.99999
+#: Streamline counts are scaled to this total, which is the same for every participant and study.
+COMMON_TOTAL = 1e6
 
 
 def is_filled(matrix: np.ndarray) -> np.ndarray:
@@ -38,12 +42,6 @@ def per_seed(matrix: np.ndarray, totals: np.ndarray) -> np.ndarray:
     return np.divide(matrix, totals[:, None], out=np.zeros_like(matrix), where=totals[:, None] > 0)
 
 
-# A correlation of exactly one has no finite z.
-_LARGEST_R = 0.99999
-#: Streamline counts are scaled to this total, which is the same for every participant and study.
-COMMON_TOTAL = 1e6
-
-
 def poolable(edges: np.ndarray, kind: str) -> np.ndarray:
     """Put one run's edges on the scale on which runs are averaged.
 
@@ -73,14 +71,14 @@ def shrunk_covariance(series: np.ndarray) -> np.ndarray:
 
     It can be inverted even when there are fewer volumes than nodes.
     """
-    # Not at the top: the participant level would spend a second on it, and never use it.
-    from sklearn.covariance import ledoit_wolf
+    # Not at the top: the participant level would spend a quarter of a second on it for nothing.
+    from nilearn.connectome import ConnectivityMeasure
 
-    return ledoit_wolf((series - series.mean(axis=0)) / series.std(axis=0))[0]
+    return ConnectivityMeasure(kind="correlation").fit_transform([series])[0]
 
 
 def partial_correlation(covariance: np.ndarray) -> np.ndarray:
-    """Return each pair's correlation given all other nodes; the diagonal means nothing."""
-    precision = np.linalg.inv(covariance)
-    scale = np.sqrt(np.diag(precision))
-    return -precision / np.outer(scale, scale)
+    """Return each pair's correlation given all other nodes."""
+    from nilearn.connectome import prec_to_partial
+
+    return prec_to_partial(np.linalg.inv(covariance))

@@ -1,4 +1,4 @@
-"""Count streamlines between regions, a batch at a time."""
+"""Diffusion data and streamlines, and counting those between regions a batch at a time."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,24 @@ SEARCH_RADIUS_MM = 4.0
 # misplaced only when both shares are low.
 _LEAST_STREAMLINES_TOUCHING = 0.1
 _LEAST_REGIONS_REACHED = 0.5
+_UNKNOWN_SEED = -1
+
+
+class Diffusion(NamedTuple):
+    """A diffusion image inside its brain mask."""
+
+    #: (voxels in the mask, volumes), in the order of ``image[mask]``.
+    signal: np.ndarray
+    #: (x, y, z) booleans.
+    mask: np.ndarray
+    #: (4, 4), voxel indices to RAS millimetres.
+    affine: np.ndarray
+    #: (volumes,) in s/mm².
+    b_values: np.ndarray
+    #: (volumes, 3) unit vectors along the image's axes.
+    directions: np.ndarray
+    #: True where the gradient file's format leaves the sign of the first axis open.
+    may_be_mirrored: bool = False
 
 
 class Streamlines(NamedTuple):
@@ -152,9 +170,6 @@ class StreamlineCounter:
                 f"{self.streamlines:,} join regions, and {reached} of "
                 f"{self._parcellation.n_nodes} regions are reached"
             )
-
-
-_UNKNOWN_SEED = -1
 
 
 class _SearchOrder(NamedTuple):

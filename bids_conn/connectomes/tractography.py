@@ -15,7 +15,7 @@ from dipy.reconst.shm import sh_to_sf_matrix
 from dipy.tracking.stopping_criterion import ThresholdStoppingCriterion
 from dipy.tracking.tracker import probabilistic_tracking
 
-from bids_conn.connectomes.structural import Parcellation, Streamlines
+from bids_conn.connectomes.structural import Diffusion, Parcellation, Streamlines
 from bids_conn.errors import DataError
 
 #: Streamlines start, and go on, where fractional anisotropy is at least this.
@@ -38,23 +38,13 @@ _COHERENCE_SAMPLE = 20_000
 _LEAST_VOXELS_TO_REFUSE = 2000
 _Z_TO_REFUSE = 10.0
 _Z_TO_MIRROR = 3.0
-
-
-class Diffusion(NamedTuple):
-    """A diffusion image inside its brain mask."""
-
-    #: (voxels in the mask, volumes), in the order of ``image[mask]``.
-    signal: np.ndarray
-    #: (x, y, z) booleans.
-    mask: np.ndarray
-    #: (4, 4), voxel indices to RAS millimetres.
-    affine: np.ndarray
-    #: (volumes,) in s/mm².
-    b_values: np.ndarray
-    #: (volumes, 3) unit vectors along the image's axes.
-    directions: np.ndarray
-    #: True where the gradient file's format leaves the sign of the first axis open.
-    may_be_mirrored: bool = False
+STEP_VOXELS = 0.5
+MAX_ANGLE_DEGREES = 30
+MIN_LENGTH_MM = 10
+MAX_LENGTH_MM = 250
+#: Directions below this share of a voxel's peak are never taken.
+_LEAST_AMPLITUDE = 0.1
+_SEEDS_A_BATCH = 5000
 
 
 class Orientations(NamedTuple):
@@ -275,16 +265,6 @@ def _q_sample(diffusion: Diffusion, white: np.ndarray) -> tuple[np.ndarray, str]
         # Diffusion spreads far wider than the fibres do; the power narrows each lobe.
         coefficients.append(odf**4 @ from_sphere)
     return np.concatenate(coefficients), f"generalised q-sampling on {len(volumes)} volumes"
-
-
-STEP_VOXELS = 0.5
-MAX_ANGLE_DEGREES = 30
-MIN_LENGTH_MM = 10
-MAX_LENGTH_MM = 250
-
-#: Directions below this share of a voxel's peak are never taken.
-_LEAST_AMPLITUDE = 0.1
-_SEEDS_A_BATCH = 5000
 
 
 def track(

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,14 @@ from bids_conn.io.tables.cells import parse_number
 from bids_conn.io.tables.sheets import read_rows, require_width, split_at_header
 
 _KNOWN_COLUMNS = {"trans_x", "framewise_displacement", "global_signal", "white_matter"}
+# XCP-D's denoised and interpolated series are named like fMRIPrep's but for their ``desc``.
+BOLD_NAME = re.compile(
+    r"_desc-preproc_bold\.nii(\.gz)?$|_(?!desc-(denoised|interpolated))[^_/]+_bold\.dtseries\.nii$"
+)
+_GRID_KEYS = ("space", "cohort", "res", "den", "desc")
+_SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+# No BOLD sequence is slower; a larger number is in milliseconds.
+_LONGEST_REPETITION_TIME = 30
 
 
 @dataclass(frozen=True)
@@ -42,13 +50,13 @@ class Nuisance:
 class ColumnTable:
     """A table with a header, whose columns are read as numbers on demand."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, respell: Callable[[str], str] = str) -> None:
         self.path = path
         # With no known column, the first row will do.
         header, self.rows = split_at_header(
             read_rows(path), lambda row: 1 + len(_KNOWN_COLUMNS & set(map(str.lower, row)))
         )
-        self.header = [cell.lower() for cell in header]
+        self.header = [respell(cell.lower()) for cell in header]
         require_width(path, self.rows, len(header))
 
     def numbers(self, name: str) -> np.ndarray:
@@ -141,16 +149,6 @@ def _combined_components(table: ColumnTable) -> list[str]:
     return names
 
 
-# XCP-D's denoised and interpolated series are named like fMRIPrep's but for their ``desc``.
-BOLD_NAME = re.compile(
-    r"_desc-preproc_bold\.nii(\.gz)?$|_(?!desc-(denoised|interpolated))[^_/]+_bold\.dtseries\.nii$"
-)
-_GRID_KEYS = ("space", "cohort", "res", "den", "desc")
-_SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
-# No BOLD sequence is slower; a larger number is in milliseconds.
-_LONGEST_REPETITION_TIME = 30
-
-
 @dataclass(frozen=True)
 class BoldRun:
     """One preprocessed series with its companions. A CIFTI series has no mask."""
@@ -187,7 +185,7 @@ def source_entities(image: Path) -> dict[str, str]:
     return without(parse_entities(image.name), "res", "den", "desc")
 
 
-def gather(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) -> BoldRun:
+def find_companions(image: Path, sidecars: tuple[Path, ...], *, needs_confounds: bool) -> BoldRun:
     """Find an image's companions, or raise with the name of the one that is missing."""
     entities = parse_entities(image.name)
     run = without(entities, *_GRID_KEYS)

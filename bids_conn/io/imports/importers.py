@@ -27,6 +27,9 @@ _FSL_MATRIX = "fdt_network_matrix"
 _DENSE = {"correlation": 0.5, "weights": 0.95}
 #: A diagonal of ones may be off by this, where a program divides by n and not by n - 1.
 _ROUNDING = 0.02
+#: Other names of a scan's length may be in seconds.
+_IN_VOLUMES = re.compile(r"(?i)vol|frame|scans|points")
+_AFTER_CENSORING = re.compile(r"(?i)retained|usable|remaining|used|valid")
 
 
 class NamedValues(NamedTuple):
@@ -39,20 +42,7 @@ class NamedValues(NamedTuple):
     steps: list[str]
 
 
-def import_series(source: Source, naming: Naming | None = None) -> tuple[list[str], np.ndarray]:
-    """Return the names and the values of :func:`read_named_series`."""
-    return read_named_series(source, naming)[:2]
-
-
-def import_matrix(
-    source: Source, kind: str, naming: Naming | None = None
-) -> tuple[list[str], np.ndarray, list[str]]:
-    """Return the names, the values and the steps of :func:`read_named_matrix`."""
-    names, matrix, _, steps = read_named_matrix(source, kind, naming)
-    return names, matrix, steps
-
-
-def read_named_series(source: Source, naming: Naming | None) -> NamedValues:
+def read_named_series(source: Source, naming: Naming | None = None) -> NamedValues:
     """Return (volumes, nodes) series, less wholly missing volumes."""
     table, path = formats.read_series(source, naming), str(source)
     series = table.values
@@ -81,7 +71,7 @@ def read_named_series(source: Source, naming: Naming | None) -> NamedValues:
 def read_named_matrix(
     source: Source,
     kind: str,
-    naming: Naming | None,
+    naming: Naming | None = None,
     waytotal: Path | None = None,
     *,
     needs_every_pair: bool = False,
@@ -260,17 +250,12 @@ def _without_empty_regions(
     return np.where(empty | empty[:, None], np.nan, matrix), ["made regions of zeros missing"]
 
 
-#: Other names of a scan's length may be in seconds.
-_IN_VOLUMES = re.compile(r"(?i)vol|frame|scans|points")
-_AFTER_CENSORING = re.compile(r"(?i)retained|usable|remaining|used|valid")
-
-
 def sidecar_beside(path: Path) -> Path | None:
     """Return the JSON file with the same stem, if there is one."""
     stem = Path(path.name.removesuffix(".gz")).stem
     # CIFTI and GIFTI have two extensions.
     stems = [stem, Path(stem).stem] if path.suffix in (".nii", ".gii") else [stem]
-    return first_present(path.with_name(f"{each}.json") for each in stems)
+    return first_present(path.with_name(f"{name}.json") for name in stems)
 
 
 def read_scan_facts(path: Path, *, with_volumes: bool) -> dict[str, float]:

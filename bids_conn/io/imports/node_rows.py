@@ -6,7 +6,7 @@ a file that holds none, and whose count or empty rows leave one reading.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,6 +24,10 @@ _NUMBERED = re.compile(r"(.*?)(\d+)(?:\.0+)?(\D*)")
 _PLACEHOLDER = re.compile(r"(?i)(v|var|col(umn)?|unnamed)[\W_]*")
 _TIME = re.compile(r"(?i)(t|tp|tr|time[\W_]?(point)?|vol(ume)?|frame)[\W_]*")
 _LABEL = re.compile(r"(?i)(?:(?:nz)?mean|x|roi|region|parcel|node|label)?[#_ .-]?(\d+)(?:\.0+)?")
+#: The position of a node that a file has no row for.
+ABSENT = -1
+_WORDS_IN_A_NAME = 6
+_COORDINATES = re.compile(r"\s*\((\s*-?[\d.]+\s*,){2}\s*-?[\d.]+\s*\)$")
 
 
 def counter_stem(names: Sequence[str]) -> str | None:
@@ -66,19 +70,13 @@ def label_values(names: Sequence[str]) -> list[int]:
     return values if len(set(values)) == len(names) else []
 
 
-#: The position of a node that a file has no row for.
-ABSENT = -1
-_WORDS_IN_A_NAME = 6
-_COORDINATES = re.compile(r"\s*\((\s*-?[\d.]+\s*,){2}\s*-?[\d.]+\s*\)$")
-
-
 @dataclass(frozen=True)
 class Naming:
     """The nodes that imported files must have: the user's, or those of the import's usual file."""
 
     count: int
-    #: Where they come from, for messages.
-    origin: str
+    #: Where they come from, for messages alone.
+    origin: str = field(compare=False)
     names: tuple[str, ...] = ()
     #: The atlas's label values. Only the user's nodes have them.
     indices: tuple[int, ...] = ()
@@ -202,7 +200,7 @@ def _positions(own: tuple[str, ...], known: tuple[str, ...]) -> list[int]:
         found = [place[matches[name]] if name in matches else ABSENT for name in names]
         if ABSENT not in found:
             return found
-        best = min(best, found, key=lambda each: each.count(ABSENT))
+        best = min(best, found, key=lambda rows: rows.count(ABSENT))
     return best
 
 
@@ -216,15 +214,15 @@ def _with_and_without_extras(
     """
 
     yield own, known
-    yield from ((each, known) for each in _shortened(own))
-    yield from ((own, each) for each in _shortened(known))
+    yield from ((short, known) for short in _shortened(own))
+    yield from ((own, short) for short in _shortened(known))
 
 
 def _shortened(names: list[str]) -> Iterator[list[str]]:
     unplaced = [_COORDINATES.sub("", name) for name in names]
     parts = [re.split(r"[\W_]+", name, maxsplit=1) for name in names]
-    rests = [each[-1] for each in parts]
-    is_prefixed = len({each[0] for each in parts}) == 1 and not label_values(rests)
+    rests = [words[-1] for words in parts]
+    is_prefixed = len({words[0] for words in parts}) == 1 and not label_values(rests)
     for short in [unplaced, rests] if is_prefixed else [unplaced]:
         if short != names and len(set(short)) == len(names):
             yield short

@@ -10,7 +10,7 @@ import numpy as np
 
 from bids_conn.connectomes.morphological import morphological_network, regional_means
 from bids_conn.errors import DataError, MissingInputError, NothingSelectedError, UsageError, listed
-from bids_conn.io.bids.names import Entities, format_entities, to_label, with_labels_asked
+from bids_conn.io.bids.names import Entities, format_entities, select_by_labels, to_label
 from bids_conn.io.freesurfer import recon_all
 from bids_conn.io.freesurfer.cortical_atlases import (
     ANNOTATIONS,
@@ -25,7 +25,12 @@ from bids_conn.io.freesurfer.stats_tables import SubjectValues, View, read_frees
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.node_tables import write_nodes
 from bids_conn.settings import AnatSettings
-from bids_conn.workflows.participant.runner.jobs import Job, Omission, Plan
+from bids_conn.workflows.participant.runner.jobs import Algorithm, Job, Omission, Plan
+
+_LEFT_BEHIND = (
+    "{} went only through the cross-sectional stream, unlike this participant's other time "
+    "points. Run recon-all -long on it."
+)
 
 
 def network_from_vertices(
@@ -77,16 +82,14 @@ def store_network(
     )
 
 
+FROM_VERTICES = Algorithm("network_from_vertices", network_from_vertices, 1, ("numpy", "nibabel"))
+FROM_TABLE = Algorithm("store_network", store_network, 1)
+
+
 def entities_of(identity: Identity, view: View) -> Entities:
     """Return the entities of a stored network."""
     own = {"hemi": HEMISPHERES[view.hemisphere], "atlas": view.atlas, "stat": view.measure}
     return identity.entities | own
-
-
-_LEFT_BEHIND = (
-    "{} went only through the cross-sectional stream, unlike this participant's other time "
-    "points. Run recon-all -long on it."
-)
 
 
 def plan_subjects(settings: AnatSettings) -> Plan:
@@ -183,7 +186,7 @@ def _selected(
     participants = set(map(to_label, settings.participant_label))
     scans: dict[str, tuple[list[str], Identity]] = {}
     runs = ((identity.entities, name) for name, identity in identities.items())
-    for entities, name in with_labels_asked(runs, settings.session_label):
+    for entities, name in select_by_labels(runs, ses=settings.session_label):
         if not participants or entities["sub"] in participants:
             scans.setdefault(format_entities(entities), ([], identities[name]))[0].append(name)
     if identities and not scans:
@@ -215,7 +218,7 @@ def _subject_job(scans: list[Path], identity: Identity, view: View) -> Job | Omi
     summaries = recon_all.find_summaries(subject)
     arguments = {"view_file": view_file, "annotation": annotation, "summaries": summaries}
     inputs, of = (view_file, annotation, *summaries), {"identity": identity, "view": view}
-    return Job(name, network_from_vertices, arguments | of, inputs, seconds=0.03)
+    return Job(name, FROM_VERTICES, arguments | of, inputs, seconds=0.03)
 
 
 def _table_job(
@@ -240,13 +243,13 @@ def _table_job(
     facts = {"HeadSize": head_size} if head_size else {}
     arguments = {"values": entry.values.tolist(), "sources": (path,), "facts": facts}
     of = {"identity": identity, "view": view}
-    return Job(name, store_network, arguments | of, (path,), seconds=0.003)
+    return Job(name, FROM_TABLE, arguments | of, (path,), seconds=0.003)
 
 
 def _plan_of(planned: Sequence[Job | Omission]) -> Plan:
-    jobs = [each for each in planned if isinstance(each, Job)]
+    jobs = [item for item in planned if isinstance(item, Job)]
     views = sorted({job.arguments["view"] for job in jobs})
-    omissions = [each for each in planned if isinstance(each, Omission)]
+    omissions = [item for item in planned if isinstance(item, Omission)]
     return Plan(jobs, omissions, [partial(_write_nodes, view) for view in views])
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bids_conn.errors import BidsConnError
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.settings import ImportSettings
-from bids_conn.workflows.participant.imports.imported import plan_imports
+from bids_conn.workflows.participant.importing import plan_imports
 from tests.workflows.participant import named_formats as named
 from tests.workflows.participant.participant_study import settings_for
 
@@ -46,7 +46,7 @@ def imported(root, template, is_series=False, **options):
     try:
         plan = plan_imports(settings_for(root, **source, **options).only(ImportSettings))
         for job in plan.jobs:
-            job.function(root / "out", **job.arguments)
+            job.run(root / "out")
     except BidsConnError:
         return None
     read = {each.participant: read_matrix(each) for each in find_matrices(root / "out")}

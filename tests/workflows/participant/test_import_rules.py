@@ -14,7 +14,7 @@ from bids_conn.io.bids.templates import match_template
 from bids_conn.io.imports.stacks import read_stack_ids
 from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.settings import ImportSettings
-from bids_conn.workflows.participant.imports.imported import plan_imports
+from bids_conn.workflows.participant.importing import plan_imports
 from tests.workflows.participant import named_formats as named
 from tests.workflows.participant.participant_study import run, settings_for
 from tests.workflows.participant.saved_formats import cells, edge_list
@@ -44,7 +44,7 @@ def take(study, template, kind="weights", nodes="nodes.txt", **options):
     source = {"timeseries": template} if kind == "series" else source
     settings = settings_for(study.parent, nodes=nodes and study.parent / nodes, **source, **options)
     for job in plan_imports(settings.only(ImportSettings)).jobs:
-        job.function(settings.output_dir, **job.arguments)
+        job.run(settings.output_dir)
     return find_matrices(settings.output_dir)
 
 

@@ -5,6 +5,8 @@ import logging
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -14,9 +16,9 @@ from bids_conn.errors import DataError, OutputError, ReadWriteError, UsageError
 from bids_conn.io.store.matrices import find_matrices, read_exclusions, read_matrix
 from bids_conn.runtime import limits
 from bids_conn.settings import Resources
-from bids_conn.workflows.participant.imports import imported
+from bids_conn.workflows.participant import importing
 from bids_conn.workflows.participant.runner import execution
-from bids_conn.workflows.participant.runner.jobs import Job
+from bids_conn.workflows.participant.runner.jobs import Algorithm, Job
 from tests.workflows.participant.participant_study import run, settings_for, snapshot, write_series
 
 TEMPLATE = {"timeseries": "sub-{subject}.txt"}
@@ -110,7 +112,7 @@ def run_acts(root, names, pause, **options):
     jobs = [
         Job(
             name=f"sub-{name}",
-            function=act,
+            algorithm=Algorithm("act", act, 1),
             arguments={"name": name, "pause": pause},
             inputs=(root / "input",),
             seconds=10,
@@ -142,7 +144,7 @@ def test_a_full_disk_is_reported_and_earlier_results_stay(tmp_path, monkeypatch)
     def fill(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(imported, "store_functional", fill)
+    monkeypatch.setattr(importing, "store_functional", fill)
     with pytest.raises(ReadWriteError, match=r"failed \(No space left on device\)\. Free"):
         run(tmp_path, **TEMPLATE)
     assert stored.path.exists()
@@ -167,3 +169,9 @@ def test_the_output_may_be_neither_an_input_nor_another_dataset_nor_a_file(tmp_p
         run(tmp_path, output_dir=tmp_path, **TEMPLATE)
     with pytest.raises(OutputError, match="cannot be written"):
         run(tmp_path, output_dir=tmp_path / "in/sub-a.txt", **TEMPLATE)
+
+
+def test_only_diffusion_jobs_load_their_libraries():
+    code = "import sys, bids_conn.workflows.participant.level; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "numpy" in loaded and not {"dipy", "nitransforms"} & set(loaded)

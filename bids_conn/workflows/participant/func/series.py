@@ -15,7 +15,7 @@ from bids_conn.io.atlases.loading import atlas_label
 from bids_conn.io.bids.names import bids_path, format_entities
 from bids_conn.io.files import checksum, read_json, size_of, write_json
 from bids_conn.io.func.postprocessed import (
-    Postprocessed,
+    PostprocessedRun,
     atlas_spellings,
     find_postprocessed,
     name_giga_series,
@@ -24,7 +24,7 @@ from bids_conn.io.func.postprocessed import (
     read_their_nodes,
     without_hash,
 )
-from bids_conn.io.imports.importers import import_matrix, import_series
+from bids_conn.io.imports.importers import read_named_matrix, read_named_series
 from bids_conn.io.imports.source import Source
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.node_tables import atlas_description, write_nodes
@@ -32,7 +32,13 @@ from bids_conn.io.tables.tsv import format_numbers, write_table
 from bids_conn.reports.participant.glance import keep_glance
 from bids_conn.runtime.folders import write_bytes
 from bids_conn.settings import Inputs
-from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan
+from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Algorithm, Job, Plan
+
+logger = logging.getLogger(__name__)
+
+
+#: With a motion filter, XCP-D censors on the first: the other still holds the breathing.
+_DISPLACEMENT = ("framewise_displacement_filtered", "framewise_displacement")
 
 
 def store_functional(
@@ -93,12 +99,6 @@ def mean_displacement(displacement: np.ndarray) -> dict[str, float]:
     return {"MeanFramewiseDisplacement": float(known.mean())} if len(known) else {}
 
 
-logger = logging.getLogger(__name__)
-
-#: With a motion filter, XCP-D censors on the first: the other still holds the breathing.
-_DISPLACEMENT = ("framewise_displacement_filtered", "framewise_displacement")
-
-
 def plan(settings: Inputs) -> Plan:
     """Plan a job for each matrix on the atlases asked for, or on all that there are."""
     try:
@@ -120,12 +120,12 @@ def plan(settings: Inputs) -> Plan:
     )
 
 
-def _atlas_labels(found: Postprocessed) -> set[str]:
+def _atlas_labels(found: PostprocessedRun) -> set[str]:
     others = atlas_spellings(found.files[0]) if found.is_xcpd else ()
     return {atlas_label(name).casefold() for name in (found.entities["atlas"], *others)}
 
 
-def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
+def _write_nodes(found: PostprocessedRun, output_dir: Path) -> None:
     label = found.entities["atlas"]
     description = atlas_description(output_dir, label)
     try:
@@ -138,7 +138,7 @@ def _write_nodes(found: Postprocessed, output_dir: Path) -> None:
         logger.warning("The nodes of %s get no coordinates or networks. %s", label, error)
 
 
-def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
+def store_postprocessed(output_dir: Path, found: PostprocessedRun) -> list[Path]:
     """Store another program's run as the connectome ``func``."""
     metadata: dict[str, Any] = {"Denoise": found.entities["desc"]}
     if "hash" in found.entities:
@@ -159,8 +159,11 @@ def adopt(output_dir: Path, found: Postprocessed) -> list[Path]:
     )
 
 
+POSTPROCESSED = Algorithm("adopt", store_postprocessed, 1, ("numpy", "nibabel"))
+
+
 def _read_xcpd(
-    found: Postprocessed, metadata: dict[str, Any]
+    found: PostprocessedRun, metadata: dict[str, Any]
 ) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     if found.motion:
         metadata |= mean_displacement(read_column(found.motion, *_DISPLACEMENT))
@@ -169,7 +172,7 @@ def _read_xcpd(
         metadata["RetainedVolumes"] = int(keep.sum())
     names, series = _censored_series(found.series, keep) if found.series else ([], None)
     if found.matrix:
-        matrix_names, matrix, _ = import_matrix(Source(found.matrix), "correlation")
+        matrix_names, matrix, *_ = read_named_matrix(Source(found.matrix), "correlation")
         if found.series and matrix_names != names:
             raise DataError(f"{found.series} has other nodes than its matrix. Run XCP-D again.")
         return matrix_names, matrix, series
@@ -185,12 +188,12 @@ def _read_xcpd(
 
 def _censored_series(path: Path, keep: np.ndarray) -> tuple[list[str], np.ndarray]:
     """In some of XCP-D's modes the series hold interpolated volumes, which count for nothing."""
-    names, series = import_series(Source(path))
+    names, series, *_ = read_named_series(Source(path))
     return names, series[keep] if len(keep) == len(series) else series
 
 
 def _read_giga(
-    found: Postprocessed, metadata: dict[str, Any]
+    found: PostprocessedRun, metadata: dict[str, Any]
 ) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     """Its matrices are shrunk by an amount that differs between runs, so use its series."""
     if not found.series:
@@ -201,16 +204,16 @@ def _read_giga(
     stated = read_json(found.sidecar).get("MeanFramewiseDisplacement") if found.sidecar else None
     if isinstance(stated, int | float):
         metadata |= mean_displacement(np.array([stated]))
-    names, series = name_giga_series(found, *import_series(Source(found.series)))
+    names, series = name_giga_series(found, *read_named_series(Source(found.series))[:2])
     series, matrix = correlate(series)
     return names, matrix, series
 
 
-def _job(found: Postprocessed) -> Job:
+def _job(found: PostprocessedRun) -> Job:
     megabytes = sum(map(size_of, found.files)) / 1e6
     return Job(
         name=format_entities(found.entities),
-        function=adopt,
+        algorithm=POSTPROCESSED,
         arguments={"found": found},
         inputs=found.files,
         memory=JOB_MEGABYTES + round(15 * megabytes),
