@@ -16,8 +16,8 @@ from bids_conn.analysis.pace import Cost
 from bids_conn.analysis.robustness import running
 from bids_conn.cli.parser import parse_settings
 from bids_conn.io.store.matrices import write_matrix
-from bids_conn.reports.group.conclusions import Verdict, conclude
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.verdict import Verdict, write_verdict
 from bids_conn.workflows.group import publishing
 from bids_conn.workflows.group.level import run_group_level
 
@@ -41,7 +41,7 @@ _SKIPPED_UNCHECKED = [(analyse, "balance_table", lambda study: pd.DataFrame())]
 
 def analyse(
     connectomes: Mapping[str, np.ndarray], table: pd.DataFrame, networks: np.ndarray, options: str
-) -> tuple[Findings, Verdict]:
+) -> tuple[WordedFindings, Verdict]:
     """Store the (rows, edges) values of each connectome, and run the group level on them.
 
     The table has a ``participant_id`` for each row, and a ``session_id`` if people have two.
@@ -49,8 +49,8 @@ def analyse(
     found = []
 
     def read_only(saved, folder):
-        findings = Findings(saved)
-        found.append((findings, conclude(findings)))
+        findings = WordedFindings(saved)
+        found.append((findings, write_verdict(findings)))
         return found[0][1]
 
     with ExitStack() as stack:

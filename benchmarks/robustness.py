@@ -16,9 +16,8 @@ from scipy import special
 
 from benchmarks.command_line import analyse
 from benchmarks.common import abide, print_table
-from bids_conn.reports.group.claims import claims
-from bids_conn.reports.group.conclusions import Verdict
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.verdict import Verdict
 
 PARTICIPANTS, NODES, SITES, PLANTED_EDGES = 100, 40, 4, 20
 
@@ -80,7 +79,9 @@ def draw(
     return edges, table.assign(x=shown, y=y if cell.target == "score" else [f"g{k}" for k in y])
 
 
-def _analyse(edges: np.ndarray, table: pd.DataFrame, options: str) -> tuple[Findings, Verdict]:
+def _analyse(
+    edges: np.ndarray, table: pd.DataFrame, options: str
+) -> tuple[WordedFindings, Verdict]:
     options = f"--target y --permutations 199 {options}"
     return analyse({"func": edges}, table, np.arange(NODES) // 10, options)
 
@@ -93,13 +94,13 @@ def measure(values: np.ndarray, people: pd.DataFrame, name: str, number: int) ->
         is_real = CELLS[name].x == "age"
         if is_real and _analyse(*study, f"{methods} --robustness none")[1].tone == "null":
             continue  # most of these have none, and need no checks
-        findings, verdict = _analyse(*study, methods)
+        _, verdict = _analyse(*study, methods)
         if verdict.tone != "null":
             break
     return {
         "attempts": attempt,
         "x is in the headline": bool(re.search(r"\bx\b", verdict.headline)),
-        "anything is fragile": any(len(each.fragile) for each in claims(findings)),
+        "anything is fragile": any(claim.is_fragile for claim in verdict.claims),
     }
 
 

@@ -30,7 +30,7 @@ from bids_conn.models.naive_bayes.estimator import NaiveBayes
 from bids_conn.models.nbs.estimator import NetworkBasedStatistic
 from bids_conn.models.ridge.estimator import Ridge
 from bids_conn.models.svm.estimator import LinearSvm
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings
 
@@ -200,4 +200,6 @@ def draw_figures(folder: str | PathLike[str]) -> dict[str, "Figure"]:
     from bids_conn.reports.group.figures import draw_plates, sheet
 
     with sheet.house_style():
-        return {plate.name: plate.figure for plate in draw_plates(Findings(load_analysis(folder)))}
+        return {
+            plate.name: plate.figure for plate in draw_plates(WordedFindings(load_analysis(folder)))
+        }

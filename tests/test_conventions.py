@@ -37,6 +37,7 @@ def test_only_its_package_and_the_registry_name_a_method(name):
         for path, tree in TREES.items()
     }
     texts |= {path: path.read_text().split('"') for path in PACKAGE.rglob("*.html")}
+    texts |= {path: path.read_text().split('"') for path in PACKAGE.rglob("*.txt")}
     naming = [path for path in texts if name in texts[path] and not path.is_relative_to(package)]
     assert naming == [PACKAGE / "models" / "registry.py"]
 

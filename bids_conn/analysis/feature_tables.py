@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.findings import MOST_ROWS, strongest_first
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.prediction_tables import stack
 from bids_conn.analysis.results import GroupResult
@@ -25,8 +26,6 @@ from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_with
 from bids_conn.prediction.targets import SeveralGroups, Target
-from bids_conn.reports.group.findings import strongest_first
-from bids_conn.reports.group.listings import MOST_ROWS
 from bids_conn.resampling.pvalues import ALPHA
 
 

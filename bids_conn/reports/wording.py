@@ -1,11 +1,11 @@
 """How numbers, lists and analyses are written, in the page, the figures and the terminal."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bids_conn.models.registry import description_of
-from bids_conn.phrases import with_article
+from bids_conn.phrases import counted, joined
 from bids_conn.resampling.pvalues import ALPHA
 
 
@@ -53,26 +53,30 @@ def method_title(method: str) -> str:
     return description_of(method).title
 
 
-def scheme_title(cv: str, families: bool = False) -> str:
-    """Return what prose calls a cross-validation scheme."""
-    one_out = "leave-one-family-out" if families else "leave-one-out"
-    return {"loo": one_out, "site": "leave-one-site-out"}.get(cv, f"{cv}-fold")
+def span(values: Any, form: str) -> str:
+    """Write "60% to 70%", or one of them if they read the same, by the filter of that name."""
+    return " to ".join(dict.fromkeys(map(FILTERS[form], values.agg(["min", "max"]))))
 
 
-def group_names(design: Mapping[str, Any]) -> list[str]:
-    """Return the groups, with what the table's sidecar says that they mean."""
-    pairs = zip(design["Groups"], design["Meanings"], strict=True)
-    return [name if name == meaning else f"{name} ({meaning})" for name, meaning in pairs]
+def units(networks: Iterable[Any]) -> str:
+    """Write "networks", "lobes" or "networks or lobes", for several connectomes' results."""
+    return " or ".join(sorted({f"{results.sets.unit}s" for results in networks}, reverse=True))
 
 
-#: What the group's templates call them.
+#: What the templates call them.
 FILTERS: dict[str, Callable[..., str]] = {
+    "counted": counted,
+    "joined": joined,
     "p": p_text,
     "percent": percent,
     "number": number,
     "interval": interval,
     "checks_survived": checks_survived,
     "amount": amount,
-    "with_article": with_article,
+    "points": lambda share: f"{round(100 * share, 1) + 0.0:.1f}".replace("-", "−"),
+    "whole_percent": "{:.0%}".format,
+    "thousands": "{:,.0f}".format,
+    "span": span,
+    "units": units,
     "method": method_title,
 }

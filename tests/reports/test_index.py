@@ -8,8 +8,7 @@ import pytest
 
 from bids_conn.analysis.study.quality import typicality
 from bids_conn.cli.main import main
-from bids_conn.reports.index import with_pages
-from bids_conn.reports.participant.overview import quality_table
+from bids_conn.reports.index import quality_table, with_pages
 from bids_conn.reports.participant.summary import Summary
 
 NAMES = [f"sub-{k:02d}" for k in range(20)]

@@ -2,13 +2,15 @@
 
 import pytest
 
-from bids_conn.reports.group.conclusions import conclude
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.verdict import write_verdict
 from bids_conn.workflows.group import publishing
 
 
 @pytest.fixture
 def without_figures(monkeypatch):
     """Drawing would take most of the time here, and changes no table."""
-    monkeypatch.setattr(publishing, "write_report", lambda saved, _: conclude(Findings(saved)))
+    monkeypatch.setattr(
+        publishing, "write_report", lambda saved, _: write_verdict(WordedFindings(saved))
+    )
     monkeypatch.setattr(publishing, "write_index", lambda *_: None)

@@ -12,7 +12,7 @@ from bids_conn.errors import DataError
 from bids_conn.io.imports import formats, variables
 from bids_conn.io.imports.source import Source
 from bids_conn.io.tables import numeric
-from bids_conn.reports.participant import glance
+from bids_conn.reports.participant import summary
 from tests.workflows.group.small_study import tables
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -106,10 +106,10 @@ def test_a_large_matrix_s_page_is_the_same_without_reading_it_back(tmp_path, mon
     arguments += ["--matrices", f"func={template}"]
     page = tmp_path / "out" / "sub-00000.html"
     with monkeypatch.context() as patch:
-        patch.setattr(glance, "read_matrix", None)
+        patch.setattr(summary, "read_matrix", None)
         assert main(arguments) == 0
     kept = page.read_text()
-    monkeypatch.setattr(glance, "read_json", lambda path: {"SHA256": "another matrix's"})
+    monkeypatch.setattr(summary, "read_json", lambda path: {"SHA256": "another matrix's"})
     page.unlink()
     assert main(arguments) == 0
     assert page.read_text() == kept

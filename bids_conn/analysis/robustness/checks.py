@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.analysis.balance_table import other_column
+from bids_conn.analysis.findings import artefacts, imbalances
 from bids_conn.analysis.sample_tables import roles_table
 from bids_conn.analysis.study.adjustment import Adjustment, is_measure
 from bids_conn.analysis.study.connectome import Connectome
@@ -22,7 +23,6 @@ from bids_conn.io.store.node_tables import read_nodes
 from bids_conn.models.description import SCORE
 from bids_conn.prediction.folds import Scheme
 from bids_conn.prediction.targets import groups_of
-from bids_conn.reports.group.imbalance import artefacts, imbalances
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.settings import StudySettings
 

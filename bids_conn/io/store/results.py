@@ -18,6 +18,7 @@ from filelock import FileLock
 from bids_conn.analysis.corrections import EDGES, NETWORKS, OVERALL, PREDICTION
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.files import checksum, read_json, verify, write_json
+from bids_conn.io.store.migrations import migrate
 from bids_conn.io.tables.tsv import read_table, write_table
 from bids_conn.models.description import SCORE, TWO_GROUPS
 from bids_conn.prediction.targets import TARGETS, Target
@@ -163,6 +164,7 @@ def read_analysis(folder: Path) -> SavedAnalysis:
     }
     if tables["overall"].empty:
         tables["overall"] = _overall_by_bonferroni(tables)
+    migrate(settings, tables)
     return SavedAnalysis(folder, settings, tables)
 
 

@@ -1,4 +1,4 @@
-"""The sets of edges that the report may show, and the rules that keep chance rankings out."""
+"""The sets of edges that the report may show, which keep chance rankings out, and their files."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS, Key, matching
 from bids_conn.models.registry import description_of
-from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings, Key, matching
+from bids_conn.reports.group.findings import WordedFindings
 
-ENDS = ["node_a", "node_b"]
 HEMISPHERES = {"lh": "left hemisphere", "rh": "right hemisphere"}
 
 
@@ -67,49 +67,15 @@ def file_stem(kind: str, label: str) -> str:
     return "_".join([kind, *re.findall(r"[\w+-]+", label)])
 
 
-def significant_sets(findings: Findings) -> list[EdgeSet]:
+def significant_sets(findings: WordedFindings) -> list[EdgeSet]:
     """Return each connectome's findings, then its significant components. Weights are effects."""
     sets, by_method = [], findings.component_edges.groupby("method")
     tables = {"edges": findings.edges, **dict(list(by_method))}
     for kind, table in tables.items():
         for _, rows in table.groupby(CONNECTOME, sort=False):
-            weights = finite_sizes(rows[findings.words.effect])
+            weights = finite_sizes(rows[findings.columns.effect])
             weighted = rows.assign(weight=weights, is_finding=kind == "edges")
-            sets.append(_edge_set(findings, kind, weighted))
-    return sets
-
-
-def signature_edges(findings: Findings) -> list[pd.DataFrame]:
-    """Return, for each connectome, the edges whose signatures may be shown, findings first.
-
-    If their method's accuracy is significant, they are all that it ever chose; else its findings.
-    Of several cross-validation schemes, the most accurate speaks.
-    """
-    tables = []
-    showing = findings.ranked["method"].isin(findings.methods(shows="signatures"))
-    fitted = findings.ranked[showing].drop_duplicates(CONNECTOME)
-    for analysis in [] if findings.is_applied else fitted.to_dict("records"):
-        rows = findings.rows_of("edges", analysis, ANALYSIS)
-        rows = rows.assign(is_finding=rows["p_fwer"] <= findings.alpha)
-        rows = rows[rows["is_finding"] | (analysis["significant"] & (rows["score"] > 0))]
-        if len(rows):
-            tables.append(rows.sort_values("is_finding", ascending=False, kind="stable"))
-    return tables
-
-
-def stable_sets(findings: Findings) -> list[EdgeSet]:
-    """Return those edges that were chosen in every fold, weighted by −log₁₀ of Fisher's p.
-
-    That test is of two groups. Otherwise the weight is the method's own score.
-    """
-    sets = []
-    for table in signature_edges(findings):
-        rows = table[table["selected_share"] == 1].assign(weight=lambda rows: rows["score"])
-        if "fisher_p" in rows:
-            rows = rows.assign(weight=-np.log10(rows["fisher_p"].clip(lower=np.finfo(float).tiny)))
-        if len(rows):
-            rows = rows.sort_values("weight", ascending=False, kind="stable")
-            sets.append(_edge_set(findings, "every-fold", rows))
+            sets.append(build_edge_set(findings, kind, weighted))
     return sets
 
 
@@ -122,7 +88,7 @@ class TopFive:
     views: pd.DataFrame
 
 
-def top_fives(findings: Findings) -> list[TopFive]:
+def top_fives(findings: WordedFindings) -> list[TopFive]:
     """Return each hemisphere's top edges: all if they predict, else only findings."""
     performance, edges = findings.performance, findings.edges
     is_ranking = performance["method"].isin(findings.methods(shows="ranking"))
@@ -145,11 +111,12 @@ def top_fives(findings: Findings) -> list[TopFive]:
     return results
 
 
-def _edge_set(findings: Findings, kind: str, edges: pd.DataFrame) -> EdgeSet:
+def build_edge_set(findings: WordedFindings, kind: str, edges: pd.DataFrame) -> EdgeSet:
+    """Return one connectome's edges with its label and its nodes."""
     return EdgeSet(kind, findings.connectome_label(edges.iloc[0]), edges, _nodes(findings, edges))
 
 
-def _nodes(findings: Findings, edges: pd.DataFrame) -> pd.DataFrame:
+def _nodes(findings: WordedFindings, edges: pd.DataFrame) -> pd.DataFrame:
     """Return the nodes of the edges' connectomes, which share an atlas."""
     key: Key = edges.iloc[0]
     nodes = matching(findings.tables["nodes"], key, ["atlas"])
@@ -162,3 +129,28 @@ def finite_sizes(effects: pd.Series) -> pd.Series:
     sizes = effects.abs()
     known = np.isfinite(sizes)
     return sizes.where(known, sizes[known].max() if known.any() else 1.0)
+
+
+def brainnet_files(edge_set: EdgeSet, groups: list[str]) -> dict[str, str]:
+    """Return both files' text by suffix, for the nodes that have an edge.
+
+    A node's colour is the number of its network and its size the number of its edges. An edge's
+    value is its weight, negative if the edge is higher in the first of two groups.
+    """
+    used, pairs = np.unique(edge_set.pairs, return_inverse=True)
+    first, second = pairs.reshape(-1, 2).T
+    signs = np.where((edge_set.edges["higher_in"] == groups[1]) | (len(groups) > 2), 1, -1)
+    matrix = np.zeros((len(used), len(used)))
+    matrix[first, second] = matrix[second, first] = signs * edge_set.edges["weight"]
+    colours = 1 + pd.factorize(edge_set.nodes["network"], use_na_sentinel=False)[0]
+    # Blanks separate the columns, so a label can hold none.
+    labels = [re.sub(r"\s+", "_", name) for name in edge_set.nodes["name"]]
+    nodes = [
+        [*(f"{mm:g}" for mm in edge_set.coordinates[i]), colours[i], edge_set.degrees[i], labels[i]]
+        for i in used
+    ]
+    edges = [[f"{value:.6g}" for value in row] for row in matrix.tolist()]
+    return {
+        suffix: "".join("\t".join(map(str, row)) + "\n" for row in rows)
+        for suffix, rows in {"node": nodes, "edge": edges}.items()
+    }

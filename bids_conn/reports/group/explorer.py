@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS, MOST_ROWS, PAIR, Key
 from bids_conn.io.store.results import PERCENTILES
 from bids_conn.reports.group import listings
-from bids_conn.reports.group.edge_sets import ENDS, finite_sizes
+from bids_conn.reports.group.edge_sets import finite_sizes
 from bids_conn.reports.group.figures.sheet import group_colours
-from bids_conn.reports.group.findings import CONNECTOME, EDGE, Findings, Key
-from bids_conn.reports.group.network_results import NetworkResults, network_results
-from bids_conn.reports.group.quantities import quantity_of
-from bids_conn.reports.group.region_set_names import PAIR
+from bids_conn.reports.group.findings import NetworkResults, WordedFindings
 from bids_conn.reports.wording import interval, number, p_text
 
 #: Percentiles travel as bytes.
@@ -34,11 +32,11 @@ class Explorer:
         return any(node["point"] for node in self.data["nodes"])
 
 
-def explore(findings: Findings, edges: pd.DataFrame) -> Explorer | None:
+def explore(findings: WordedFindings, edges: pd.DataFrame) -> Explorer | None:
     """Describe the first of these edges, which have ``is_finding``."""
     if edges.empty:
         return None
-    rows, edges = listings.edge_rows(findings, edges), edges.head(listings.MOST_ROWS)
+    rows, edges = listings.edge_rows(findings, edges), edges.head(MOST_ROWS)
     keys = edges[CONNECTOME].drop_duplicates()
     labels = [findings.connectome_label(key) for key in keys.to_dict("records")]
     nodes = keys.merge(listings.titled_nodes(findings))
@@ -49,7 +47,7 @@ def explore(findings: Findings, edges: pd.DataFrame) -> Explorer | None:
     numbers = nodes.set_index([*CONNECTOME, "name"])["number"].to_dict()
     plots = _Plots(findings)
     values = plots.of(edges[EDGE])
-    sizes = finite_sizes(edges[findings.words.effect])
+    sizes = finite_sizes(edges[findings.columns.effect])
     data: dict[str, Any] = {
         "nodes": [_node(each) for each in nodes.drop_duplicates("number").to_dict("records")],
         "edges": [
@@ -67,9 +65,9 @@ def explore(findings: Findings, edges: pd.DataFrame) -> Explorer | None:
         "colours": group_colours(len(findings.groups)),
         "directions": [findings.direction(group) for group in findings.groups],
     }
-    for each in network_results(findings):
-        if each.label in labels:
-            data["sets"][labels.index(each.label)] |= _networks(findings, each, plots)
+    for results in findings.networks:
+        if results.label in labels:
+            data["sets"][labels.index(results.label)] |= _networks(findings, results, plots)
     return Explorer(rows, data | plots.legend())
 
 
@@ -79,23 +77,23 @@ def _node(node: Key) -> dict[str, Any]:
     return named | {"point": point if np.isfinite(point).all() else None}
 
 
-def _side(findings: Findings, row: Key) -> int:
+def _side(findings: WordedFindings, row: Key) -> int:
     return findings.groups.index(row["higher_in"]) if row["higher_in"] in findings.groups else -1
 
 
-def _networks(findings: Findings, results: NetworkResults, plots: "_Plots") -> dict[str, Any]:
-    words, columns = findings.words, [*CONNECTOME, *PAIR]
+def _networks(findings: WordedFindings, results: NetworkResults, plots: "_Plots") -> dict[str, Any]:
+    symbol, effect = findings.words.effect_symbol, findings.columns.effect
+    columns = [*CONNECTOME, *PAIR]
     values = plots.of(results.pairs[columns])
     pairs = [
         {
             "ends": [results.titles[row[end]] for end in PAIR],
             "side": _side(findings, row),
-            "weight": round(np.nan_to_num(abs(row[words.effect]) / results.reach, nan=1), 2),
+            "weight": round(np.nan_to_num(abs(row[effect]) / results.reach, nan=1), 2),
             "shifted": row["is_shifted"],
             "any": row["p_any"] <= findings.alpha,
-            "text": f"{words.effect_symbol} = {number(row[words.effect])} ({interval(row)}), "
-            f"corrected p = {p_text(row['p_fwer'])} for the mean and {p_text(row['p_any'])} in any "
-            "direction",
+            "text": f"{symbol} = {number(row[effect])} ({interval(row)}), corrected p = "
+            f"{p_text(row['p_fwer'])} for the mean and {p_text(row['p_any'])} in any direction",
             "values": values.get(tuple(row[column] for column in columns)),
         }
         for row in results.pairs.to_dict("records")
@@ -106,7 +104,7 @@ def _networks(findings: Findings, results: NetworkResults, plots: "_Plots") -> d
 class _Plots:
     """Packs percentiles. They are sorted, so no one's values can be followed from edge to edge."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: WordedFindings) -> None:
         self.findings, self.table = findings, findings.tables["percentiles"]
         self.sets = self.table.drop_duplicates("set")
         self.labels: dict[str, int] = {}
@@ -121,7 +119,7 @@ class _Plots:
         blocks = rows[list(PERCENTILES)].to_numpy().reshape(-1, len(self.sets) * len(PERCENTILES))
         packed = {}
         for row, own in zip(rows[:: len(self.sets)].to_dict("records"), blocks, strict=True):
-            label = quantity_of(self.findings, row, row["modality"]).label
+            label = self.findings.quantity_of(row, row["modality"]).label
             levels = np.rint((own - own.min()) / (np.ptp(own) or 1) * _LEVELS).astype(np.uint8)
             packed[tuple(row[column] for column in keys)] = [
                 self.labels.setdefault(label, len(self.labels)),
@@ -133,7 +131,7 @@ class _Plots:
     def legend(self) -> dict[str, Any]:
         """Return the axes' labels, and the name and the colour of each set of people."""
         findings, count = self.findings, len(self.sets)
-        is_plain = findings.is_score or findings.is_paired
+        is_plain = not findings.words.has_groups
         lead = f"{findings.design['Target']} " if is_plain else ""
         names = [f"{lead}{row.set} (n = {row.n:,})" for row in self.sets.itertuples()]
         colours = group_colours(1) * count if is_plain else group_colours(count)

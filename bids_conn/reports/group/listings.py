@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
+from bids_conn.analysis.findings import ANALYSIS, CONNECTOME, EDGE, ENDS, MOST_ROWS
+from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.store.results import SURVIVAL
 from bids_conn.models.registry import description_of
 from bids_conn.prediction.targets import change_within
-from bids_conn.reports.group.edge_sets import ENDS
-from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, EDGE, Findings
-from bids_conn.reports.group.plain_names import network_titles, region_title
-from bids_conn.reports.group.region_set_names import tested_sets
+from bids_conn.reports.group.figures import colouring
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.region_names import network_titles, region_title, tested_sets
 from bids_conn.reports.wording import amount, method_title
+from bids_conn.resampling.pvalues import ALPHA
 
-#: A longer table would make the page slow, and belongs in a spreadsheet.
-MOST_ROWS = 2000
 #: Reasons that open with so many of the same words differ only in names and numbers.
 _GIST = 4
 Rows = list[dict[str, Any]]
 
 
-def titled_nodes(findings: Findings) -> pd.DataFrame:
+def titled_nodes(findings: WordedFindings) -> pd.DataFrame:
     """Return ``nodes.tsv`` with each region's ``title``, network and tested ``region_set``."""
     tables = []
     for _, nodes in findings.tables["nodes"].groupby(CONNECTOME, sort=False):
@@ -40,7 +41,7 @@ def titled_nodes(findings: Findings) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def edge_rows(findings: Findings, edges: pd.DataFrame) -> Rows:
+def edge_rows(findings: WordedFindings, edges: pd.DataFrame) -> Rows:
     """Return the first edges, with their connectome's label and their nodes' plain names."""
     rows, nodes = (
         edges.head(MOST_ROWS),
@@ -55,9 +56,9 @@ def edge_rows(findings: Findings, edges: pd.DataFrame) -> Rows:
     ]
 
 
-def top_edges(findings: Findings) -> pd.DataFrame:
+def top_edges(findings: WordedFindings) -> pd.DataFrame:
     """Return the listed edges as a table to download, with four digits."""
-    edges, effect = findings.listed_edges.head(MOST_ROWS), findings.words.effect
+    edges, effect = findings.listed_edges.head(MOST_ROWS), findings.columns.effect
     numbers = [effect, "effect_low", "effect_high", "p_fwer", "q_fdr"]
     return edges[[*EDGE, "modality", "higher_in"]].assign(
         **edges[numbers].map(lambda value: float(f"{value:.4g}")),
@@ -67,7 +68,7 @@ def top_edges(findings: Findings) -> pd.DataFrame:
     )
 
 
-def agreement_rows(findings: Findings) -> Rows:
+def agreement_rows(findings: WordedFindings) -> Rows:
     """Return the edges that several methods found, gathered by connectome and set of methods."""
     return [
         {
@@ -79,12 +80,12 @@ def agreement_rows(findings: Findings) -> Rows:
     ]
 
 
-def _strongest_agreed(findings: Findings) -> pd.DataFrame:
+def _strongest_agreed(findings: WordedFindings) -> pd.DataFrame:
     agreed = findings.edges[EDGE].merge(findings.tables["agreement"], on=EDGE)
     return agreed.sort_values("n_methods", ascending=False, kind="stable")
 
 
-def exclusion_rows(findings: Findings) -> Rows:
+def exclusion_rows(findings: WordedFindings) -> Rows:
     """Count what was left out, by kind and reason. Reasons that differ in details go together.
 
     Only nodes are named: a reason may give a participant's group, motion or covariates.
@@ -107,7 +108,7 @@ def _reason_rows(excluded: pd.DataFrame, with_names: bool) -> Rows:
     return sorted(rows, key=lambda each: -each["count"])[:MOST_ROWS]
 
 
-def outlier_counts(findings: Findings) -> dict[str, int]:
+def outlier_counts(findings: WordedFindings) -> dict[str, int]:
     """Return how many participants are outliers, in each connectome that has any.
 
     They are not named, since an outlier can often be picked out in a plot by group or score.
@@ -119,19 +120,32 @@ def outlier_counts(findings: Findings) -> dict[str, int]:
     }
 
 
-def contrast_rows(findings: Findings) -> Rows:
+def contrast_rows(findings: WordedFindings) -> Rows:
     """Return each pair of several groups at the strongest findings."""
     if "contrasts" not in findings.tables or findings.edges.empty:
         return []
     return edge_rows(findings, findings.edges[EDGE].merge(findings.tables["contrasts"], on=EDGE))
 
 
-def duplicate_notes(findings: Findings) -> list[str]:
-    """Return what the group level said of duplicate scans."""
-    return [note for note in findings.settings["Notes"] if re.match("(Possible d|D)uplicate", note)]
+def worst_motion(findings: WordedFindings) -> dict[str, Any] | None:
+    """Describe the connectome in which the largest ``share`` of edges follows head motion."""
+    if findings.tables["motion"].empty:
+        return None
+    freedom = findings.motion_count - 2
+    t = stats.t.isf(ALPHA / 2, freedom)
+    parts = [
+        {
+            "label": findings.connectome_label(rows.iloc[0]),
+            "share": np.mean(rows["correlation"].abs() > t / np.sqrt(freedom + t**2)),
+            "median": rows["correlation"].abs().median(),
+        }
+        for _, rows in findings.tables["motion"].groupby(CONNECTOME, sort=False)
+    ]
+    shared = {"is_only": len(parts) == 1, "is_adjusted": findings.adjusts_for(Role.MOTION)}
+    return max(parts, key=lambda part: part["share"]) | shared
 
 
-def prediction_rows(findings: Findings) -> Rows:
+def prediction_rows(findings: WordedFindings) -> Rows:
     """Summarise each applied model's predictions. A good one gives away a person's true value."""
     return [
         {"label": findings.analysis_label(rows.iloc[0]), "cells": _summarise(findings, rows)}
@@ -139,7 +153,7 @@ def prediction_rows(findings: Findings) -> Rows:
     ]
 
 
-def _summarise(findings: Findings, predictions: pd.DataFrame) -> dict[str, str]:
+def _summarise(findings: WordedFindings, predictions: pd.DataFrame) -> dict[str, str]:
     """Return one model's cells by their headings."""
     predicted = predictions["predicted"]
     if findings.is_score:
@@ -157,5 +171,5 @@ def further_figures(method: str) -> dict[str, str]:
     return {
         "mean_member_accuracy": "mean accuracy of a member",
         **description_of(method).columns,
-        "single_component_share": "edges with a single component, which carry no information",
+        **colouring.COLUMNS,
     }

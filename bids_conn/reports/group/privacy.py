@@ -37,7 +37,9 @@ def for_readers(saved: SavedAnalysis) -> SavedAnalysis:
         for name, text in excluded[["id", "reason"]].to_numpy()
     ]
     # A row without an id is known by its first cells.
-    is_nameless = excluded["reason"].astype(str).str.endswith("has no id.")
+    is_nameless = (excluded["kind"] == "participant") & ~excluded["id"].astype(str).str.startswith(
+        "sub-"
+    )
     numbered = "unnamed row " + is_nameless.cumsum().astype(str)
     excluded = excluded.assign(
         id=excluded["id"].mask(is_nameless, numbered),
@@ -90,7 +92,7 @@ def _without_own_files(reason: str, name: str) -> str:
 
 def _texts(values: Iterable[object]) -> Iterable[str]:
     for value in values:
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             yield from _texts(value)
         elif isinstance(value, str):
             yield value

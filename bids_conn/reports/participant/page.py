@@ -15,8 +15,7 @@ from bids_conn.io.store.records import read_records
 from bids_conn.io.tables.tsv import read_table
 from bids_conn.phrases import counted
 from bids_conn.reports.participant.figures import carpet_picture, overlay_picture
-from bids_conn.reports.participant.glance import glance_at
-from bids_conn.reports.participant.summary import Summary, Surroundings
+from bids_conn.reports.participant.summary import Summary, Surroundings, glance_at
 from bids_conn.reports.templating import render
 from bids_conn.runtime.folders import write_bytes
 

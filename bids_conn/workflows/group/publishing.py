@@ -15,8 +15,8 @@ from bids_conn.analysis.sample_tables import sample_tables
 from bids_conn.io.store.model_files import write_model
 from bids_conn.io.store.results import overall_table, publish, read_analysis, staged, write_analysis
 from bids_conn.phrases import joined
-from bids_conn.reports.group.conclusions import Verdict
 from bids_conn.reports.group.page import write_report
+from bids_conn.reports.group.verdict import Verdict
 from bids_conn.reports.index import write_index
 from bids_conn.settings import GroupSettings
 

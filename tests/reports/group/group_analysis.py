@@ -10,10 +10,10 @@ import pandas as pd
 from bids_conn.analysis.feature_tables import agreement, reproducible_ranking
 from bids_conn.io.store.results import read_analysis, write_analysis
 from bids_conn.models.registry import METHODS
-from bids_conn.reports.group.conclusions import conclude
 from bids_conn.reports.group.figures import draw_plates
 from bids_conn.reports.group.figures.sheet import house_style
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.verdict import write_verdict
 from bids_conn.settings import GroupSettings
 
 HOSTILE = ["<b>", "a&b", "$x^$", "</script><script>alert(1)</script>", r"a\$b\n", "_x_ *y*"]
@@ -245,9 +245,9 @@ def hostile(**choices):
 
 
 def verdict(saved):
-    return conclude(Findings(saved)).text()
+    return write_verdict(WordedFindings(saved)).text()
 
 
 def draw_figures(saved):
     with house_style():
-        return {plate.name: plate.figure for plate in draw_plates(Findings(saved))}
+        return {plate.name: plate.figure for plate in draw_plates(WordedFindings(saved))}

@@ -16,7 +16,7 @@ from matplotlib.transforms import Affine2D
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.reports.group.figures import draw_plates
 from bids_conn.reports.group.figures.sheet import house_style, wrap
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 from tests.reports.group.group_analysis import HOSTILE, Made, draw_figures, hostile
 
 LONG = tuple(f"17Networks_LH_SalVentAttnA_ParOper_with_a_very_long_suffix_{i}" for i in range(400))
@@ -177,7 +177,7 @@ def test_a_null_result_has_no_figure_of_edges(tmp_path):
 
 def test_names_appear_as_typed(tmp_path):
     with house_style():
-        plates = {each.name: each for each in draw_plates(Findings(hostile().save(tmp_path)))}
+        plates = {each.name: each for each in draw_plates(WordedFindings(hostile().save(tmp_path)))}
         for name in ("edges_func", "sites", "distributions"):
             svg = ElementTree.fromstring(plates[name].files()["svg"])
             text = "".join("".join(each.itertext()) for each in svg.findall(".//{*}text"))

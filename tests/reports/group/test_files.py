@@ -15,7 +15,7 @@ from PIL import Image
 
 from bids_conn.io.store.results import read_analysis
 from bids_conn.models.registry import METHODS
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.methods_text import write_methods
 from bids_conn.reports.group.page import write_report
 from bids_conn.reports.index import write_index
@@ -42,7 +42,7 @@ def contents(folder):
 
 
 def methods(made, output_dir):
-    return write_methods(Findings(made.save(output_dir)))
+    return write_methods(WordedFindings(made.save(output_dir)))
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +168,20 @@ def test_the_methods_text_tells_what_ran_and_cites_only_that(tmp_path):
     ]
     for name, year in keys:
         assert len(re.findall(f"{name}[^()]*\\(?{year}", text, re.IGNORECASE)) >= 2
+
+
+def test_exclusions_are_told_from_their_counts_or_else_from_the_earlier_wording(tmp_path):
+    reasons = ["Not listed in p.tsv.", "No value for y.", "No value for y.", "It is empty."]
+    table = pd.DataFrame({"kind": "participant", "id": [f"sub-x{i}" for i in range(4)]})
+    counts = {"not_selected": 1, "no_connectome": 1, "missing_target": 2, "motion": 0}
+    for made in (
+        Made(design={"Excluded": counts}),
+        Made(changes={"excluded": lambda _: table.assign(reason=reasons)}),
+    ):
+        assert (
+            "1 further participant, who were not selected. Of 27 eligible participants, 3 were "
+            "excluded: 2 for an unknown group and 1 for no usable connectome."
+        ) in methods(made, tmp_path).paragraphs[0]
 
 
 def test_the_methods_text_claims_no_test_that_was_not_run(tmp_path):

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 from bids_conn.io.store.results import read_analysis
-from bids_conn.reports.group.conclusions import conclude
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.listings import prediction_rows
 from bids_conn.reports.group.page import write_report
+from bids_conn.reports.group.verdict import write_verdict
 from bids_conn.workflows.group import publishing
 from tests.reports.group.group_analysis import Made
 from tests.workflows.group.design_studies import DESIGNS, QUICK
@@ -52,7 +52,9 @@ def analyses(request, tmp_path_factory):
     new = troubled(make, tmp_path_factory.mktemp("new"), first=60, seed=5)
     method = "ridge" if request.param == "score" else "bmcp"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(publishing, "write_report", lambda saved, _: conclude(Findings(saved)))
+        patch.setattr(
+            publishing, "write_report", lambda saved, _: write_verdict(WordedFindings(saved))
+        )
         options = f"{question} --where age>17"
         training = f"--confounds age --method {method} edgewise --cv 2 --permutations 99"
         assert old.run(f"{options} {QUICK} {training}") == 0
@@ -125,7 +127,7 @@ def test_signatures_with_missing_and_tied_values_are_the_same_under_other_ids(tm
 
 
 def test_the_summary_of_predictions_is_that_of_their_table(analyses):
-    findings = Findings(analyses["applied"])
+    findings = WordedFindings(analyses["applied"])
     table, (row,) = findings.tables["predictions"], prediction_rows(findings)
     if findings.is_score:
         assert float(row["cells"]["Median"]) == pytest.approx(table["predicted"].median(), rel=0.01)
@@ -162,7 +164,9 @@ WHERE = " The ids are under Notes in settings.json."
     ],
 )
 def test_a_note_loses_its_ids_and_nothing_else(tmp_path, note, shown):
-    assert Findings(Made(record={"Notes": [note]}).save(tmp_path)).settings["Notes"] == [shown]
+    assert WordedFindings(Made(record={"Notes": [note]}).save(tmp_path)).settings["Notes"] == [
+        shown
+    ]
 
 
 @pytest.mark.parametrize(
@@ -177,4 +181,4 @@ def test_a_note_loses_its_ids_and_nothing_else(tmp_path, note, shown):
 def test_a_reason_names_no_one_even_by_a_file(tmp_path, name, reason, shown):
     table = pd.DataFrame({"kind": ["participant"], "id": name, "reason": reason})
     saved = Made(changes={"excluded": lambda _: table}).save(tmp_path)
-    assert list(Findings(saved).tables["excluded"]["reason"]) == [shown]
+    assert list(WordedFindings(saved).tables["excluded"]["reason"]) == [shown]

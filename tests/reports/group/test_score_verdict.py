@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from bids_conn.reports.group.conclusions import conclude
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.verdict import write_verdict
 from tests.workflows.group.design_studies import scored
 
 
@@ -29,7 +29,9 @@ def saved(tmp_path_factory):
 )
 def test_the_headline_weighs_the_errors_beside_the_p(saved, figures, tone, opening):
     changed = {"performance": saved.tables["performance"].assign(**{"p_fwer": 0.03, **figures})}
-    verdict = conclude(Findings(dataclasses.replace(saved, tables=saved.tables | changed)))
+    verdict = write_verdict(
+        WordedFindings(dataclasses.replace(saved, tables=saved.tables | changed))
+    )
     assert verdict.tone == tone and verdict.headline.startswith(opening)
     assert "R² = " in verdict.headline
     assert " points on average, against " in verdict.statements["Prediction"]

@@ -1,5 +1,6 @@
 """The verdict says what the corrected p-values allow, and no more."""
 
+import dataclasses
 import re
 
 import pandas as pd
@@ -7,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.page import notebook_html, verdict_of
 from bids_conn.reports.wording import p_text
-from tests.reports.group.group_analysis import Made, applied, unscored, verdict
+from tests.reports.group.group_analysis import Made, applied, hostile, unscored, verdict
 
 CLAIM = "better than chance"
 
@@ -54,7 +56,7 @@ def test_the_corrected_p_alone_decides(say, p, claims):
 def test_nothing_is_claimed_unless_the_overall_test_is_significant(tmp_path):
     rows = {"family": ["prediction", "edges", "overall"], "p_value": [0.04, 0.03, 0.06]}
     saved = Made(p_fwer=0.04, changes={"overall": lambda _: pd.DataFrame(rows)}).save(tmp_path)
-    text, findings = verdict(saved), Findings(saved)
+    text, findings = verdict(saved), WordedFindings(saved)
     assert text.startswith("No evidence") and "overall p = 0.060" in text.splitlines()[0]
     assert "p = 0.060, so nothing counts as significant" in text
     assert "Where:" not in text and "edges differ" not in text
@@ -193,6 +195,66 @@ def test_applied_models(say):
     one = say(unscored(1))
     assert one.startswith("Predicted diagnosis for 1 participant; nothing was tested.")
     assert "Predicted: control (func: lasso ensemble)" in one
+
+
+def with_regions(saved, p_values, has_table=True):
+    """Add a family of tests, with one region for each p in each of two connectomes."""
+    regions = pd.DataFrame({"region": list("abcd"), "statistic": 3.0, "p_fwer": p_values})
+    both = pd.concat(regions.assign(connectome=name) for name in ("func", "dwi"))
+    best = min(p_values)
+    overall = pd.DataFrame(
+        {"family": ["edges", "regions", "overall"], "p_value": [0.6, best, best]}
+    )
+    tables = saved.tables | {"overall": overall} | ({"regions": both} if has_table else {})
+    return dataclasses.replace(saved, folder=None, tables=tables)
+
+
+@pytest.mark.parametrize("methods", [("edgewise",), ("logistic", "edgewise")])
+@pytest.mark.parametrize(
+    ("p_values", "has_table", "count", "verb"),
+    [
+        ([0.01, 0.02, 0.05, 0.3], True, "3 regions", "differ"),
+        ([0.01, 0.2, 0.2, 0.3], True, "1 region", "differs"),
+        ([0.01, 0.2, 0.2, 0.3], False, "some regions", "differ"),
+    ],
+)
+def test_a_further_family_is_claimed(tmp_path, methods, p_values, has_table, count, verb):
+    saved = Made(methods=methods, connectomes=("func", "dwi"), found=0, p_fwer=0.4).save(tmp_path)
+    found = verdict_of(with_regions(saved, p_values, has_table))
+    assert found.headline.startswith(
+        f"The connectomes differ between patient and control in {count} ("
+    )
+    assert found.statements["Regions"].startswith(
+        f"{count.capitalize()} {verb} between patient and"
+    )
+    assert found.conclusion.families == ["regions"] and found.tone != "null"
+
+
+def test_a_further_family_that_is_not_significant_is_not_claimed(tmp_path):
+    found = verdict_of(with_regions(Made(found=0, p_fwer=0.4).save(tmp_path), [0.06] * 4))
+    assert found.tone == "null" and "Regions" not in found.statements
+
+
+def test_a_notebook_shows_the_verdict_and_one_figure_with_all_text_escaped(tmp_path):
+    saved = dataclasses.replace(hostile().save(tmp_path), folder=None)
+    found, fragment = verdict_of(saved), notebook_html(saved)
+    assert str(found) == repr(found) == found.text()
+    assert fragment.count("<img") == 1 and "Figure: performance" in fragment
+    for shown in (fragment, found._repr_html_()):
+        assert "tell $x^$ from &lt;b&gt;" in shown
+        assert "<script" not in shown and "<style" not in shown
+
+
+@pytest.mark.parametrize(("obstacle", "is_doubted"), [("determines", True), ("too_few", False)])
+def test_a_check_is_known_by_its_fields_and_not_by_its_words(tmp_path, obstacle, is_doubted):
+    rows = {"check": list("abc"), "kind": ["main", "adjustment", "adjustment"], "n": 24}
+    rows |= {"column": [None, "age", "dose"], "note": [None, None, "no"]}
+    rows |= {"connectome": "func", "atlas": "AAL116", "method": "logistic", "cv": "5"}
+    table = pd.DataFrame(rows).assign(estimate=0.8, p_fwer=0.02, obstacle=[None, None, obstacle])
+    made = Made(methods=("logistic",), changes={"robustness": lambda _: table})
+    found = verdict_of(made.save(tmp_path))
+    assert ("but dose cannot be told apart" in found.headline) == is_doubted
+    assert [list(claim.checks["outcome"]) for claim in found.claims] == [["holds"]]
 
 
 @given(st.floats(1e-30, 1) | st.floats(0.0499, 0.0501))

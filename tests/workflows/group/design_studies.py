@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bids_conn.reports.group.conclusions import conclude
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.verdict import write_verdict
 from tests.workflows.group.group_study import SmallStudy, symmetric
 
 QUICK = "--permutations 39 --trees 20 --ensemble-size 2 --colouring quantile --top-edges 5"
@@ -56,7 +56,7 @@ DESIGNS = {
 
 
 def verdict(saved):
-    return conclude(Findings(saved)).text()
+    return write_verdict(WordedFindings(saved)).text()
 
 
 def found_edges(saved, method="edgewise"):

@@ -9,7 +9,7 @@ from bids_conn import api
 from bids_conn.cli.main import main
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_SCANS
 from bids_conn.models.registry import methods_for
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.methods_text import write_methods
 from tests.workflows.group.design_studies import (
     DESIGNS,
@@ -132,7 +132,7 @@ def test_repeats_and_sites_left_out_resume_to_the_same_tables(design, tmp_path, 
     folds = fresh.tables["predictions"].groupby("cv")["fold"].nunique()
     assert folds.to_dict() == {"3": 0, "site": 2}
     assert "edgewise" in set(fresh.tables["edges"]["method"])
-    text = " ".join(write_methods(Findings(fresh)).paragraphs)
+    text = " ".join(write_methods(WordedFindings(fresh)).paragraphs)
     assert "2 random draws of the folds" in text and "Only those with sleep > -1.5" in text
 
 
@@ -153,7 +153,7 @@ def test_pairs_of_groups_are_described_at_each_finding(tmp_path):
 def test_too_many_contrasts_are_cut_to_the_strongest_findings(tmp_path, monkeypatch):
     monkeypatch.setattr("bids_conn.analysis.feature_tables._MOST_CONTRASTS", 3)
     monkeypatch.setattr("bids_conn.analysis.feature_tables.ALPHA", 1)
-    monkeypatch.setattr("bids_conn.reports.group.findings.ALPHA", 1)
+    monkeypatch.setattr("bids_conn.analysis.findings.ALPHA", 1)
     study = three_groups(tmp_path)
     assert study.run("--target y --method edgewise --permutations 19") == 0
     pairs = study.saved("y").tables["contrasts"]

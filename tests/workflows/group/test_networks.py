@@ -11,8 +11,7 @@ from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.io.atlases.loading import load_atlas
 from bids_conn.io.store.node_tables import write_atlas
 from bids_conn.reports.group.explorer import explore
-from bids_conn.reports.group.findings import Findings
-from bids_conn.reports.group.network_results import network_results
+from bids_conn.reports.group.findings import WordedFindings
 from tests.reports.group.group_analysis import draw_figures
 from tests.workflows.group.design_studies import DESIGNS, people, verdict
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
@@ -135,7 +134,7 @@ def test_every_design_has_signed_edges_intervals_and_networks(tmp_path, design, 
     text = CLEAN.replace("n2\tDefault\nn3\tDefault", "n2\tVis\nn3\tVis")
     assert study.run(f"{question} {QUICK} {with_networks(study, text)}") == 0
     saved = study.saved(name)
-    effect, edges = Findings(saved).words.effect, saved.tables["edges"]
+    effect, edges = WordedFindings(saved).columns.effect, saved.tables["edges"]
     assert (np.sign(edges["statistic"]) == np.sign(edges[effect])).all()
     assert (
         (edges["effect_low"] <= edges[effect] + 1e-12)
@@ -317,7 +316,7 @@ def of_two(shifted):
 
 def shown_names(saved):
     """Return the rows' names in each figure of networks, and the explorer's data."""
-    findings, figures = Findings(saved), draw_figures(saved)
+    findings, figures = WordedFindings(saved), draw_figures(saved)
     rows = {
         name: [each.get_text() for each in figures[name].axes[0].get_yticklabels()]
         for name in ("networks_func", "means_func", "edges_func_summary")
@@ -330,7 +329,7 @@ def test_every_figure_sets_the_selected_regions_apart(shifted, of_two):
     titles = ["n0 + n1", "visual", "somatomotor", "rest of default"]
     assert [*rows.values(), data["sets"][0]["networks"]] == [titles] * 4
     assert [each["network"] for each in data["nodes"][1:3]] == ["n0 + n1", "rest of default"]
-    (results,) = network_results(Findings(of_two))
+    (results,) = WordedFindings(of_two).networks
     assert {"between n0 and n1", "between n0 + n1 and the rest of the default network"} < set(
         results.pairs["place"]
     )

@@ -1,31 +1,43 @@
 """The report's figures. None uses pyplot, and the style is in force only while they are drawn."""
 
 from collections.abc import Iterator
+from itertools import chain
 
+from bids_conn.analysis.corrections import EDGES, NETWORKS
 from bids_conn.reports.group.figures import (
     accuracy,
+    colouring,
     connections,
-    means,
-    networks,
+    matrices,
     predictions,
     quality,
     robustness,
     values,
 )
 from bids_conn.reports.group.figures.sheet import Plate
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 
 
-def draw_plates(findings: Findings) -> Iterator[Plate]:
+def draw_plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield every figure that the results allow. Call it within :func:`.sheet.house_style`."""
-    for module in (
-        accuracy,
-        predictions,
-        robustness,
-        networks,
-        connections,
-        values,
-        means,
-        quality,
+    for draw in (
+        *(accuracy.plates, predictions.plates, robustness.plates, matrices.pair_plates),
+        *(connections.plates, colouring.stable_plates, connections.top_five_plates),
+        *(values.plates, colouring.signature_plates, matrices.mean_plates, quality.plates),
     ):
-        yield from module.plates(findings)
+        yield from draw(findings)
+
+
+def draw_main_plate(findings: WordedFindings) -> Plate | None:
+    """Draw the figure of the family that carries the headline, or else the first that there is."""
+    own = {EDGES: connections.plates, NETWORKS: matrices.pair_plates}
+    leading = [
+        own[family](findings) for family in findings.conclusion.families[:1] if family in own
+    ]
+    plates = chain(
+        *leading,
+        accuracy.plates(findings),
+        matrices.pair_plates(findings),
+        matrices.mean_plates(findings),
+    )
+    return next(plates, None)

@@ -8,12 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from bids_conn.analysis.findings import ANALYSIS, matching
 from bids_conn.io.phenotypes.participants import header_key
 from bids_conn.phrases import counted
 from bids_conn.reports.group.edge_sets import HEMISPHERES
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
-from bids_conn.reports.group.findings import ANALYSIS, Findings, matching
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.wording import method_title, p_text
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
@@ -24,7 +25,7 @@ _SHAPES = "osD^v"
 _BAND = {"color": FAINT, "linewidth": 8, "solid_capstyle": "butt"}
 
 
-def plates(findings: Findings) -> Iterator[Plate]:
+def plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield the figures of the section on performance."""
     if findings.ranked.empty:
         return
@@ -38,11 +39,7 @@ def plates(findings: Findings) -> Iterator[Plate]:
         yield _by_site(findings)
 
 
-def _permuted(findings: Findings) -> str:
-    return "scores" if findings.is_score else "labels"
-
-
-def _side_by_side(findings: Findings) -> Plate:
+def _side_by_side(findings: WordedFindings) -> Plate:
     table, alone = findings.performance, findings.design["ConfoundsAlone"]
     if findings.is_score:  # r is of what the confounds leave, so theirs is on another footing
         alone = None
@@ -52,7 +49,7 @@ def _side_by_side(findings: Findings) -> Plate:
     _estimates(findings, axes, table, rows, "o", INK)
     key = {}
     if findings.is_tested:
-        null = findings.tables["null"].groupby(ANALYSIS)[findings.words.metric]
+        null = findings.tables["null"].groupby(ANALYSIS)[findings.columns.metric]
         order = pd.MultiIndex.from_frame(table[ANALYSIS])
         low, high = (null.quantile(share)[order] for share in (0.025, 0.975))
         axes.hlines(rows, low, high, color=FAINT, linewidth=8, zorder=0)
@@ -64,17 +61,17 @@ def _side_by_side(findings: Findings) -> Plate:
         key = {
             "significant": sheet.marker(),
             "not significant": sheet.marker(filled=False),
-            f"permuted {_permuted(findings)}": _BAND,
+            f"permuted {findings.words.shuffled}": _BAND,
         }
         sheet.key_below(axes, key, 0.48)
     if alone:
-        axes.plot(alone[findings.words.metric], len(table), **sheet.marker("x", MUTED))
+        axes.plot(alone[findings.columns.metric], len(table), **sheet.marker("x", MUTED))
     lowest = min(findings.target.chance - 0.2, axes.dataLim.x0 - 0.02)
     _metric_axis(findings, axes, lowest)
     caption = f"The {findings.words.metric_name} of each model, with its 95% interval. "
     caption += (
-        f"Grey bands hold 95% of the values under permuted {_permuted(findings)}. A point beyond "
-        "its band can still fail the test, which allows for every analysis tried."
+        f"Grey bands hold 95% of the values under permuted {findings.words.shuffled}. A point "
+        "beyond its band can still fail the test, which allows for every analysis tried."
         if key
         else "None of these was tested against chance."
     )
@@ -82,20 +79,25 @@ def _side_by_side(findings: Findings) -> Plate:
 
 
 def _estimates(
-    findings: Findings, axes: Axes, table: pd.DataFrame, rows: np.ndarray, shape: str, colour: str
+    findings: WordedFindings,
+    axes: Axes,
+    table: pd.DataFrame,
+    rows: np.ndarray,
+    shape: str,
+    colour: str,
 ) -> None:
     axes.hlines(rows, table["ci_low"], table["ci_high"], color=colour, linewidth=1)
     for filled in (True, False):
         chosen = (table["significant"] == filled).to_numpy()
         axes.plot(
-            table[findings.words.metric][chosen],
+            table[findings.columns.metric][chosen],
             rows[chosen],
             **sheet.marker(shape, colour, filled),
         )
 
 
 def _metric_axis(
-    findings: Findings, axes: Axes, lowest: float, highest: float = 1.02, ticks: int = 6
+    findings: WordedFindings, axes: Axes, lowest: float, highest: float = 1.02, ticks: int = 6
 ) -> None:
     axes.set_xlim(lowest if findings.is_score else max(lowest, -0.02), highest)
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5]))
@@ -104,7 +106,7 @@ def _metric_axis(
     axes.set_xlabel(findings.words.metric_name)
 
 
-def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
+def _by_view(findings: WordedFindings, table: pd.DataFrame) -> Plate:
     table = table.assign(side=table["connectome"].str[:2], view=table["connectome"].str[3:])
     views, schemes = list(table["view"].unique()), list(table["cv"].unique())
     parts = list(table.groupby(["atlas", "method", "side"]))
@@ -139,32 +141,33 @@ def _by_view(findings: Findings, table: pd.DataFrame) -> Plate:
     return Plate("views", "accuracy", figure, caption)
 
 
-def _null_distributions(findings: Findings) -> Plate:
+def _null_distributions(findings: WordedFindings) -> Plate:
     shown = findings.ranked.head(_MOST_NULLS).to_dict("records")
     titles = [f"{each['label']}\ncorrected p = {p_text(each['p_fwer'])}" for each in shown]
     size = (1.95, 0.9) if len(shown) > 2 else (3.0, 1.3)
     figure, grid = sheet.panels(titles, size, columns=3, gap=(0.4, 0.6))
-    nulls = [findings.rows_of("null", each, ANALYSIS)[findings.words.metric] for each in shown]
-    values = np.concatenate([*nulls, [each[findings.words.metric] for each in shown]])
+    nulls = [findings.rows_of("null", each, ANALYSIS)[findings.columns.metric] for each in shown]
+    values = np.concatenate([*nulls, [each[findings.columns.metric] for each in shown]])
     # Accuracy moves in steps. Bins that are no whole number of them would look like a comb.
     step = findings.target.chance / max(findings.group_sizes) * findings.target.rows_each or 0.001
     width = step * np.ceil(max(np.ptp(values), 0.2) / _MOST_BINS / step)
     bins = np.arange(values.min() - step / 2, values.max() + width, width)
     for axes, each, null in zip(grid, shown, nulls, strict=True):
         axes.stairs(np.histogram(null, bins)[0], bins, fill=True, color=FAINT)
-        axes.axvline(each[findings.words.metric], color=INK, linewidth=1.5)
+        axes.axvline(each[findings.columns.metric], color=INK, linewidth=1.5)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
         _metric_axis(findings, axes, bins[0] - 0.02, bins[-1] + 0.02, ticks=4)
     caption = (
         f"What chance gives: the {findings.words.metric_name} under "
-        f"{counted(findings.permutations, 'permutation')} of the {_permuted(findings)} (grey), and "
-        f"under the real ones (line).{sheet.leading(len(shown), len(findings.ranked), 'analyses')}"
+        f"{counted(findings.permutations, 'permutation')} of the {findings.words.shuffled} (grey), "
+        "and under the real ones "
+        f"(line).{sheet.leading(len(shown), len(findings.ranked), 'analyses')}"
     )
     return Plate("null", "chance", figure, caption)
 
 
-def _named_sites(findings: Findings) -> pd.DataFrame:
+def _named_sites(findings: WordedFindings) -> pd.DataFrame:
     """Return the sites that may be shown: all if an option named the column, else no tiny one."""
     sites = findings.tables["sites"]
     asked = [findings.options["site"] or "", *findings.options["confounds"]]
@@ -172,7 +175,7 @@ def _named_sites(findings: Findings) -> pd.DataFrame:
     return sites if is_named else sites[sites["n"] >= FEWEST_DESCRIBED]
 
 
-def _by_site(findings: Findings) -> Plate:
+def _by_site(findings: WordedFindings) -> Plate:
     best = findings.ranked.iloc[0]
     every, named = (
         matching(each, best, ANALYSIS)
@@ -192,7 +195,9 @@ def _by_site(findings: Findings) -> Plate:
     figure, axes = sheet.rows_panel(labels, 3.6)
     # Older results have only the tested metric, and no interval.
     words, rows = findings.words, np.arange(len(table))
-    column, name = words.site_metric if "ci_low" in table else (words.metric, words.metric_name)
+    column, name = findings.columns.site_metric, words.site_metric_name
+    if "ci_low" not in table:
+        column, name = findings.columns.metric, words.metric_name
     axes.hlines(rows, lowest, 1, color=FAINT, linewidth=0.4)
     axes.axvline(0.5 if column == "auc" else findings.target.chance, color=MUTED, lw=0.6, ls=":")
     overall: dict[str, Any] = {"color": sheet.PALETTE[0], "linewidth": 1}

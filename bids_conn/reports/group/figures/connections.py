@@ -1,8 +1,6 @@
 """Figures of where the edges lie."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,49 +8,41 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from bids_conn.association.networks import is_selected
 from bids_conn.phrases import counted, joined
-from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, stable_sets, top_fives
+from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, top_fives
 from bids_conn.reports.group.figures import graphs, sheet
-from bids_conn.reports.group.figures.sheet import FAINT, INK, Plate
-from bids_conn.reports.group.findings import Findings
-from bids_conn.reports.group.region_set_names import split_sets
+from bids_conn.reports.group.figures.sheet import FAINT, Plate
+from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.region_names import split_sets
 from bids_conn.reports.wording import method_title
 
 #: Sets of edges that get figures. The table and the BrainNet files hold the others too.
 MOST_SETS = 12
-_MOST_EDGES = 100
 _MOST_NETWORKS = 18
 _BUSIEST = 3
 _MOST_SIDES = 6
-_SOLID_OR_DASHED: dict[str, dict[str, Any]] = {
-    "a finding": {"color": INK},
-    "not a finding": {"color": INK, "linestyle": graphs.DASHED},
-}
 
 
-def plates(findings: Findings) -> Iterator[Plate]:
-    """Yield the findings in place and by network, the steady edges, and the top fives."""
-    for each in significant_sets(findings)[:MOST_SETS]:
-        yield _in_place(findings, each)
-        yield from _by_network(findings, each)
-    for each in stable_sets(findings):
-        plain = replace(each, edges=each.edges.assign(higher_in=None))
-        width = "−log p of Fisher's exact test, which is uncorrected and only describes"
-        caption = (
-            f"{each.label}: {counted(len(each.edges), 'edge')} that "
-            f"{findings.title_of(shows='signatures')} chose in every fold. Width follows "
-            f"{width if 'fisher_p' in each.edges else 'its score'}."
-        )
-        yield _graph(findings, plain, "signatures", _SOLID_OR_DASHED, caption, each.is_placed)
+def plates(findings: WordedFindings) -> Iterator[Plate]:
+    """Yield the findings in place and by network."""
+    for edge_set in significant_sets(findings)[:MOST_SETS]:
+        yield _in_place(findings, edge_set)
+        yield from _by_network(findings, edge_set)
+
+
+def top_five_plates(findings: WordedFindings) -> Iterator[Plate]:
+    """Yield each hemisphere's top edges."""
     for top in top_fives(findings):
         caption = (
             f"The edges that {findings.title_of(shows='ranking')} ranks highest in the "
             f"{top.ranked.label}, over views and cross-validation schemes. Width follows the mean "
             "weight. A solid edge is a finding in at least one view."
         )
-        yield _graph(findings, top.ranked, top.ranked.name, _SOLID_OR_DASHED, caption, False)
+        yield graphs.draw_edges(
+            findings, top.ranked, top.ranked.name, graphs.SOLID_OR_DASHED, caption, False
+        )
 
 
-def _in_place(findings: Findings, edge_set: EdgeSet) -> Plate:
+def _in_place(findings: WordedFindings, edge_set: EdgeSet) -> Plate:
     size = counted(len(edge_set.edges), "edge")
     caption = (
         f"{edge_set.label}: {size} in significant {method_title(edge_set.kind)} components. They "
@@ -69,38 +59,17 @@ def _in_place(findings: Findings, edge_set: EdgeSet) -> Plate:
         findings.direction(group): {"color": colour, "linewidth": 2}
         for group, colour in _sides(findings, edge_set).items()
     }
-    return _graph(findings, edge_set, edge_set.name, key, caption, edge_set.is_placed)
+    return graphs.draw_edges(findings, edge_set, edge_set.name, key, caption, edge_set.is_placed)
 
 
-def _sides(findings: Findings, edge_set: EdgeSet) -> dict[str, str]:
+def _sides(findings: WordedFindings, edge_set: EdgeSet) -> dict[str, str]:
     """Return the groups' colours: of two both, and of more those in which some edge is highest."""
     groups, highest = findings.groups, set(edge_set.edges["higher_in"])
     colours = sheet.colours_by_group(groups).items()
     return {group: colour for group, colour in colours if len(groups) == 2 or group in highest}
 
 
-def _graph(
-    findings: Findings,
-    edge_set: EdgeSet,
-    place: str,
-    key: dict[str, dict[str, Any]],
-    caption: str,
-    in_brain: bool,
-) -> Plate:
-    drawn = edge_set.first(_MOST_EDGES)
-    while not in_brain and np.count_nonzero(drawn.degrees) > graphs.MOST_ON_A_CIRCLE:
-        drawn = drawn.first(len(drawn.edges) - 1)
-    figure, axes = (graphs.glass_brain if in_brain else graphs.circle)(drawn, findings.groups)
-    sheet.key_below(axes, key, 0.15)
-    if len(drawn.edges) < len(edge_set.edges):
-        caption += f" The {len(drawn.edges)} strongest are drawn."
-    if in_brain:
-        caption += " Views are from above, with overlapping nodes moved apart, from the right and "
-        caption += "from behind."
-    return Plate(edge_set.name, place, figure, caption)
-
-
-def _by_network(findings: Findings, edge_set: EdgeSet) -> Iterator[Plate]:
+def _by_network(findings: WordedFindings, edge_set: EdgeSet) -> Iterator[Plate]:
     """Yield the counts of edges between lobes or networks, or else between hemispheres."""
     known = [each for each in ("network", "hemisphere") if edge_set.nodes[each].nunique() > 1]
     sides = _sides(findings, edge_set)

@@ -1,20 +1,30 @@
-"""A set of edges in a glass brain, or around a circle."""
+"""A set of edges in a glass brain or around a circle, and that brain's outlines and hull."""
+
+from functools import cache
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
+from scipy.ndimage import gaussian_filter, map_coordinates
 
-from bids_conn.reports.group.brain_shapes import outline
 from bids_conn.reports.group.edge_sets import EdgeSet
 from bids_conn.reports.group.figures import sheet
-from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED
+from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
+from bids_conn.reports.group.findings import WordedFindings
 
 #: More names than this do not fit around a circle.
 MOST_ON_A_CIRCLE = 80
 WIDEST = 3.2
 DASHED = (0, (2, 1.5))
+SOLID_OR_DASHED: dict[str, dict[str, Any]] = {
+    "a finding": {"color": INK},
+    "not a finding": {"color": INK, "linestyle": DASHED},
+}
+_MOST_EDGES = 100
 _MM_AN_INCH = 62
 #: The height in millimetres along which names are set, on either side of the view from above.
 _NAME_COLUMN = 200
@@ -22,6 +32,31 @@ _NAME_OFFSET = 84
 _MOST_NAMED = 12
 #: Millimetres between two nodes seen from above, and between a node and another's leader line.
 _APART, _CLEAR = 6.5, 4.5
+#: A point in MNI space from which nearly all of the brain's surface can be seen.
+_CENTRE = np.array([0, -18, 10])
+_PARALLELS, _MERIDIANS = 33, 64
+
+
+def draw_edges(
+    findings: WordedFindings,
+    edge_set: EdgeSet,
+    place: str,
+    key: dict[str, dict[str, Any]],
+    caption: str,
+    in_brain: bool,
+) -> Plate:
+    """Draw the strongest edges of a set, with a key under them."""
+    drawn = edge_set.first(_MOST_EDGES)
+    while not in_brain and np.count_nonzero(drawn.degrees) > MOST_ON_A_CIRCLE:
+        drawn = drawn.first(len(drawn.edges) - 1)
+    figure, axes = (glass_brain if in_brain else circle)(drawn, findings.groups)
+    sheet.key_below(axes, key, 0.15)
+    if len(drawn.edges) < len(edge_set.edges):
+        caption += f" The {len(drawn.edges)} strongest are drawn."
+    if in_brain:
+        caption += " Views are from above, with overlapping nodes moved apart, from the right and "
+        caption += "from behind."
+    return Plate(edge_set.name, place, figure, caption)
 
 
 def glass_brain(edge_set: EdgeSet, groups: list[str]) -> tuple[Figure, Axes]:
@@ -161,3 +196,48 @@ def _frame(
     axes.set_position((0, 0, 1, 1))
     axes.set(xlim=x, ylim=y)
     axes.set_axis_off()
+
+
+def describe_shapes() -> dict[str, Any]:
+    """Return the JSON for the page: the hull around its centre, and the outline from above."""
+    lines = map(np.asarray, outline("z").to_polygons(closed_only=False))
+    points = (" ".join(f"{x:.1f},{-y:.1f}" for x, y in line) for line in lines)
+    path = "".join(f"M{each}" for each in points)
+    return {"centre": _CENTRE.tolist(), "hull": _hull(), "outline": path}
+
+
+@cache
+def _hull() -> list[Any]:
+    """Return (parallels, meridians, 3): where rays from the centre leave the MNI152 brain."""
+    from nibabel.affines import apply_affine
+    from nilearn.datasets import load_mni152_brain_mask
+
+    mask = load_mni152_brain_mask()
+    polar, around = np.meshgrid(
+        np.linspace(0, np.pi, _PARALLELS),
+        np.linspace(0, 2 * np.pi, _MERIDIANS, endpoint=False),
+        indexing="ij",
+    )
+    rays = np.stack(
+        [np.sin(polar) * np.cos(around), np.sin(polar) * np.sin(around), np.cos(polar)], axis=-1
+    )
+    steps = np.arange(120.0)
+    voxels = apply_affine(np.linalg.inv(mask.affine), _CENTRE + rays[..., None, :] * steps[:, None])
+    inside = map_coordinates(np.asarray(mask.dataobj), np.moveaxis(voxels, -1, 0), order=0)
+    radii = gaussian_filter((inside * steps).max(axis=-1), 0.6, mode=("nearest", "wrap"))
+    return list((rays * radii[..., None]).round(1).tolist())
+
+
+@cache
+def outline(direction: str) -> Path:
+    """Return nilearn's drawing of the MNI brain in millimetres, as one path that draws quickly."""
+    from nilearn.plotting.glass_brain import plot_brain_schematics
+
+    axes = Figure().add_axes((0, 0, 1, 1))
+    plot_brain_schematics(axes, direction)
+    to_millimetres = [patch.get_transform() - axes.transData for patch in axes.patches]
+    paths = [
+        each.transform_path(p.get_path())
+        for each, p in zip(to_millimetres, axes.patches, strict=True)
+    ]
+    return Path.make_compound_path(*paths)

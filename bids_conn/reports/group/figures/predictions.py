@@ -1,21 +1,22 @@
 """Figures of the held-out predictions themselves. Each kind of target has its own."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from bids_conn.analysis.findings import ANALYSIS, CONNECTOME, Key, matching
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.phrases import joined
-from bids_conn.prediction.targets import Score, centred_within, change_within
+from bids_conn.prediction.targets import centred_within, change_within
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
-from bids_conn.reports.group.findings import ANALYSIS, CONNECTOME, Findings, Key, matching
-from bids_conn.reports.group.score_terms import in_units, within_sites
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.wording import method_title, number, percent
 
 _MOST_ROC_PANELS = 6
@@ -23,7 +24,7 @@ _MOST_PANELS = 3
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 
 
-def plates(findings: Findings) -> Iterator[Plate]:
+def plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield the figure that shows where the best models are right and wrong."""
     draw = {
         TWO_GROUPS: _roc_curves,
@@ -35,7 +36,7 @@ def plates(findings: Findings) -> Iterator[Plate]:
         yield draw[findings.target.kind](findings)
 
 
-def _roc_curves(findings: Findings) -> Plate:
+def _roc_curves(findings: WordedFindings) -> Plate:
     best = findings.ranked.drop_duplicates([*CONNECTOME, "method"])
     connectomes = best.drop_duplicates(CONNECTOME).to_dict("records")
     shown, methods = connectomes[:_MOST_ROC_PANELS], list(findings.performance["method"].unique())
@@ -67,7 +68,7 @@ def _roc_curves(findings: Findings) -> Plate:
     return Plate("roc", "predictions", figure, caption)
 
 
-def _roc(findings: Findings, analysis: Key) -> tuple[np.ndarray, np.ndarray]:
+def _roc(findings: WordedFindings, analysis: Key) -> tuple[np.ndarray, np.ndarray]:
     rows = findings.scored_predictions(analysis)
     false_positives, true_positives, _ = roc_curve(
         rows["true"] == findings.groups[1], rows["score"]
@@ -75,7 +76,7 @@ def _roc(findings: Findings, analysis: Key) -> tuple[np.ndarray, np.ndarray]:
     return false_positives, true_positives
 
 
-def _confusion_matrices(findings: Findings) -> Plate:
+def _confusion_matrices(findings: WordedFindings) -> Plate:
     groups = findings.groups
     names = [sheet.wrap(name, 20) for name in groups]
     side = len(groups) * float(
@@ -117,7 +118,7 @@ def _confusion_matrices(findings: Findings) -> Plate:
     return Plate("confusion", "predictions", figure, caption + _leading(findings, shown))
 
 
-def _margins(findings: Findings) -> Plate:
+def _margins(findings: WordedFindings) -> Plate:
     shown = findings.ranked.head(_MOST_PANELS).to_dict("records")
     titles = [f"{each['label']}\n{percent(each['balanced_accuracy'])} right" for each in shown]
     figure, grid = sheet.panels(
@@ -139,14 +140,14 @@ def _margins(findings: Findings) -> Plate:
     return Plate("people", "predictions", figure, caption + _leading(findings, shown))
 
 
-def _predicted_against_true(findings: Findings) -> Plate:
+def _predicted_against_true(findings: WordedFindings) -> Plate:
     shown, column = findings.ranked.head(_MOST_PANELS).to_dict("records"), findings.design["Target"]
     # With confounds, the plain picture would give the connectome the credit for what they predict.
     beyond = [False, True] if findings.adjusted_for else [False]
     cells = [(each, is_beyond) for is_beyond in beyond for each in shown]
     titles = []
     for each, is_beyond in cells:
-        error = f"mean error {in_units(findings, each['mae'])}"
+        error = f"mean error {findings.in_units(each['mae'])}"
         lines = ["beyond the baseline"] if is_beyond else [each["label"], error]
         if is_beyond == beyond[-1]:
             lines.append(f"r = {number(each['r'])}, R² = {number(each['r2'])}")
@@ -157,8 +158,8 @@ def _predicted_against_true(findings: Findings) -> Plate:
         rows = findings.scored_predictions(each)
         offset, less = (rows["baseline"], " − baseline") if is_beyond else (0, "")
         points = rows[["true", "predicted"]].sub(offset, axis=0).to_numpy().T
-        if is_beyond and within_sites(findings, each):
-            points = centred_within(points, cast(Score, findings.scored_target(each)).sites)
+        if is_beyond and findings.within_sites(each):
+            points = centred_within(points, pd.factorize(findings.scored_sample["site"])[0])
         _scatter(axes, *points)
         axes.set(xlabel=sheet.wrap(f"true {column}{less}", 28), ylabel=f"predicted{less}")
     caption = (
@@ -170,7 +171,7 @@ def _predicted_against_true(findings: Findings) -> Plate:
             f" The upper row includes the baseline: what {joined(findings.adjusted_for)} alone "
             "would predict. The lower row shows what the connectome adds, which is what is tested."
         )
-        caption += "".join({within_sites(findings, each) for each in shown})
+        caption += "".join({findings.within_sites(each) for each in shown})
     return Plate("predicted", "predictions", figure, caption + _leading(findings, shown))
 
 
@@ -185,5 +186,5 @@ def _scatter(axes: Axes, true: np.ndarray, predicted: np.ndarray) -> None:
         axis.set_major_locator(MaxNLocator(4))
 
 
-def _leading(findings: Findings, shown: list[dict[str, Any]]) -> str:
+def _leading(findings: WordedFindings, shown: list[dict[str, Any]]) -> str:
     return sheet.leading(len(shown), len(findings.ranked), "analyses")

@@ -8,17 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import norm
 
+from bids_conn.analysis.findings import CONNECTOME
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
-from bids_conn.reports.group.findings import CONNECTOME, Findings
-from bids_conn.reports.group.motion import chance_spread
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.wording import number
 
 _MOST_CONNECTOMES = 4
 _DISTANCE_BINS = 12
 
 
-def plates(findings: Findings) -> Iterator[Plate]:
+def plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield the figures of the section on quality."""
     if len(findings.tables["motion"]):
         yield _motion(findings)
@@ -26,9 +26,9 @@ def plates(findings: Findings) -> Iterator[Plate]:
         yield _typicality(findings)
 
 
-def _motion(findings: Findings) -> Plate:
+def _motion(findings: WordedFindings) -> Plate:
     parts = [rows for _, rows in findings.tables["motion"].groupby(CONNECTOME, sort=False)]
-    spread, cells = chance_spread(findings), []
+    spread, cells = 1 / np.sqrt(findings.motion_count - 1), []
     for rows in parts[:_MOST_CONNECTOMES]:
         label = findings.connectome_label(rows.iloc[0])
         title = f"{label}: median |r| = {number(rows['correlation'].abs().median())}"
@@ -43,14 +43,9 @@ def _motion(findings: Findings) -> Plate:
             _against_distance(axes, rows)
         else:
             _histogram(axes, rows["correlation"], spread)
-    subject = (
-        "The correlation of each edge's change with the change in"
-        if findings.is_paired
-        else "Each edge's correlation with"
-    )
     caption = (
-        f"{subject} mean head motion over participants, before any adjustment. "
-        "The curve is what chance alone gives, with a median |r| of about "
+        f"{findings.words.motion_subject} mean head motion over participants, before any "
+        "adjustment. The curve is what chance alone gives, with a median |r| of about "
         f"{number(norm.ppf(0.75) * spread)}. Motion shows as a wider or shifted histogram, and as "
         "correlations that fall with the distance between the nodes (the line is their median)."
     )
@@ -79,7 +74,7 @@ def _against_distance(axes: Axes, rows: pd.DataFrame) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(4))
 
 
-def _typicality(findings: Findings) -> Plate:
+def _typicality(findings: WordedFindings) -> Plate:
     table = findings.tables["quality"]
     parts = [rows for _, rows in table.groupby(CONNECTOME, sort=False)]
     figure, axes = sheet.rows_panel([findings.connectome_label(rows.iloc[0]) for rows in parts], 5)

@@ -1,46 +1,49 @@
 """Figures of the checks of robustness, and of the learning curve."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from bids_conn.analysis.claims import OTHER_FOLDS, Claim, follow_model
+from bids_conn.analysis.findings import CONNECTOME
 from bids_conn.phrases import counted, joined
-from bids_conn.reports.group.claims import OTHER_FOLDS, Claim, claims, prediction_claim
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
-from bids_conn.reports.group.findings import CONNECTOME, Findings
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.wording import method_title, p_text
 
 _MOST_PANELS, _MOST_CURVES = 3, 6
 _FRAGILE, _MAIN = "#b3261e", sheet.PALETTE[0]
 
 
-def plates(findings: Findings) -> Iterator[Plate]:
+def plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield every check beside the main estimate, and the learning curve."""
-    if shown := claims(findings) or _null_result(findings):
+    if shown := findings.conclusion.claims or _null_result(findings):
         yield _checks(findings, shown)
     if findings.tables["learning"]["n"].nunique() > 1:
         yield _learning(findings)
 
 
-def _null_result(findings: Findings) -> list[Claim]:
+def _null_result(findings: WordedFindings) -> list[Claim]:
     """Return the best model that was repeated: a null result has checks too."""
-    repeated = (prediction_claim(findings, each) for each in findings.ranked.to_dict("records"))
-    best = next((each for each in repeated if each and len(each.rows) > 1), None)
-    return [Claim("", best.rows.assign(is_fragile=False))] if best else []
+    repeated = (follow_model(findings, model) for model in findings.ranked.to_dict("records"))
+    best = next((claim for claim in repeated if claim and len(claim.rows) > 1), None)
+    return [replace(best, rows=best.rows.assign(is_fragile=False))] if best else []
 
 
-def _checks(findings: Findings, every: list[Claim]) -> Plate:
-    models = [each for each in every if each.is_prediction]
-    others = [each for each in every if not each.is_prediction]
+def _checks(findings: WordedFindings, every: list[Claim]) -> Plate:
+    models = [claim for claim in every if claim.is_prediction]
+    others = [claim for claim in every if not claim.is_prediction]
     shown = [*models[: max(1, _MOST_PANELS - len(others))], *others][:_MOST_PANELS]
-    checks = pd.concat(each.rows for each in shown).drop_duplicates("check")
+    checks = pd.concat(claim.rows for claim in shown).drop_duplicates("check")
     sizes = [f" (n\xa0=\xa0{n:,})" if n != checks["n"].iloc[0] else "" for n in checks["n"]]
     labels = [
-        sheet.wrap(name + size, 44) for name, size in zip(checks["check"], sizes, strict=True)
+        sheet.wrap(name + size, 44)
+        for name, size in zip(findings.name_checks(checks), sizes, strict=True)
     ]
     height = (len(labels) + 0.4) * (0.05 + sheet.LINE * sheet.count_lines(labels))
     size = ({1: 3.4, 2: 2.0, 3: 1.35}[len(shown)], height)
@@ -52,7 +55,7 @@ def _checks(findings: Findings, every: list[Claim]) -> Plate:
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
     key = {"significant": sheet.marker(), "not significant": sheet.marker(filled=False)}
-    if any(len(each.fragile) for each in shown):
+    if any(claim.is_fragile for claim in shown):
         key["does not survive"] = sheet.marker(colour=_FRAGILE, filled=False)
     sheet.key_below(grid[0], key | {"main analysis": {"color": _MAIN, "linewidth": 1}}, 0.48)
     caption = "The result with one thing changed at a time."
@@ -70,14 +73,14 @@ def _checks(findings: Findings, every: list[Claim]) -> Plate:
     )
 
 
-def _title(findings: Findings, claim: Claim) -> str:
+def _title(findings: WordedFindings, claim: Claim) -> str:
     if not claim.is_prediction:
-        total = counted(int(claim.main["of"]), *claim.units)
+        total = counted(int(claim.main["of"]), *findings.claimed_things(claim))
         return f"{findings.connectome_label(claim.main)}: {total}"
     return f"{findings.connectome_label(claim.main)}: {method_title(claim.main['method'])}"
 
 
-def _panel(findings: Findings, axes: Axes, claim: Claim, places: np.ndarray) -> None:
+def _panel(findings: WordedFindings, axes: Axes, claim: Claim, places: np.ndarray) -> None:
     column = "estimate" if claim.is_prediction else "size"
     axes.axvline(findings.target.chance if claim.is_prediction else 0, color=MUTED, lw=0.6, ls=":")
     axes.axvline(claim.main[column], color=_MAIN, linewidth=1)
@@ -101,7 +104,7 @@ def _panel(findings: Findings, axes: Axes, claim: Claim, places: np.ndarray) -> 
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def _learning(findings: Findings) -> Plate:
+def _learning(findings: WordedFindings) -> Plate:
     curves = [rows for _, rows in findings.tables["learning"].groupby(CONNECTOME, sort=False)]
     shown = sorted(curves, key=lambda rows: -rows["estimate"].iloc[-1])[:_MOST_CURVES]
     figure, (axes,) = sheet.panels([""], (3.6, 1.8))

@@ -70,12 +70,17 @@ class Plate:
     def __post_init__(self) -> None:
         _crop(self.figure)
 
-    def files(self) -> dict[str, bytes]:
-        """Return the SVG and the 300 dpi PNG, by suffix. The same figure gives the same bytes."""
-        svg, png = io.BytesIO(), io.BytesIO()
-        self.figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
-        self.figure.savefig(png, format="png", dpi=300, pil_kwargs={"compress_level": 2})
-        return {"svg": svg.getvalue(), "png": png.getvalue()}
+    def svg(self) -> bytes:
+        """Return the SVG. The same figure gives the same bytes."""
+        return self._save(format="svg", dpi=200, metadata={"Date": None})
+
+    def png(self) -> bytes:
+        """Return the PNG, at 300 dpi."""
+        return self._save(format="png", dpi=300, pil_kwargs={"compress_level": 2})
+
+    def _save(self, **options: Any) -> bytes:
+        self.figure.savefig(content := io.BytesIO(), **options)
+        return content.getvalue()
 
 
 @contextmanager

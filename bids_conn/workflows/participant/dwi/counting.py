@@ -17,7 +17,7 @@ from bids_conn.io.dwi.tractograms import read_streamlines
 from bids_conn.io.images import read_volume
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.tables.numeric import read_streamline_weights
-from bids_conn.reports.participant.anatomy import StreamlineSample, registration_picture
+from bids_conn.reports.participant.figures import StreamlineSample, registration_picture
 from bids_conn.reports.participant.page import write_registration_figure
 
 # Tracking stops at the mask or just past it, so far fewer ends inside means another space.

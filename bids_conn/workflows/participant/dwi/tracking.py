@@ -13,7 +13,7 @@ import numpy as np
 from bids_conn.connectomes.structural import Streamlines
 from bids_conn.errors import DataError
 from bids_conn.io.dwi.placement import place
-from bids_conn.reports.participant.anatomy import DRAWN_STREAMLINES, StreamlineSample
+from bids_conn.reports.participant.figures import DRAWN_STREAMLINES, StreamlineSample
 from bids_conn.workflows.participant.dwi.counting import (
     Counting,
     Placed,

@@ -29,7 +29,7 @@ from bids_conn.io.imports.source import Source
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.store.node_tables import atlas_description, write_nodes
 from bids_conn.io.tables.tsv import format_numbers, write_table
-from bids_conn.reports.participant.glance import keep_glance
+from bids_conn.reports.participant.summary import keep_glance
 from bids_conn.runtime.folders import write_bytes
 from bids_conn.settings import Inputs
 from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, Plan

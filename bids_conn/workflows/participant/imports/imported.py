@@ -22,7 +22,7 @@ from bids_conn.io.imports.node_rows import Naming, NodeOrder
 from bids_conn.io.imports.source import Source
 from bids_conn.io.store.matrices import IMPORTED_ATLAS, normalisation, write_matrix
 from bids_conn.io.store.node_tables import write_atlas, write_nodes
-from bids_conn.reports.participant.glance import keep_glance
+from bids_conn.reports.participant.summary import keep_glance
 from bids_conn.runtime.limits import check_node_count
 from bids_conn.settings import ImportSettings
 from bids_conn.workflows.participant.func.series import store_functional

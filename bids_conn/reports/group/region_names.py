@@ -1,16 +1,91 @@
-"""What the report calls a connectome's networks, or the parts that ``--edges-of`` makes of them."""
+"""What a reader calls a region, a network, or the parts that ``--edges-of`` makes of one."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from bids_conn.analysis.findings import CONNECTOME, PAIR, Findings, Key
 from bids_conn.association.networks import MOST_NAMED, is_selected, name_selection, region_sets
+from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.phrases import joined
-from bids_conn.reports.group.findings import CONNECTOME, Findings, Key
-from bids_conn.reports.group.plain_names import are_lobes, network_titles, pair_place, place_name
 
-PAIR = ["network_a", "network_b"]
+#: Yeo's networks as Schaefer's parcels name them, in their usual order.
+_YEO = {
+    **{"Vis": "visual", "SomMot": "somatomotor", "DorsAttn": "dorsal attention"},
+    **{"SalVentAttn": "ventral attention", "Limbic": "limbic", "Cont": "frontoparietal"},
+    "Default": "default",
+}
+_ORDER = [*_YEO.values(), "subcortex", "cerebellum"]
+_LOBES = {"frontal", "parietal", "temporal", "occipital"}
+#: These stand in a sentence without "network" or "lobe".
+_PLACES = {"subcortex", "cerebellum", "insula", "thalamus", "brainstem"}
+_SIDES = {"L": "left", "R": "right"}
+_WORD = re.compile(r"[^\W_]+")
+_SAYS_NOTHING = re.compile(r"[lr]h?|left|right|ctx|\d+networks", re.IGNORECASE)
+#: FreeSurfer joins these to the next word.
+_JOINED = re.compile(
+    r"caudal|rostral|anterior|posterior|middle|inferior|superior|lateral|medial|isthmus|^pars"
+    r"|transverse|(frontal|temporal)(?=pole)"
+)
+_SHORT = {**_YEO, "bankssts": "banks of the superior temporal sulcus"}
+#: In Destrieux's names, which have one of the first two.
+_DESTRIEUX = {
+    **{"G": "gyrus", "S": "sulcus"},
+    **{"front": "frontal", "temp": "temporal", "oc": "occipital", "pariet": "parietal"},
+    **{"sup": "superior", "inf": "inferior", "med": "medial", "lat": "lateral"},
+    **{"ant": "anterior", "post": "posterior", "cingul": "cingulate"},
+}
+
+
+def region_title(name: str, hemisphere: object) -> str:
+    """Return "left insula" for Insula_L, or nothing where the name says as much."""
+    if name in aal_regions().index:
+        return str(aal_regions().at[name, "plain_name"])
+    words = [each for each in _WORD.findall(name) if not _SAYS_NOTHING.fullmatch(each)]
+    short = _SHORT | (_DESTRIEUX if {"G", "S"} & set(words) else {})
+    spelled = (short.get(each) or _JOINED.sub(r"\g<0> ", each) for each in words)
+    title = " ".join(" ".join([_SIDES.get(str(hemisphere), ""), *spelled]).split())
+    return "" if set(title.casefold().split()) <= set(_WORD.findall(name.casefold())) else title
+
+
+def network_titles(names: Iterable[str]) -> dict[str, str]:
+    """Return each network's title by its name, in the order to show them."""
+    titles = {name: name for name in names}
+    spelled = {name: _YEO.get(name, name) for name in titles}
+    # A lobe called Limbic is not Yeo's network, and two networks must not get one title.
+    if not are_lobes(titles) and len(set(spelled.values())) == len(titles):
+        titles = spelled
+    rank = {title: position for position, title in enumerate([] if are_lobes(titles) else _ORDER)}
+    return dict(sorted(titles.items(), key=lambda each: rank.get(each[1], len(rank))))
+
+
+def are_lobes(names: Iterable[str]) -> bool:
+    """Tell a grouping by anatomy from one by function."""
+    return len(_LOBES & {name.casefold() for name in names}) > len(_LOBES) / 2
+
+
+def pair_place(first: str, second: str, unit: str) -> str:
+    """Write "within the visual network" or "between the frontal and parietal lobes"."""
+    if first.isdecimal() and second.isdecimal():
+        alone, both = f"{unit} {first}", f"{unit}s {first} and {second}"
+    else:
+        alone, both = (
+            place_name(first, unit),
+            f"{place_name(first, unit)} and {place_name(second, unit)}",
+        )
+        if both == f"the {first} {unit} and the {second} {unit}":
+            both = f"the {first} and {second} {unit}s"
+    return f"within {alone}" if first == second else f"between {both}"
+
+
+def place_name(title: str, unit: str) -> str:
+    """Write "the visual network", "the cerebellum" or "network 3"."""
+    if title.isdecimal():
+        return f"{unit} {title}"
+    stands_alone = title.casefold() in _PLACES or unit in title.casefold()
+    return f"the {title}" if stands_alone else f"the {title} {unit}"
 
 
 @dataclass(frozen=True)
@@ -44,12 +119,21 @@ class RegionSets:
         return {name: each.title for name, each in self.sets.items()}
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether only some edges of some set were analysed."""
+        return any(region_set.is_mixed for region_set in self.sets.values())
+
+    @property
+    def is_split(self) -> bool:
+        """Whether selected regions are set apart from their networks."""
+        return not self.is_mixed and any(region_set.phrase for region_set in self.sets.values())
+
+    @property
     def unit(self) -> str:
         """What one of them is called."""
-        if any(each.is_mixed for each in self.sets.values()):
+        if self.is_mixed:
             return f"{self.network_unit} subset"
-        is_split = any(each.phrase for each in self.sets.values())
-        return "region set" if is_split else self.network_unit
+        return "region set" if self.is_split else self.network_unit
 
     def place(self, first: str, second: str) -> str:
         """Say where the edges between two sets lie."""
@@ -68,12 +152,12 @@ class RegionSets:
     def explain(self) -> str:
         """Return the sentence of a caption that says what the sets are, unless all are whole."""
         unit = self.network_unit
-        if any(each.is_mixed for each in self.sets.values()):
+        if self.is_mixed:
             return (
                 f" Of a {unit} marked as a subset, only edges of the regions named by --edges-of "
                 "were analysed, so nothing is known of it as a whole."
             )
-        if self.unit == unit:
+        if not self.is_split:
             return ""
         return f" The regions named by --edges-of are set apart from the rest of their {unit}."
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_conn.connectomes.structural import Parcellation, Streamlines
-from bids_conn.reports.participant.anatomy import StreamlineSample, registration_picture
+from bids_conn.reports.participant.figures import StreamlineSample, registration_picture
 from tests.reports.participant.test_page import pixels
 
 

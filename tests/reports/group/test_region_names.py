@@ -2,7 +2,7 @@
 
 import pytest
 
-from bids_conn.reports.group.plain_names import are_lobes, network_titles, pair_place, region_title
+from bids_conn.reports.group.region_names import are_lobes, network_titles, pair_place, region_title
 
 
 @pytest.mark.parametrize(

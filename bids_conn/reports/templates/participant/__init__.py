@@ -1,1 +1,0 @@
-"""Templates. A package, so that the wheel holds them."""
