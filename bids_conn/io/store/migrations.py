@@ -26,6 +26,8 @@ _CAUSES = {
     "by_option": r"Left out by --exclude",
     "no_connectome": "",
 }
+#: By the first word of a matrix's ``Method``. Counts that another program made have neither.
+_TRACTOGRAMS = {"Probabilistic": "tracked", "Existing": "existing"}
 
 
 def migrate(settings: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
@@ -39,7 +41,7 @@ def migrate(settings: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
         fits = [re.match("(Possible d|D)uplicate", note) for note in settings["Notes"]]
         design["DuplicateNotes"] = [position for position, fit in enumerate(fits) if fit]
     for part in (p for c in settings["Connectomes"] for p in c["Modalities"] if p.get("Method")):
-        part.setdefault("IsTracked", "DIPY" in part["Method"])
+        part.setdefault("Tractogram", _TRACTOGRAMS.get(part["Method"].partition(" ")[0]))
     if "obstacle" not in (checks := tables["robustness"]):
         checks["obstacle"] = pd.Series(
             map(_name_obstacle, checks["note"], checks["column"]), dtype=object

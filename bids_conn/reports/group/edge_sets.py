@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS, Key, matching
+from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS
 from bids_conn.models.registry import description_of
 from bids_conn.reports.group.findings import WordedFindings
 
@@ -106,22 +106,17 @@ def top_fives(findings: WordedFindings) -> list[TopFive]:
             label = findings.connectome_label(
                 {"connectome": HEMISPHERES[hemisphere], "atlas": atlas}
             )
-            ranked = EdgeSet("top-five", label, top, _nodes(findings, rows))
+            ranked = replace(build_edge_set(findings, "top-five", rows), label=label, edges=top)
             results.append(TopFive(ranked, rows[shown]))
     return results
 
 
 def build_edge_set(findings: WordedFindings, kind: str, edges: pd.DataFrame) -> EdgeSet:
-    """Return one connectome's edges with its label and its nodes."""
-    return EdgeSet(kind, findings.connectome_label(edges.iloc[0]), edges, _nodes(findings, edges))
-
-
-def _nodes(findings: WordedFindings, edges: pd.DataFrame) -> pd.DataFrame:
-    """Return the nodes of the edges' connectomes, which share an atlas."""
-    key: Key = edges.iloc[0]
-    nodes = matching(findings.tables["nodes"], key, ["atlas"])
+    """Return edges of one atlas, with their first connectome's label and the nodes of all."""
+    nodes = findings.rows_of("nodes", edges.iloc[0], ["atlas"])
     nodes = nodes[nodes["connectome"].isin(edges["connectome"].unique())]
-    return nodes.drop_duplicates("name").reset_index(drop=True)
+    nodes = nodes.drop_duplicates("name").reset_index(drop=True)
+    return EdgeSet(kind, findings.connectome_label(edges.iloc[0]), edges, nodes)
 
 
 def finite_sizes(effects: pd.Series) -> pd.Series:

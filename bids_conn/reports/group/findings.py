@@ -5,7 +5,6 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.resources import files
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,10 +30,9 @@ from bids_conn.reports.group.region_names import RegionSets, tested_sets
 from bids_conn.reports.templating import load_text
 from bids_conn.reports.wording import FILTERS, amount, method_title
 from bids_conn.resampling.pvalues import ALPHA, FEWEST_PERMUTATIONS
+from bids_conn.runtime.source import PACKAGE
 
-_DESIGNS = tomllib.loads(
-    files("bids_conn.reports").joinpath("templates/text/designs.toml").read_text("utf-8")
-)
+_DESIGNS = tomllib.loads((PACKAGE / "reports/templates/text/designs.toml").read_text("utf-8"))
 #: Group labels that say nothing without the name of their column.
 _BARE_LABEL = re.compile(r"[-\d.]+|yes|no|y|n|true|false", re.IGNORECASE)
 _MOST_GROUPS_NAMED = 6
@@ -104,6 +102,7 @@ class WordedFindings(Findings):
     def __init__(self, saved: SavedAnalysis) -> None:
         super().__init__(for_readers(saved))
         self.words = SimpleNamespace(**_DESIGNS | _DESIGNS[self.design["Kind"]])
+        self._connectomes = {(c["Connectome"], c["Atlas"]): c for c in self.settings["Connectomes"]}
         self._several_atlases = self._varies("atlas", within=["connectome"])
         self._several_schemes = self._varies("cv", within=["connectome", "method"])
         models = self.tables["performance"]
@@ -256,14 +255,8 @@ class WordedFindings(Findings):
 
     def quantity_of(self, key: Key, modality: str, as_shares: bool = False) -> Quantity:
         """Return what one of a connectome's modalities measures."""
-        connectome = next(
-            connectome
-            for connectome in self.settings["Connectomes"]
-            if (connectome["Connectome"], connectome["Atlas"]) == (key["connectome"], key["atlas"])
-        )
-        kind = next(
-            part.get("Kind") for part in connectome["Modalities"] if part["Name"] == modality
-        )
+        connectome = self._connectomes[key["connectome"], key["atlas"]]
+        kind = {part["Name"]: part.get("Kind") for part in connectome["Modalities"]}[modality]
         name, noun = modality, "connectivity"
         unit = {
             "correlation": _FUNCTIONAL_UNITS.get(connectome["Features"]),

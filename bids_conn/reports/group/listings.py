@@ -43,10 +43,8 @@ def titled_nodes(findings: WordedFindings) -> pd.DataFrame:
 
 def edge_rows(findings: WordedFindings, edges: pd.DataFrame) -> Rows:
     """Return the first edges, with their connectome's label and their nodes' plain names."""
-    rows, nodes = (
-        edges.head(MOST_ROWS),
-        titled_nodes(findings)[[*CONNECTOME, "name", "title", "network"]],
-    )
+    rows = edges.head(MOST_ROWS)
+    nodes = titled_nodes(findings)[[*CONNECTOME, "name", "title", "network"]]
     for end in ENDS:
         own = {"name": end, "title": f"title_{end[-1]}", "network": f"network_{end[-1]}"}
         rows = rows.merge(nodes.rename(columns=own), how="left", on=[*CONNECTOME, end])
@@ -70,19 +68,16 @@ def top_edges(findings: WordedFindings) -> pd.DataFrame:
 
 def agreement_rows(findings: WordedFindings) -> Rows:
     """Return the edges that several methods found, gathered by connectome and set of methods."""
+    agreed = findings.edges[EDGE].merge(findings.tables["agreement"], on=EDGE)
+    agreed = agreed.sort_values("n_methods", ascending=False, kind="stable")
     return [
         {
             "label": findings.connectome_label(rows.iloc[0]),
             "methods": [method_title(each) for each in rows["methods"].iloc[0].split()],
             "edges": [" – ".join(pair) for pair in rows[ENDS].to_numpy()],
         }
-        for _, rows in _strongest_agreed(findings).groupby([*CONNECTOME, "methods"], sort=False)
+        for _, rows in agreed.groupby([*CONNECTOME, "methods"], sort=False)
     ]
-
-
-def _strongest_agreed(findings: WordedFindings) -> pd.DataFrame:
-    agreed = findings.edges[EDGE].merge(findings.tables["agreement"], on=EDGE)
-    return agreed.sort_values("n_methods", ascending=False, kind="stable")
 
 
 def exclusion_rows(findings: WordedFindings) -> Rows:

@@ -91,8 +91,8 @@ class MethodsText:
 
     def markdown(self) -> str:
         """Return the text and its references, with anything that looks like markup escaped."""
-        paragraphs = [_MARKUP.sub(r"\\\g<0>", each) for each in self.paragraphs]
-        references = "\n".join(f"- {each}" for each in self.bibliography.listed())
+        paragraphs = [_MARKUP.sub(r"\\\g<0>", text) for text in self.paragraphs]
+        references = "\n".join(f"- {work}" for work in self.bibliography.listed())
         ending = ["## References", references] if references else []
         return "\n\n".join(["# Methods", *paragraphs, *ending]) + "\n"
 
@@ -117,10 +117,8 @@ def _describe_methods(
     findings: WordedFindings, bibliography: Bibliography
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each method's sentence with its schemes, models first. Those run alike share one."""
-    kind, every = (
-        findings.design["Kind"],
-        {c["Connectome"] for c in findings.settings["Connectomes"]},
-    )
+    kind = findings.design["Kind"]
+    every = {connectome["Connectome"] for connectome in findings.settings["Connectomes"]}
 
     def describe(analysis: Mapping[str, Any], on: str) -> str:
         given = {**analysis["parameters"], "on": on, "kind": kind}
@@ -175,9 +173,8 @@ def _name_columns(findings: WordedFindings, names: Iterable[str], in_full: bool 
 
 def _name_column(findings: WordedFindings, name: str, in_full: bool) -> str:
     if summary := parse_summary(name):
-        return _SUMMARIES[summary.function].format(
-            _name_column(findings, summary.variable, in_full)
-        )
+        variable = _name_column(findings, summary.variable, in_full)
+        return _SUMMARIES[summary.function].format(variable)
     spaced = name.replace("_", " ").strip() or name
     kind = next(
         (text for role, text in _ROLES.items() if name in findings.columns_for(role)), spaced

@@ -89,11 +89,8 @@ def _estimates(
     axes.hlines(rows, table["ci_low"], table["ci_high"], color=colour, linewidth=1)
     for filled in (True, False):
         chosen = (table["significant"] == filled).to_numpy()
-        axes.plot(
-            table[findings.columns.metric][chosen],
-            rows[chosen],
-            **sheet.marker(shape, colour, filled),
-        )
+        values = table[findings.columns.metric][chosen]
+        axes.plot(values, rows[chosen], **sheet.marker(shape, colour, filled))
 
 
 def _metric_axis(
@@ -177,17 +174,12 @@ def _named_sites(findings: WordedFindings) -> pd.DataFrame:
 
 def _by_site(findings: WordedFindings) -> Plate:
     best = findings.ranked.iloc[0]
-    every, named = (
-        matching(each, best, ANALYSIS)
-        for each in (findings.tables["sites"], _named_sites(findings))
-    )
+    every = findings.rows_of("sites", best, ANALYSIS)
+    named = matching(_named_sites(findings), best, ANALYSIS)
     table = named.sort_values("n", ascending=False, kind="stable").head(_MOST_SITES)
     if "n_positive" in table:
-        sizes = (
-            (table["n"] - table["n_positive"]).astype(str)
-            + ",\xa0"
-            + table["n_positive"].astype(str)
-        )
+        negative, positive = table["n"] - table["n_positive"], table["n_positive"]
+        sizes = negative.astype(str) + ",\xa0" + positive.astype(str)
         counts = " and ".join(findings.groups)
     else:
         sizes, counts = table["n"].astype(str), "participants"

@@ -147,10 +147,8 @@ def _signature(
     """Draw one modality against another, or against the group if there is no other."""
     rows = findings.rows_of("signatures", edge, EDGE)
     values = {name: own["value"].to_numpy() for name, own in rows.groupby("modality")}
-    colours, codes = (
-        rows["colour"][rows["modality"] == across].to_numpy(dtype=int),
-        findings.target.values,
-    )
+    colours = rows["colour"][rows["modality"] == across].to_numpy(dtype=int)
+    codes = findings.target.values
     order = sheet.drawing_order(codes, *(values[each] for each in (across, up) if each), colours)
     values = {name: own[order] for name, own in values.items()}
     colours, codes = colours[order], codes[order]

@@ -112,9 +112,7 @@ def _by_network(findings: WordedFindings, edge_set: EdgeSet) -> Iterator[Plate]:
         middles = np.arange(len(kept)) + 0.5
         axes.set_xticks(middles, labels, rotation=90)
         axes.set_yticks(*((middles, labels) if axes in grid[::2] else ([],)))
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-        axes.invert_yaxis()
+        sheet.remove_frame(axes)
     caption = f"{edge_set.label}: all those edges, counted by {unit}. Larger ones hold more edges "
     caption += f"by their size alone, and the counts are not tested.{remark}"
     if len(kept) < len(names):

@@ -62,9 +62,7 @@ def _pairs(findings: WordedFindings, results: NetworkResults) -> Plate:
         middles[:filled], labels[:filled], rotation=45, ha="right", rotation_mode="anchor"
     )
     axes.set_yticks(middles, labels)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    axes.invert_yaxis()
+    sheet.remove_frame(axes)
     # Where there is room, the key stands in the empty half.
     left = 1 - _KEY_INCHES / width if filled > max(5, len(names) - 2) else 1 + 0.12 / width
     key = axes.inset_axes((left, 1 - _KEY_INCHES / height, 0.1 / width, _KEY_INCHES / height))
@@ -163,5 +161,4 @@ def _mark_networks(axes: Axes, counts: np.ndarray, columns: np.ndarray, names: l
             ticks[middle] = name
     axes.set_yticks(list(ticks), list(ticks.values()), fontsize=6)
     axes.set_xticks([])
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+    sheet.remove_frame(axes)

@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from bids_conn.analysis.findings import ANALYSIS, CONNECTOME, Key, matching
+from bids_conn.analysis.findings import ANALYSIS, CONNECTOME, matching
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.phrases import joined
 from bids_conn.prediction.targets import centred_within, change_within
@@ -41,20 +41,22 @@ def _roc_curves(findings: WordedFindings) -> Plate:
     connectomes = best.drop_duplicates(CONNECTOME).to_dict("records")
     shown, methods = connectomes[:_MOST_ROC_PANELS], list(findings.performance["method"].unique())
     below = 0.55 + sheet.LINE * 1.3 * best.groupby(CONNECTOME).size().max()
-    titles = [findings.connectome_label(each) for each in shown]
+    titles = [findings.connectome_label(key) for key in shown]
     side = 1.8 if len(shown) > 2 else 2.4
     figure, grid = sheet.panels(titles, (side, side), columns=3, gap=(0.7, below))
     for axes, connectome in zip(grid, shown, strict=True):
         axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
         key = {}
-        for each in matching(best, connectome, CONNECTOME).sort_index().to_dict("records"):
-            i = methods.index(each["method"])
+        for model in matching(best, connectome, CONNECTOME).sort_index().to_dict("records"):
+            i = methods.index(model["method"])
             style: dict[str, Any] = {
                 "color": sheet.PALETTE[i % len(sheet.PALETTE)],
                 "linestyle": _DASHES[i % len(_DASHES)],
             }
-            axes.plot(*_roc(findings, each), linewidth=1.3, clip_on=False, **style)
-            key[f"{method_title(each['method'])}, {number(each['auc'])}"] = style
+            rows = findings.scored_predictions(model)
+            rates = roc_curve(rows["true"] == findings.groups[1], rows["score"])[:2]
+            axes.plot(*rates, linewidth=1.3, clip_on=False, **style)
+            key[f"{method_title(model['method'])}, {number(model['auc'])}"] = style
         axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="1 − specificity", ylabel="sensitivity")
         axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         sheet.key_below(axes, key, 0.45, columns=1)
@@ -68,14 +70,6 @@ def _roc_curves(findings: WordedFindings) -> Plate:
     return Plate("roc", "predictions", figure, caption)
 
 
-def _roc(findings: WordedFindings, analysis: Key) -> tuple[np.ndarray, np.ndarray]:
-    rows = findings.scored_predictions(analysis)
-    false_positives, true_positives, _ = roc_curve(
-        rows["true"] == findings.groups[1], rows["score"]
-    )
-    return false_positives, true_positives
-
-
 def _confusion_matrices(findings: WordedFindings) -> Plate:
     groups = findings.groups
     names = [sheet.wrap(name, 20) for name in groups]
@@ -83,12 +77,12 @@ def _confusion_matrices(findings: WordedFindings) -> Plate:
         np.clip(1.7 / len(groups), 0.1 + sheet.LINE * sheet.count_lines(names), 0.6)
     )
     shown = findings.ranked.head(max(1, min(_MOST_PANELS, int(5.5 // side)))).to_dict("records")
-    titles = [f"{each['label']}\n{percent(each['balanced_accuracy'])}" for each in shown]
+    titles = [f"{model['label']}\n{percent(model['balanced_accuracy'])}" for model in shown]
     figure, grid = sheet.panels(titles, (side, side), columns=_MOST_PANELS, gap=(0.4, 0))
     shades = LinearSegmentedColormap.from_list("", ["#ffffff", sheet.PALETTE[4]])
     middles = np.arange(len(groups)) + 0.5
-    for axes, each in zip(grid, shown, strict=True):
-        rows = findings.rows_of("confusion", each, ANALYSIS)
+    for axes, model in zip(grid, shown, strict=True):
+        rows = findings.rows_of("confusion", model, ANALYSIS)
         counts = (
             rows.pivot(index="true", columns="predicted", values="n").loc[groups, groups].to_numpy()
         )
@@ -96,21 +90,14 @@ def _confusion_matrices(findings: WordedFindings) -> Plate:
         axes.pcolor(shares, cmap=shades, vmin=0, vmax=1, edgecolors=FAINT, lw=0.3)
         for row, column in np.argwhere(counts):
             weight = "bold" if row == column else "normal"
-            style: dict[str, Any] = {
-                "ha": "center",
-                "va": "center",
-                "fontsize": 7,
-                "weight": weight,
-            }
-            axes.text(column + 0.5, row + 0.5, str(counts[row, column]), **style)
+            at, text = (column + 0.5, row + 0.5), str(counts[row, column])
+            axes.text(*at, text, ha="center", va="center", fontsize=7, weight=weight)
         axes.set_xticks(
             middles, names, rotation=90 if max(map(len, names)) * len(names) > 12 * side else 0
         )
         axes.set_yticks(*((middles, names) if axes is grid[0] else ([],)))
         axes.set(xlabel="predicted", ylabel="true" if axes is grid[0] else "")
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-        axes.invert_yaxis()
+        sheet.remove_frame(axes)
     caption = (
         "Confusion matrices: how many of each group were given each group. Shade is the share of a "
         "row, and the diagonal is right. A significant accuracy may come from one group alone."
@@ -120,12 +107,12 @@ def _confusion_matrices(findings: WordedFindings) -> Plate:
 
 def _margins(findings: WordedFindings) -> Plate:
     shown = findings.ranked.head(_MOST_PANELS).to_dict("records")
-    titles = [f"{each['label']}\n{percent(each['balanced_accuracy'])} right" for each in shown]
+    titles = [f"{model['label']}\n{percent(model['balanced_accuracy'])} right" for model in shown]
     figure, grid = sheet.panels(
         titles, (1.9 if len(shown) > 2 else 2.8, 1.4), _MOST_PANELS, (0.6, 0)
     )
-    for axes, each in zip(grid, shown, strict=True):
-        scores = findings.scored_predictions(each)["score"].to_numpy()
+    for axes, model in zip(grid, shown, strict=True):
+        scores = findings.scored_predictions(model)["score"].to_numpy()
         margins = np.sort(change_within(scores))
         for part, colour in zip((np.minimum, np.maximum), sheet.group_colours(2), strict=True):
             axes.stairs(part(margins, 0), fill=True, color=colour)
@@ -144,21 +131,21 @@ def _predicted_against_true(findings: WordedFindings) -> Plate:
     shown, column = findings.ranked.head(_MOST_PANELS).to_dict("records"), findings.design["Target"]
     # With confounds, the plain picture would give the connectome the credit for what they predict.
     beyond = [False, True] if findings.adjusted_for else [False]
-    cells = [(each, is_beyond) for is_beyond in beyond for each in shown]
+    cells = [(model, is_beyond) for is_beyond in beyond for model in shown]
     titles = []
-    for each, is_beyond in cells:
-        error = f"mean error {findings.in_units(each['mae'])}"
-        lines = ["beyond the baseline"] if is_beyond else [each["label"], error]
+    for model, is_beyond in cells:
+        error = f"mean error {findings.in_units(model['mae'])}"
+        lines = ["beyond the baseline"] if is_beyond else [model["label"], error]
         if is_beyond == beyond[-1]:
-            lines.append(f"r = {number(each['r'])}, R² = {number(each['r2'])}")
+            lines.append(f"r = {number(model['r'])}, R² = {number(model['r2'])}")
         titles.append("\n".join(lines))
     side = 1.8 if len(shown) > 2 else 2.4
     figure, grid = sheet.panels(titles, (side, side), columns=len(shown), gap=(0.7, 0.55))
-    for axes, (each, is_beyond) in zip(grid, cells, strict=True):
-        rows = findings.scored_predictions(each)
+    for axes, (model, is_beyond) in zip(grid, cells, strict=True):
+        rows = findings.scored_predictions(model)
         offset, less = (rows["baseline"], " − baseline") if is_beyond else (0, "")
         points = rows[["true", "predicted"]].sub(offset, axis=0).to_numpy().T
-        if is_beyond and findings.within_sites(each):
+        if is_beyond and findings.within_sites(model):
             points = centred_within(points, pd.factorize(findings.scored_sample["site"])[0])
         _scatter(axes, *points)
         axes.set(xlabel=sheet.wrap(f"true {column}{less}", 28), ylabel=f"predicted{less}")
@@ -171,7 +158,7 @@ def _predicted_against_true(findings: WordedFindings) -> Plate:
             f" The upper row includes the baseline: what {joined(findings.adjusted_for)} alone "
             "would predict. The lower row shows what the connectome adds, which is what is tested."
         )
-        caption += "".join({findings.within_sites(each) for each in shown})
+        caption += "".join({findings.within_sites(model) for model in shown})
     return Plate("predicted", "predictions", figure, caption + _leading(findings, shown))
 
 

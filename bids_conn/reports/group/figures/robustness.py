@@ -50,10 +50,7 @@ def _checks(findings: WordedFindings, every: list[Claim]) -> Plate:
     figure, grid = sheet.panels([_title(findings, c) for c in shown], size, len(shown), (0.65, 0.5))
     for axes, claim in zip(grid, shown, strict=True):
         _panel(findings, axes, claim, pd.Index(checks["check"]).get_indexer(claim.rows["check"]))
-        axes.set_yticks(range(len(labels)), labels if axes is grid[0] else [""] * len(labels))
-        axes.set_ylim(len(labels) - 0.3, -0.7)
-        axes.tick_params(axis="y", length=0)
-        axes.spines["left"].set_visible(False)
+        sheet.label_rows(axes, labels if axes is grid[0] else [""] * len(labels))
     key = {"significant": sheet.marker(), "not significant": sheet.marker(filled=False)}
     if any(claim.is_fragile for claim in shown):
         key["does not survive"] = sheet.marker(colour=_FRAGILE, filled=False)
@@ -65,12 +62,8 @@ def _checks(findings: WordedFindings, every: list[Claim]) -> Plate:
             caption += ", but the cross and its line are the mean and the range over other folds"
         caption += ". Beside a model is its corrected p."
     caption += " Beside the findings is how many of them stay significant." if others else ""
-    return Plate(
-        "robustness",
-        "robustness",
-        figure,
-        caption + sheet.leading(len(shown), len(every), "results"),
-    )
+    caption += sheet.leading(len(shown), len(every), "results")
+    return Plate("robustness", "robustness", figure, caption)
 
 
 def _title(findings: WordedFindings, claim: Claim) -> str:
@@ -128,9 +121,5 @@ def _learning(findings: WordedFindings) -> Plate:
         "of four studies at each size. If it still rises, more participants would help. The "
         "dotted line is chance."
     )
-    return Plate(
-        "learning",
-        "learning",
-        figure,
-        caption + sheet.leading(len(shown), len(curves), "connectomes"),
-    )
+    caption += sheet.leading(len(shown), len(curves), "connectomes")
+    return Plate("learning", "learning", figure, caption)

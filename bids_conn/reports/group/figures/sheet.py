@@ -170,11 +170,23 @@ def rows_panel(labels: Sequence[str], width: float) -> tuple[Figure, Axes]:
     wrapped = [wrap(label, 48) for label in labels]
     height = (len(labels) + 0.4) * (0.08 + LINE * count_lines(wrapped))
     figure, (axes,) = panels([""], (width, height))
-    axes.set_yticks(range(len(labels)), wrapped)
+    label_rows(axes, wrapped)
+    return figure, axes
+
+
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    """Give a panel a labelled row at y = 0, 1, … from the top."""
+    axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.3, -0.7)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    return figure, axes
+
+
+def remove_frame(axes: Axes) -> None:
+    """Leave a matrix its labels alone, with its first row at the top."""
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.yaxis.set_inverted(True)
 
 
 def key_below(
