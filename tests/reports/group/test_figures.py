@@ -179,7 +179,7 @@ def test_names_appear_as_typed(tmp_path):
     with house_style():
         plates = {each.name: each for each in draw_plates(WordedFindings(hostile().save(tmp_path)))}
         for name in ("edges_func", "sites", "distributions"):
-            svg = ElementTree.fromstring(plates[name].files()["svg"])
+            svg = ElementTree.fromstring(plates[name].svg())
             text = "".join("".join(each.itertext()) for each in svg.findall(".//{*}text"))
             assert [each for each in HOSTILE if each not in text] == []
 
