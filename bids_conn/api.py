@@ -29,7 +29,7 @@ from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
 from bids_conn.models.lasso.estimator import LassoEnsemble, LassoEnsembleRegressor
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.ridge.estimator import Ridge
-from bids_conn.reports.group.findings import Findings
+from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings
 from bids_conn.workflows.group.level import analyse
@@ -201,4 +201,6 @@ def draw_figures(folder: str | PathLike[str]) -> dict[str, "Figure"]:
     from bids_conn.reports.group.figures import draw_plates, sheet
 
     with sheet.house_style():
-        return {plate.name: plate.figure for plate in draw_plates(Findings(load_analysis(folder)))}
+        return {
+            plate.name: plate.figure for plate in draw_plates(WordedFindings(load_analysis(folder)))
+        }

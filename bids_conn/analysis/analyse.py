@@ -28,6 +28,7 @@ from bids_conn.analysis.study.loading import Study, load_study, outline_study
 from bids_conn.association.power import detectable_effect
 from bids_conn.data.features import EDGES
 from bids_conn.errors import UsageError
+from bids_conn.io.store.migrations import migrate
 from bids_conn.io.store.results import FORMAT_VERSION, as_stored, overall_table
 from bids_conn.models.description import SCORE
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
@@ -116,7 +117,9 @@ def tabulate(run: GroupResult) -> Results:
     tables = prediction_tables(run) | edge_tables(run) | sample_tables(run) | dict(run.tables)
     tables["overall"] = overall_table(next(iter(run.results.values())).overall)
     tables["comparisons"] = comparisons(run)
-    return Results(None, record, as_stored(record, tables), run.models)
+    stored = as_stored(record, tables)
+    migrate(record, stored)  # the matrices may be those of an earlier release
+    return Results(None, record, stored, run.models)
 
 
 def _load(

@@ -69,6 +69,7 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
         "Design": {
             **run.study.variable.describe(run.study.scored),
             "Excluded": dict(Counter(causes[name] for name in sorted(causes.keys() - analysed))),
+            "DuplicateNotes": run.study.ledger.duplicate_notes,
             "EdgesOf": list(run.study.connectomes[0].edges_of),
             "Confounds": list(adjustment.confounds),
             "Site": getattr(adjustment.site, "name", None),

@@ -14,7 +14,7 @@ from bids_conn.prediction.steps.confounds import Regression
 
 
 def design_of(covariates, sites=None):
-    return Design.create(groups_of(np.arange(len(covariates)) % 2, ["a", "b"]), covariates, sites)
+    return Design.create(Term.factor(np.arange(len(covariates)) % 2), covariates, sites)
 
 
 def test_the_terms_span_harrell_s_restricted_cubic_spline():

@@ -316,14 +316,17 @@ def drop_duplicates(
             ledger.note(
                 f"Possible duplicate scans: the {modality.name} matrices of {listed(doubtful)} are "
                 "nearly the same. They are kept, since a pair in different groups can only lower "
-                "accuracy. Check the files."
+                "accuracy. Check the files.",
+                of_duplicates=True,
             )
         for name, other in copies.items():
             reason = f"Duplicate scan: its {modality.name} matrix is the same as that of {other}."
             ledger.exclude("participant", [name], reason, "duplicate")
         if copies:
             pairs = listed(f"{name} (as {other})" for name, other in copies.items())
-            ledger.note(f"Duplicate {modality.name} scans were excluded: {pairs}.")
+            ledger.note(
+                f"Duplicate {modality.name} scans were excluded: {pairs}.", of_duplicates=True
+            )
         roster = [name for name in roster if name not in copies]
     return roster
 

@@ -20,6 +20,8 @@ class Ledger:
     #: Each excluded participant's first cause, as ``settings.json`` counts it for the methods text.
     causes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: The positions of the notes on duplicate scans, which the report shows beside the quality.
+    duplicate_notes: list[int] = field(default_factory=list)
     #: Its study is only a check of another, so its notes would mislead.
     is_quiet: bool = False
 
@@ -36,9 +38,10 @@ class Ledger:
         self.exclude("participant", (name for name in roster if name not in staying), reason, cause)
         return [name for name in roster if name in staying]
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, *, of_duplicates: bool = False) -> None:
         """Say something now, and again beside the verdict."""
         if text not in self.notes and not self.is_quiet:
+            self.duplicate_notes += [len(self.notes)] if of_duplicates else []
             self.notes.append(text)
             logger.warning("%s", text)
 

@@ -20,6 +20,7 @@ from bids_conn.association.effects import EFFECT_SIZES
 from bids_conn.data.features import EDGES, NETWORKS
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.files import checksum, read_json, verify, write_json
+from bids_conn.io.store.migrations import migrate
 from bids_conn.io.tables.tsv import read_table, write_table
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.prediction.targets import TARGETS
@@ -227,6 +228,7 @@ def read_analysis(folder: Path) -> SavedAnalysis:
     tables = {name: read_result_table(folder, name, settings) for name in columns_of(settings)}
     if tables["overall"].empty:
         tables["overall"] = _overall_by_bonferroni(tables)
+    migrate(settings, tables)
     return SavedAnalysis(folder, settings, tables)
 
 

@@ -24,8 +24,8 @@ from bids_conn.io.store.results import (
     write_analysis,
 )
 from bids_conn.phrases import joined
-from bids_conn.reports.group.conclusions import Verdict
 from bids_conn.reports.group.page import notebook_html, verdict_of, write_report
+from bids_conn.reports.group.verdict import Verdict
 from bids_conn.reports.index import write_index
 from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
 
@@ -64,7 +64,7 @@ class Results(results.Results):
         write_results(self, folder)
 
     def __repr__(self) -> str:
-        return str(self.verdict)
+        return self.verdict.text()
 
     def _repr_html_(self) -> str:
         return notebook_html(self)

@@ -70,12 +70,17 @@ class Plate:
     def __post_init__(self) -> None:
         _crop(self.figure)
 
-    def files(self) -> dict[str, bytes]:
-        """Return the SVG and the 300 dpi PNG, by suffix. The same figure gives the same bytes."""
-        svg, png = io.BytesIO(), io.BytesIO()
-        self.figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
-        self.figure.savefig(png, format="png", dpi=300, pil_kwargs={"compress_level": 2})
-        return {"svg": svg.getvalue(), "png": png.getvalue()}
+    def svg(self) -> bytes:
+        """Return the SVG. The same figure gives the same bytes."""
+        return self._save(format="svg", dpi=200, metadata={"Date": None})
+
+    def png(self) -> bytes:
+        """Return the PNG, at 300 dpi."""
+        return self._save(format="png", dpi=300, pil_kwargs={"compress_level": 2})
+
+    def _save(self, **options: Any) -> bytes:
+        self.figure.savefig(content := io.BytesIO(), **options)
+        return content.getvalue()
 
 
 @contextmanager
@@ -165,11 +170,23 @@ def rows_panel(labels: Sequence[str], width: float) -> tuple[Figure, Axes]:
     wrapped = [wrap(label, 48) for label in labels]
     height = (len(labels) + 0.4) * (0.08 + LINE * count_lines(wrapped))
     figure, (axes,) = panels([""], (width, height))
-    axes.set_yticks(range(len(labels)), wrapped)
+    label_rows(axes, wrapped)
+    return figure, axes
+
+
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    """Give a panel a labelled row at y = 0, 1, … from the top."""
+    axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.3, -0.7)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    return figure, axes
+
+
+def remove_frame(axes: Axes) -> None:
+    """Leave a matrix its labels alone, with its first row at the top."""
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.yaxis.set_inverted(True)
 
 
 def key_below(

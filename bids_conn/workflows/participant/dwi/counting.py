@@ -22,7 +22,7 @@ from bids_conn.io.dwi.tractograms import read_streamlines
 from bids_conn.io.images import read_volume
 from bids_conn.io.store.matrices import write_matrix
 from bids_conn.io.tables.numeric import read_streamline_weights
-from bids_conn.reports.participant.anatomy import (
+from bids_conn.reports.participant.figures import (
     DRAWN_STREAMLINES,
     StreamlineSample,
     registration_picture,
