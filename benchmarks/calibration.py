@@ -22,7 +22,7 @@ from benchmarks.command_line import analyse
 from benchmarks.common import abide, aomic_areas, print_table
 from benchmarks.simulations.scenarios import Cohort, Scenario, SimulatedStudy, draw_study
 from benchmarks.simulations.truth import true_metric
-from bids_conn.analysis.corrections import OVERALL, Result
+from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.study.adjustment import Adjustment, adjust_automatically
 from bids_conn.analysis.study.ledger import Ledger
@@ -32,6 +32,7 @@ from bids_conn.data.features import Features
 from bids_conn.errors import DataError
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participants import ParticipantTable, RoleColumn
+from bids_conn.io.store.results import OVERALL
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.prediction.steps.sequence import apply_steps, steps_for

@@ -62,6 +62,6 @@ def test_every_public_parameter_is_documented(thing):
     }
     for name, each in documented.items():
         own = inspect.getdoc(getattr(thing, name) if name else each) or ""
-        entries = re.findall(r"^\s*([\w, ]+) : \S", own, re.MULTILINE)
+        entries = re.findall(r"^\s*\**([\w, ]+) : \S", own, re.MULTILINE)
         listed = {word for entry in entries for word in entry.split(", ")}
         assert set(inspect.signature(each).parameters) - {"self"} <= listed, name

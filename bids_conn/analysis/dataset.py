@@ -59,16 +59,25 @@ class Dataset:
     """A study's connectomes, and the table that describes its participants.
 
     Make one with :meth:`from_arrays` or :meth:`from_output`.
+
+    Attributes
+    ----------
+    matrices : list
+        One for each scan and connectome, with its ``participant`` and ``entities``.
+    tables : list of paths and DataFrames
+    folder, bids_dir : Path or None
+        Where the participant level wrote, and the dataset whose other tables may be read.
+    failures : DataFrame
+        ``participant kind id reason``: what the participant level left out.
+    derived : dict
+        By the name of each further kind of feature, the function that computes it from a connectome.
     """
 
     matrices: Sequence[StoredMatrix]
     tables: Sequence[TableSource]
-    #: Where the participant level wrote, and the dataset whose other tables may be read.
     folder: Path | None = None
     bids_dir: Path | None = None
-    #: ``participant kind id reason``: what the participant level left out.
     failures: pd.DataFrame = field(default_factory=_NO_FAILURES.copy)
-    #: By the name of each further kind of feature, how a connectome gives it.
     derived: Mapping[str, Callable[["Connectome"], Features]] = field(default_factory=dict)
 
     @classmethod

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, cast
 
+import numpy as np
+import pandas as pd
+
 from bids_conn.analysis.engine import Analysis
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.data.design import Design, within_people
 from bids_conn.data.features import Features
-from bids_conn.errors import UsageError, listed
+from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.models.base import EdgeTest, Predictor
 from bids_conn.models.description import Description
 from bids_conn.models.registry import METHODS, methods_for, methods_with
@@ -80,6 +83,9 @@ def plan_derived(
     steps = steps_for(harmonise=settings.harmonise)
     for (kind, derive), connectome in product(derived.items(), connectomes):
         own, people = derive(connectome), connectome.people
+        shape = len(connectome.features().values), own.modalities * len(pd.DataFrame(own.columns))
+        if own.values.shape != shape or not np.isfinite(own.values).all():
+            raise DataError(f"The features '{kind}' must be finite numbers of the shape {shape}.")
         features = replace(own, values=within_people(own.values, people), people=people, kind=kind)
         planned.append(
             Planned(connectome, name, Analysis(features, METHODS[name].create({}), steps=steps))

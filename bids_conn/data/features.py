@@ -15,20 +15,32 @@ EDGES, NETWORKS = "edges", "networks"
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Values of one kind, such as edges, of one connectome or of several that are joined."""
+    """Values of one kind, such as edges, of one connectome or of several that are joined.
 
-    #: (n, modalities × features) float64, one modality after another; int8 once coloured. NaN means
-    #: no connection, and occurs only in features that are to be coloured.
+    Attributes
+    ----------
+    values : (scans, modalities × features) array
+        float64, one modality after another; int8 once they are categories. NaN means no
+        connection, and occurs only in features that are to become categories.
+    modalities : int
+    pairs : (edges, 2) array, optional
+        Node numbers.
+    covariances : tuple
+        For modalities in tangent space, by position: (n, scans, nodes, nodes). There is one scan,
+        or two whose change is analysed. Their part of ``values`` is replaced in each fold.
+    people : (scans,) array, optional
+        Whose each row is, where each is a scan less the mean of that person's scans.
+    columns : DataFrame
+        A row for each feature, with the columns that name it: two nodes, a region, a measure.
+    kind : str
+        The name of their table, and of their family of tests.
+    """
+
     values: np.ndarray
     modalities: int = 1
-    #: (edges, 2) node numbers.
     pairs: np.ndarray | None = None
-    #: For modalities in tangent space, by position: (n, scans, nodes, nodes). There is one scan,
-    #: or two whose change is analysed. Their part of ``values`` is replaced in each fold.
     covariances: tuple[np.ndarray | None, ...] = ()
-    #: (n,) whose each row is, where each is a scan less the mean of that person's scans.
     people: np.ndarray | None = None
-    #: What each feature is, in a row of the columns that name it: two nodes, a region, a measure.
     columns: pd.DataFrame | None = None
     kind: str = EDGES
 
@@ -43,7 +55,12 @@ class Features:
         return any(each is not None for each in self.covariances)
 
     def subset(self, rows: np.ndarray | slice) -> Self:
-        """Return some of the rows."""
+        """Return some of the rows.
+
+        Parameters
+        ----------
+        rows : bool array, positions or slice
+        """
         covariances = tuple(each if each is None else each[rows] for each in self.covariances)
         people = None if self.people is None else self.people[rows]
         return replace(self, values=self.values[rows], covariances=covariances, people=people)

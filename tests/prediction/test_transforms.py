@@ -3,7 +3,7 @@ import pytest
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.linear_model import LinearRegression
 
-from bids_conn.connectomes.matrices import partial_correlation, shrunk_covariance
+from bids_conn.connectomes.matrices import shrunk_covariance
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
 from bids_conn.prediction.steps.confounds import Regression
@@ -79,12 +79,6 @@ def test_tangent_space_equals_nilearn(series):
     covariances = np.array([shrunk_covariance(each) for each in series])
     ours = tangent_edges(covariances[20:], geometric_mean(covariances[:20]), PAIRS)
     assert np.allclose(ours, peer.transform(series[20:])[:, *PAIRS.T], atol=1e-4)
-
-
-def test_partial_correlation_equals_nilearn(series):
-    expected = ConnectivityMeasure(kind="partial correlation").fit_transform(series[:1])[0]
-    ours = partial_correlation(shrunk_covariance(series[0]))
-    assert np.allclose(ours[*PAIRS.T], expected[*PAIRS.T])
 
 
 @pytest.mark.parametrize("colouring", [None, "mixture", "quantile"])

@@ -94,7 +94,7 @@ def _copies(record: dict[str, Any], study: Study) -> dict[str, str]:
     owners = {
         sha256: Path(name).name.partition("_")[0]
         for name, sha256 in record["Inputs"].items()
-        if name.endswith("_relmat.tsv")
+        if Path(name).name.startswith("sub-")
     }
     matrices = (each for connectome in study.connectomes for each in connectome.matrices())
     return {each.participant: owners[each.sha256] for each in matrices if each.sha256 in owners}

@@ -48,7 +48,7 @@ def analyse(
         The options, as the command line has read them.
     work_dir : str or path, optional
         Where to keep finished permutations, so that an interrupted analysis resumes.
-    **options
+    **options : optional
         The group level's options, with underscores. A list stands for several values.
 
     Returns

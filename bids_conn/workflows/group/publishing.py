@@ -38,10 +38,13 @@ class Results(results.Results):
     Attributes
     ----------
     edges, networks, performance, predictions, overall, robustness : DataFrame
-        The tables that the command line writes. All of them are attributes, and are in ``tables``.
+        The tables that the command line writes. Each of the others is an attribute too.
+    tables : dict of DataFrame
+        All of them, by name.
     settings : dict
         What ``settings.json`` holds.
     models : list of Model
+    folder : None
     """
 
     @cached_property

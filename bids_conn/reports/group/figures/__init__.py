@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from bids_conn.analysis.corrections import EDGES, NETWORKS
+from bids_conn.data.features import EDGES, NETWORKS
 from bids_conn.reports.group.figures import (
     accuracy,
     colouring,
