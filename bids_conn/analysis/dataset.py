@@ -70,7 +70,7 @@ class Dataset:
     failures : DataFrame
         ``participant kind id reason``: what the participant level left out.
     derived : dict
-        By the name of each further kind of feature, the function that computes it from a connectome.
+        For each further kind of feature, the function that computes it from a connectome.
     """
 
     matrices: Sequence[StoredMatrix]

@@ -85,7 +85,9 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
         columns = shape.edges * len(shape.kinds)
         working += 1e-6 * (_BATCH_BYTES_A_COLUMN * columns + _BATCH_BYTES_A_ROW * shape.rows)
         working += shape.megabytes  # a check's copy of its rows
-    return Need(shared + shape.tables(len(names) * max(1, len(asked.cv))), shared, working)
+    own = shape.tables(len(names) * max(1, len(asked.cv)))
+    own += sum(METHODS[name].library_megabytes for name in names)
+    return Need(shared + own, shared, working)
 
 
 def _working(name: str, kind: str, shape: Shape) -> float:

@@ -55,6 +55,8 @@ class Description:
     memory : (float, float)
         The most that it holds at once: so many copies of the float64 matrix, and so many of a
         float64 matrix of participants by participants (``benchmarks/resources.py``).
+    library_megabytes : float
+        What any library that only it imports takes.
     """
 
     estimator: str
@@ -70,6 +72,7 @@ class Description:
     columns: Mapping[str, str] = field(default_factory=dict)
     shows: Literal["signatures", "ranking"] | None = None
     memory: tuple[float, float] = (3.5, 4)
+    library_megabytes: float = 0
 
     def given(self, kind: str) -> "Description":
         """Return the description for one kind of target.

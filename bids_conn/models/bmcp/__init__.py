@@ -18,4 +18,5 @@ METHOD = Description(
     categories="always",
     shows="signatures",
     memory=(0.5, 0),
+    library_megabytes=90,  # pgmpy
 )

@@ -43,7 +43,7 @@ VARIANTS = {
 
 
 def codes_of(groups):
-    return groups.values.map({name: code for code, name in enumerate(groups.names)})
+    return groups.values.map({name: code for code, name in enumerate(groups.levels)})
 
 
 def read(tmp_path, text, known=KNOWN, levels=None, **options):
@@ -119,7 +119,7 @@ def test_thousands_separators_make_neither_a_fraction_nor_a_category(tmp_path, c
     ],
 )
 def test_the_default_groups(tmp_path, values, names):
-    assert read_groups(read(tmp_path, with_groups(*values)), "group", ()).names == names
+    assert read_groups(read(tmp_path, with_groups(*values)), "group", ()).levels == names
 
 
 def test_levels_name_the_control_group_and_can_be_asked_for(tmp_path):
