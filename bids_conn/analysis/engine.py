@@ -93,6 +93,10 @@ class Analysis:
         """``combat`` or ``regress``."""
         return "combat" if any(isinstance(step, ComBat) for step in self.steps) else "regress"
 
+    def count_folds(self, design: Design) -> int | None:
+        """Return the number of outer folds of a model; None if it was fitted on other people."""
+        return folds.count_folds(design, self.scheme) if self.fixed_scores is None else None
+
     def target(self, design: Design) -> Target:
         """Return the target on which its predictions are scored."""
         is_external, target = self.fixed_scores is not None, target_for(design)
@@ -176,16 +180,11 @@ class Engine:
         results = []
         for analysis, need in zip(analyses, needs, strict=True):
             name, kind = need[0].fingerprint, analysis.features.kind
-            if analysis.fixed_scores is not None:
-                result = prediction_result(
-                    analysis.target(self.design), None, found[name], models[name]
-                )
-            elif isinstance(analysis.method, Predictor):
-                n_folds = folds.count_folds(self.design, analysis.scheme)
-                result = prediction_result(
-                    analysis.target(self.design), n_folds, found[name], models[name]
-                )
-                result = with_edges(result, found[name], edges[need[1].fingerprint])
+            if isinstance(analysis.method, Predictor):
+                target, n_folds = analysis.target(self.design), analysis.count_folds(self.design)
+                result = prediction_result(target, n_folds, found[name], models[name])
+                if n_folds:
+                    result = with_edges(result, found[name], edges[need[1].fingerprint])
             else:
                 result = association_result(kind, found[name], edges[name], pooled.get(name))
             if name in networks:

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.findings import MOST_ROWS, strongest_first
+from bids_conn.analysis.findings import EDGE, MOST_ROWS, strongest_first
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.prediction_tables import stack
 from bids_conn.analysis.results import GroupResult
@@ -31,6 +31,16 @@ from bids_conn.io.store.results import PERCENTILES
 from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.registry import methods_with
 from bids_conn.resampling.pvalues import ALPHA
+
+#: Edges of each analysis whose values are written out for everyone.
+_DRAWN = 12
+#: Rows of percentiles for a connectome's edges, which many groups would multiply.
+_MOST_DISTRIBUTIONS = 20_000
+#: Gives some columns of a (rows, modalities × edges) matrix.
+_Columns = Callable[[np.ndarray | slice], np.ndarray]
+_RANKED = 5
+#: Rows for a connectome. Fifty groups have 1,225 pairs at each finding.
+_MOST_CONTRASTS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,14 +140,6 @@ def network_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "percentiles", described.percentiles(np.arange(len(names)))
 
 
-#: Edges of each analysis whose values are written out for everyone.
-_DRAWN = 12
-#: Rows of percentiles for a connectome's edges, which many groups would multiply.
-_MOST_DISTRIBUTIONS = 20_000
-#: Gives some columns of a (rows, modalities × edges) matrix.
-_Columns = Callable[[np.ndarray | slice], np.ndarray]
-
-
 def value_tables(
     run: GroupResult,
     connectome: Connectome,
@@ -220,12 +222,6 @@ def _long_values(
     return table.assign(value=chosen.T.ravel())
 
 
-_EDGE = ["connectome", "atlas", "node_a", "node_b"]
-_RANKED = 5
-#: Rows for a connectome. Fifty groups have 1,225 pairs at each finding.
-_MOST_CONTRASTS = 100_000
-
-
 def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     """Return ``edges`` and ``networks``, the tables that sum them up, and their values."""
     effect, parts = _effect(run.study.design), defaultdict(list)
@@ -256,20 +252,20 @@ def _contrasts(
     described: FeatureEffects, design: Design, tables: Iterable[pd.DataFrame]
 ) -> list[pd.DataFrame]:
     """Return each pair of groups at the strongest findings, in the modality that describes each."""
-    found = pd.concat(map(findings_among, tables)).drop_duplicates(_EDGE)
+    found = pd.concat(map(findings_among, tables)).drop_duplicates(EDGE)
     if len(design.term.names) < 3 or found.empty:
         return []
     most = _MOST_CONTRASTS // math.comb(len(design.term.names), 2)
     found = found.nlargest(most, _effect(design))
     values = described.values(described.columns[found.index])
     pairs = pairwise_contrasts(design, values)
-    return [found[[*_EDGE, "modality"]].reset_index(drop=True).join(pairs)]
+    return [found[[*EDGE, "modality"]].reset_index(drop=True).join(pairs)]
 
 
 def agreement(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
     """Return the edges that two or more methods found, the most agreed first."""
-    found = findings_among(edges).drop_duplicates([*_EDGE, "method"])
-    table = found.groupby(_EDGE, sort=False, as_index=False).agg(
+    found = findings_among(edges).drop_duplicates([*EDGE, "method"])
+    table = found.groupby(EDGE, sort=False, as_index=False).agg(
         methods=("method", " ".join),
         n_methods=("method", "size"),
         **{column: (column, "first") for column in ("higher_in", effect)},

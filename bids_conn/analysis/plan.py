@@ -44,11 +44,6 @@ class Planned:
         cv = str(self.analysis.scheme) if has_folds else None
         return {**self.connectome.key, "method": self.method, "cv": cv}
 
-    def folds(self, design: Design) -> int | None:
-        """Return the number of outer folds of a model; None if it was fitted on other people."""
-        is_fitted = self.analysis.fixed_scores is None
-        return count_folds(design, self.analysis.scheme) if is_fitted else None
-
 
 def able_methods(asked: Sequence[str], kind: str) -> dict[str, Description]:
     """Return the methods that take a kind of target, or refuse an asked one that does not."""

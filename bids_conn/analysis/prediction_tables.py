@@ -20,7 +20,7 @@ def prediction_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     sites = {} if study.sites is None else study.sites.groupby(study.sites.to_numpy()).indices
     performance, predictions, null, by_site, confusion = [], [], [], [], []
     for planned, result in ((p, r) for p, r in run.results.items() if p.is_model):
-        key, folds = planned.key, planned.folds(study.design)
+        key, folds = planned.key, planned.analysis.count_folds(study.design)
         target = planned.analysis.target(study.design)
         performance.append(key | result.performance)
         people = {"participant_id": study.rows, **key, "true": true}
@@ -60,7 +60,8 @@ def comparisons(run: GroupResult) -> pd.DataFrame:
         return pd.DataFrame()
     is_scored = pd.Index(study.rows).isin(study.scored)
     scores = [run.results[each].outputs[is_scored] for each in models]
-    names, folds = _names(pd.DataFrame([p.key for p in models])), [p.folds(design) for p in models]
+    names = _names(pd.DataFrame([each.key for each in models]))
+    folds = [each.analysis.count_folds(design) for each in models]
     targets = [each.analysis.target(design) for each in models]
     rows: list[tuple[object, ...]] = []
     for a, b in combinations(range(len(models)), 2):

@@ -11,6 +11,8 @@ from importlib.metadata import requires, version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bids_conn import __version__
 from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.study.loading import Study
@@ -91,7 +93,7 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
             }
             for p in run.results
         ],
-        "Features": list(run.study.dataset.derived),
+        "Features": {own.kind: list(pd.DataFrame(own.columns)) for own, _ in run.derived.values()},
         "Notes": run.study.ledger.notes,
         **run.provenance,
     }

@@ -21,6 +21,10 @@ from bids_conn.models.common.linear import (
 _ROUNDING = 1e-10
 #: Beyond this t, the variance is a difference of terms that single precision cannot tell apart.
 _COARSE_T = 20
+#: Columns are taken in blocks of about this many entries, which stay in the cache.
+_BLOCK_ENTRIES = 2**17
+#: Of unit residuals. Groups without any spread get a large, finite F.
+_LEAST_VARIANCE = 1e-13
 
 
 class Statistic(Protocol):
@@ -237,12 +241,6 @@ class ChiSquare(NamedTuple):
 
 def _row_sums(rows: np.ndarray) -> np.ndarray:
     return rows.sum(axis=1, keepdims=True)
-
-
-#: Columns are taken in blocks of about this many entries, which stay in the cache.
-_BLOCK_ENTRIES = 2**17
-#: Of unit residuals. Groups without any spread get a large, finite F.
-_LEAST_VARIANCE = 1e-13
 
 
 class GroupModel(NamedTuple):

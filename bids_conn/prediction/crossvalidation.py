@@ -19,6 +19,15 @@ from bids_conn.prediction.steps.sequence import fit_steps
 from bids_conn.prediction.targets import Target
 from bids_conn.resampling.batches import SPARE_BYTES, Arrays
 
+#: What is left of a score is rounding, if it is smaller than this share of the score.
+_ROUNDING = 1e-12
+#: The real labels' folds are done in at most so many pieces.
+_MOST_PIECES = 20
+#: Where the folds' solvers cannot all be kept, this many permutations share each new solver.
+_LONG_BATCH = 200
+#: The most held-out scores that a method is asked for at once.
+_MOST_SCORES = 10_000_000
+
 
 class Baseline(NamedTuple):
     """The regression that edges get, fitted to L vectors of scores."""
@@ -58,10 +67,6 @@ def held_out_baselines(score: np.ndarray, confounds: Confounds, train: np.ndarra
     fits = [Baseline.fit(score[None], confounds, each) for each in train]
     both = [[fit.predict(confounds)[0], np.resize(fit.means, len(score))] for fit in fits]
     return (np.sum(np.array(both) * ~train[:, None], axis=0) / np.sum(~train, axis=0)).T
-
-
-#: What is left of a score is rounding, if it is smaller than this share of the score.
-_ROUNDING = 1e-12
 
 
 def solve_score(solver: Solver, batch: Batch, confounds: Confounds) -> Outcome:
@@ -144,14 +149,6 @@ def _among_all(scores: np.ndarray, seen: np.ndarray) -> np.ndarray:
     complete = np.repeat(own.min(axis=-1, keepdims=True) - 1, len(seen), axis=-1)
     complete[..., seen] = own
     return complete
-
-
-#: The real labels' folds are done in at most so many pieces.
-_MOST_PIECES = 20
-#: Where the folds' solvers cannot all be kept, this many permutations share each new solver.
-_LONG_BATCH = 200
-#: The most held-out scores that a method is asked for at once.
-_MOST_SCORES = 10_000_000
 
 
 class _Part(NamedTuple):

@@ -22,6 +22,14 @@ from sklearn.linear_model import LogisticRegression
 from bids_conn.kernels.jit import kernel
 from bids_conn.resampling.pvalues import permutation_p
 
+_SWEEPS = 100
+# Only enough penalty to keep the odds finite. Shrunk odds would tie the draws to the confounds
+# less than the real target is tied, and that makes p too small.
+_INVERSE_PENALTY = 100.0
+#: The odds are fitted on every possible swap, or on about this many in a large study.
+_SWAPS_FITTED = 200_000
+_ASSOCIATION_DRAWS = 999
+
 
 class Purpose(IntEnum):
     """What a stream is drawn for."""
@@ -38,15 +46,6 @@ def stream(seed: int, purpose: Purpose, permutation: int = 0, fold: int = 0) -> 
     """Return the generator for one purpose; permutation 0 is the real labels."""
     key = (purpose, permutation, fold)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
-
-
-_SWEEPS = 100
-# Only enough penalty to keep the odds finite. Shrunk odds would tie the draws to the confounds
-# less than the real target is tied, and that makes p too small.
-_INVERSE_PENALTY = 100.0
-#: The odds are fitted on every possible swap, or on about this many in a large study.
-_SWAPS_FITTED = 200_000
-_ASSOCIATION_DRAWS = 999
 
 
 class _Families(NamedTuple):

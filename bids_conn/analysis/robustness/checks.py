@@ -30,6 +30,11 @@ _SAME = 0.95
 _AGE_OR_SEX = re.compile(r"(interview )?age( at)?( scan| mri| years| months)?|sex|gender")
 #: The words by which a header names a coding of another column.
 _CODINGS = {"group", "band", "bin", "binary", "category", "cat", "code", "num", "label", "log", "z"}
+#: An atlas with more than this many times the nodes would cost more than the analysis itself.
+_MOST_GROWTH = 4
+FOLD_DRAWS = 10
+_MOST_SITES = 40
+_MOVING_SHARE = 0.2
 
 
 def rival_columns(study: Study, balance: pd.DataFrame) -> list[pd.Series]:
@@ -81,10 +86,6 @@ def _is_copy(values: pd.Series, study: Study) -> bool:
     return bool(shares.max(axis=1).sum() >= _SAME * shares.shape[1])
 
 
-#: An atlas with more than this many times the nodes would cost more than the analysis itself.
-_MOST_GROWTH = 4
-
-
 @dataclass(frozen=True)
 class Alternative:
     """Other matrices on disk."""
@@ -122,11 +123,6 @@ def alternatives(settings: StudySettings, study: Study) -> Iterator[Alternative]
 
 def _names(connectomes: Sequence[Connectome]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each.name for each in connectomes))
-
-
-FOLD_DRAWS = 10
-_MOST_SITES = 40
-_MOVING_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)

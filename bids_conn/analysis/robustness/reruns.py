@@ -40,6 +40,7 @@ from bids_conn.resampling.pvalues import ALPHA
 
 logger = logging.getLogger(__name__)
 _FAULT = "fault"
+_QUARTERS = 4
 
 
 @dataclass
@@ -192,9 +193,6 @@ def _best_first(results: Mapping[Planned, Result], design: Design) -> list[Plann
     models = [each for each in results if each.is_model]
     target = target_for(design)
     return sorted(models, key=lambda each: target.merit(results[each].performance), reverse=True)
-
-
-_QUARTERS = 4
 
 
 def learning_reruns(design: Design, models: Sequence[Planned], seed: int) -> list[Rerun]:

@@ -35,6 +35,8 @@ _DETERMINED = {
     (False, True): ("no two participants with a like {} differ in their score", "association"),
     (True, False): ("everyone's {} changes in the same way from one scan to the other", "change"),
 }
+#: A covariate that a larger share of the people lack would cost too many of them their place.
+_MOST_LACKING = 0.1
 
 
 class DeterminedError(DataError):
@@ -276,10 +278,6 @@ def coded_confounds(
     parts, values = (coding["Confounds"], site_coding(coding)), adjustment.columns
     coded = [_encode(each, values, roster, design, others_at_mean) for each in parts]
     return Confounds(*(within_people(each, design.people) for each in coded))
-
-
-#: A covariate that a larger share of the people lack would cost too many of them their place.
-_MOST_LACKING = 0.1
 
 
 def adjust_automatically(

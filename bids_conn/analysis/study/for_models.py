@@ -320,12 +320,8 @@ def _known_categories(
         if entry["Levels"] is not None and not entry.get("HasOthers"):
             values = adjustment.confounds[entry["Column"]]
             reason = f"Its {entry['Column']} is none that training saw ({listed(entry['Levels'])})."
-            roster = ledger.keep(
-                roster,
-                having(values.where(values.isin(entry["Levels"]))),
-                reason,
-                "missing_covariate",
-            )
+            known = having(values.where(values.isin(entry["Levels"])))
+            roster = ledger.keep(roster, known, reason, "missing_covariate")
     return roster
 
 

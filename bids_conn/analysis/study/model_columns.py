@@ -16,12 +16,7 @@ from bids_conn.analysis.study.measures import (
     VOLUMES,
     Measures,
 )
-from bids_conn.analysis.study.variable import (
-    Variable,
-    read_groups,
-    read_score,
-    read_within,
-)
+from bids_conn.analysis.study.variable import Variable, read_groups, read_score, read_within
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.codebook import CategoryMatch, ColumnCoding, is_code, match_categories

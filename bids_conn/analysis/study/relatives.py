@@ -22,6 +22,9 @@ from bids_conn.io.tables.cells import is_number, parse_number
 LEAST_Z = 4.0
 #: Each person is compared with so many of those who follow them.
 _NEIGHBOURS = 8
+_LARGEST_MEAN_FAMILY = 5
+#: Fewer sets of alike people are more likely groups, and their pairs are too few to test.
+_FEWEST_FAMILIES = 8
 
 
 class Relatedness:
@@ -62,11 +65,6 @@ class Relatedness:
         share = by_site["is_related"].transform("mean")
         spread = np.sqrt((share * (1 - share)).sum() / 12)
         return float(((pairs["is_related"] - share) * ranks).sum() / spread) if spread else 0.0
-
-
-_LARGEST_MEAN_FAMILY = 5
-#: Fewer sets of alike people are more likely groups, and their pairs are too few to test.
-_FEWEST_FAMILIES = 8
 
 
 def allow_for_relatives(

@@ -30,6 +30,10 @@ logger = logging.getLogger(__name__)
 
 #: A modality's runs stay in memory up to this size.
 SPOOLED_BYTES = 2**24
+#: The mean of so many matrices shows the anatomy as well as that of all.
+_MOST_AVERAGED = 50
+#: Matrices that fit less than this share of what the better ones do are checked on their own.
+_POOR_FIT = 0.7
 
 
 class RunEdges(NamedTuple):
@@ -253,12 +257,6 @@ def _different_nodes(modality: Modality, stored: dict[str, list[StoredMatrix]]) 
         f"{listed(sorted(usual ^ sets[odd[0]]), 5)} ({len(odd)} such file(s)). Build all on one "
         "atlas, or take those participants out of the table."
     )
-
-
-#: The mean of so many matrices shows the anatomy as well as that of all.
-_MOST_AVERAGED = 50
-#: Matrices that fit less than this share of what the better ones do are checked on their own.
-_POOR_FIT = 0.7
 
 
 def check_node_order(scans: Scans) -> None:

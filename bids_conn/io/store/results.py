@@ -111,10 +111,9 @@ OWN_COLUMNS = {
         "sites": "r r2 mae",
     },
 }
-#: Those of a further kind of feature. The columns that name each feature come after the first.
+#: Those of a further kind of feature, after ``connectome`` and the columns that name each feature.
 _OF_FEATURES = (
-    "connectome statistic higher_in {effect} effect_low effect_high p_uncorrected q_fdr p_fwer "
-    "atlas modality"
+    "statistic higher_in {effect} effect_low effect_high p_uncorrected q_fdr p_fwer atlas"
 )
 _TEXT_COLUMNS = (
     *("connectome", "method", "atlas", "cv", "modality", "node_a", "node_b", "higher_in"),
@@ -167,10 +166,13 @@ def kind_of(settings: Mapping[str, Any]) -> str:
 def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
     """Return the tables of an analysis, each with the columns that it must have."""
     kind = kind_of(settings)
-    own, further = OWN_COLUMNS[kind], dict.fromkeys(settings.get("Features", ()), _OF_FEATURES)
+    own = OWN_COLUMNS[kind]
     shared = {name: text.replace("*", own.get(name, "")) for name, text in _COLUMNS.items()}
     names = {"effect": EFFECT_SIZES[kind].column, "metric": TARGETS[kind].metric_column}
-    return {name: text.format(**names).split() for name, text in (own | shared | further).items()}
+    tables = {name: text.format(**names).split() for name, text in (own | shared).items()}
+    for name, naming in settings.get("Features", {}).items():
+        tables[name] = ["connectome", *naming, *_OF_FEATURES.format(**names).split()]
+    return tables
 
 
 def is_free_name(name: str) -> bool:
@@ -192,8 +194,7 @@ def as_stored(
     for name, columns in columns_of(settings).items():
         table = tables.get(name, pd.DataFrame()).reset_index(drop=True)
         extra = [column for column in table.columns if column not in columns]
-        position = 1 if name in settings.get("Features", ()) else len(columns)
-        table = table.reindex(columns=[*columns[:position], *extra, *columns[position:]])
+        table = table.reindex(columns=[*columns, *extra])
         for column, values in table.items():
             if column in text:
                 table[column] = values.astype("str")
@@ -205,7 +206,8 @@ def as_stored(
 
 def _text_columns(settings: Mapping[str, Any]) -> list[str]:
     numbers = ("true", "predicted") if kind_of(settings) == SCORE else ()
-    return [column for column in _TEXT_COLUMNS if column not in numbers]
+    naming = [column for own in settings.get("Features", {}).values() for column in own]
+    return [*(column for column in _TEXT_COLUMNS if column not in numbers), *naming]
 
 
 def write_analysis(

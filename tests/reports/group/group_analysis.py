@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.analysis.feature_tables import agreement, reproducible_ranking
-from bids_conn.io.store.results import read_analysis, write_analysis
+from bids_conn.io.store.results import as_stored, read_analysis, write_analysis
 from bids_conn.models.registry import METHODS
 from bids_conn.reports.group.figures import draw_plates
 from bids_conn.reports.group.figures.sheet import house_style
@@ -54,7 +54,8 @@ class Made:
         for name, change in self.changes.items():
             tables[name] = change(tables.get(name))
         tables.setdefault("overall", overall_of(tables))
-        write_analysis(folder, self._settings(folder), tables)
+        settings = self._settings(folder)
+        write_analysis(folder, settings, as_stored(settings, tables))
         return read_analysis(folder)
 
     @property

@@ -160,7 +160,7 @@ def test_a_connectome_that_few_have_does_not_shrink_the_others(study, rng):
 
 
 def test_edges_of_keeps_the_edges_that_touch_a_node(study):
-    edges = study.load("--edges-of N2 n7").connectomes[0].edge_names()
+    edges = study.load("--edges-of N2 n7").connectomes[0].edges
     assert len(edges) == 19
     assert edges[["node_a", "node_b"]].isin(["n2", "n7"]).any(axis=1).all()
     with pytest.raises(UsageError, match="Did you mean 'n10'"):

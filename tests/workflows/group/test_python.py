@@ -106,7 +106,8 @@ def test_a_new_kind_of_feature_is_tested_corrected_and_in_the_results(tmp_path):
     assert p["strengths"] == table["p_fwer"].min() <= p["overall"] <= 0.05
     assert results.verdict.tone == "found" and "strength" in results.verdict.headline
     results.save(tmp_path / "analysis")
-    assert len(api.load_analysis(tmp_path / "analysis").tables["strengths"]) == nodes
+    saved = api.load_analysis(tmp_path / "analysis").tables["strengths"]
+    pd.testing.assert_frame_equal(saved, results.strengths)
     with pytest.raises(UsageError, match="cannot name a new table"):
         dataset.with_features("edges", node_strength)
 
