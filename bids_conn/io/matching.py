@@ -98,15 +98,13 @@ def match_rows(names: Sequence[str], known: Iterable[str], source: object) -> di
 def _spellings(kind: NameKind) -> list[tuple[Callable[[str], str], Callable[[str], str]]]:
     """Return ever looser ways to compare: how a name is spelled, and how a known one is."""
     bare, plain = partial(_bare, kind=kind), partial(plain_name, kind=kind)
+    padding_kept = partial(_unpunctuated, kind=kind)
 
     def folded(name: str) -> str:
         return bare(name).casefold()
 
     def as_label(name: str) -> str:
         return re.sub(r"[^0-9a-z]", "", folded(name))
-
-    def padding_kept(name: str) -> str:
-        return _unpunctuated(name, kind)
 
     alike = [(spell, spell) for spell in (bare, folded, padding_kept)]
     # A BIDS label keeps only letters and digits, so 1_12 became 112. It never becomes 11_2.

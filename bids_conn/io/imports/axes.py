@@ -105,11 +105,9 @@ def _with_time_down(source: Source, table: Numbers, naming: Naming | None) -> Nu
     by_names = _names_its_rows(source, table, naming)
     if by_names is not None:
         table = replace(table, time_axis="rows")
-    if by_names or (by_names is None and source.is_turned):
-        return replace(
-            table, values=table.values.T, columns=table.rows, rows=table.columns, margin=0
-        )
-    return table
+    if not (source.is_turned if by_names is None else by_names):
+        return table
+    return replace(table, values=table.values.T, columns=table.rows, rows=table.columns, margin=0)
 
 
 def _names_its_rows(source: Source, table: Numbers, naming: Naming | None) -> bool | None:

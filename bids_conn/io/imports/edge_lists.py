@@ -131,14 +131,12 @@ def _nodes(
     codes, cells = pd.factorize(ends.ravel())
     own = [str(int(parse_number(cell))) if _is_label(cell) else str(cell) for cell in cells]
     are_numbers, distinct = all(map(_is_label, own)), list(dict.fromkeys(own))
+    first, second = ([own[code] for code in pd.unique(c)] for c in codes.reshape(-1, 2).T)
     if naming:
+        place, names = dict[str, int](), list(naming.names)
         # Either column may spell a node in its own way, as R does after reshaping a matrix.
-        places = [
-            dict(zip(spelled, naming.positions(spelled, str(source)), strict=True))
-            for column in codes.reshape(-1, 2).T
-            if (spelled := list(dict.fromkeys(own[code] for code in pd.unique(column))))
-        ]
-        place, names = places[0] | places[1], list(naming.names)
+        for spelled in ([*dict.fromkeys(first)], [*dict.fromkeys(second)]):
+            place.update(zip(spelled, naming.positions(spelled, str(source)), strict=True))
         if ABSENT in place.values() and are_numbers and naming.indices:
             numbering = _numbering(source, [*map(int, distinct)], naming)
             place = {str(label): position for position, label in enumerate(numbering)}
@@ -149,7 +147,6 @@ def _nodes(
         names = sorted(distinct, key=int)
         place = {name: position for position, name in enumerate(names)}
     else:
-        first, second = ([own[code] for code in pd.unique(c)] for c in codes.reshape(-1, 2).T)
         respelled = match_names(second, first, NODE, source)
         names = list(dict.fromkeys(respelled.get(name, name) for name in distinct))
         place = {name: names.index(respelled.get(name, name)) for name in distinct}

@@ -65,10 +65,10 @@ def read_series(source: Source, naming: Naming | None = None) -> Numbers:
 
 def read_square(source: Source, naming: Naming | None = None) -> Numbers:
     """Return a (nodes, nodes) matrix. An edge list needs ``naming`` for nodes without an edge."""
-    is_listed = not source.people and _may_be_listed(source.path)
-    if is_listed:
+    table = None
+    if not source.people and _may_be_listed(source.path):
         checked_bytes(source)
-    table = edge_lists.read_edge_list(source, naming) if is_listed else None
+        table = edge_lists.read_edge_list(source, naming)
     return axes.as_square(source, table or _read(source, naming, of_matrices=True), naming)
 
 
@@ -102,13 +102,11 @@ def checked_bytes(source: Source) -> int:
         return size
     check_table_size(path, size)
     if size > MAX_NODES**2:
-        shapes = shapes or [
-            load_image(path).shape if form == "cifti" else numeric.stated_shape(path)
-        ]
+        if not shapes:
+            shapes = [load_image(path).shape if form == "cifti" else numeric.stated_shape(path)]
         # Series may lie either way, so only the shorter side is surely no more than the nodes.
-        check_node_count(
-            min((min(s) for s in shapes if len(s) == 2 and min(s) > 1), default=0), path
-        )
+        sides = [min(shape) for shape in shapes if len(shape) == 2 and min(shape) > 1]
+        check_node_count(min(sides, default=0), path)
     return size
 
 

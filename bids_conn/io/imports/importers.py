@@ -78,7 +78,7 @@ def read_named_matrix(
 ) -> NamedValues:
     """Return the symmetric matrix. ``needs_every_pair`` refuses an edge list that lacks any."""
     table, path = formats.read_square(source, naming), str(source)
-    matrix, steps = table.values, []
+    steps = []
     if isinstance(table, EdgeList) and table.unlisted:
         if needs_every_pair:
             raise DataError(
@@ -88,7 +88,7 @@ def read_named_matrix(
             )
         steps.append("made unlisted pairs 0")
     matrix, changes, emptied, is_empty, triangular = undirected(
-        source, matrix, kind, table.is_fisher_z, waytotal
+        source, table.values, kind, table.is_fisher_z, waytotal
     )
     steps += changes
     unassigned = (triangular or kind == "counts") and _starts_with_unassigned(matrix)
@@ -263,31 +263,23 @@ def read_scan_facts(path: Path, *, with_volumes: bool) -> dict[str, float]:
     stated = read_json(path)
     known = {key: column for key in stated if (column := known_column(key))}
     ranked = sorted(known, key=lambda key: (not _AFTER_CENSORING.search(key), known[key].rank))
-    keys = {
-        "MeanFramewiseDisplacement": [key for key in ranked if known[key].role == Role.MOTION],
-        "RetainedVolumes": [
-            key
-            for key in ranked
-            if with_volumes and known[key].role == Role.SCAN_LENGTH and _IN_VOLUMES.search(key)
-        ],
-    }
+    usable = [key for key in ranked if stated[key] is not None and not is_missing(str(stated[key]))]
+    lengths = [key for key in usable if known[key].role == Role.SCAN_LENGTH]
     facts = {}
-    for ours, theirs in keys.items():
-        for key in [key for key in theirs if not _is_unstated(stated[key])][:1]:
-            facts[ours] = _amount(path, key, stated[key], is_count=ours == "RetainedVolumes")
+    if motion := [key for key in usable if known[key].role == Role.MOTION]:
+        facts["MeanFramewiseDisplacement"] = _amount(path, stated, motion[0], is_count=False)
+    if with_volumes and (volumes := [key for key in lengths if _IN_VOLUMES.search(key)]):
+        facts["RetainedVolumes"] = _amount(path, stated, volumes[0], is_count=True)
     return facts
 
 
-def _is_unstated(value: Any) -> bool:
-    return value is None or is_missing(str(value))
-
-
-def _amount(path: Path, key: str, value: Any, *, is_count: bool) -> float:
-    amount = parse_number(str(value)) if is_number(str(value)) else math.nan
+def _amount(path: Path, sidecar: dict[str, Any], key: str, *, is_count: bool) -> float:
+    text = str(sidecar[key])
+    amount = parse_number(text) if is_number(text) else math.nan
     if not (0 <= amount < math.inf) or (is_count and (amount % 1 or not amount)):
         wanted = "a whole number above 0" if is_count else "a number, 0 or more"
         raise DataError(
-            f"{path} gives {key} as {str(value)[:30]!r}, but it must be {wanted}. Mend it, or "
+            f"{path} gives {key} as {text[:30]!r}, but it must be {wanted}. Mend it, or "
             "write null if it is not known."
         )
     return int(amount) if is_count else amount

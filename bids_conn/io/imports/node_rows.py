@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -114,22 +113,14 @@ class NodeOrder(StrEnum):
     POSITION = "position"
 
 
-class NodeRows(NamedTuple):
-    """The nodes' names, and the file's row for each."""
-
-    names: list[str]
-    rows: np.ndarray
-    order: NodeOrder
-
-
 def place_nodes(
     path: str,
     table: Numbers,
     is_empty: np.ndarray,
     naming: Naming | None,
     starts_unassigned: bool = False,
-) -> NodeRows:
-    """Tell which of a table's columns is which node.
+) -> tuple[list[str], np.ndarray, NodeOrder]:
+    """Return the nodes' names, the table's column for each, and what told which is which.
 
     Parameters
     ----------
@@ -139,13 +130,13 @@ def place_nodes(
         Whether its numbers show the first row to be that of MRtrix's ``-keep_unassigned``.
     """
     if header := _deciding_names(path, table, naming):
-        return NodeRows(*name_nodes(path, header, len(is_empty), naming), NodeOrder.NAMES)
+        return *name_nodes(path, header, len(is_empty), naming), NodeOrder.NAMES
     if naming and naming.names:
         _check_unnamed(path, table.other_text, naming)
         rows = _rows_by_label(path, is_empty, naming, starts_unassigned)
         if rows is not None:
-            return NodeRows(list(naming.names), rows, NodeOrder.POSITION)
-    return NodeRows(*name_nodes(path, None, len(is_empty), naming), NodeOrder.POSITION)
+            return list(naming.names), rows, NodeOrder.POSITION
+    return *name_nodes(path, None, len(is_empty), naming), NodeOrder.POSITION
 
 
 def name_nodes(

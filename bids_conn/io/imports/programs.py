@@ -1,4 +1,4 @@
-"""The matrices of CONN, AFNI and micapipe, each in a format of its own."""
+"""The matrices of CONN and AFNI, each in a format of its own, and GIFTI tables, as micapipe's."""
 
 import math
 import re
@@ -19,7 +19,7 @@ from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.tables.numeric import Numbers, parse_cells
 from bids_conn.runtime.limits import check_node_count
 
-#: The first line.
+#: The first line of AFNI's matrices.
 SIGNATURE = rb"#\s*(\d+)\s*#\s*Number of network ROI"
 
 
@@ -59,7 +59,7 @@ def running_number(path: Path, label: str) -> int | None:
 
 
 def read_afni_matrix(source: Source) -> Numbers:
-    """Return the matrix that the source names, else the correlations or the only one.
+    """Return AFNI's matrix that the source names, else the correlations or the only one.
 
     A row of names, if any, and one of label values come first. Each matrix follows its title.
     """
@@ -90,7 +90,7 @@ def read_afni_matrix(source: Source) -> Numbers:
 
 
 def stated_shape(path: Path) -> tuple[int, ...]:
-    """Return the shape of the file's table, without unpacking any of it."""
+    """Return the shape of a GIFTI file's table, without unpacking any of it."""
     shapes = []
 
     def note(tag: str, attributes: dict[str, str]) -> None:
@@ -112,7 +112,7 @@ def stated_shape(path: Path) -> tuple[int, ...]:
 
 
 def read_gifti(path: Path) -> Numbers:
-    """Return the file's only array, or its arrays as rows."""
+    """Return a GIFTI file's only array, or its arrays as rows."""
     content = read_bytes(path)
     with reading_image(path):
         try:

@@ -121,12 +121,10 @@ def _contradicts(
 def _order(stack: Source, own: list[Entities], scans: Sequence[Entities]) -> list[int] | None:
     """Return each scan's place among a file's own, or None unless they match one to one."""
     keys = [key for key in SCAN_LABELS if all(key in scan for scan in (*own, *scans))]
-    matches = {
-        key: match_names(
-            (s[key] for s in own), (s[key] for s in scans), SCAN_LABELS[key], stack.path
-        )
-        for key in keys
-    }
+    matches = {}
+    for key in keys:
+        theirs, ours = (scan[key] for scan in own), (scan[key] for scan in scans)
+        matches[key] = match_names(theirs, ours, SCAN_LABELS[key], stack.path)
     held = [tuple(matches[key].get(scan[key]) for key in keys) for scan in own]
     wanted = [tuple(scan[key] for key in keys) for scan in scans]
     place = {scan: position for position, scan in enumerate(held)}
@@ -233,9 +231,7 @@ def _ways(values: Values, of_matrices: bool) -> list[Sequence[np.ndarray]]:
         return []
     moved = [np.moveaxis(values, axis, 0) for axis in range(values.ndim)]
     if values.ndim == 3:
-        return [
-            list(stack) for stack in moved if not of_matrices or stack.shape[1] == stack.shape[2]
-        ]
+        return [list(way) for way in moved if not of_matrices or way.shape[1] == way.shape[2]]
     sides = [_side(stack.shape[1]) if values.ndim == 2 and of_matrices else 0 for stack in moved]
     return [list(stack.reshape(-1, n, n)) for stack, n in zip(moved, sides, strict=True) if n]
 

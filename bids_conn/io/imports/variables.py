@@ -26,6 +26,7 @@ _COMPRESSED, _CELL, _STRUCTURE, _OBJECT, _SPARSE, _OPAQUE = 15, 1, 2, 3, 5, 17
 Values = Any
 #: No list of names or ids takes more bytes.
 _LONGEST_LIST = 2**23
+_Kind = Literal["array", "sparse", "cell", "structure", "object"]
 
 
 class StoredVariable(NamedTuple):
@@ -35,7 +36,7 @@ class StoredVariable(NamedTuple):
     shape: tuple[int, ...]
     #: Bytes in memory, with all that it contains.
     size: int
-    kind: Literal["array", "sparse", "cell", "structure", "object"] = "array"
+    kind: _Kind = "array"
 
 
 def stored_variables(path: Path) -> list[StoredVariable]:
@@ -111,15 +112,11 @@ def _of_hdf5(path: Path) -> Iterator[StoredVariable]:
             if name.startswith("#"):
                 continue
             if isinstance(item, h5py.Dataset):
-                is_cell = item.dtype.kind == "O"
-                yield StoredVariable(
-                    name, item.shape[::-1], size(item), "cell" if is_cell else "array"
-                )
+                kind: _Kind = "cell" if item.dtype.kind == "O" else "array"
+                yield StoredVariable(name, item.shape[::-1], size(item), kind)
             else:
-                is_sparse = "MATLAB_sparse" in item.attrs
-                yield StoredVariable(
-                    name, (1, 1), size(item), "sparse" if is_sparse else "structure"
-                )
+                kind = "sparse" if "MATLAB_sparse" in item.attrs else "structure"
+                yield StoredVariable(name, (1, 1), size(item), kind)
 
 
 def needed_variables(source: Source) -> list[StoredVariable]:
@@ -131,17 +128,12 @@ def needed_variables(source: Source) -> list[StoredVariable]:
         stored = [variable for variable in stored_variables(source.path) if variable.name]
     wanted = source.variable.partition(".")[0]
 
-    def may_hold_numbers(variable: StoredVariable) -> bool:
+    def is_needed(variable: StoredVariable) -> bool:
         is_vector = variable.kind == "array" and sum(side > 1 for side in variable.shape) < 2
-        return variable.name == wanted if wanted else not is_vector
+        may_hold_numbers = variable.name == wanted if wanted else not is_vector
+        return may_hold_numbers or variable.size < _LONGEST_LIST or variable.kind == "structure"
 
-    needed = [
-        variable
-        for variable in stored
-        if variable.size < _LONGEST_LIST
-        or variable.kind == "structure"
-        or may_hold_numbers(variable)
-    ]
+    needed = list(filter(is_needed, stored))
     if not source.people and bytes_of(needed, source) > limits.MAX_TABLE_BYTES:
         raise DataError(
             f"{source.path} holds more than {limits.MAX_TABLE_BYTES // 2**20} MiB, the limit for a "
@@ -153,13 +145,10 @@ def needed_variables(source: Source) -> list[StoredVariable]:
 
 def bytes_of(variables: list[StoredVariable], source: Source) -> int:
     """Return what variables take in memory. One scan's whole numbers become floats at once."""
-    return sum(
-        max(
-            variable.size,
-            8 * math.prod(variable.shape) * (variable.kind == "array" and not source.people),
-        )
-        for variable in variables
-    )
+    total = 0
+    for _, shape, size, kind in variables:
+        total += max(size, 8 * math.prod(shape) if kind == "array" and not source.people else 0)
+    return total
 
 
 def read_variables(source: Source) -> dict[str, Any]:

@@ -314,7 +314,13 @@ def _is_text(column: list[str]) -> bool:
 
 def parse_cells(path: Path, body: list[list[str]]) -> np.ndarray:
     """Return rows of cells as numbers, with NaN for those that are missing."""
-    _check_thousands(path, body)
+    # 1,234 could be a count or a fraction, and so could 1.234 beside counts.
+    marked = grouped_digits(cell for row in body for cell in row)
+    if marked and ("," in marked or any(c.isdecimal() and len(c) > 1 for row in body for c in row)):
+        raise DataError(
+            f"In {path}, the mark in '{marked}' may separate thousands or decimals. Save "
+            "counts without such separators, and fractions with a point and a fourth decimal."
+        )
     with suppress(ValueError):
         return np.array(body, dtype=float)
     values = np.empty((len(body), len(body[0])))
@@ -328,16 +334,6 @@ def parse_cells(path: Path, body: list[list[str]]) -> np.ndarray:
                     "numbers. Put a number there, or n/a."
                 ) from error
     return values
-
-
-def _check_thousands(path: Path, body: list[list[str]]) -> None:
-    """Refuse to guess whether 1,234 is a count or a fraction, or 1.234 beside counts."""
-    marked = grouped_digits(cell for row in body for cell in row)
-    if marked and ("," in marked or any(c.isdecimal() and len(c) > 1 for row in body for c in row)):
-        raise DataError(
-            f"In {path}, the mark in '{marked}' may separate thousands or decimals. Save "
-            "counts without such separators, and fractions with a point and a fourth decimal."
-        )
 
 
 def read_number_rows(path: Path) -> np.ndarray:

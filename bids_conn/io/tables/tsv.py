@@ -46,9 +46,8 @@ def write_table(path: Path, frame: pd.DataFrame) -> None:
         file.write("\t".join(_format_cells(map(str, frame.columns))).encode() + b"\n")
         for start in range(0, len(frame), _TABLE_ROWS_AT_ONCE):
             some = frame.iloc[start : start + _TABLE_ROWS_AT_ONCE]
-            rows = map(
-                b"\t".join, zip(*(_cells(column) for _, column in some.items()), strict=True)
-            )
+            columns = [_cells(column) for _, column in some.items()]
+            rows = map(b"\t".join, zip(*columns, strict=True))
             file.write(b"\n".join(row or b'""' for row in rows) + b"\n")
 
 
@@ -77,10 +76,6 @@ def read_table(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
         )
     except ValueError as error:
         raise DataError(f"{path} is damaged ({error}). Run the step that wrote it.") from error
-    return _unescaped(frame)
-
-
-def _unescaped(frame: pd.DataFrame) -> pd.DataFrame:
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         texts = [value for value in frame[column].unique() if isinstance(value, str)]
         if changes := {text: new for text in texts if (new := unescape_formula(text)) != text}:
@@ -117,9 +112,8 @@ def parse_upper_triangle(lines: Sequence[bytes]) -> np.ndarray:
     for row, line in enumerate(lines):
         start = np.flatnonzero(np.frombuffer(line, np.uint8) == ord("\t"))[row] + 1
         cells = line[start:].translate(_TABS_TO_COMMAS)
-        numbers = orjson.loads(
-            b"[%b]" % (cells.replace(b"n/a", b"null") if b"n" in cells else cells)
-        )
+        cells = cells.replace(b"n/a", b"null") if b"n" in cells else cells
+        numbers = orjson.loads(b"[%b]" % cells)
         matrix[row, row:] = matrix[row:, row] = np.fromiter(numbers, float, len(numbers))
     return matrix
 
@@ -127,6 +121,5 @@ def parse_upper_triangle(lines: Sequence[bytes]) -> np.ndarray:
 def _rounded(values: np.ndarray) -> np.ndarray:
     """Keep ten or eleven significant digits, which makes the text a third shorter."""
     scales = _SCALES.take(np.frexp(values)[1] - _EXPONENTS[0], mode="clip")
-    return np.ascontiguousarray(
-        np.where(scales > 0, np.rint(values * scales) / np.maximum(scales, 1), values)
-    )
+    rounded = np.rint(values * scales) / np.maximum(scales, 1)
+    return np.ascontiguousarray(np.where(scales > 0, rounded, values))
