@@ -64,13 +64,13 @@ class Codebook:
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
         """Read what :meth:`to_json` wrote."""
         covariates = {
-            name: ColumnCoding.from_json(each) for name, each in entry["Covariates"].items()
+            name: ColumnCoding.from_json(own) for name, own in entry["Covariates"].items()
         }
         return cls(entry["Target"] and ColumnCoding.from_json(entry["Target"]), covariates)
 
     def to_json(self) -> dict[str, Any]:
         """Return its entry in a saved model."""
-        covariates = {name: each.to_json() for name, each in self.covariates.items()}
+        covariates = {name: coding.to_json() for name, coding in self.covariates.items()}
         return {"Target": self.target and self.target.to_json(), "Covariates": covariates}
 
 

@@ -46,7 +46,7 @@ _SPELLINGS = {
     "degree": "deg °",
     "arbitraryunit": "au arbitrary",
 }
-_UNITS = {each: unit for unit, others in _SPELLINGS.items() for each in others.split()}
+_UNITS = {short: unit for unit, others in _SPELLINGS.items() for short in others.split()}
 _SEXES = {"male": "m", "man": "m", "female": "f", "woman": "f", "other": "o"}
 _GROUPED = re.compile(r"-?\d{1,3}([\s.,']\d{3})+([.,]\d+)?")
 
@@ -61,9 +61,9 @@ def find_codes(values: np.ndarray) -> list[float]:
 
     An IQ of 99 or an age of 77 lies among its neighbours, and is an amount.
     """
-    distinct = [float(each) for each in np.unique(values)]
-    always = [each for each in distinct if each in _ALWAYS]
-    rest = [each for each in distinct if each not in _ALWAYS]
+    distinct = [float(value) for value in np.unique(values)]
+    always = [value for value in distinct if value in _ALWAYS]
+    rest = [value for value in distinct if value not in _ALWAYS]
     return always + _too_low(rest) + _too_high(rest)
 
 
@@ -90,7 +90,7 @@ def _too_low(rising: list[float]) -> list[float]:
 
 def _too_high(rising: list[float]) -> list[float]:
     """Return codes that a wide gap parts from the largest amount."""
-    amounts = [each for each in rising if each >= 0 or not _is_code(each)]
+    amounts = [value for value in rising if value >= 0 or not _is_code(value)]
     for count in range(1, len(amounts) - 1):
         first, others = amounts[-count], amounts[:-count]
         if not _is_code(first):
@@ -128,7 +128,7 @@ def has_levels(table: ParticipantTable, column: str) -> bool:
     if len(levels := table.levels.get(header_key(column), {})) < 2:
         return False
     present = (cell for part in table.sessions or [table] for cell in part.cells[column].dropna())
-    values, labelled = ({*map(parse_number, filter(is_number, each))} for each in (present, levels))
+    values, labelled = ({*map(parse_number, filter(is_number, text))} for text in (present, levels))
     return len(values - labelled) < 2
 
 
@@ -165,7 +165,7 @@ def numbers(table: ParticipantTable, column: str) -> pd.Series:
 def listed_measures(table: ParticipantTable, role: Role) -> list[pd.Series]:
     """Return a role's columns that hold any number, the leading one first."""
     found = (numbers(table, name).rename(name) for name in table.columns_for(role))
-    return [each for each in found if each.notna().any()]
+    return [values for values in found if values.notna().any()]
 
 
 def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) -> pd.Series:
@@ -180,7 +180,7 @@ def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) 
             require_one_category(table, column)
         first, second = _categories_by_session(table, column, named)
         moved = {
-            name: " to ".join(meaning(table, column, each[name]) for each in (first, second))
+            name: " to ".join(meaning(table, column, scan[name]) for scan in (first, second))
             for name in first.index[first.ne(second) & first.notna()]
         }
         return first.mask(first.index.isin(moved), first.index.to_series().map(moved))

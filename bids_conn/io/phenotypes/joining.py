@@ -51,9 +51,8 @@ class BidsTables:
 
     def __post_init__(self) -> None:
         # BIDS names its own ids and sessions, whatever the options call those of other tables.
-        named = dict(self.request.named)
-        for role in (Role.ID, Role.SESSION):
-            named.pop(role, None)
+        own = (Role.ID, Role.SESSION)
+        named = {role: name for role, name in self.request.named.items() if role not in own}
         self.request = replace(self.request, named=named)
 
     def of_scans(self, is_wanted: _Wanted) -> list[ParticipantTable]:
@@ -61,19 +60,19 @@ class BidsTables:
         scans = self._of_each_person("scans", ["sub-*", "sub-*/ses-*"], is_wanted)
         sessions = self._of_each_person("sessions", ["sub-*"], is_wanted)
         rows = [scans and self._pooled_runs(scans), sessions]
-        tables = [at_analysed_scans(each, self.request) for each in rows if each]
+        tables = [at_analysed_scans(table, self.request) for table in rows if table]
         tables += self._of_everyone(sorted(self.bids_dir.glob("sessions.tsv")), is_wanted)
-        return [_only(each, is_wanted) for each in tables]
+        return [_only(table, is_wanted) for table in tables]
 
     def phenotypes(self, is_wanted: _Wanted) -> list[ParticipantTable]:
         """Return what the files in ``phenotype/`` say."""
         paths = sorted(self.bids_dir.glob("phenotype/*.tsv"))
-        return [_only(each, is_wanted) for each in self._of_everyone(paths, is_wanted)]
+        return [_only(table, is_wanted) for table in self._of_everyone(paths, is_wanted)]
 
     def _of_everyone(self, paths: Sequence[Path], is_wanted: _Wanted) -> list[ParticipantTable]:
         columns = {path: self._columns(path, is_wanted) for path in paths}
         rows = (read_table_rows(path, self.request, own) for path, own in columns.items() if own)
-        return [at_analysed_scans(each, self.request) for each in rows]
+        return [at_analysed_scans(table, self.request) for table in rows]
 
     def _columns(self, path: Path, is_wanted: _Wanted) -> list[str]:
         """Return a file's wanted columns and, if it has any, those that tell its rows apart."""
@@ -96,15 +95,14 @@ class BidsTables:
         labels = {path: path.relative_to(self.bids_dir).parts[0] for path in paths}
         owners = match_names(labels.values(), self.request.known, PERSON, self.bids_dir)
         people, rows, read, spellings = [], [], [], {header_key(_SESSION): _SESSION}
-        for path in (each for each in paths if labels[each] in owners):
-            if columns := self._columns(path, is_wanted):
+        for path in paths:
+            if labels[path] in owners and (columns := self._columns(path, is_wanted)):
                 header, body = read_header_and_rows(path, columns)
                 names = {c: spellings.setdefault(header_key(c), c) for c in columns}
+                session = {_SESSION: parse_entities(path.name).get("ses", "")}
                 for row in body:
-                    cells = {
-                        names[c]: cell for c, cell in zip(header, row, strict=True) if c in names
-                    }
-                    rows.append({_SESSION: parse_entities(path.name).get("ses", "")} | cells)
+                    cells = zip(header, row, strict=True)
+                    rows.append(session | {names[c]: cell for c, cell in cells if c in names})
                 people += [owners[labels[path]]] * len(body)
                 read.append(path)
         if not rows:
@@ -127,7 +125,7 @@ class BidsTables:
         by_task = self.request.pairing.entity == "task"
         keys = {_SESSION: facts["ses"], **({_TASK: facts["task"]} if by_task else {})}
         cells = cells[is_analysed].drop(columns=[_SESSION, _TASK], errors="ignore")
-        scan = [facts.index, *(each.fillna("").to_numpy() for each in keys.values())]
+        scan = [facts.index, *(labels.fillna("").to_numpy() for labels in keys.values())]
         kind = facts["datatype"].map(_DATATYPES.index).astype(float)
         unsettled = {}
         for name, values in cells.items():
@@ -185,26 +183,22 @@ def read_study_table(
     own = bids_dir / "participants.tsv"
     table = ParticipantTable(own, pd.DataFrame(index=sorted(request.known)), {})
     table = _read_and_join(paths, request) if paths else table
-    bids, is_own = (
-        BidsTables(bids_dir, request),
-        all(isinstance(p, Path) and p == own for p in paths),
-    )
+    bids = BidsTables(bids_dir, request)
+    is_own = all(isinstance(path, Path) and path == own for path in paths)
     for other in reversed(bids.of_scans(_wanted(request, None if is_own else table))):
         table = _join(table, other, table.cells.index, overrules=True)
     for other in bids.phenotypes(_wanted(request, table)):
         table = _join(table, other, table.cells.index)
     if bids.faults:
-        count = len(bids.faults)
-        warn(
-            f"{count} table(s) of the dataset could not be read, and are not used. {bids.faults[0]}"
-        )
+        count, first = len(bids.faults), bids.faults[0]
+        warn(f"{count} table(s) of the dataset could not be read, and are not used. {first}")
     return _finished(replace(table, unread=tuple(bids.headers)), request)
 
 
 def _read_and_join(paths: Sequence[TableSource], request: TableRequest) -> ParticipantTable:
     tables = [at_analysed_scans(read_table_rows(path, request), request) for path in paths]
     name = request.named.get(Role.SESSION)
-    if name and not any(each.columns_for(Role.SESSION) for each in tables):
+    if name and not any(table.columns_for(Role.SESSION) for table in tables):
         column = tables[0].column(name)
         raise UsageError(f"--session-column: {column} is empty in {tables[0].path}. Name another.")
     return reduce(lambda a, b: _join(a, b, a.cells.index.union(b.cells.index)), tables)
@@ -259,7 +253,7 @@ def _join(
         pairs = zip(table.sessions or (table, table), other.sessions or (other, other), strict=True)
         parts = [_join(first, second, people, overrules) for first, second in pairs]
     has_session = bool(table.columns_for(Role.SESSION))
-    sessions = [each for each in other.roles if each.role == Role.SESSION and not has_session]
+    sessions = [column for column in other.roles if column.role == Role.SESSION and not has_session]
     return replace(
         table,
         cells=pd.concat([cells, *added], axis=1),

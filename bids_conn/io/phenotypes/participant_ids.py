@@ -43,9 +43,8 @@ def find_id_column(
     cells = [[row[column] for row in rows] for column in range(len(header))]
     named, is_own = find_columns(header, Role.ID), known is None
     if is_own:
-        named = sorted(
-            (c for c in named if not _is_flag(cells[c])), key=lambda c: _counts_up(cells[c])
-        )
+        named = [column for column in named if not _is_flag(cells[column])]
+        named.sort(key=lambda column: _counts_up(cells[column]))
     counts_rows = 0 not in named and _counts_rows(header[0], cells[0], bool(named))
     if not named and not counts_rows:
         return 0
@@ -83,11 +82,8 @@ def _is_flag(cells: list[str]) -> bool:
 
 def _counts_up(cells: list[str]) -> bool:
     numbers = _row_numbers(cells)
-    return (
-        bool(numbers)
-        and numbers[0] < 2
-        and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
-    )
+    count = len(numbers)
+    return count > 0 and numbers in ([*range(count)], [*range(1, count + 1)])
 
 
 def _counts_rows(name: str, cells: list[str], has_rival: bool) -> bool:

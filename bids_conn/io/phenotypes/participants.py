@@ -1,6 +1,6 @@
 """The participants table, once it is read: with a row for each person, or for each scan.
 
-Selecting people from any of its columns gives both rows of each, in that order.
+With two scans, selecting people from any column gives both rows of each, in the scans' order.
 """
 
 import re
@@ -40,7 +40,7 @@ class RoleColumn(NamedTuple):
 class ParticipantTable:
     """One row a person, indexed by ``sub-X``. Cells are text, or NaN where missing.
 
-    Where two scans are told apart, everyone has two rows: see :mod:`.scan_rows`.
+    Where two scans are told apart, everyone has two rows: see :func:`by_scan`.
     """
 
     #: The first of the files that it was read from.
@@ -90,7 +90,7 @@ class ParticipantTable:
 
     def columns_for(self, role: Role) -> list[str]:
         """Return the columns that have a role, the leading one first."""
-        return [each.column for each in self.roles if each.role == role and each.column]
+        return [entry.column for entry in self.roles if entry.role == role and entry.column]
 
     def is_site(self, column: str) -> bool:
         """Tell whether a column holds sites, scanners or batches."""
@@ -121,7 +121,7 @@ class ParticipantTable:
 
 def find_column(path: Path, header: list[str], name: str, others: Sequence[str] = ()) -> int:
     """Return the position of a named column. ``others`` may be suggested for a misspelt name."""
-    found = [i for i, each in enumerate(header) if header_key(each) == header_key(name)]
+    found = [i for i, own in enumerate(header) if header_key(own) == header_key(name)]
     if len(found) > 1:
         found = [i for i in found if header[i] == name] or found
     if not found:

@@ -1,6 +1,6 @@
 """Read one file of participants: find its header, whom each row is about, and its sidecar."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from os.path import lexists
 from pathlib import Path
@@ -128,10 +128,19 @@ def described_table(
         if isinstance(entry, dict)
     }
     cells = cells.map(lambda cell: cell if isinstance(cell, str) and not is_missing(cell) else None)
-    cells, levels = _without_non_answers(_one_column_each(cells), _levels(described))
-    stated = {name: str(each.get("Units") or "") for name, each in described.items()}
-    units = {name: text for name, text in stated.items() if not is_missing(text)}
-    bounds, files = _bounds(described), (*tables, *sidecars)
+    levels, bounds, units = {}, {}, {}
+    for column, entry in described.items():
+        if isinstance(entry.get("Levels"), dict):
+            levels[column] = {
+                value: str(text.get("Description", value) if isinstance(text, dict) else text)
+                for value, text in entry["Levels"].items()
+            }
+        if all(isinstance(entry.get(key), int | float) for key in ("Minimum", "Maximum")):
+            bounds[column] = [entry["Minimum"], entry["Maximum"]]
+        if not is_missing(unit := str(entry.get("Units") or "")):
+            units[column] = unit
+    cells, levels = _without_non_answers(_one_column_each(cells), levels)
+    files = (*tables, *sidecars)
     return ParticipantTable(path, cells, levels, bounds=bounds, units=units, files=files)
 
 
@@ -169,22 +178,3 @@ def _without_non_answers(
             cells.isetitem(position, column.mask(column.isin(coded)))
             answers[name] = {code: stated[code] for code in stated if code not in codes}
     return cells, answers
-
-
-def _levels(described: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, str]]:
-    return {
-        column: {
-            value: str(meaning.get("Description", value) if isinstance(meaning, dict) else meaning)
-            for value, meaning in entry["Levels"].items()
-        }
-        for column, entry in described.items()
-        if isinstance(entry.get("Levels"), dict)
-    }
-
-
-def _bounds(described: Mapping[str, dict[str, Any]]) -> dict[str, list[float]]:
-    return {
-        column: [entry["Minimum"], entry["Maximum"]]
-        for column, entry in described.items()
-        if all(isinstance(entry.get(key), int | float) for key in ("Minimum", "Maximum"))
-    }

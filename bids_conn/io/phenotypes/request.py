@@ -62,7 +62,7 @@ class Condition(NamedTuple):
             return compare(values, parse_number(self.value)).astype(float).mask(values.isna())
         columns.require_one_category(table, column)
         values = columns.categories(table, column)
-        by_key = {columns.category_key(table, column, each): each for each in values.dropna()}
+        by_key = {columns.category_key(table, column, value): value for value in values.dropna()}
         wanted = by_key.get(columns.category_key(table, column, self.value), self.value)
         return compare(values, self._known(wanted, values)).astype(float).mask(values.isna())
 
@@ -129,7 +129,7 @@ class TableRequest:
         paired = self.pairing.labels if self.pairing.entity == "session" else ()
         asked = {label.casefold() for label in paired or self.session_labels}
         own = {person: self._labels("ses", [person]) for person in self.known}
-        return {name: (each & asked or asked) if asked else each for name, each in own.items()}
+        return {name: (held & asked or asked) if asked else held for name, held in own.items()}
 
     @cached_property
     def analysed_labels(self) -> Sequence[str]:

@@ -56,9 +56,9 @@ def with_roles(table: ParticipantTable, request: TableRequest) -> ParticipantTab
             source = ROLE_OPTIONS[role] if is_named else known_as(name, table.path_of(header))
             rank = known.rank if known and not is_named else -1
             roles.append((rank, RoleColumn(role, column, source)))
-    ranked = [each for _, each in sorted(roles)]
+    ranked = [entry for _, entry in sorted(roles)]
     table = table.at_every_scan(roles=(*table.roles, *ranked), misfits=tuple(misfits))
-    return with_summaries(table, [str(each.column) for each in ranked], contrast)
+    return with_summaries(table, [str(entry.column) for entry in ranked], contrast)
 
 
 def known_as(header: str, path: Path) -> str:

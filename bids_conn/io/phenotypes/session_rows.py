@@ -1,7 +1,7 @@
 """A table may list someone more than once, as with a row for each session or each task."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import combinations
 
@@ -36,14 +36,13 @@ def at_analysed_scans(rows: ParticipantTable, request: TableRequest) -> Particip
         return _one_row_each(rows, None, request)
     is_analysed = np.ones(len(rows.cells), dtype=bool)
     if session_column:
-        is_analysed = _are_wanted(rows, sessions, request.sessions)
-        is_analysed = _chosen_by_conditions(rows, is_analysed, request)
-    paired_column, of_pair = (
-        (task_column, tasks) if entity == "task" else (session_column, sessions)
-    )
+        wanted = map(request.sessions.get, rows.cells.index)
+        is_wanted = [not own or label in own for own, label in zip(wanted, sessions, strict=True)]
+        is_analysed = _chosen_by_conditions(rows, np.array(is_wanted), request)
+    paired, of_pair = (task_column, tasks) if entity == "task" else (session_column, sessions)
     parts = [
         _one_row_each(rows, is_analysed & (np.array(of_pair) == label.casefold()), request)
-        for label in (labels if paired_column else ())
+        for label in (labels if paired else ())
     ]
     return replace(_one_row_each(rows, is_analysed, request), sessions=tuple(parts))
 
@@ -101,28 +100,21 @@ def _as_in_files(
     return list(values.map({cell: label_of(cell) for cell in values.dropna().unique()}).fillna(""))
 
 
-def _are_wanted(
-    rows: ParticipantTable, labels: list[str], wanted: Mapping[str, Collection[str]]
-) -> np.ndarray:
-    own = (wanted.get(person) for person in rows.cells.index)
-    return np.array([not each or label in each for each, label in zip(own, labels, strict=True)])
-
-
 def _chosen_by_conditions(
     rows: ParticipantTable, is_analysed: np.ndarray, request: TableRequest
 ) -> np.ndarray:
     """Let ``--where VISCODE=bl`` choose rows. Whoever has none keeps one, and fails it later."""
     conditions = [
-        each
-        for each in request.conditions
-        if rows.has(each.column) and request.role_by_name(each.column) == Role.SESSION
+        condition
+        for condition in request.conditions
+        if rows.has(condition.column) and request.role_by_name(condition.column) == Role.SESSION
     ]
     if not conditions or request.pairing.labels:
         return is_analysed
     people = rows.cells.index
     if not is_analysed[people.isin(request.known)].any():  # the files name their sessions otherwise
         is_analysed = np.ones_like(is_analysed)
-    meets = np.all([each.met_by(rows).to_numpy() == 1 for each in conditions], axis=0)
+    meets = np.all([condition.met_by(rows).to_numpy() == 1 for condition in conditions], axis=0)
     chosen = is_analysed & meets
     others = np.flatnonzero(is_analysed & ~people.isin(people[chosen]))
     chosen[others[~people[others].duplicated()]] = True
@@ -156,7 +148,7 @@ def _one_row_each(
     }
     if is_known.any() and not is_analysed[is_known].any():
         found = rows.cells[rows.columns_for(Role.SESSION)].items()
-        has = "".join(f": its {key} is {listed(each.dropna().unique())}" for key, each in found)
+        has = "".join(f": its {key} is {listed(own.dropna().unique())}" for key, own in found)
         message = (
             f"{path} has no row for the {request.pairing.entity} "
             f"{listed(request.analysed_labels)}{has}. Name them as the files do, or choose rows "

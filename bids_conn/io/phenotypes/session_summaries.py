@@ -13,7 +13,6 @@ import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, suggest
 from bids_conn.io.phenotypes import columns
-from bids_conn.io.phenotypes.columns import same_units
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key, wide_columns
 
 CHANGE, BASELINE, MEAN = "change", "baseline", "mean"
@@ -138,7 +137,7 @@ def _find_sources(
         return spelling, [pair[0], pair[1] or pair[0]]
     if table.has(variable) and (table.sessions or function == BASELINE):
         # The options' letter case is not kept, so it cannot choose between two columns.
-        if sum(header_key(each) == header_key(variable) for each in table.cells.columns) > 1:
+        if sum(header_key(name) == header_key(variable) for name in table.cells.columns) > 1:
             raise DataError(
                 f"{table.path} has several columns named '{variable}'. Rename all but one."
             )
@@ -167,10 +166,8 @@ def _with_summary(
     table: ParticipantTable, summary: SessionSummary, labels: Sequence[str], is_score: bool
 ) -> ParticipantTable:
     variable, sources = _find_sources(table, summary, labels)
-    name, parts = (
-        str(summary._replace(variable=variable)),
-        _at_each_session(table, variable, sources),
-    )
+    name = str(summary._replace(variable=variable))
+    parts = _at_each_session(table, variable, sources)
     if summary.function == BASELINE:
         cells = columns.settled_cells(parts[0], sources[0])
         return _with_column(table, name, cells, parts[0], sources)
@@ -213,7 +210,7 @@ def _as_sessions(table: ParticipantTable, name: str, sources: Sequence[str]) -> 
 
 def _require_one_unit(parts: Sequence[ParticipantTable], sources: Sequence[str]) -> None:
     first, second = (p.units.get(header_key(s)) for p, s in zip(parts, sources, strict=True))
-    if first and second and not same_units(first, second):
+    if first and second and not columns.same_units(first, second):
         raise DataError(
             f"{parts[0].sidecar_of(sources[0])}: {sources[0]} is in {first} and {sources[1]} in "
             f"{second}. Convert one of them, and mend its Units."
