@@ -81,15 +81,16 @@ class Anatomy:
         for step in range(1, count):
             size, way = (step, "down") if 2 * step <= count else (count - step, "up")
             yield Rival(f"shifted {way} by {size}", np.roll(np.arange(count), step))
-        for description, key in {
-            "in alphabetical order": lambda node: names[node],
-            "in alphabetical order, whatever the letter case": lambda node: names[node].casefold(),
-            "sorted by name and number": lambda node: re.sub(
-                r"\d+", _padded, names[node].casefold()
-            ),
-            "sorted by their numbers as text, as in 1, 10, 100, 2": lambda node: str(node + 1),
+        folded = [name.casefold() for name in names]
+        padded = [re.sub(r"\d+", lambda number: number[0].zfill(9), name) for name in folded]
+        numbers = [str(node + 1) for node in range(count)]
+        for description, keys in {
+            "in alphabetical order": names,
+            "in alphabetical order, whatever the letter case": folded,
+            "sorted by name and number": padded,
+            "sorted by their numbers as text, as in 1, 10, 100, 2": numbers,
         }.items():
-            yield Rival(description, np.array(sorted(range(count), key=key)))
+            yield Rival(description, np.array(sorted(range(count), key=keys.__getitem__)))
         x = self.nodes["x"].to_numpy(dtype=float)
         by_place = pd.Series(np.select([x < -2, x > 2], ["L", "R"], ""), self.nodes.index)
         sides = self.nodes["hemisphere"].fillna("") if self.nodes["hemisphere"].any() else by_place
@@ -155,7 +156,3 @@ def _present(matrix: np.ndarray) -> _Evidence:
 
 def _is_clear(gains: np.ndarray) -> bool:
     return bool(gains.mean() >= max(_LEAST_GAIN, _LEAST_Z * gains.std(ddof=1) / len(gains) ** 0.5))
-
-
-def _padded(number: re.Match[str]) -> str:
-    return number[0].zfill(9)

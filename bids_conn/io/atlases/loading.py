@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -138,7 +138,7 @@ def atlas_label(name: str) -> str:
         return stated or to_label(stem.removesuffix("_dseg")) or "custom"
     if name.upper() in _AAL_SIZES:
         return f"AAL{_AAL_SIZES[name.upper()]}"
-    if version := known_atlases.schaefer_version(to_label(name)):
+    if version := schaefer_version(to_label(name)):
         return f"Schaefer{version[0]}" + ("x17" if version[1] == 17 else "")
     return to_label(name)
 
@@ -207,9 +207,7 @@ def _parts(name: str) -> list[str]:
     has_file = any(map(IMAGE_ENDING.search, name.split("+")))
     for plus in () if os.path.lexists(name) else re.finditer(r"\+(?=.)", name):
         first = name[: plus.start()]
-        is_known = (
-            first.upper() in _AAL_SIZES or known_atlases.schaefer_version(first) or ":" in first
-        )
+        is_known = first.upper() in _AAL_SIZES or schaefer_version(first) or ":" in first
         if IMAGE_ENDING.search(first) or ("/" not in first and (is_known or not has_file)):
             return [first, *_parts(name[plus.end() :])]
     return [name]
@@ -262,9 +260,8 @@ def table_beside(image: Path) -> Path | None:
     above = [image.parents[1] / f"{stems[-1]}.tsv"] if image.parent.name.startswith("tpl-") else []
     # A CIFTI file has names of its own, so a loosely named list is not needed there.
     loose = [] if image.name.lower().endswith(DLABEL) else [stem, _GRID.sub("", stem)]
-    lists = [
-        image.with_name(name + end) for name in loose for end in _TABLE_ENDINGS + _LIST_ENDINGS
-    ]
+    endings = _TABLE_ENDINGS + _LIST_ENDINGS
+    lists = [image.with_name(name + ending) for name in loose for ending in endings]
     return first_present([*beside, *above, *lists])
 
 
@@ -316,7 +313,7 @@ def _with_table(own: pd.DataFrame, stated: pd.DataFrame, table: Path) -> pd.Data
 class JoinedAtlas(Atlas):
     """The nodes of its parts, in order. Where parts overlap, the earlier one keeps the place."""
 
-    parts: Sequence[Atlas] = field(default=())
+    parts: Sequence[Atlas] = ()
 
     def volume(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the node numbers on the finest part's grid, grown to hold every region."""
@@ -334,9 +331,8 @@ class JoinedAtlas(Atlas):
                 "density."
             )
         places = list(dict.fromkeys(place for layer in layers for place in layer.places))
-        return Grayordinates(
-            places, self._merge([layer.labels_at(places) for layer in layers]), axes
-        )
+        labels = self._merge([layer.labels_at(places) for layer in layers])
+        return Grayordinates(places, labels, axes)
 
     def _merge(self, layers: Sequence[np.ndarray]) -> np.ndarray:
         merged, before = np.zeros(layers[0].shape, np.int16), 0
@@ -370,12 +366,11 @@ def join_atlases(label: str, parts: Sequence[Atlas]) -> Atlas:
             f"{_named(parts)} are made for different spaces ({listed(stated)}). Give both in one."
         )
     tables = [part.nodes for part in parts]
-    if any(table["network"].notna().any() for table in tables):
+    has_networks = [table["network"].notna().any() for table in tables]
+    for position, part in enumerate(parts):
         # Or the tests of networks would leave out all of a subcortical atlas.
-        tables = [
-            table if table["network"].notna().any() else table.assign(network=part.label)
-            for part, table in zip(parts, tables, strict=True)
-        ]
+        if any(has_networks) and not has_networks[position]:
+            tables[position] = part.nodes.assign(network=part.label)
     nodes = pd.concat(tables, ignore_index=True)
     check_node_count(len(nodes), _named(parts))
     check_distinct(list(nodes["name"]), f"Joining {_named(parts)}")

@@ -252,7 +252,10 @@ def _read_node_table(path: Path) -> pd.DataFrame:
         names, places = _split_off_coordinates(names)
     nodes = describe_nodes(names).assign(**dict(zip("xyz", places.T, strict=True)))
     if (network := _column(header, _NETWORK_HEADERS)) is not None:
-        nodes["network"] = _networks_in(cells(network))
+        # A network is named as it is first spelled, whatever its letter case later.
+        stated = cells(network)
+        spellings = {cell.casefold(): cell for cell in reversed(stated) if not is_missing(cell)}
+        nodes["network"] = [spellings.get(cell.casefold(), np.nan) for cell in stated]
     index = _index_column(header, rows) if header else 0
     if index is not None and index != column and (labels := _distinct_labels(cells(index))):
         return _in_label_order(nodes, labels)
@@ -264,12 +267,6 @@ def _read_node_table(path: Path) -> pd.DataFrame:
         )
     first = 0 if plain_name(names[0], NODE) == "background" else 1
     return _in_label_order(nodes, [*range(first, first + len(names))])
-
-
-def _networks_in(cells: Row) -> list[str | float]:
-    """Return each cell's network as it is first spelled, whatever its letter case, or NaN."""
-    spellings = {cell.casefold(): cell for cell in reversed(cells) if not is_missing(cell)}
-    return [spellings.get(cell.casefold(), np.nan) for cell in cells]
 
 
 def _distinct_labels(cells: Row) -> list[int]:
@@ -347,13 +344,11 @@ def _xml_entries(path: Path, text: str) -> list[tuple[int, str]]:
         atlas = ElementTree.fromstring(text.strip())
         # FSL numbers the volumes of a probabilistic atlas from 0, and its label image from 1.
         first = int(atlas.findtext("header/type", "").strip().lower().startswith("probab"))
-        return [
-            (
-                int(label.get("index") or label.findtext("index", "")) + first,
-                label.findtext("name") or label.text or "",
-            )
-            for label in atlas.iter("label")
-        ]
+        entries = []
+        for label in atlas.iter("label"):
+            index = int(label.get("index") or label.findtext("index", ""))
+            entries.append((index + first, label.findtext("name") or label.text or ""))
+        return entries
     except (ElementTree.ParseError, ValueError) as error:
         raise DataError(
             f"{path} is not an atlas's list of labels ({error}). Restore it, or give a table with "

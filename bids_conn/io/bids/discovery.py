@@ -199,10 +199,8 @@ def select_files(name: re.Pattern[str], inputs: Inputs) -> dict[Path, tuple[Path
         found |= index_files(dataset, "func", name, inputs, query)
     runs = ((parse_entities(path.name), path) for path in sorted(found))
     asked = select_by_labels(runs, ses=inputs.session_label, task=inputs.task_label)
-    if selected := {
-        path: found[path] for entities, path in asked if _is_in_space(entities, inputs)
-    }:
-        return selected
+    if selected := [path for entities, path in asked if _is_in_space(entities, inputs)]:
+        return {path: found[path] for path in selected}
     # Others are looked at only to say who there is, if nobody has the label.
     known = any(dataset.participants(labels) for dataset in datasets)
     present = [

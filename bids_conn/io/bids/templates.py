@@ -40,10 +40,8 @@ def match_template(template: str, settings: Scope) -> list[Match]:
         )
     labels = settings.participant_label
     # Asking for a few participants by name spares listing all the others.
-    found = {
-        path: entities for label in labels for entities, path in _search(template, settings, label)
-    }
-    matches = [(entities, path) for path, entities in found.items()]
+    found = (match for label in labels for match in _search(template, settings, label))
+    matches = list({path: (entities, path) for entities, path in found}.values())
     if not labels or {entities["sub"] for entities, _ in matches} != set(labels):
         matches = match_all(template, settings)
     return _distinct(select_matches(matches, template, settings))
@@ -100,13 +98,14 @@ def _search(template: str, settings: Scope, label: str | None) -> list[Match]:
     matches, people = [], {}
     for name in sorted(glob.glob(wildcard, root_dir=settings.bids_dir)):  # noqa: PTH207
         path, found = settings.bids_dir / name, re.fullmatch(expression, name)
-        if not found or path.is_dir() or found.groupdict().get("sub") in ("participants", "nodes"):
+        if not found or path.is_dir():
             continue
-        if _is_companion(path, template, found.groupdict().get("sub", "")):
+        fields = found.groupdict()
+        subject = fields.get("sub", "")
+        if subject in ("participants", "nodes") or _is_companion(path, template, subject):
             continue
-        people[found.groupdict().get("sub", "")] = path
-        fields = found.groupdict().items()
-        entities = {key: to_label(text.removeprefix(f"{key}-")) for key, text in fields}
+        people[subject] = path
+        entities = {key: to_label(text.removeprefix(f"{key}-")) for key, text in fields.items()}
         if all(entities.values()):
             matches.append((entities, path))
         else:

@@ -37,9 +37,8 @@ def survey_dwi(dataset: Dataset, name: re.Pattern[str], settings: Inputs) -> Ite
     labels = settings.participant_label
     if labels:
         folders = sorted(path.name for path in dataset.root.glob("sub-*"))[:_PARTICIPANTS_SURVEYED]
-        yield from list_files(
-            dataset, "dwi", name, [one.removeprefix("sub-") for one in folders] or labels
-        )
+        first = [folder.removeprefix("sub-") for folder in folders]
+        yield from list_files(dataset, "dwi", name, first or labels)
     yield from list_files(dataset, "dwi", name, labels)
 
 
@@ -79,9 +78,8 @@ def gradients_beside(image: Path) -> tuple[Path, ...]:
 def companion(path: Path, name: re.Pattern[str]) -> Path | None:
     """Return the file of the same run, in the same folder, whose name matches."""
     others = (other for other in sorted(path.parent.iterdir()) if name.search(other.name))
-    return next(
-        (other for other in others if unpadded(run_of(other)) == unpadded(run_of(path))), None
-    )
+    run = unpadded(run_of(path))
+    return next((other for other in others if unpadded(run_of(other)) == run), None)
 
 
 def mask_beside(image: Path) -> Path:
@@ -108,9 +106,8 @@ def find_anatomy(
 ) -> Path | None:
     """Return the T1-weighted image that lies in the space of a brain mask, if there is one."""
     own = (dataset for dataset in datasets if mask and mask.is_relative_to(dataset.root))
-    return next(
-        (p for dataset in own for p in _anatomical(dataset, run, "*_desc-preproc_T1w.nii*")), None
-    )
+    found = (path for one in own for path in _anatomical(one, run, "*_desc-preproc_T1w.nii*"))
+    return next(found, None)
 
 
 def find_transforms(dataset: Dataset, run: dict[str, str]) -> dict[str, Path]:

@@ -27,9 +27,8 @@ def map_points(transform: Path, points: np.ndarray) -> np.ndarray:
     """
     from nitransforms.io.itk import ITKCompositeH5  # slow to import, and seldom needed
 
-    with reading_as(
-        transform, "an ANTs composite transform", "Copy it again from QSIPrep's output."
-    ):
+    remedy = "Copy it again from QSIPrep's output."
+    with reading_as(transform, "an ANTs composite transform", remedy):
         if not (steps := ITKCompositeH5.from_filename(transform)):
             raise ValueError("it lists no step")
     # ITK applies the step that is listed last first.
@@ -105,9 +104,8 @@ def choose_placement(
         raise UsageError(f"{name} labels a surface. Streamlines need a 3-D label image.")
     unstated = not atlas.spaces
     owner = parse_entities(atlas.files[0].name).get("sub")
-    if set(atlas.spaces) & set(NATIVE_SPACES) or (
-        unstated and ((owner and transforms) or (mask and same_grid(atlas.files[0], mask)))
-    ):
+    seems_own = unstated and ((owner and transforms) or (mask and same_grid(atlas.files[0], mask)))
+    if seems_own or set(atlas.spaces) & set(NATIVE_SPACES):
         if owner not in (None, participant):
             raise MissingInputError(
                 f"{atlas.files[0]} is sub-{owner}'s own atlas, and does not fit {source}. Run each "

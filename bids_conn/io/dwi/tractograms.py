@@ -74,9 +74,8 @@ def _read_tck(stream: BufferedIOBase) -> Iterator[Streamlines]:
     while True:
         block = np.empty((len(rest) + _POINTS_A_BATCH, 3), dtype)
         block[: len(rest)] = rest
-        if not (
-            fresh := stream.readinto(block[len(rest) :].view(np.uint8).data) // (3 * dtype.itemsize)
-        ):
+        fresh = stream.readinto(block[len(rest) :].view(np.uint8).data) // (3 * dtype.itemsize)
+        if not fresh:
             raise EOFError("it is cut short")
         points = block[: len(rest) + fresh].astype(np.float32, copy=False)
         # A row of NaN ends a streamline, and a row of infinities ends the file.

@@ -53,9 +53,8 @@ def with_session(subject: str, session: str, table: Path) -> str:
     """Return the name of a subject's scan in a session, unless the name states one itself."""
     if _LONG in subject or "ses" in _of_scan(subject):
         return subject
-    if is_missing(session) or not (
-        label := to_label(restore_integer(session.removeprefix("ses-")))
-    ):
+    label = to_label(restore_integer(session.removeprefix("ses-")))
+    if is_missing(session) or not label:
         raise DataError(f"{table} has a row of {subject} without a session. Name it.")
     return f"{subject}_ses-{label}"
 
@@ -81,10 +80,8 @@ def _split(name: str) -> list[str]:
 
 def _of_scan(name: str) -> dict[str, str]:
     person, *tail = _split(name)
-    entities = parse_entities("".join(tail).replace(".", ""))
-    return {
-        key: to_label(text) for key, text in ({"sub": restore_integer(person)} | entities).items()
-    }
+    entities = {"sub": restore_integer(person)} | parse_entities("".join(tail).replace(".", ""))
+    return {key: to_label(text) for key, text in entities.items()}
 
 
 def _of_long_run(name: str) -> dict[str, str]:

@@ -128,9 +128,8 @@ def _head_size(path: Path, subject: str, cell: str) -> dict[str, float]:
 
 def _is_remark(row: list[str], names: list[str]) -> bool:
     name = names[0] if names else ""
-    is_note = not any(is_number(cell) for cell in row if cell != name) and not name.startswith(
-        "sub-"
-    )
+    has_numbers = any(is_number(cell) for cell in row if cell != name)
+    is_note = not has_numbers and not name.startswith("sub-")
     return is_note or _SUMMARY_ROWS.fullmatch(to_label(name).lower()) is not None
 
 
@@ -184,12 +183,10 @@ def _identifying_columns(
     if names_region(header[ids[0]]):
         raise DataError(f"{path} has no column of subjects. Make it again with aparcstats2table.")
     # BIDS's own name is always a session. Others are where they tell one subject's rows apart.
-    used = [
-        c
-        for c in find_columns(header, Role.SESSION)[:1]
-        if header[c] == "session_id" or count_scans(ids[0], c) > count_scans(ids[0])
-    ]
-    return ids, next(iter(used), None)
+    for column in find_columns(header, Role.SESSION)[:1]:
+        if header[column] == "session_id" or count_scans(ids[0], column) > count_scans(ids[0]):
+            return ids, column
+    return ids, None
 
 
 def _corner(cell: str) -> re.Match[str] | None:
@@ -230,7 +227,12 @@ def _region_columns(
         if len(columns) < len(region_names(atlas)):  # one of these may be a region misspelled
             columns += strangers.pop(view, [])
         placed = views.setdefault(view._replace(atlas=atlas), {})
-        _place(path, header, atlas, columns, placed)
+        for region, column in columns:
+            position = region_positions(atlas).get(region)
+            if position is None or position in placed:
+                cause = f"is no region of {atlas}" if position is None else "occurs twice"
+                raise DataError(f"In {path}, {header[column]} {cause}. Mend or remove it.")
+            placed[position] = column
     if views and (ignored := sorted(c for columns in strangers.values() for _, c in columns)):
         names = listed(header[column] for column in ignored)
         logger.warning("%s: these are not regions, and are not used: %s", path, names)
@@ -256,21 +258,6 @@ def _atlas_of_regions(path: Path, regions: set[str]) -> str:
         f"{path} could be of the Desikan-Killiany or the DKT atlas. Restore its first cell, as in "
         "lh.aparc.thickness or lh.aparc.DKTatlas.thickness."
     )
-
-
-def _place(
-    path: Path,
-    header: list[str],
-    atlas: str,
-    columns: list[tuple[str, int]],
-    placed: dict[int, int],
-) -> None:
-    for region, column in columns:
-        position = region_positions(atlas).get(region)
-        if position is None or position in placed:
-            cause = f"is no region of {atlas}" if position is None else "occurs twice"
-            raise DataError(f"In {path}, {header[column]} {cause}. Mend or remove it.")
-        placed[position] = column
 
 
 def _check_row(row: list[str], header: list[str], names: list[str]) -> None:

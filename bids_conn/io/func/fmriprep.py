@@ -137,10 +137,8 @@ def _combined_components(table: ColumnTable) -> list[str]:
             f"{sidecar} is missing, and only it tells which mask a CompCor component comes "
             "from. Restore it, or choose another --denoise strategy."
         )
-    described = read_json(sidecar)
-    names = [
-        n for n in table.family("a_comp_cor") if described.get(n, {}).get("Mask") == "combined"
-    ]
+    described, components = read_json(sidecar), table.family("a_comp_cor")
+    names = [name for name in components if described.get(name, {}).get("Mask") == "combined"]
     if not names:
         raise DataError(
             f"{table.path} has no anatomical CompCor component of the combined mask. "

@@ -36,6 +36,7 @@ RESULT_NAME = re.compile(
 )
 _RUN_KEYS = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part")
 _GIGA_STRATEGY = re.compile(r"(.*?)(?:denoise)?((?:simple|scrubbing|acompcor|icaaroma).*)", re.I)
+_GIGA_SCHAEFER = re.compile(r"Schaefer2018(1?7Networks)?(\d+00Parcels)(1?7Networks)?")
 #: Where XCP-D's versions copy their atlases to.
 _XCPD_FILES = ("*_dseg.*", "atlases/**/*_dseg.*", "sourcedata/atlases/**/*_dseg.*")
 
@@ -124,16 +125,14 @@ def _xcpd_run(path: Path) -> PostprocessedRun:
     stated = parse_entities(path.name)
     run = with_only(stated, *_RUN_KEYS, "hash")
     parcels = without(stated, "stat", "measure")
-    atlas = atlas_of(stated) or "unknown"
+    own = {"atlas": _label(atlas_of(stated) or "unknown"), "desc": "xcpd"}
 
     def beside(entities: dict[str, str], ending: str, **more: str) -> Path | None:
         return find_beside(path, entities | more, f"{ending}.tsv")
 
     return PostprocessedRun(
         matrix=None if _is_series(path) else path,
-        entities=run
-        | with_only(stated, "space", "cohort")
-        | {"atlas": _label(atlas), "desc": "xcpd"},
+        entities=run | with_only(stated, "space", "cohort") | own,
         is_xcpd=True,
         series=beside(parcels, "timeseries", stat="mean") or beside(parcels, "timeseries"),
         coverage=beside(parcels, "bold", stat="coverage") or beside(parcels, "coverage"),
@@ -195,9 +194,9 @@ def name_giga_series(
     names = _schaefer_names(found)
     if len(names) == len(numbers):
         return names, series
-    present = np.setdiff1d(read_labels(found.labels)[0], [0]) if found.labels else np.empty(0, int)
     if not names and not found.labels:
         return numbers, series
+    present = np.setdiff1d(read_labels(found.labels)[0], [0]) if found.labels else np.empty(0, int)
     if len(present) != len(numbers):
         raise DataError(
             f"{found.series} has {len(numbers)} columns, and its atlas "
@@ -213,12 +212,9 @@ def name_giga_series(
 
 def _schaefer_names(found: PostprocessedRun) -> list[str]:
     """giga_connectome takes Schaefer's atlases from TemplateFlow."""
-    match = re.match(
-        r"Schaefer2018(1?7Networks)?(\d+00Parcels)(1?7Networks)?", found.entities["atlas"]
-    )
-    version = match and known_atlases.schaefer_version(
-        f"Schaefer{match[2]}{match[1] or match[3] or ''}"
-    )
+    if not (match := _GIGA_SCHAEFER.match(found.entities["atlas"])):
+        return []
+    version = known_atlases.schaefer_version(f"Schaefer{match[2]}{match[1] or match[3] or ''}")
     return known_atlases.volume_names(version) if version else []
 
 
@@ -233,21 +229,12 @@ def _giga_nodes(found: PostprocessedRun) -> pd.DataFrame | None:
 
 
 def _xcpd_nodes(found: PostprocessedRun) -> pd.DataFrame | None:
-    root, files = dataset_of(found.files[0]), []
-    for path in sorted(path for pattern in _XCPD_FILES for path in root.glob(pattern)):
-        if found.entities["atlas"] == atlas_of(parse_entities(path.name)):
-            files.append(path)
+    root, atlas = dataset_of(found.files[0]), found.entities["atlas"]
+    copies = sorted(path for pattern in _XCPD_FILES for path in root.glob(pattern))
+    files = [path for path in copies if atlas_of(parse_entities(path.name)) == atlas]
     table = next((path for path in files if path.suffix == ".tsv"), None)
-    images = [
-        path
-        for path in files
-        if path.name.endswith(DLABEL)
-        or (
-            table
-            and IMAGE_ENDING.search(path.name)
-            and "MNI" in space_of(parse_entities(path.name))
-        )
-    ]
-    if images:
-        return read_atlas(images[0], found.entities["atlas"], table).nodes
+    for path in files:
+        is_in_mni = IMAGE_ENDING.search(path.name) and "MNI" in space_of(parse_entities(path.name))
+        if path.name.endswith(DLABEL) or (table and is_in_mni):
+            return read_atlas(path, atlas, table).nodes
     return read_label_table(table) if table else None

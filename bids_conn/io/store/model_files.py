@@ -100,10 +100,8 @@ def write_model(folder: Path, model: Model) -> Path:
         arrays |= model.baseline.arrays()
     with atomic_path(path.with_suffix(".npz")) as partial:
         np.savez_compressed(partial, allow_pickle=False, **arrays)
-    own = {
-        "Parameters": model.classifier.get_params(),
-        "SHA256": checksum(path.with_suffix(".npz")),
-    }
+    digest = checksum(path.with_suffix(".npz"))
+    own = {"Parameters": model.classifier.get_params(), "SHA256": digest}
     results.write_versioned(path, model.description | own)
     edges = ["--".join(pair) for pair in np.array(model.description["Nodes"])[model.pairs]]
     for extension, text in model.classifier.exports(edges, model.description["Groups"]).items():

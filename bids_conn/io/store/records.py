@@ -18,6 +18,11 @@ from bids_conn.runtime.folders import atomic_path
 from bids_conn.runtime.source import PACKAGE, folders_digest
 
 Status = Literal["done", "excluded", "failed"]
+_NUMERICAL_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn")
+_NUMERICAL_CODE = (
+    *("kernels", "models", "association", "prediction"),
+    *("data", "resampling", "analysis"),
+)
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,6 @@ def read_records(
     return records
 
 
-_NUMERICAL_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn")
-
-
 class Checkpoints:
     """A folder of arrays by key. A key must change with all that its arrays depend on."""
 
@@ -105,18 +107,4 @@ class Checkpoints:
 def code_fingerprint() -> str:
     """Return a digest of the code and libraries that the statistics depend on."""
     libraries = " ".join(map(version, _NUMERICAL_LIBRARIES))
-    return folders_digest(
-        *(
-            PACKAGE / n
-            for n in (
-                "kernels",
-                "models",
-                "association",
-                "prediction",
-                "data",
-                "resampling",
-                "analysis",
-            )
-        ),
-        also=libraries,
-    )
+    return folders_digest(*(PACKAGE / name for name in _NUMERICAL_CODE), also=libraries)
