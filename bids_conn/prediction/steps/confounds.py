@@ -93,7 +93,7 @@ def _regress(values: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndar
     fitted = np.where(present, terms @ slopes, 0.0)
     fitted -= present * (fitted.sum(axis=0) / np.maximum(counts, 1))
     left = np.sum((centred - fitted) ** 2, axis=0)
-    return slopes, left <= 1e-20 * np.sum(filled**2, axis=0)
+    return slopes, left <= _ROUNDING * np.sum(filled**2, axis=0)
 
 
 def _slopes_with_gaps(present: np.ndarray, products: np.ndarray, terms: np.ndarray) -> np.ndarray:
