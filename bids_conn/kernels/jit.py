@@ -24,6 +24,11 @@ from bids_conn.runtime.source import PACKAGE, folders_digest
 INSTALLED = PACKAGE / "__pycache__" / "kernels"
 _config: Any = numba.config
 
+Function = TypeVar("Function", bound=Callable)
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
 _LEVEL_2 = "cx16 sahf popcnt sse3 ssse3 sse4.1 sse4.2"
 _LEVEL_3 = f"{_LEVEL_2} avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
 #: Kinds of processor that portable kernels are made for, best first, with the instructions needed.
@@ -109,11 +114,6 @@ def _cache_folders() -> Iterator[Path]:
     if not (user and folders.is_writable(user)) and (temporary := folders.private_temporary()):
         yield temporary / "kernels"
 
-
-Function = TypeVar("Function", bound=Callable)
-
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 adopt_portable_kernels()
 

@@ -194,71 +194,6 @@ def greatest(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -
     return _fold(builder, values, lambda a, b: _pick(">")(builder, a, b))[0]
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value.type.element, ir.FloatType | ir.DoubleType)
-
-
-def _arithmetic(for_floats: str, for_integers: str) -> Callable:
-    return lambda builder, a, b: (
-        getattr(builder, for_floats)(a, b, flags=_FLOAT_FLAGS)
-        if _is_float(a)
-        else getattr(builder, for_integers)(a, b)
-    )
-
-
-def _compare(sign: str) -> Callable:
-    return lambda builder, a, b: (
-        builder.fcmp_ordered(sign, a, b) if _is_float(a) else builder.icmp_signed(sign, a, b)
-    )
-
-
-def _pick(sign: str) -> Callable:
-    return lambda builder, a, b: builder.select(_compare(sign)(builder, a, b), a, b)
-
-
-def _define_binary(function: Callable, emit: Callable, gives_mask: bool = False) -> None:
-    def typer(left: Any, right: Any) -> Vector | None:
-        if isinstance(left, Vector) and (left == right or isinstance(right, types.Number)):
-            return Vector(types.boolean) if gives_mask else left
-        return None
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        right = _spread(context, builder, values[1], signature.args[1], signature.args[0])
-        return emit(builder, values[0], right)
-
-    type_callable(function)(lambda context: typer)
-    for right_kind in (Vector, types.Number):
-        lower_builtin(function, Vector, right_kind)(lower)
-
-
-def larger(left: Any, right: Any) -> Any:
-    """Return the larger value of each lane."""
-    return np.maximum(left, right)
-
-
-def smaller(left: Any, right: Any) -> Any:
-    """Return the smaller value of each lane."""
-    return np.minimum(left, right)
-
-
-for _function, _emit in {
-    operator.add: _arithmetic("fadd", "add"),
-    operator.iadd: _arithmetic("fadd", "add"),
-    operator.sub: _arithmetic("fsub", "sub"),
-    operator.mul: _arithmetic("fmul", "mul"),
-    operator.truediv: _arithmetic("fdiv", "sdiv"),
-    operator.and_: ir.IRBuilder.and_,
-    operator.or_: ir.IRBuilder.or_,
-    operator.lshift: ir.IRBuilder.shl,
-    operator.rshift: ir.IRBuilder.ashr,
-    larger: _pick(">"),
-    smaller: _pick("<"),
-}.items():
-    _define_binary(_function, _emit)
-for _function, _sign in {operator.gt: ">", operator.ge: ">=", operator.lt: "<"}.items():
-    _define_binary(_function, _compare(_sign), gives_mask=True)
-
-
 @operation(lambda number: Vector(types.boolean))
 def mask_of(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
     """Return the mask whose lane i is bit i of a uint16."""
@@ -331,3 +266,68 @@ def log2(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> An
     x = builder.fdiv(builder.fsub(rest, _DOUBLES(1.0)), builder.fadd(rest, _DOUBLES(1.0)))
     small = builder.fmul(x, _polynomial(builder, series, builder.fmul(x, x)))
     return builder.fadd(builder.sitofp(exponent, _DOUBLES), small)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value.type.element, ir.FloatType | ir.DoubleType)
+
+
+def _arithmetic(for_floats: str, for_integers: str) -> Callable:
+    return lambda builder, a, b: (
+        getattr(builder, for_floats)(a, b, flags=_FLOAT_FLAGS)
+        if _is_float(a)
+        else getattr(builder, for_integers)(a, b)
+    )
+
+
+def _compare(sign: str) -> Callable:
+    return lambda builder, a, b: (
+        builder.fcmp_ordered(sign, a, b) if _is_float(a) else builder.icmp_signed(sign, a, b)
+    )
+
+
+def _pick(sign: str) -> Callable:
+    return lambda builder, a, b: builder.select(_compare(sign)(builder, a, b), a, b)
+
+
+def _define_binary(function: Callable, emit: Callable, gives_mask: bool = False) -> None:
+    def typer(left: Any, right: Any) -> Vector | None:
+        if isinstance(left, Vector) and (left == right or isinstance(right, types.Number)):
+            return Vector(types.boolean) if gives_mask else left
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        right = _spread(context, builder, values[1], signature.args[1], signature.args[0])
+        return emit(builder, values[0], right)
+
+    type_callable(function)(lambda context: typer)
+    for right_kind in (Vector, types.Number):
+        lower_builtin(function, Vector, right_kind)(lower)
+
+
+def larger(left: Any, right: Any) -> Any:
+    """Return the larger value of each lane."""
+    return np.maximum(left, right)
+
+
+def smaller(left: Any, right: Any) -> Any:
+    """Return the smaller value of each lane."""
+    return np.minimum(left, right)
+
+
+for _function, _emit in {
+    operator.add: _arithmetic("fadd", "add"),
+    operator.iadd: _arithmetic("fadd", "add"),
+    operator.sub: _arithmetic("fsub", "sub"),
+    operator.mul: _arithmetic("fmul", "mul"),
+    operator.truediv: _arithmetic("fdiv", "sdiv"),
+    operator.and_: ir.IRBuilder.and_,
+    operator.or_: ir.IRBuilder.or_,
+    operator.lshift: ir.IRBuilder.shl,
+    operator.rshift: ir.IRBuilder.ashr,
+    larger: _pick(">"),
+    smaller: _pick("<"),
+}.items():
+    _define_binary(_function, _emit)
+for _function, _sign in {operator.gt: ">", operator.ge: ">=", operator.lt: "<"}.items():
+    _define_binary(_function, _compare(_sign), gives_mask=True)

@@ -1,10 +1,9 @@
 """Find a node's best split, for 16 candidate columns at a time.
 
-Items are sorted in blocks of four, and the network then merges two blocks where it would compare
-two items. A merge stays in registers, which halves the writes to memory.
-
 Each candidate has a SIMD lane. A participant's key holds their rank in the high half, and their
 bootstrap count, negative for class 0, in the low half. Sorting the keys puts the counts in order.
+They are sorted in blocks of four, and a sorting network then merges two blocks where it would
+compare two items. A merge stays in registers, which halves the writes to memory.
 
 With W the sum of counts, D their signed sum, and w and d the same on the left of a cut, the Gini
 impurity falls in proportion to (dW − Dw)² / (w(W − w)). That is W² − D² if both sides are pure.
