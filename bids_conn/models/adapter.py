@@ -16,6 +16,7 @@ from bids_conn.models.base import (
     Fit,
     Method,
     Predictor,
+    Seed,
     Solver,
     solve_in_turn,
 )
@@ -42,9 +43,7 @@ class Wrapper(Predictor):
 
     batch_size = 5
 
-    def __init__(
-        self, estimator: Any, random_state: int | np.random.RandomState | None = None
-    ) -> None:
+    def __init__(self, estimator: Any, random_state: Seed = None) -> None:
         self.estimator = estimator
         self.random_state = random_state
 

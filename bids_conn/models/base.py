@@ -24,6 +24,8 @@ from bids_conn.runtime.limits import MAX_GROUPS
 
 #: A score closer to zero than this is rounding, and counts as zero: the negative class.
 ZERO_SCORE = 1e-7
+#: What an estimator takes as ``random_state``.
+Seed = int | np.random.RandomState | None
 
 
 class Data(NamedTuple):
@@ -190,7 +192,7 @@ class Predictor(BaseEstimator, ABC):
     #: only (S = 1, the same ``train`` and ``inner`` in every row of every batch).
     needs_fixed_folds: ClassVar[bool] = False
 
-    random_state: int | np.random.RandomState | None
+    random_state: Seed
 
     @property
     def members(self) -> int:

@@ -79,7 +79,7 @@ def test_solutions_meet_the_optimality_conditions(kind, n, p, penalty, steps, se
     penalties = np.tile(np.geomspace(penalty, 0.9, steps)[::-1], (3, 1))
     ((_, design, sets),) = prepare(scale_matrix(data), train[None])
     problems = Problems(np.zeros(3, dtype=int), members, penalties, np.full(3, steps))
-    fits = solvers.NativeSolver(design)(sets, targets, problems)
+    fits = solvers.NativeSolver(design)(sets, targets[None], problems)
 
     values = standardised(data, train)
     for path, rows in enumerate(members):

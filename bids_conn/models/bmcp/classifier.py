@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError
-from bids_conn.models.base import Classifier, Probabilities, in_order_of
+from bids_conn.models.base import Classifier, Probabilities, Seed, in_order_of
 from bids_conn.models.bmcp.colour_bayes import ColourBayes
 from bids_conn.models.colouring import EdgeColouring
 
@@ -47,7 +47,7 @@ class BMCP(Probabilities, Classifier):
         zero_is_absent: Sequence[int] = (),
         top_edges: int | str = 30,
         bootstraps: int = 100,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.modalities = modalities
         self.colouring = colouring

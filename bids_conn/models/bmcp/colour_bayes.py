@@ -17,6 +17,7 @@ from bids_conn.models.base import (
     Fit,
     Method,
     Probabilities,
+    Seed,
     Solver,
     batch_of_everyone,
     predicted_codes,
@@ -138,10 +139,7 @@ class ColourBayes(Probabilities, Method):
     takes_several_groups: ClassVar[bool] = True
 
     def __init__(
-        self,
-        top_edges: int | str = 30,
-        bootstraps: int = 100,
-        random_state: int | np.random.RandomState | None = None,
+        self, top_edges: int | str = 30, bootstraps: int = 100, random_state: Seed = None
     ) -> None:
         self.top_edges = top_edges
         self.bootstraps = bootstraps

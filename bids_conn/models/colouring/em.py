@@ -231,16 +231,6 @@ def fit_candidates(
         likelihoods[row] = fit_mixture(points, starts[count - 1], count, family, parts)
 
 
-class Candidates(NamedTuple):
-    """The distinct models for one edge, simplest first."""
-
-    #: Each one's place in ``FAMILIES``, and its number of free parameters.
-    families: np.ndarray
-    parameters: np.ndarray
-    #: (models, 4): the number of components, then the family's volume, shape and axes.
-    rows: np.ndarray
-
-
 class Mixture(NamedTuple):
     """A fitted mixture of G Gaussians in d dimensions."""
 
@@ -253,15 +243,19 @@ class Mixture(NamedTuple):
 
 
 @cache
-def list_candidates(d: int, most: int) -> Candidates:
-    """List the models, without those that equal another with one dimension or one component."""
+def list_candidates(d: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the models, without those that equal another with one dimension or one component.
+
+    Returns each one's place in ``FAMILIES``, its number of free parameters, and its row for
+    :func:`fit_candidates`. The simplest model is first.
+    """
     models = [
         (name, count)
         for count in range(1, most + 1)
         for name in (FAMILIES if d > 1 else ("EII", "VII"))
         if count > 1 or "V" not in name
     ]
-    return Candidates(
+    return (
         np.array([FAMILIES.index(name) for name, _ in models]),
         np.array([count_parameters(name, count, d) for name, count in models]),
         np.array([(count, *parse_family(name)) for name, count in models]),

@@ -1,6 +1,6 @@
 """Many class-balanced L2 logistic regressions on one matrix, solved together."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,19 +14,18 @@ _MAX_STEPS = 2000
 _LARGEST_MARGIN = 40.0
 
 
-class Coordinates(Protocol):
-    """A way to write a linear model of m training points: an intercept, then k − 1 numbers."""
+class Basis(NamedTuple):
+    """Principal components behind a first column of ones. Their Hessian is nearly diagonal."""
 
-    @property
-    def train(self) -> np.ndarray:
-        """(m, k): its product with a model is the model's log-odds. It sets the precision."""
-
-    @property
-    def others(self) -> np.ndarray:
-        """(others, k): the same for further points."""
+    #: (m, k): its product with a model is the model's log-odds. It sets the precision.
+    train: np.ndarray
+    #: (others, k): the same for further points.
+    others: np.ndarray
+    energy: np.ndarray
 
     def gradient(self, pulls: np.ndarray) -> np.ndarray:
         """Return the (rows, k) sums of the points, with (rows, m) weights."""
+        return pulls @ self.train
 
     def precondition(
         self, descent: np.ndarray, curvature: np.ndarray, penalty: np.ndarray
@@ -36,23 +35,41 @@ class Coordinates(Protocol):
         Returns the result; its image, whose product with a model is their inner product; and its
         training log-odds.
         """
+        scaled = descent / (np.outer(curvature, self.energy) + penalty)
+        return scaled, scaled, scaled @ self.train.T
 
 
-class Basis(NamedTuple):
-    """Principal components behind a first column of ones. Their Hessian is nearly diagonal."""
+class DualBasis(NamedTuple):
+    """Products of points with m training points, behind a first column of ones."""
 
     train: np.ndarray
     others: np.ndarray
+    #: (m, k): the weights that make the orthonormal leading axes, and the points on those.
+    axes: np.ndarray
+    scores: np.ndarray
+    #: (k,) each axis's sum of squares, and the mean of the others'.
     energy: np.ndarray
+    rest: float
 
     def gradient(self, pulls: np.ndarray) -> np.ndarray:
-        return pulls @ self.train
+        return np.column_stack([pulls.sum(axis=1), pulls])
 
     def precondition(
         self, descent: np.ndarray, curvature: np.ndarray, penalty: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        scaled = descent / (np.outer(curvature, self.energy) + penalty)
-        return scaled, scaled, scaled @ self.train.T
+        curvature, penalty = curvature[:, None], penalty[:, -1:]
+        flat = 1 / (curvature * self.rest + penalty)
+        along = (descent[:, 1:] @ self.scores) * (1 / (curvature * self.energy + penalty) - flat)
+        scaled = descent * flat
+        scaled[:, 1:] += along @ self.axes.T
+        scaled[:, 0] = 0
+        products = scaled @ self.train.T
+        scaled[:, :1] = intercept = descent[:, :1] / (curvature * len(self.train))
+        return scaled, np.hstack([intercept, products]), products + intercept
+
+
+#: The ways to write a linear model of m training points: an intercept, then k − 1 numbers.
+Coordinates = Basis | DualBasis
 
 
 def with_intercept(components: Components, precision: type[np.floating]) -> Basis:

@@ -163,9 +163,7 @@ class SelectingMethod(Method):
         trained = self._train(values, split, self._selector(values)(split))
         self.edges_, self.centres_, self.scales_ = trained.coding
         self.setting_ = trained.setting
-        parameters = trained.parameters or {"coef_": np.zeros(0), "intercept_": 0.0}
-        for name, value in parameters.items():
-            setattr(self, name, value)
+        self.__dict__.update(trained.parameters or {"coef_": np.zeros(0), "intercept_": 0.0})
 
     def anonymise(self, values: np.ndarray) -> None:
         """Set to 0 the means that are 0 but for rounding, as those of paired scans are.

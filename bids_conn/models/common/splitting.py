@@ -41,6 +41,12 @@ def deal_folds(
     first_member = np.unique(families, return_index=True)[1]
     taking_part = included[:, first_member]
     keys = np.where(taking_part, order_key + rng.random(taking_part.shape), np.inf)
-    position = np.empty(keys.shape, dtype=np.int64)
-    np.put_along_axis(position, keys.argsort(axis=1), np.arange(len(sizes)), axis=1)
-    return np.where(taking_part, position % n_folds, -1).astype(np.int16).take(families, axis=1)
+    folds = np.where(taking_part, row_ranks(keys) % n_folds, -1)
+    return folds.astype(np.int16).take(families, axis=1)
+
+
+def row_ranks(keys: np.ndarray) -> np.ndarray:
+    """Return each key's place, from 0, in its sorted row."""
+    ranks = np.empty(keys.shape, dtype=np.int64)
+    np.put_along_axis(ranks, keys.argsort(axis=1), np.arange(keys.shape[1]), axis=1)
+    return ranks

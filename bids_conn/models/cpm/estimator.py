@@ -6,7 +6,7 @@ from scipy.special import stdtrit
 from bids_conn.errors import UsageError
 from bids_conn.kernels.jit import borrowing_kernel
 from bids_conn.kernels.vectors import LANES, bits, larger, load, lowest_bit, store
-from bids_conn.models.base import Data, Outcome
+from bids_conn.models.base import Data, Outcome, Seed
 from bids_conn.models.common.linear import dot, reciprocal
 from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, Standardised, standardise
 
@@ -42,9 +42,7 @@ class CPM(OneFoldRegressor):
     intercept_ : float
     """
 
-    def __init__(
-        self, filter_p: float = 0.01, random_state: int | np.random.RandomState | None = None
-    ) -> None:
+    def __init__(self, filter_p: float = 0.01, random_state: Seed = None) -> None:
         self.filter_p = filter_p
         self.random_state = random_state
 

@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import expit
 
 from bids_conn.errors import DataError, UsageError
-from bids_conn.models.base import Probabilities
+from bids_conn.models.base import Probabilities, Seed
 from bids_conn.models.common.fisher import fisher_passes
 from bids_conn.models.common.linear import (
     balanced_weights,
@@ -55,10 +55,7 @@ class FilteredMethod(SelectingMethod):
     batch_size = 25
 
     def __init__(
-        self,
-        categorical: bool = False,
-        filter_p: float = 0.01,
-        random_state: int | np.random.RandomState | None = None,
+        self, categorical: bool = False, filter_p: float = 0.01, random_state: Seed = None
     ) -> None:
         self.categorical = categorical
         self.filter_p = filter_p

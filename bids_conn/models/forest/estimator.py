@@ -17,6 +17,7 @@ from bids_conn.models.base import (
     Method,
     Predictor,
     Probabilities,
+    Seed,
     Solver,
     solve_in_turn,
 )
@@ -154,11 +155,7 @@ def empty_outputs(count: int, n: int) -> Outputs:
 class Forest(Predictor):
     """All that the forests for groups and for scores share."""
 
-    batch_size = 10
-
-    def __init__(
-        self, trees: int = 500, random_state: int | np.random.RandomState | None = None
-    ) -> None:
+    def __init__(self, trees: int = 500, random_state: Seed = None) -> None:
         self.trees = trees
         self.random_state = random_state
 

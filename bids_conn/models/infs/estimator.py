@@ -12,7 +12,7 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.errors import UsageError, suggest
-from bids_conn.models.base import class_codes, in_order_of
+from bids_conn.models.base import Seed, class_codes, in_order_of
 from bids_conn.models.common.linear import training_spread
 from bids_conn.models.common.moments import class_moments, fisher_ratio
 from bids_conn.models.common.selecting import (
@@ -26,7 +26,7 @@ from bids_conn.models.common.selecting import (
 from bids_conn.models.common.splitting import INNER_FOLDS
 from bids_conn.models.infs import MODES
 from bids_conn.models.infs.graph import (
-    check_unsupervised_size,
+    MAX_UNSUPERVISED_EDGES,
     supervised_scores,
     unsupervised_scores,
 )
@@ -135,7 +135,7 @@ class InfsSvm(SelectingSvm):
         top_edges: int | str = 100,
         infs_mode: str = "supervised",
         alpha: float = 0.9,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.top_edges = top_edges
         self.infs_mode = infs_mode
@@ -192,5 +192,9 @@ def _check(sizes: list[Any], mode: str, alpha: float, features: int) -> None:
         raise UsageError(f"--infs-mode '{mode}' is unknown. {suggest(str(mode), MODES)}")
     if not 0 <= alpha <= 1:
         raise UsageError(f"Inf-FS's alpha is {alpha}. Give a number from 0 to 1.")
-    if mode == "unsupervised":
-        check_unsupervised_size(features)
+    if mode == "unsupervised" and features > MAX_UNSUPERVISED_EDGES:
+        raise UsageError(
+            f"Unsupervised Inf-FS correlates every pair of edges, and takes at most "
+            f"{MAX_UNSUPERVISED_EDGES:,} edges; this connectome has {features:,}. "
+            "Use --infs-mode supervised, which has no limit, or keep fewer edges with --edges-of."
+        )

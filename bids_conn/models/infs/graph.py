@@ -10,7 +10,6 @@ import numpy as np
 from scipy.sparse.linalg import cg, eigsh
 from scipy.stats import rankdata
 
-from bids_conn.errors import UsageError
 from bids_conn.kernels.jit import kernel
 from bids_conn.models.common.linear import dot
 
@@ -114,16 +113,6 @@ def _multiply(graph: _Graph, vector: np.ndarray, image: np.ndarray) -> None:
         below += vector[j]
         above -= graph.spread[j] * vector[j]
         image[j] = graph.relevance[j] * along + graph.spread[j] * below + above
-
-
-def check_unsupervised_size(features: int) -> None:
-    """Refuse a graph that would not fit in memory."""
-    if features > MAX_UNSUPERVISED_EDGES:
-        raise UsageError(
-            f"Unsupervised Inf-FS correlates every pair of edges, and takes at most "
-            f"{MAX_UNSUPERVISED_EDGES:,} edges; this connectome has {features:,}. "
-            "Use --infs-mode supervised, which has no limit, or keep fewer edges with --edges-of."
-        )
 
 
 def unsupervised_scores(values: np.ndarray, spread: np.ndarray, alpha: float) -> np.ndarray:

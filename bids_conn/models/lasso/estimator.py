@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 
 from bids_conn.errors import UsageError
-from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Solver
+from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Seed, Solver
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_strata
 from bids_conn.models.lasso.problems import (
     Fits,
@@ -31,14 +31,14 @@ MOST_ON_WHOLE_PATH = 256
 #: Training sets that are prepared together, and a bound on the entries of their scales.
 _MOST_SETS = 100
 _MOST_SCALES = 2**25
+#: An inner score below this is zero to within the solvers' accuracy: the negative class.
+_TIED = 1e-5
 
 PathSolver = Callable[[TrainingSets, np.ndarray, Problems], Fits]
 _SOLVERS: dict[str, Callable[[ScaledMatrix], PathSolver]] = {
     "native": NativeSolver,
     "glmnet": GlmnetSolver,
 }
-#: An inner score below this is zero to within the solvers' accuracy: the negative class.
-_TIED = 1e-5
 
 
 class Ensemble(Predictor):
@@ -53,7 +53,7 @@ class Ensemble(Predictor):
         subsample: float = 1.0,
         lambdas: Sequence[float] | None = None,
         solver: str = "native",
-        random_state: int | np.random.RandomState | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.ensemble_size = ensemble_size
         self.subsample = subsample
@@ -66,12 +66,12 @@ class Ensemble(Predictor):
         return self.ensemble_size
 
     @abstractmethod
-    def _targets(self, batch: Batch, row: int, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return some training sets' (S, n) targets of unit variance, and their (S, 1) units."""
+    def _examples(self, batch: Batch, row: int, some: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return what some training sets learn from.
 
-    @abstractmethod
-    def _subsamples(self, batch: Batch, row: int, some: np.ndarray) -> np.ndarray:
-        """Return (S, n) bool: whom each of those sets fits."""
+        That is their (S, n) targets of unit variance, the (S, 1) units of those, and their
+        (S, n) bool subsamples.
+        """
 
     @abstractmethod
     def _losses(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -94,44 +94,30 @@ class Ensemble(Predictor):
             raise UsageError(f"The solver must be native or glmnet, not '{self.solver}'.")
 
     def _solve_batch(self, matrix: ScaledMatrix, batch: Batch) -> Outcome:
-        solve, p = _SOLVERS[self.solver](matrix), len(matrix.units)
+        shared, p = _SOLVERS[self.solver](matrix), len(matrix.units)
         scores = np.empty(batch.train.shape)
         selections, coefficients = np.zeros((2, len(batch.labels), p))
         for row, some, own, sets in _groups(matrix, batch.train):
-            targets, units = self._targets(batch, row, some)
-            members = self._subsamples(batch, row, some)
+            targets, units, members = self._examples(batch, row, some)
+            solve = partial(shared if own is matrix else _SOLVERS[self.solver](own), sets, targets)
             if self.lambdas is None:
                 largest = largest_penalties(own, sets, targets, members)
                 penalties = np.outer(largest, RELATIVE_PENALTIES)
             else:
                 penalties = np.unique(self.lambdas)[::-1] / units
-            paths = solve if own is matrix else _SOLVERS[self.solver](own)
-            found, fits = self._tune_and_refit(
-                partial(paths, sets, targets), targets, members, batch.inner[row, some], penalties
-            )
-            scores[row, some] = found * units
+            losses = self._inner_losses(solve, targets, members, batch.inner[row, some], penalties)
+            # Of equally good penalties the first wins.
+            best, every = losses.argmin(axis=1), np.arange(len(members))
+            fits = solve(Problems(every, members, penalties, best + 1))
+            # An empty model scores zero, whatever the rounding.
+            selects = np.isin(every, fits.path)[:, None]
+            scores[row, some] = np.where(selects, fits.scores[every, best], 0.0) * units
             weights = fits.value * sets.scales[fits.path, fits.column] / own.units[fits.column]
             weights *= units[fits.path, 0]
             selections[row] += np.bincount(fits.column, minlength=p)
             coefficients[row] += np.bincount(fits.column, weights, minlength=p)
         details = {"mean_coefficient": coefficients} if batch.detailed else {}
         return Outcome(scores, selections, details)
-
-    def _tune_and_refit(
-        self,
-        solve: Callable[[Problems], Fits],
-        targets: np.ndarray,
-        members: np.ndarray,
-        inner: np.ndarray,
-        penalties: np.ndarray,
-    ) -> tuple[np.ndarray, Fits]:
-        """Return each training set's (S, n) scores and model. Of equal penalties the first wins."""
-        losses = self._inner_losses(solve, targets, members, inner, penalties)
-        best, every = losses.argmin(axis=1), np.arange(len(members))
-        fits = solve(Problems(every, members, penalties, best + 1))
-        # An empty model scores zero, whatever the rounding.
-        selects = np.isin(every, fits.path)[:, None]
-        return np.where(selects, fits.scores[every, best], 0.0), fits
 
     def _inner_losses(
         self,
@@ -154,7 +140,8 @@ class Ensemble(Predictor):
         losses = np.full(penalties.shape, np.inf)
         means = np.vecdot(trained, targets[own]) / trained.sum(axis=1)
         empty = np.bincount(own, np.vecdot(tested, np.square(targets[own] - means[:, None])))
-        going, may_stop = np.arange(len(own)), self._may_stop(members)
+        going = np.arange(len(own))
+        may_stop = (members.sum(axis=1) > MOST_ON_WHOLE_PATH) & (self.lambdas is None)
         # The few paths that go on are solved anew: each step costs more than all before it.
         for depth in range(2 if may_stop.any() else max(steps, 2), steps + 1):
             if not len(going):
@@ -170,9 +157,6 @@ class Ensemble(Predictor):
             is_overfit = error[:, -1] > np.maximum(error[:, -2], empty[these])
             going = going[~(is_overfit & may_stop[these]) @ of_set]
         return losses
-
-    def _may_stop(self, members: np.ndarray) -> np.ndarray:
-        return (members.sum(axis=1) > MOST_ON_WHOLE_PATH) & (self.lambdas is None)
 
     def _outer_sets(
         self, strata: np.ndarray, families: np.ndarray, rng: np.random.Generator
@@ -236,12 +220,10 @@ class LassoEnsemble(Method, Ensemble):
     intercept_ : float
     """
 
-    def _targets(self, batch: Batch, row: int, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.tile(2.0 * batch.labels[row] - 1, (len(some), 1)), np.ones((len(some), 1))
-
-    def _subsamples(self, batch: Batch, row: int, some: np.ndarray) -> np.ndarray:
-        inner, seeds = batch.inner[row, some], batch.seeds[row, some]
-        return balanced_subsamples(batch.labels[row], inner, seeds, self.subsample)
+    def _examples(self, batch: Batch, row: int, some: np.ndarray) -> tuple[np.ndarray, ...]:
+        labels, inner, seeds = batch.labels[row], batch.inner[row, some], batch.seeds[row, some]
+        members = balanced_subsamples(labels, inner, seeds, self.subsample)
+        return np.tile(2.0 * labels - 1, (len(some), 1)), np.ones((len(some), 1)), members
 
     def _losses(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (scores >= _TIED) != (targets > 0)
@@ -286,14 +268,12 @@ class LassoEnsembleRegressor(LinearRegressor, Ensemble):
     intercept_ : float
     """
 
-    def _targets(self, batch: Batch, row: int, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _examples(self, batch: Batch, row: int, some: np.ndarray) -> tuple[np.ndarray, ...]:
         scores, sizes = batch.labels[row, some], batch.train[row, some].sum(axis=1, keepdims=True)
         spread = np.linalg.norm(scores, axis=1, keepdims=True) / np.sqrt(sizes)
         units = np.where(spread > 0, spread, 1)
-        return scores / units, units
-
-    def _subsamples(self, batch: Batch, row: int, some: np.ndarray) -> np.ndarray:
-        return plain_subsamples(batch.inner[row, some], batch.seeds[row, some], self.subsample)
+        members = plain_subsamples(batch.inner[row, some], batch.seeds[row, some], self.subsample)
+        return scores / units, units, members
 
     def _losses(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.square(scores - targets)

@@ -8,7 +8,7 @@ import numpy as np
 from bids_conn.kernels.vectors import aligned_zeros, padded
 from bids_conn.models.base import Data
 from bids_conn.models.common.linear import column_blocks, extrapolation_weights
-from bids_conn.models.common.splitting import INNER_FOLDS
+from bids_conn.models.common.splitting import INNER_FOLDS, row_ranks
 
 #: BLAS multiplies by a panel of this many columns in the cache, without first copying it.
 PANEL = 64
@@ -93,15 +93,6 @@ def _panels(columns: np.ndarray, n: int) -> np.ndarray:
     return panels
 
 
-def replace_columns(
-    matrix: ScaledMatrix, which: np.ndarray, values: np.ndarray, units: np.ndarray
-) -> ScaledMatrix:
-    """Return a copy of a matrix with other (n, k) values, and their units, in k columns."""
-    columns, all_units = matrix.columns.copy(), matrix.units.copy()
-    columns[which, : len(values)], all_units[which] = (values / units).T, units
-    return ScaledMatrix(matrix.data, columns, _panels(columns, len(values)), all_units)
-
-
 def multiply(vectors: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     """Fill a (P, columns) array with the products of (P, n) float32 vectors and the columns."""
     np.matmul(vectors, panels, out=out.reshape(len(out), -1, PANEL).transpose(1, 0, 2))
@@ -112,7 +103,7 @@ def null_residuals(
 ) -> np.ndarray:
     """Return (P, n) vectors whose products with scaled raw columns are the gradients at β = 0."""
     shares = members / members.sum(axis=1, keepdims=True)
-    own = targets[training_set] if targets.ndim == 2 else targets
+    own = targets[training_set]
     residuals = ((own - np.vecdot(shares, own)[:, None]) * shares).astype(np.float32)
     basis = sets.basis[training_set, :, : members.shape[1]]
     return residuals - (residuals[:, None] @ basis.mT @ basis)[:, 0]
@@ -149,9 +140,11 @@ def prepare(
         values = values - values[train[row]].mean(axis=0)
         # Adjusting these columns once more, on the fly, changes nothing.
         values -= extension.T @ ((extension * train[row]) @ values)
-        units = matrix.units[redone] / one.scales[0, redone]
+        columns, units, n = matrix.columns.copy(), matrix.units.copy(), len(values)
+        units[redone] /= one.scales[0, redone]
+        columns[redone, :n] = (values / units[redone]).T
         one.scales[0, redone] = 1
-        yield np.array([row]), replace_columns(matrix, redone, values, units), one
+        yield np.array([row]), ScaledMatrix(matrix.data, columns, _panels(columns, n), units), one
 
 
 def _take(sets: TrainingSets, rows: np.ndarray) -> TrainingSets:
@@ -252,7 +245,8 @@ def balanced_subsamples(
     cells = np.where(inner >= 0, labels * INNER_FOLDS + inner, 2 * INNER_FOLDS)
     in_cell = cells[:, :, None] == np.arange(2 * INNER_FOLDS + 1)
     sizes = in_cell.sum(axis=1)
-    place = _ranks(cells + noise) - np.take_along_axis(sizes.cumsum(axis=1) - sizes, cells, axis=1)
+    starts = sizes.cumsum(axis=1) - sizes
+    place = row_ranks(cells + noise) - np.take_along_axis(starts, cells, axis=1)
     sizes = sizes[:, :-1].reshape(count, 2, INNER_FOLDS)
     # The k-th members of a fold's two classes form a pair. Both classes take whole pairs first,
     # in the same order, going round the folds.
@@ -261,7 +255,7 @@ def balanced_subsamples(
     quota = np.maximum(np.rint(share * sizes.sum(axis=2).min(axis=1)), 1)[:, None]
     taken = np.zeros(inner.shape, dtype=bool)
     for label in (0, 1):
-        taken |= _ranks(np.where((labels == label) & (inner >= 0), turn, np.inf)) < quota
+        taken |= row_ranks(np.where((labels == label) & (inner >= 0), turn, np.inf)) < quota
     return taken
 
 
@@ -270,10 +264,4 @@ def plain_subsamples(inner: np.ndarray, seeds: np.ndarray, share: float) -> np.n
     train = inner >= 0
     noise = np.array([np.random.default_rng(seed).random(inner.shape[1]) for seed in seeds])
     quota = np.maximum(np.rint(share * train.sum(axis=1, keepdims=True)), 1)
-    return _ranks(np.where(train, noise, np.inf)) < quota
-
-
-def _ranks(keys: np.ndarray) -> np.ndarray:
-    ranks = np.empty(keys.shape, dtype=np.int64)
-    np.put_along_axis(ranks, keys.argsort(axis=1), np.arange(keys.shape[1]), axis=1)
-    return ranks
+    return row_ranks(np.where(train, noise, np.inf)) < quota

@@ -50,9 +50,8 @@ class NativeSolver:
         self.buffers = _make_buffers(p, n, slots)
 
     def __call__(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
-        """Solve paths for targets of unit variance: (n,), or (S, n) for each training set."""
-        parts, targets = [], np.broadcast_to(targets, (len(sets.sizes), targets.shape[-1]))
-        start = 0
+        """Solve paths for the training sets' (S, n) targets of unit variance."""
+        parts, start = [], 0
         while start < len(problems.stop):
             some = Problems(*(field[start : start + self.width] for field in problems))
             if (fits := self._solve_together(sets, targets, some)) is None:
@@ -166,14 +165,11 @@ class GlmnetSolver:
         self.control = FastNetControl(thresh=_CONVERGED, maxit=10**7, fdev=0.0, devmax=1.0)
 
     def __call__(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
-        """Solve paths for targets of unit variance: (n,), or (S, n) for each training set."""
+        """Solve paths for the training sets' (S, n) targets of unit variance."""
         scores = np.zeros((*problems.penalties.shape, targets.shape[-1]))
         found = []
         for own in np.unique(problems.training_set):
-            values, y = (
-                self._standardised(sets, own),
-                targets[own] if targets.ndim == 2 else targets,
-            )
+            values, y = self._standardised(sets, own), targets[own]
             for path in np.flatnonzero(problems.training_set == own):
                 members, stop = problems.members[path], problems.stop[path]
                 centred = values - values[members].mean(axis=0)

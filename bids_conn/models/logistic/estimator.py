@@ -8,6 +8,7 @@ from bids_conn.models.base import (
     Method,
     Outcome,
     Probabilities,
+    Seed,
     Solver,
     batch_of_everyone,
 )
@@ -56,7 +57,7 @@ class Logistic(Probabilities, Method):
     needs_fixed_folds = True
     takes_several_groups = True
 
-    def __init__(self, random_state: int | np.random.RandomState | None = None) -> None:
+    def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
 
     def bind(self, data: Data) -> Solver:

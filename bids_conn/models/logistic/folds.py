@@ -19,42 +19,13 @@ from bids_conn.models.common.linear import (
     training_spread,
     weighted_sum,
 )
-from bids_conn.models.common.logistic_solver import Basis, Coordinates, with_intercept
+from bids_conn.models.common.logistic_solver import Basis, Coordinates, DualBasis, with_intercept
 
 _LEADING_AXES = 96
 #: An axis with less than this share of the largest one's variance is left with the rest.
 _FAINT = 1e-4
 #: Up to so many training participants, a decomposition costs less than it saves.
 MOST_DECOMPOSED = 300
-
-
-class DualBasis(NamedTuple):
-    """Products of points with m training points, behind a first column of ones."""
-
-    train: np.ndarray
-    others: np.ndarray
-    #: (m, k): the weights that make the orthonormal leading axes, and the points on those.
-    axes: np.ndarray
-    scores: np.ndarray
-    #: (k,) each axis's sum of squares, and the mean of the others'.
-    energy: np.ndarray
-    rest: float
-
-    def gradient(self, pulls: np.ndarray) -> np.ndarray:
-        return np.column_stack([pulls.sum(axis=1), pulls])
-
-    def precondition(
-        self, descent: np.ndarray, curvature: np.ndarray, penalty: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        curvature, penalty = curvature[:, None], penalty[:, -1:]
-        flat = 1 / (curvature * self.rest + penalty)
-        along = (descent[:, 1:] @ self.scores) * (1 / (curvature * self.energy + penalty) - flat)
-        scaled = descent * flat
-        scaled[:, 1:] += along @ self.axes.T
-        scaled[:, 0] = 0
-        products = scaled @ self.train.T
-        scaled[:, :1] = intercept = descent[:, :1] / (curvature * len(self.train))
-        return scaled, np.hstack([intercept, products]), products + intercept
 
 
 def dual_of(gram: np.ndarray, out: np.ndarray, terms: np.ndarray, precision: type) -> DualBasis:

@@ -10,7 +10,7 @@ row an exact combination of the others', and the lightest penalty would seem to 
 
 import numpy as np
 
-from bids_conn.models.base import Data, Outcome
+from bids_conn.models.base import Data, Outcome, Seed
 from bids_conn.models.common.linear import (
     column_weights,
     haufe_contrast,
@@ -46,7 +46,7 @@ class Ridge(OneFoldRegressor):
         The chosen penalty, for standardised edges.
     """
 
-    def __init__(self, random_state: int | np.random.RandomState | None = None) -> None:
+    def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
 
     def _solver(self, fold: Standardised) -> FoldSolver:
