@@ -29,7 +29,9 @@ METHODS: dict[str, Description] = {
 
 def description_of(name: str) -> Description:
     """Return a method's description, also for one in results from another installation."""
-    unknown = Description(estimator="", title=name, sentence=lambda _: f"{name} was run {{on}}.")
+    unknown = Description(
+        estimator="", title=name, sentence=lambda given: f"{name} was run {given['on']}."
+    )
     return METHODS.get(name, unknown)
 
 
