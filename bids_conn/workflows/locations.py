@@ -9,7 +9,7 @@ def check_folders(settings: Resources) -> None:
     """Refuse an input that is absent, and an output that is an input or another program's."""
     if not settings.bids_dir.is_dir():
         raise MissingInputError(f"The input {settings.bids_dir} is not a folder. Check the path.")
-    inputs = {each.resolve() for each in (settings.bids_dir, *getattr(settings, "derivatives", ()))}
+    inputs = {path.resolve() for path in (settings.bids_dir, *getattr(settings, "derivatives", ()))}
     for folder in (settings.output_dir, settings.work_dir):
         if folder.resolve() in inputs:
             raise UsageError(

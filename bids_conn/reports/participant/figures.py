@@ -62,7 +62,7 @@ def overlay_picture(slices: np.ndarray) -> bytes:
     )
     low, high = np.percentile(np.nan_to_num(slices[0]), [1, 99.5])
     border = (labels != np.roll(labels, 1, 0)) | (labels != np.roll(labels, 1, 1))
-    return _paint(np.where(border, np.nan, image), low, high, _BLACK_TO_WHITE, (255, 140, 0))
+    return _paint(np.where(border, np.nan, image), low, high, _BLACK_TO_WHITE, _BORDER)
 
 
 def _smallest_positive(matrix: np.ndarray) -> float:
@@ -128,7 +128,7 @@ def registration_picture(
     steps = (np.arange(_PIXELS) + 0.5) / _PIXELS - 0.5
     columns = []
     for axis, share in _SLICES:
-        across, up = (each for each in range(3) if each != axis)
+        across, up = (other for other in range(3) if other != axis)
         grid = np.full((_PIXELS, _PIXELS, 3), low[axis] + share * (high - low)[axis])
         grid[..., across] = centre[across] + side * steps
         grid[..., up] = centre[up] - side * steps[:, None]
@@ -152,15 +152,15 @@ def _extent(image: Parcellation) -> tuple[np.ndarray, np.ndarray]:
     """Return the corners, in millimetres, of the box around all that is labelled."""
     lit = image.labels > 0 if image.labels.any() else np.ones_like(image.labels, dtype=bool)
     others = ((1, 2), (0, 2), (0, 1))
-    ends = [np.flatnonzero(lit.any(axis=each))[[0, -1]] + [-0.5, 0.5] for each in others]
+    ends = [np.flatnonzero(lit.any(axis=axes))[[0, -1]] + [-0.5, 0.5] for axes in others]
     corners = apply_affine(image.affine, np.array(np.meshgrid(*ends)).reshape(3, -1).T)
     return corners.min(axis=0), corners.max(axis=0)
 
 
 def _dots(lines: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return points along the streamlines, coloured by direction as diffusion images are."""
-    starts = np.concatenate([np.empty((0, 3), np.float32), *(each[:-1] for each in lines)])
-    moves = np.concatenate([starts[:0], *(np.diff(each, axis=0) for each in lines)])
+    starts = np.concatenate([np.empty((0, 3), np.float32), *(line[:-1] for line in lines)])
+    moves = np.concatenate([starts[:0], *(np.diff(line, axis=0) for line in lines)])
     shares = np.arange(_STEPS_A_SEGMENT, dtype=np.float32)[:, None, None] / _STEPS_A_SEGMENT
     colours = np.nan_to_num(255 * np.abs(moves) / np.abs(moves).max(axis=1, initial=1e-9)[:, None])
     points = (starts + shares * moves).reshape(-1, 3)

@@ -60,14 +60,6 @@ def write_run_figures(
     return [_figure_path(output_dir, entities, name) for name in figures]
 
 
-def write_registration_figure(
-    output_dir: Path, entities: Mapping[str, str], picture: bytes
-) -> Path:
-    """Store the picture of the regions and streamlines behind a matrix, and return its file."""
-    write_bytes(path := _registration_path(output_dir, entities), picture)
-    return path
-
-
 def write_participant_page(output_dir: Path, participant: str, around: Surroundings) -> None:
     """Write the page and its summary, from the participant's matrices, figures and records."""
     matrices = find_matrices(output_dir, participant)
@@ -84,7 +76,7 @@ def write_participant_page(output_dir: Path, participant: str, around: Surroundi
         simulated=any(stored.sidecar.get("Simulated") for stored in matrices),
     )
     write_text(output_dir / f"{participant}.html", page)
-    summary = Summary(around, len(left_out), [each["summary"] for each in sections])
+    summary = Summary(around, len(left_out), [section["summary"] for section in sections])
     summary.save(output_dir, participant)
 
 
@@ -106,14 +98,17 @@ def _section(output_dir: Path, stored: StoredMatrix, listed_motion: float | None
         for name in _FIGURES:
             if (path := _figure_path(output_dir, stored.entities, name)).is_file():
                 pictures[name] = _data_uri(path.read_bytes(), path.suffix)
-    path = _registration_path(output_dir, stored.entities)
+    path = registration_path(output_dir, stored.entities)
     if "Streamlines" in stored.sidecar and path.is_file():
         pictures["registration"] = _data_uri(path.read_bytes(), path.suffix)
+    sidecar, elsewhere = stored.sidecar, listed_motion if stored.kind == "correlation" else None
+    motion = sidecar.get("MeanFramewiseDisplacement") or elsewhere or np.nan
+    share = (sidecar.get("RetainedVolumes") or np.nan) / (sidecar.get("Volumes") or np.nan)
     return glance | {
         "stored": stored,
         "title": format_entities({**stored.entities, "sub": "", "stat": ""}).replace("_", " "),
         "coverage": _coverage(stored),
-        "warnings": _warnings(stored, listed_motion, len(glance["missing"])),
+        "warnings": warnings_of(motion, share, len(glance["missing"])),
         "pictures": pictures,
     }
 
@@ -127,14 +122,8 @@ def _coverage(stored: StoredMatrix) -> dict[str, Any] | None:
     return {"nodes": nodes, "lowest": partial[:_LOWEST_COVERAGES_SHOWN]}
 
 
-def _warnings(stored: StoredMatrix, listed_motion: float | None, missing: int) -> list[str]:
-    sidecar, elsewhere = stored.sidecar, listed_motion if stored.kind == "correlation" else None
-    motion = sidecar.get("MeanFramewiseDisplacement") or elsewhere or np.nan
-    share = (sidecar.get("RetainedVolumes") or np.nan) / (sidecar.get("Volumes") or np.nan)
-    return warnings_of(motion, share, missing)
-
-
-def _registration_path(output_dir: Path, entities: Mapping[str, str]) -> Path:
+def registration_path(output_dir: Path, entities: Mapping[str, str]) -> Path:
+    """Return where the picture of the regions and streamlines behind a matrix is kept."""
     return _figure_path(output_dir, {**entities, "desc": "streamlines"}, "overlay")
 
 

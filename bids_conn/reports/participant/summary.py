@@ -1,8 +1,8 @@
 """What is kept of a participant's matrices, so that pages and the index need not read them.
 
-Every job of an array writes the index, and could not read all the matrices each time.
-
-Reading a large matrix back would take as long as making it, so its job keeps this beside it.
+Every job of an array writes the index, and could not read all the matrices each time: it reads each
+participant's summary. Reading a large matrix back for a page would take as long as making it, so
+its job keeps a glance at it.
 """
 
 import base64

@@ -9,7 +9,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -79,10 +79,8 @@ def _connected(target: Any) -> Iterator[Any]:
             f"No Dask scheduler answers at '{target}' ({error}). Check the address, which looks "
             "like tls://HOST:8786 or tcp://HOST:8786, and the key that DASK_CONFIG names."
         ) from error
-    try:
+    with closing(client):
         yield client
-    finally:
-        client.close()
 
 
 def _execute_on_slurm(
@@ -173,6 +171,5 @@ def _run(numbered: SimpleNamespace, parcel: _Parcel) -> tuple[int, Arrays]:
     with _unpacking:
         if parcel not in _unpacked:
             _unpacked[parcel] = pickle.loads(parcel.packed)
-    return run_portion(
-        _unpacked[parcel][numbered.portion.computation], numbered.portion, numbered.position
-    )
+    portion = numbered.portion
+    return run_portion(_unpacked[parcel][portion.computation], portion, numbered.position)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from bids_conn.connectomes.functional import correlate
@@ -109,7 +110,8 @@ def _plan_timeseries(text: str, located: ImportedScans, settings: ImportSettings
     sources = own if naming else _sample_of_study(text, located, settings)
     read = partial(formats.read_series, naming=naming)
     sample = _read_sample(sources, read)
-    if _has_time_across(sample, naming):
+    # Most series may have a row for each node.
+    if 2 * sum(axes.has_time_across(table, naming) for table in sample.values()) > len(sample):
         located.scans = [(who, replace(source, is_turned=True)) for who, source in located.scans]
         sample = _read_sample((replace(tried, is_turned=True) for tried in sample), read)
     _check_time_axis(sample, naming)
@@ -129,9 +131,8 @@ def _plan_matrices(
     read = partial(formats.read_square, naming=naming)
     own = _spread([source for _, source in located.scans])
     sample = _read_sample(own, read) if naming else {}
-    if not naming or any(
-        isinstance(table, EdgeList) and table.unlisted for table in sample.values()
-    ):
+    is_sparse = any(isinstance(table, EdgeList) and table.unlisted for table in sample.values())
+    if not naming or is_sparse:
         sample = _read_sample(_sample_of_study(text, located, settings), read)
     naming = naming or _own_nodes(sample, name, plan)
     paths = [source.path for _, source in located.scans if not source.people]
@@ -269,14 +270,22 @@ def _named_nodes(
 
 
 def _own_nodes(sample: Sample, connectome: str, plan: Plan) -> Naming | None:
-    """Return the nodes of the usual file, and have the plan store what it says beyond names."""
+    """Return the nodes that most files have, so that an odd one fails alone.
+
+    They count from 1 unless they are named. The plan stores what the file says beyond names.
+    """
     if not sample:
         return None
-    usual = _usual_table(sample)
+    commonest = mode(map(_nodes_of, sample.values()))
+    usual = next(table for table in sample.values() if _nodes_of(table) == commonest)
     if usual.nodes is not None:
         write = partial(write_nodes, atlas=IMPORTED_ATLAS, nodes=usual.nodes, connectome=connectome)
         plan.preparations.append(write)
-    return _own_naming(usual)
+    count, origin = usual.values.shape[1], "the usual file of this import"
+    if usual.columns and (counter_stem(usual.columns) != "" or isinstance(usual, EdgeList)):
+        return Naming(count, origin, tuple(usual.columns))
+    names = tuple(str(number + 1) for number in range(count))
+    return Naming(count, origin, names, codes=tuple(int(float(n)) for n in usual.columns or ()))
 
 
 def _job(
@@ -318,21 +327,6 @@ def _read_sample(sources: Iterator[Source], read: Callable[[Source], Numbers]) -
     return tables
 
 
-def _usual_table(sample: Sample) -> Numbers:
-    """Return the first table with the nodes that most have, so that an odd file fails alone."""
-    usual = Counter(map(_nodes_of, sample.values())).most_common(1)[0][0]
-    return next(table for table in sample.values() if _nodes_of(table) == usual)
-
-
-def _own_naming(table: Numbers) -> Naming:
-    """Return the nodes of an import's usual table, which count from 1 unless it names them."""
-    count, origin = table.values.shape[1], "the usual file of this import"
-    if table.columns and (counter_stem(table.columns) != "" or isinstance(table, EdgeList)):
-        return Naming(count, origin, tuple(table.columns))
-    names = tuple(str(number + 1) for number in range(count))
-    return Naming(count, origin, names, codes=tuple(int(float(n)) for n in table.columns or ()))
-
-
 def _lists_every_pair(sample: Sample, kind: str) -> bool:
     """Tell whether an import's edge lists are complete, so that a pair left out is not 0.
 
@@ -340,11 +334,6 @@ def _lists_every_pair(sample: Sample, kind: str) -> bool:
     """
     lists = (table for table in sample.values() if isinstance(table, EdgeList))
     return any(not t.unlisted and (kind == "correlation" or t.lists_unconnected) for t in lists)
-
-
-def _has_time_across(sample: Sample, naming: Naming | None) -> bool:
-    """Tell whether most series have a row for each node."""
-    return 2 * sum(axes.has_time_across(table, naming) for table in sample.values()) > len(sample)
 
 
 def _check_time_axis(sample: Sample, naming: Naming | None) -> None:
@@ -380,7 +369,12 @@ def _locate(text: str, settings: ImportSettings) -> ImportedScans:
     numbers = [programs.running_number(path, entities["sub"]) or 0 for entities, path in everyone]
     running_numbers = max(numbers, default=0) if all(numbers) else 0
     if running_numbers and settings.stack_ids:
-        ids = _ids_of_conn(running_numbers, template, settings)
+        if len(ids := stacks.read_stack_ids(settings.stack_ids)) != running_numbers:
+            raise DataError(
+                f"CONN numbers the files of {template} up to {running_numbers}, but "
+                f"{settings.stack_ids} lists {len(ids)}. List exactly CONN's subjects, in its "
+                "order."
+            )
         scans = [
             (entities | ids[number - 1], replace(pattern, path=path))
             for number, (entities, path) in zip(numbers, everyone, strict=True)
@@ -480,16 +474,6 @@ def _sample_of_study(
             if MAIN_MEGABYTES + _reading_megabytes(source, _megabytes(source)) <= settings.mem:
                 yield source
     yield from _spread(own)
-
-
-def _ids_of_conn(count: int, template: str, settings: ImportSettings) -> list[Entities]:
-    assert settings.stack_ids
-    if len(ids := stacks.read_stack_ids(settings.stack_ids)) != count:
-        raise DataError(
-            f"CONN numbers the files of {template} up to {count}, but {settings.stack_ids} lists "
-            f"{len(ids)}. List exactly CONN's subjects, in its order."
-        )
-    return ids
 
 
 def _by_ids(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,7 +28,8 @@ from bids_conn.reports.participant.figures import (
     StreamlineSample,
     registration_picture,
 )
-from bids_conn.reports.participant.page import write_registration_figure
+from bids_conn.reports.participant.page import registration_path
+from bids_conn.runtime.folders import write_bytes
 from bids_conn.workflows.participant.runner.execution import new_workflow, node, run_in_turn
 from bids_conn.workflows.participant.runner.jobs import Algorithm
 
@@ -35,7 +37,6 @@ if TYPE_CHECKING:
     from nipype import Workflow
 
     from bids_conn.connectomes.tractography import Orientations
-
 
 # Tracking stops at the mask or just past it, so far fewer ends inside means another space.
 _LEAST_ENDS_IN_BRAIN = 0.7
@@ -65,7 +66,7 @@ def count_tractogram(
     if counting.mask:
         batches = _within_brain(batches, path, counting.mask)
     metadata = {"Method": "Existing tractogram" + (", weighted" if weights else "")}
-    weighted = _weighted(batches, path, weights)
+    weighted = _weighted(batches, path, weights) if weights else zip(batches, repeat(None))
     written = _count_and_store(output_dir, counting, atlases, weighted, [path, weights], metadata)
     return written + _draw_registration(output_dir, counting, atlases, sample, anatomy)
 
@@ -84,14 +85,11 @@ def _draw_registration(
     image, brain = None, read_brain(counting.mask) if counting.mask else None
     with suppress(BidsConnError):  # a picture's background must not cost a connectome
         image = read_volume(anatomy) if anatomy else None
-    return [
-        write_registration_figure(
-            output_dir,
-            {**counting.run, "atlas": placement.atlas.label},
-            registration_picture(brain or atlas, image, atlas, sample.lines),
-        )
-        for placement, (atlas, _) in zip(counting.placements, placed, strict=True)
-    ]
+    entities = ({**counting.run, "atlas": own.atlas.label} for own in counting.placements)
+    paths = [registration_path(output_dir, own) for own in entities]
+    for path, (atlas, _) in zip(paths, placed, strict=True):
+        write_bytes(path, registration_picture(brain or atlas, image, atlas, sample.lines))
+    return paths
 
 
 def _count_and_store(
@@ -107,10 +105,8 @@ def _count_and_store(
     for batch, weights in batches:
         for counter in counters:
             counter.add(batch, weights)
-    matrices = []
-    for placement, (_, coverage), counter in zip(
-        counting.placements, placed, counters, strict=True
-    ):
+    placements, matrices = counting.placements, []
+    for placement, (_, coverage), counter in zip(placements, placed, counters, strict=True):
         try:
             matrix = counter.matrix()
         except DataError as error:
@@ -122,7 +118,7 @@ def _count_and_store(
         matrix[unseen] = matrix[:, unseen] = np.nan
         matrices.append(matrix)
     written = []
-    for placement, counter, matrix in zip(counting.placements, counters, matrices, strict=True):
+    for placement, counter, matrix in zip(placements, counters, matrices, strict=True):
         written += write_matrix(
             output_dir,
             "dwi",
@@ -161,11 +157,8 @@ def _within_brain(batches: Iterable[Streamlines], path: Path, mask: Path) -> Ite
 
 
 def _weighted(
-    batches: Iterable[Streamlines], path: Path, weights_file: Path | None
-) -> Iterator[tuple[Streamlines, np.ndarray | None]]:
-    if weights_file is None:
-        yield from ((batch, None) for batch in batches)
-        return
+    batches: Iterable[Streamlines], path: Path, weights_file: Path
+) -> Iterator[tuple[Streamlines, np.ndarray]]:
     weights, seen = read_streamline_weights(weights_file), 0
     for batch in batches:
         start, seen = seen, seen + len(batch.starts)
@@ -298,6 +291,6 @@ def _count(
         "Seed": job.seed,
     }
     sample = StreamlineSample(fewest_points=3)
-    batches, sources = ((batch, None) for batch in sample.watch(lines)), (job.path, *job.gradients)
+    batches, sources = zip(sample.watch(lines), repeat(None)), (job.path, *job.gradients)
     written = _count_and_store(output_dir, job.counting, atlases, batches, sources, metadata)
     return written + _draw_registration(output_dir, job.counting, atlases, sample, job.anatomy)

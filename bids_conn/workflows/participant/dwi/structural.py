@@ -6,6 +6,7 @@ the study, never for a participant: counts from two methods differ more than any
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -93,17 +94,18 @@ def plan(settings: DwiSettings) -> Plan:
     sources = [(dataset, kind) for dataset in qsiprep + recons for kind in _KINDS]
     found = [run for source in sources for run, _ in dwi_files.select_dwi(*source, settings)]
     for names, part in parts:
-        whole += (
-            part
-            if part.obstacle
-            else part + Plan(omissions=_omit_unserved_runs(found, names, part))
-        )
+        whole += part
+        if not part.obstacle:
+            whole.omissions += _omit_unserved_runs(found, names, part)
     if not found:
-        present = [
-            dwi_files.run_of(p) for one, kind in sources for p in list_files(one, "dwi", kind)
-        ]
+        paths = (path for dataset, kind in sources for path in list_files(dataset, "dwi", kind))
+        present = list(map(dwi_files.run_of, paths))
         whole.obstacle = _nothing_selected(present) if present else None
     return whole
+
+
+def _has(dataset: Dataset, kind: re.Pattern[str], settings: DwiSettings) -> bool:
+    return any(dwi_files.survey_dwi(dataset, kind, settings))
 
 
 def _workflows(datasets: Sequence[Dataset], settings: DwiSettings) -> list[Dataset]:
@@ -112,7 +114,7 @@ def _workflows(datasets: Sequence[Dataset], settings: DwiSettings) -> list[Datas
         dataset
         for dataset in datasets
         if dataset.tool in ("qsirecon", "qsiprep", "")
-        and any(any(dwi_files.survey_dwi(dataset, kind, settings)) for kind in _KINDS[:2])
+        and any(_has(dataset, kind, settings) for kind in _KINDS[:2])
     ]
     if not found and (settings.recon or settings.dwi_measure):
         raise UsageError(
@@ -161,16 +163,15 @@ def _choose_matrices(
     wanted = qsirecon.COUNTS[settings.assignment]
     if settings.dwi_measure:
         wanted = (settings.dwi_measure.replace(".", "_").lower(),)
+    on_atlas = _offers_on(atlas, offers)
     serving = {
         offer.recon: (offer, measure)
-        for offer in _offers_on(atlas, offers)
+        for offer in on_atlas
         for measure in reversed(wanted)
         if measure in offer.measures
     }
     if settings.dwi_measure and not serving:
-        measures = dict.fromkeys(
-            one for offer in _offers_on(atlas, offers) for one in offer.measures
-        )
+        measures = dict.fromkeys(measure for offer in on_atlas for measure in offer.measures)
         known = suggest(wanted[0], measures) if measures else _describe(offers)
         raise UsageError(f"QSIRecon has no measure '{wanted[0]}' on {atlas_label(atlas)}. {known}")
     _require_one(list(serving))
@@ -200,17 +201,9 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
         regions = dict(zip(atlas.names, atlas.nodes["index"].tolist(), strict=True))
 
     def make(run: Entities, path: Path) -> Job:
-        return Job(
-            name=_job_name(run, [name]),
-            algorithm=QSIRECON,
-            arguments={
-                **{"path": path, "run": run, "workflow": dwi_files.workflow_of(offer.recon)},
-                **{"key": offer.key, "measure": measure, "atlas": label},
-                "regions": regions,
-            },
-            inputs=(path,),
-            seconds=0.02,
-        )
+        arguments = {"path": path, "run": run, "workflow": dwi_files.workflow_of(offer.recon)}
+        arguments |= {"key": offer.key, "measure": measure, "atlas": label, "regions": regions}
+        return Job(_job_name(run, [name]), QSIRECON, arguments, (path,), seconds=0.02)
 
     part = _plan_runs(dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [name], make)
     if part.jobs:
@@ -221,9 +214,7 @@ def _plan_matrices(settings: DwiSettings, name: str, offer: _Offer, measure: str
 
 def _plan_recount(settings: DwiSettings, atlas: str, offer: _Offer, qsiprep: list[Dataset]) -> Plan:
     """Count the tractograms behind matrices that QSIRecon got wrong, or refuse the matrices."""
-    if not settings.dwi_measure and any(
-        dwi_files.survey_dwi(offer.recon, dwi_files.TRACTOGRAMS, settings)
-    ):
+    if not settings.dwi_measure and _has(offer.recon, dwi_files.TRACTOGRAMS, settings):
         part = _plan_streamlines(settings, [atlas], [offer.recon], qsiprep, [])
         if not part.obstacle:
             return part
@@ -236,9 +227,8 @@ def _plan_recount(settings: DwiSettings, atlas: str, offer: _Offer, qsiprep: lis
             "--derivatives and the label image to --atlas, and leave out --dwi-measure."
         )
 
-    return _plan_runs(
-        dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings), [atlas], refuse
-    )
+    matrices = dwi_files.select_dwi(offer.recon, dwi_files.MATRICES, settings)
+    return _plan_runs(matrices, [atlas], refuse)
 
 
 def _write_own_nodes(label: str, offer: _Offer, measure: str, output_dir: Path) -> None:
@@ -256,9 +246,7 @@ def _plan_streamlines(
     qsiprep: list[Dataset],
     offers: list[_Offer],
 ) -> Plan:
-    tracked = [
-        one for one in recons if any(dwi_files.survey_dwi(one, dwi_files.TRACTOGRAMS, settings))
-    ]
+    tracked = [one for one in recons if _has(one, dwi_files.TRACTOGRAMS, settings)]
     _require_one(tracked)
     can_count = tracked and (qsiprep or all(map(is_atlas_file, atlases)))
     if can_count or (qsiprep and not settings.recon):
@@ -330,7 +318,7 @@ def _qsiprep_datasets(datasets: Sequence[Dataset], settings: DwiSettings) -> lis
         dataset
         for dataset in datasets
         if dataset.tool == "qsiprep"
-        or (not dataset.tool and any(dwi_files.survey_dwi(dataset, dwi_files.IMAGES, settings)))
+        or (not dataset.tool and _has(dataset, dwi_files.IMAGES, settings))
     ]
 
 
@@ -361,7 +349,7 @@ def _plan_tractograms(
     settings: DwiSettings, atlases: Sequence[str], recon: Dataset, qsiprep: list[Dataset]
 ) -> Plan:
     """Plan the tractograms of one QSIRecon workflow, with its SIFT2 weights if it made any."""
-    weighted = any(dwi_files.survey_dwi(recon, dwi_files.WEIGHTS, settings))
+    weighted = _has(recon, dwi_files.WEIGHTS, settings)
 
     def make(run: Entities, path: Path) -> Job:
         weights = dwi_files.companion(path, dwi_files.WEIGHTS)

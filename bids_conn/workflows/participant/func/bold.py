@@ -15,6 +15,7 @@ from bids_conn.connectomes.denoising import DEFAULT_BAND, DEFAULT_STRATEGY, STRA
 from bids_conn.connectomes.functional import correlate
 from bids_conn.errors import (
     BidsConnError,
+    MissingInputError,
     NothingSelectedError,
     UnusableRunError,
     UsageError,
@@ -56,7 +57,6 @@ from bids_conn.workflows.participant.runner.jobs import (
 
 if TYPE_CHECKING:
     from nipype import Workflow
-
 
 logger = logging.getLogger(__name__)
 
@@ -112,15 +112,13 @@ def plan(settings: BoldSettings) -> Plan:
         images = select_files(fmriprep.BOLD_NAME, settings)
     except NothingSelectedError as error:
         return Plan(obstacle=error)
-    result = Plan()
     if not images:
-        return result
+        return Plan()
     import nilearn.signal  # noqa: F401  # workers are forked with it loaded
 
     runs = fmriprep.group_runs(list(images))
-    cleaning = _cleaning(settings)
-    names = _atlas_names(settings)
-    for name in names:
+    result, cleaning = Plan(), _cleaning(settings)
+    for name in _atlas_names(settings):
         matcher = _Matcher(name, stated_space=bool(settings.space))
         matches = [matcher.match(run) for run in runs]
         if not any(matches):
@@ -209,20 +207,16 @@ def _cleaning(settings: BoldSettings) -> Cleaning:
 
 def _atlas_names(settings: BoldSettings) -> list[str]:
     """Return the atlases asked for, less those that XCP-D or giga_connectome already applied."""
-    names = [with_absolute_paths(name) for name in settings.atlas]
-    if names and not settings.denoise:
-        applied = {
-            atlas_label(spelling).casefold()
-            for dataset in find_datasets(settings)
-            for path in list_files(dataset, "func", RESULT_NAME, settings.participant_label)
-            for spelling in atlas_spellings(path)
-        }
-        return [
-            name
-            for name in dict.fromkeys(names)
-            if is_atlas_file(name) or atlas_label(name).casefold() not in applied
-        ]
-    return list(dict.fromkeys(names)) or [DEFAULT_ATLAS]
+    names = list(dict.fromkeys(map(with_absolute_paths, settings.atlas)))
+    if not names or settings.denoise:
+        return names or [DEFAULT_ATLAS]
+    applied = {
+        atlas_label(spelling).casefold()
+        for dataset in find_datasets(settings)
+        for path in list_files(dataset, "func", RESULT_NAME, settings.participant_label)
+        for spelling in atlas_spellings(path)
+    }
+    return [n for n in names if is_atlas_file(n) or atlas_label(n).casefold() not in applied]
 
 
 def _add_run(
@@ -245,15 +239,13 @@ def _add_run(
     try:
         needed = cleaning.strategy != "none" or bool(cleaning.fd_threshold)
         run = fmriprep.find_companions(image, sidecars, needs_confounds=needed)
+        if cleaning.grey_matter == "all" and run.mask and not run.grey_matter:
+            raise MissingInputError(
+                f"{image} has no anat/*_label-GM_probseg.nii.gz in its space, which --grey-matter "
+                "all needs. Restore it, or leave out that option."
+            )
     except BidsConnError as error:
         result.omissions.append(Omission(name, str(error), image))
-        return
-    if cleaning.grey_matter == "all" and run.mask and not run.grey_matter:
-        reason = (
-            f"{image} has no anat/*_label-GM_probseg.nii.gz in its space, which --grey-matter all "
-            "needs. Restore it, or leave out that option."
-        )
-        result.omissions.append(Omission(name, reason, image))
         return
     tables = [run.confounds]
     if run.confounds and STRATEGIES[cleaning.strategy].components:

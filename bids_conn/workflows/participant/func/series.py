@@ -65,9 +65,8 @@ def store_functional(
         metadata |= {"RetainedVolumes": len(series), "TimeseriesSHA256": checksum(path)}
     if coverage is not None:
         # Coverage does not depend on the denoising, so the strategies share one file.
-        path = bids_path(
-            output_dir, "func", {**entities, "stat": "coverage", "desc": ""}, "bold.tsv"
-        )
+        shared = {**entities, "stat": "coverage", "desc": ""}
+        path = bids_path(output_dir, "func", shared, "bold.tsv")
         write_table(path, pd.DataFrame({"Node": names, **coverage}).round(6))
         companions["Coverage"] = path
     written = write_matrix(
@@ -82,13 +81,10 @@ def store_functional(
         metadata={**metadata, **{key: path.name for key, path in companions.items()}},
     )
     uris = read_json(written[1])["Sources"]
-    for path in companions.values():
+    for key, path in companions.items():
         # The shared file's sidecar must not differ between strategies.
-        shared = path == companions.get("Coverage")
-        write_json(
-            path.with_suffix(".json"),
-            {"Sources": uris[:1]} if shared else {**metadata, "Sources": uris},
-        )
+        sidecar = {"Sources": uris[:1]} if key == "Coverage" else {**metadata, "Sources": uris}
+        write_json(path.with_suffix(".json"), sidecar)
         written += [path, path.with_suffix(".json")]
     return written + keep_glance(output_dir, written[0], names, matrix)
 
@@ -170,7 +166,10 @@ def _read_xcpd(
     keep = read_column(found.outliers, *_DISPLACEMENT) == 0 if found.outliers else np.empty(0, bool)
     if keep.any():
         metadata["RetainedVolumes"] = int(keep.sum())
-    names, series = _censored_series(found.series, keep) if found.series else ([], None)
+    names, series = read_named_series(Source(found.series))[:2] if found.series else ([], None)
+    # In some of XCP-D's modes the series hold interpolated volumes, which count for nothing.
+    if series is not None and len(keep) == len(series):
+        series = series[keep]
     if found.matrix:
         matrix_names, matrix, *_ = read_named_matrix(Source(found.matrix), "correlation")
         if found.series and matrix_names != names:
@@ -184,12 +183,6 @@ def _read_xcpd(
         )
     series, matrix = correlate(series)
     return names, matrix, series
-
-
-def _censored_series(path: Path, keep: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """In some of XCP-D's modes the series hold interpolated volumes, which count for nothing."""
-    names, series, *_ = read_named_series(Source(path))
-    return names, series[keep] if len(keep) == len(series) else series
 
 
 def _read_giga(

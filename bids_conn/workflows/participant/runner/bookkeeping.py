@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from bids_conn.errors import BidsConnError, DataError, UnusableRunError
@@ -46,17 +47,15 @@ def page_is_old(output_dir: Path, participant: str) -> bool:
 def run_and_record(output_dir: Path, job: Job) -> None:
     """Run a job and record its outcome. Only a failure to write is raised."""
     # Taken first, so that an input that changes meanwhile is read again next time.
-    state = job.fingerprint()
+    state, record = job.fingerprint(), partial(record_outcome, output_dir, job)
     try:
         written = job.run(output_dir)
     except UnusableRunError as error:
-        record_outcome(output_dir, job, "excluded", str(error), state)
+        record("excluded", str(error), state)
     except BidsConnError as error:
-        record_outcome(output_dir, job, "failed", str(error))
+        record("failed", str(error))
     except MemoryError:
-        record_outcome(
-            output_dir, job, "failed", "The memory ran out. Lower --nprocs, or ask for more."
-        )
+        record("failed", "The memory ran out. Lower --nprocs, or ask for more.")
     except Exception as error:
         if isinstance(error, OSError) and (
             error.errno in _NO_ROOM or str(output_dir) in str(error.filename)
@@ -64,11 +63,9 @@ def run_and_record(output_dir: Path, job: Job) -> None:
             raise
         logger.debug("%s failed.", job.name, exc_info=True)
         reason = f"{job.inputs[0]} could not be processed ({type(error).__name__}: {error})."
-        record_outcome(
-            output_dir, job, "failed", f"{reason} If the file is sound, please report this."
-        )
+        record("failed", f"{reason} If the file is sound, please report this.")
     else:
-        record_outcome(output_dir, job, "done", "", state, written)
+        record("done", "", state, written)
 
 
 def record_outcome(
@@ -82,17 +79,8 @@ def record_outcome(
     """Record a job's outcome, and remove what an earlier run wrote and this one did not."""
     outputs = {path.relative_to(output_dir).as_posix(): path.stat().st_size for path in written}
     checksums = {name: checksum(output_dir / name) for name in outputs if name.startswith("sub-")}
-    outcome = (
-        status,
-        reason,
-        state,
-        job.algorithm.name,
-        str(job.inputs[0]),
-        outputs,
-        checksums,
-        job.part,
-    )
-    _replace(output_dir, Record(job.participant, job.name, *outcome))
+    made = job.algorithm.name, str(job.inputs[0]), outputs, checksums, job.part
+    _replace(output_dir, Record(job.participant, job.name, status, reason, state, *made))
 
 
 def record_omissions(output_dir: Path, omissions: Sequence[Omission]) -> set[str]:
@@ -100,9 +88,8 @@ def record_omissions(output_dir: Path, omissions: Sequence[Omission]) -> set[str
     changed = set()
     for item in omissions:
         status: Status = "failed" if item.is_fault else "excluded"
-        record = Record(
-            item.participant, item.name, status, item.reason, source=str(item.source or "")
-        )
+        source = str(item.source or "")
+        record = Record(item.participant, item.name, status, item.reason, source=source)
         if record != _find_record(output_dir, item.participant, item.name):
             _replace(output_dir, record)
             changed.add(item.participant)

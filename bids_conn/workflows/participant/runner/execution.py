@@ -1,4 +1,4 @@
-"""Run jobs and their steps as nipype nodes, within the limits on cores and memory.
+"""Run jobs, their steps and the writing of pages as nipype nodes, within the cores and memory.
 
 A node's result goes to the next as a file in the node's folder, which is temporary.
 """
@@ -28,7 +28,6 @@ from bids_conn.reports.participant.page import write_participant_page
 from bids_conn.reports.participant.summary import Surroundings
 from bids_conn.runtime import processes
 from bids_conn.runtime.limits import MAX_NODES
-from bids_conn.runtime.processes import workers_share_memory
 from bids_conn.runtime.progress import showing_progress
 from bids_conn.settings import Resources
 from bids_conn.workflows.participant.runner import bookkeeping
@@ -37,16 +36,19 @@ from bids_conn.workflows.participant.runner.jobs import JOB_MEGABYTES, Job, matr
 if TYPE_CHECKING:
     from nipype import Node, Workflow
 
-
 logger = logging.getLogger(__name__)
 
 # A node costs about a tenth of a second, so quick jobs share one.
 _SECONDS_PER_NODE = 4.0
 _PAGES_PER_NODE = 50
 _PAGE_MEMORY = 250 + matrix_megabytes(MAX_NODES)
-_KILLED = (
+_JOB_KILLED = (
     "Its process was killed, most likely for want of memory. Ask for more memory, or check that "
     "its files are sound."
+)
+_WORKER_KILLED = (
+    "A worker process was killed, most likely for want of memory. Lower --nprocs and run the "
+    "command again; finished work is kept."
 )
 _RESULT = "result.pickle"
 #: The share of the smallest job's memory that its worker keeps afterwards: the libraries.
@@ -61,8 +63,12 @@ def run_jobs(
     ``held`` names the files whose content this process has in memory. Unless workers share it,
     their jobs run here: each worker would read a whole copy.
     """
-    if held and not workers_share_memory():
-        _run_here([job for job in jobs if str(job.inputs[0]) in held], resources, threads)
+    if held and not processes.workers_share_memory():
+        here = [job for job in jobs if str(job.inputs[0]) in held]
+        with threadpool_limits(threads), showing_progress("Jobs") as show:
+            for done, job in enumerate(here, 1):
+                bookkeeping.run_and_record(resources.output_dir, job)
+                show(done / len(here))
         jobs = [job for job in jobs if str(job.inputs[0]) not in held]
     while jobs:
         # A folder of its own keeps this command apart from the other jobs of an array.
@@ -79,11 +85,11 @@ def run_jobs(
             except BrokenProcessPool as error:
                 suspects = [job for job in jobs if _mark(scratch, job, "running").exists()]
                 if not suspects:
-                    raise _killed() from error
+                    raise TemporaryError(_WORKER_KILLED) from error
                 marks = ("running", "ended")
                 jobs = [j for j in jobs if not any(_mark(scratch, j, m).exists() for m in marks)]
         if len(suspects) == 1:
-            bookkeeping.record_outcome(resources.output_dir, suspects[0], "failed", _KILLED)
+            bookkeeping.record_outcome(resources.output_dir, suspects[0], "failed", _JOB_KILLED)
         else:
             # One death ends all workers. Alone, only the culprit dies again.
             for job in suspects:
@@ -105,7 +111,7 @@ def write_pages(pages: Mapping[str, Surroundings], resources: Resources) -> None
         try:
             run_in_parallel("Pages", pieces, Path(folder), resources)
         except BrokenProcessPool as error:
-            raise _killed() from error
+            raise TemporaryError(_WORKER_KILLED) from error
 
 
 def _pack(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
@@ -125,13 +131,6 @@ def _pack(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
         packs[-1] += group
         seconds += sum(job.seconds for job in group)
     return packs
-
-
-def _run_here(jobs: Sequence[Job], resources: Resources, threads: int) -> None:
-    with threadpool_limits(threads), showing_progress("Jobs") as show:
-        for done, job in enumerate(jobs, 1):
-            bookkeeping.run_and_record(resources.output_dir, job)
-            show(done / len(jobs))
 
 
 def _run_pack(output_dir: Path, scratch: Path, threads: int, jobs: list[Job]) -> None:
@@ -160,13 +159,6 @@ def _scratch(resources: Resources) -> tempfile.TemporaryDirectory[str]:
 
 def _mark(scratch: Path, job: Job, state: str) -> Path:
     return scratch / f"{job.name}.{state}"
-
-
-def _killed() -> TemporaryError:
-    return TemporaryError(
-        "A worker process was killed, most likely for want of memory. Lower --nprocs and run "
-        "the command again; finished work is kept."
-    )
 
 
 def _silence_nipype() -> None:
