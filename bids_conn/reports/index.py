@@ -27,7 +27,7 @@ _BARS = 24
 
 def write_index(output_dir: Path) -> None:
     """Link every analysis with its headline, and list the participants by their quality."""
-    folders = [each for each in sorted(output_dir.glob("group/[!.]*")) if each.is_dir()]
+    folders = [path for path in sorted(output_dir.glob("group/[!.]*")) if path.is_dir()]
     table = quality_table({name: Summary.load(output_dir, name) for name in with_pages(output_dir)})
     page = render(
         "group",
@@ -41,7 +41,7 @@ def write_index(output_dir: Path) -> None:
 
 def with_pages(output_dir: Path) -> list[str]:
     """Return the participants who have a page, sorted."""
-    return sorted(each.stem for each in output_dir.glob("sub-*.html"))
+    return sorted(page.stem for page in output_dir.glob("sub-*.html"))
 
 
 def _headline(folder: Path) -> str | None:
@@ -54,7 +54,7 @@ def _headline(folder: Path) -> str | None:
 
 def quality_table(summaries: Mapping[str, Summary | None]) -> pd.DataFrame:
     """Return, by participant, each measure at its worst over their matrices, and ``warnings``."""
-    known = {name: each for name, each in summaries.items() if each}
+    known = {name: summary for name, summary in summaries.items() if summary}
     rows = [{"participant": name, **matrix} for name in known for matrix in known[name].matrices]
     numbers = ["motion", "retained", "volumes", "missing"]
     matrices = pd.DataFrame(rows, columns=["participant", "alike", "edges", *numbers])
@@ -62,9 +62,7 @@ def quality_table(summaries: Mapping[str, Summary | None]) -> pd.DataFrame:
     matrices["share"] = matrices["retained"] / matrices["volumes"]
     worst = {name: "max" if sign > 0 else "min" for name, (*_, sign) in MEASURES.items()}
     table = matrices.groupby("participant").agg(worst | {"outlier": "max", "share": "min"})
-    listed = pd.Series(
-        {n: each.surroundings.listed_motion for n, each in known.items()}, dtype=float
-    )
+    listed = pd.Series({n: own.surroundings.listed_motion for n, own in known.items()}, dtype=float)
     table = table.reindex(list(summaries))
     table["motion"] = table["motion"].fillna(listed)
     table["warnings"] = [_warnings(row, summaries[n]) for n, row in table.to_dict("index").items()]

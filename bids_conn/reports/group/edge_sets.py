@@ -11,8 +11,6 @@ from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS
 from bids_conn.models.registry import description_of
 from bids_conn.reports.group.findings import WordedFindings
 
-HEMISPHERES = {"lh": "left hemisphere", "rh": "right hemisphere"}
-
 
 @dataclass(frozen=True)
 class EdgeSet:
@@ -103,9 +101,7 @@ def top_fives(findings: WordedFindings) -> list[TopFive]:
         shown = in_any_view | own.any()
         if shown.any():
             top = rows.assign(is_finding=in_any_view, higher_in=None)[shown].drop_duplicates("rank")
-            label = findings.connectome_label(
-                {"connectome": HEMISPHERES[hemisphere], "atlas": atlas}
-            )
+            label = findings.hemisphere_label(hemisphere, atlas)
             ranked = replace(build_edge_set(findings, "top-five", rows), label=label, edges=top)
             results.append(TopFive(ranked, rows[shown]))
     return results

@@ -41,15 +41,14 @@ def explore(findings: WordedFindings, edges: pd.DataFrame) -> Explorer | None:
     labels = [findings.connectome_label(key) for key in keys.to_dict("records")]
     nodes = keys.merge(listings.titled_nodes(findings))
     # A region is one in all connectomes of its atlas. Cortical ones have a name in each hemisphere.
-    nodes["number"] = nodes.groupby(
-        ["atlas", "name", "hemisphere"], sort=False, dropna=False
-    ).ngroup()
+    regions = nodes.groupby(["atlas", "name", "hemisphere"], sort=False, dropna=False)
+    nodes["number"] = regions.ngroup()
     numbers = nodes.set_index([*CONNECTOME, "name"])["number"].to_dict()
     plots = _Plots(findings)
     values = plots.of(edges[EDGE])
     sizes = finite_sizes(edges[findings.columns.effect])
     data: dict[str, Any] = {
-        "nodes": [_node(each) for each in nodes.drop_duplicates("number").to_dict("records")],
+        "nodes": [_node(node) for node in nodes.drop_duplicates("number").to_dict("records")],
         "edges": [
             {
                 "set": labels.index(row["label"]),
@@ -123,7 +122,7 @@ class _Plots:
             levels = np.rint((own - own.min()) / (np.ptp(own) or 1) * _LEVELS).astype(np.uint8)
             packed[tuple(row[column] for column in keys)] = [
                 self.labels.setdefault(label, len(self.labels)),
-                *(float(f"{each:.5g}") for each in (own.min(), own.max())),
+                *(float(f"{end:.5g}") for end in (own.min(), own.max())),
                 base64.b64encode(levels.tobytes()).decode(),
             ]
         return packed
@@ -135,5 +134,5 @@ class _Plots:
         lead = f"{findings.design['Target']} " if is_plain else ""
         names = [f"{lead}{row.set} (n = {row.n:,})" for row in self.sets.itertuples()]
         colours = group_colours(1) * count if is_plain else group_colours(count)
-        axes = [f"change in {each}" if findings.is_paired else each for each in self.labels]
+        axes = [f"change in {label}" if findings.is_paired else label for label in self.labels]
         return {"axes": axes, "boxes": list(zip(names, colours, strict=True))}

@@ -38,6 +38,7 @@ _BARE_LABEL = re.compile(r"[-\d.]+|yes|no|y|n|true|false", re.IGNORECASE)
 _MOST_GROUPS_NAMED = 6
 _PLAIN = ("lower", "higher")
 _FUNCTIONAL_UNITS = {"fisherz": "z", "partial": "partial z", "tangent": "tangent"}
+HEMISPHERES = {"lh": "left hemisphere", "rh": "right hemisphere"}
 MEASURES = {
     "thickness": ("thickness", "mm"),
     "thicknessstd": ("the spread of thickness", "mm"),
@@ -188,6 +189,10 @@ class WordedFindings(Findings):
     def connectome_label(self, key: Key) -> str:
         """Name a connectome, with its atlas if there are several."""
         return str(key["connectome"]) + (f" ({key['atlas']})" if self._several_atlases else "")
+
+    def hemisphere_label(self, side: str, atlas: str) -> str:
+        """Name ``lh`` or ``rh``, with its atlas if there are several."""
+        return self.connectome_label({"connectome": HEMISPHERES[side], "atlas": atlas})
 
     def scheme_label(self, cv: str) -> str:
         """Name a cross-validation scheme."""

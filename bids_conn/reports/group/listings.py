@@ -30,13 +30,9 @@ def titled_nodes(findings: WordedFindings) -> pd.DataFrame:
         titles = list(map(region_title, nodes["name"], nodes["hemisphere"]))
         sets = tested_sets(findings, nodes.iloc[0])
         set_titles = sets.titles
-        tables.append(
-            nodes.assign(
-                title=titles,
-                network=[networks.get(name, "") for name in nodes["network"]],
-                region_set=[set_titles.get(name, "") for name in sets.of_node],
-            )
-        )
+        network = [networks.get(name, "") for name in nodes["network"]]
+        region_set = [set_titles.get(name, "") for name in sets.of_node]
+        tables.append(nodes.assign(title=titles, network=network, region_set=region_set))
     return pd.concat(tables)
 
 
@@ -72,7 +68,7 @@ def agreement_rows(findings: WordedFindings) -> Rows:
     return [
         {
             "label": findings.connectome_label(rows.iloc[0]),
-            "methods": [method_title(each) for each in rows["methods"].iloc[0].split()],
+            "methods": [method_title(method) for method in rows["methods"].iloc[0].split()],
             "edges": [" – ".join(pair) for pair in rows[ENDS].to_numpy()],
         }
         for _, rows in agreed.groupby([*CONNECTOME, "methods"], sort=False)
@@ -90,7 +86,7 @@ def exclusion_rows(findings: WordedFindings) -> Rows:
         {"kind": kind, "count": rows["id"].nunique(), "reasons": _reason_rows(rows, kind == "node")}
         for (kind, _), rows in excluded.assign(gist=gists).groupby(["kind", "gist"])
     ]
-    return sorted(groups, key=lambda each: (each["kind"] != "participant", -each["count"]))
+    return sorted(groups, key=lambda group: (group["kind"] != "participant", -group["count"]))
 
 
 def _reason_rows(excluded: pd.DataFrame, with_names: bool) -> Rows:
@@ -99,7 +95,7 @@ def _reason_rows(excluded: pd.DataFrame, with_names: bool) -> Rows:
         {"text": text, "count": ids.nunique(), "names": list(ids) if with_names else []}
         for text, ids in excluded.groupby("reason")["id"]
     ]
-    return sorted(rows, key=lambda each: -each["count"])[:MOST_ROWS]
+    return sorted(rows, key=lambda row: -row["count"])[:MOST_ROWS]
 
 
 def outlier_counts(findings: WordedFindings) -> dict[str, int]:

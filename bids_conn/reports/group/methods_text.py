@@ -16,9 +16,8 @@ from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.io.phenotypes.session_summaries import BASELINE, CHANGE, MEAN, parse_summary
 from bids_conn.models.registry import description_of
 from bids_conn.phrases import joined
-from bids_conn.reports.group.edge_sets import HEMISPHERES
 from bids_conn.reports.group.figures.colouring import describe_rules
-from bids_conn.reports.group.findings import MEASURES, WordedFindings
+from bids_conn.reports.group.findings import HEMISPHERES, MEASURES, WordedFindings
 from bids_conn.reports.templating import tidy
 from bids_conn.runtime.source import PACKAGE
 

@@ -46,11 +46,8 @@ def notebook_html(saved: SavedAnalysis) -> str:
 def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
     """Write ``report.html``, ``figures/``, the methods text and the verdict, and return that."""
     findings = WordedFindings(saved)
-    verdict, methods, sets = (
-        write_verdict(findings),
-        write_methods(findings),
-        significant_sets(findings),
-    )
+    verdict, methods = write_verdict(findings), write_methods(findings)
+    sets = significant_sets(findings)
     captions: dict[str, str] = {}
     pictures = _write_figures(findings, folder / "figures", captions)
     for edge_set in sets:

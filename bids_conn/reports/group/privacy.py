@@ -25,40 +25,40 @@ _PEOPLE = rf"{_ONE}(?:(?:, | and ){_ONE}| \(as {_ONE}\))*(?: and [\d,]+ more)?"
 
 def for_readers(saved: SavedAnalysis) -> SavedAnalysis:
     """Return the analysis with what only its owner should see taken out."""
-    paths = [each for each in _texts(saved.settings["Settings"].values()) if each.startswith("/")]
+    paths = [text for text in _texts(saved.settings["Settings"].values()) if text.startswith("/")]
     excluded, balance = saved.tables["excluded"], saved.tables["balance"]
-    ids = {
-        *saved.tables["sample"]["participant_id"],
-        *_ID.findall(" ".join(excluded["id"].dropna())),
-    }
+    ids = set(saved.tables["sample"]["participant_id"])
+    ids.update(_ID.findall(" ".join(excluded["id"].dropna())))
     texts = {text: without_folders(text, paths) for text in excluded["reason"].unique()}
     reasons = [
         _without_ids(_without_own_files(texts[text], str(name)), ids)
         for name, text in excluded[["id", "reason"]].to_numpy()
     ]
     # A row without an id is known by its first cells.
-    is_nameless = (excluded["kind"] == "participant") & ~excluded["id"].astype(str).str.startswith(
-        "sub-"
-    )
+    has_id = excluded["id"].astype(str).str.startswith("sub-")
+    is_nameless = (excluded["kind"] == "participant") & ~has_id
     numbered = "unnamed row " + is_nameless.cumsum().astype(str)
     excluded = excluded.assign(
         id=excluded["id"].mask(is_nameless, numbered),
         reason=pd.Series(reasons, excluded.index, str),
     )
     notes = [
-        _note_without_ids(without_folders(_NOT_COMPARED.sub(r"\1", each), paths), ids)
-        for each in saved.settings["Notes"]
+        _note_without_ids(without_folders(_NOT_COMPARED.sub(r"\1", note), paths), ids)
+        for note in saved.settings["Notes"]
     ]
     if saved.settings["FormatVersion"] == 1:
-        balance = _without_summaries(balance)
+        # There, a summary may be free text or describe one person.
+        is_private, sides = balance["adjusted"] != "asked", ("negative", "positive")
+        hidden = {side: balance[side].mask(is_private, "not shown") for side in sides}
+        balance = balance.assign(**hidden)
     tables = saved.tables | {"excluded": excluded, "balance": balance}
     return SavedAnalysis(saved.folder, saved.settings | {"Notes": notes}, tables)
 
 
 def without_folders(text: str, paths: Iterable[str]) -> str:
     """Cut absolute paths down to a file's name. The folders of ``paths`` may have any name."""
-    folders = {str(each) for path in map(PurePosixPath, paths) for each in (path, *path.parents)}
-    for folder in sorted((each for each in folders if " " in each), key=len, reverse=True):
+    folders = {str(part) for path in map(PurePosixPath, paths) for part in (path, *path.parents)}
+    for folder in sorted((name for name in folders if " " in name), key=len, reverse=True):
         text = text.replace(folder, folder.replace(" ", "_"))
     return _FOLDERS.sub("", text)
 
@@ -96,12 +96,3 @@ def _texts(values: Iterable[object]) -> Iterable[str]:
             yield from _texts(value)
         elif isinstance(value, str):
             yield value
-
-
-def _without_summaries(balance: pd.DataFrame) -> pd.DataFrame:
-    """In format version 1, a summary may be free text or describe one person."""
-    is_private = balance["adjusted"] != "asked"
-    hidden = {
-        name: balance[name].mask(is_private, "not shown") for name in ("negative", "positive")
-    }
-    return balance.assign(**hidden)

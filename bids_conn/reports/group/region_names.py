@@ -43,9 +43,9 @@ def region_title(name: str, hemisphere: object) -> str:
     """Return "left insula" for Insula_L, or nothing where the name says as much."""
     if name in aal_regions().index:
         return str(aal_regions().at[name, "plain_name"])
-    words = [each for each in _WORD.findall(name) if not _SAYS_NOTHING.fullmatch(each)]
+    words = [word for word in _WORD.findall(name) if not _SAYS_NOTHING.fullmatch(word)]
     short = _SHORT | (_DESTRIEUX if {"G", "S"} & set(words) else {})
-    spelled = (short.get(each) or _JOINED.sub(r"\g<0> ", each) for each in words)
+    spelled = (short.get(word) or _JOINED.sub(r"\g<0> ", word) for word in words)
     title = " ".join(" ".join([_SIDES.get(str(hemisphere), ""), *spelled]).split())
     return "" if set(title.casefold().split()) <= set(_WORD.findall(name.casefold())) else title
 
@@ -58,7 +58,7 @@ def network_titles(names: Iterable[str]) -> dict[str, str]:
     if not are_lobes(titles) and len(set(spelled.values())) == len(titles):
         titles = spelled
     rank = {title: position for position, title in enumerate([] if are_lobes(titles) else _ORDER)}
-    return dict(sorted(titles.items(), key=lambda each: rank.get(each[1], len(rank))))
+    return dict(sorted(titles.items(), key=lambda item: rank.get(item[1], len(rank))))
 
 
 def are_lobes(names: Iterable[str]) -> bool:
@@ -71,10 +71,8 @@ def pair_place(first: str, second: str, unit: str) -> str:
     if first.isdecimal() and second.isdecimal():
         alone, both = f"{unit} {first}", f"{unit}s {first} and {second}"
     else:
-        alone, both = (
-            place_name(first, unit),
-            f"{place_name(first, unit)} and {place_name(second, unit)}",
-        )
+        alone = place_name(first, unit)
+        both = f"{alone} and {place_name(second, unit)}"
         if both == f"the {first} {unit} and the {second} {unit}":
             both = f"the {first} and {second} {unit}s"
     return f"within {alone}" if first == second else f"between {both}"
@@ -116,7 +114,7 @@ class RegionSets:
     @property
     def titles(self) -> dict[str, str]:
         """Each set's title by its name."""
-        return {name: each.title for name, each in self.sets.items()}
+        return {name: region_set.title for name, region_set in self.sets.items()}
 
     @property
     def is_mixed(self) -> bool:
@@ -137,13 +135,13 @@ class RegionSets:
 
     def place(self, first: str, second: str) -> str:
         """Say where the edges between two sets lie."""
-        ends = [each for name, each in self.sets.items() if name in (first, second)]
-        phrases = [each.phrase or place_name(each.title, self.network_unit) for each in ends]
-        if not any(each.phrase for each in ends):
+        ends = [end for name, end in self.sets.items() if name in (first, second)]
+        phrases = [end.phrase or place_name(end.title, self.network_unit) for end in ends]
+        if not any(end.phrase for end in ends):
             return pair_place(self.sets[first].title, self.sets[second].title, self.network_unit)
         place = f"between {joined(phrases)}" if first != second else f"within {phrases[0]}"
-        selected = [name for each in ends for name in each.selected]
-        if any(each.is_mixed for each in ends):
+        selected = [name for end in ends for name in end.selected]
+        if any(end.is_mixed for end in ends):
             return f"on the subset of edges {place} that touch {joined(selected, MOST_NAMED)}"
         if first == second and len(selected) <= MOST_NAMED:
             return f"{'among' if selected[2:] else 'between'} {joined(selected)}"

@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from bids_conn.analysis.findings import ANALYSIS, matching
 from bids_conn.io.phenotypes.participants import header_key
 from bids_conn.phrases import counted
-from bids_conn.reports.group.edge_sets import HEMISPHERES
 from bids_conn.reports.group.figures import sheet
 from bids_conn.reports.group.figures.sheet import FAINT, INK, MUTED, Plate
 from bids_conn.reports.group.findings import WordedFindings
@@ -108,8 +107,7 @@ def _by_view(findings: WordedFindings, table: pd.DataFrame) -> Plate:
     views, schemes = list(table["view"].unique()), list(table["cv"].unique())
     parts = list(table.groupby(["atlas", "method", "side"]))
     titles = [
-        f"{method_title(method)}, "
-        + findings.connectome_label({"connectome": HEMISPHERES[side], "atlas": atlas})
+        f"{method_title(method)}, {findings.hemisphere_label(side, atlas)}"
         for (atlas, method, side), _ in parts
     ]
     height = len(views) * (sheet.LINE + 0.1 * len(schemes))
@@ -118,18 +116,16 @@ def _by_view(findings: WordedFindings, table: pd.DataFrame) -> Plate:
         cv: (_SHAPES[i % len(_SHAPES)], sheet.PALETTE[i % len(sheet.PALETTE)])
         for i, cv in enumerate(schemes)
     }
+    lowest = min(findings.target.chance - 0.1, table["ci_low"].min() - 0.02)
     for axes, (_, rows) in zip(grid, parts, strict=True):
         axes.axvline(findings.target.chance, color=MUTED, linewidth=0.6, linestyle=":")
-        for cv, each in rows.groupby("cv"):
+        for cv, models in rows.groupby("cv"):
             shift = 0.7 * ((schemes.index(cv) + 0.5) / len(schemes) - 0.5)
-            _estimates(
-                findings, axes, each, pd.Index(views).get_indexer(each["view"]) + shift, *styles[cv]
-            )
+            places = pd.Index(views).get_indexer(models["view"]) + shift
+            _estimates(findings, axes, models, places, *styles[cv])
         axes.set_yticks(range(len(views)), views)
         axes.set_ylim(len(views) - 0.5, -0.5)
-        _metric_axis(
-            findings, axes, min(findings.target.chance - 0.1, table["ci_low"].min() - 0.02)
-        )
+        _metric_axis(findings, axes, lowest)
     key = {findings.scheme_label(cv): sheet.marker(*style) for cv, style in styles.items() if cv}
     if key:
         sheet.key_below(sheet.last_row_start(grid, 2), key, 0.48)
@@ -140,18 +136,18 @@ def _by_view(findings: WordedFindings, table: pd.DataFrame) -> Plate:
 
 def _null_distributions(findings: WordedFindings) -> Plate:
     shown = findings.ranked.head(_MOST_NULLS).to_dict("records")
-    titles = [f"{each['label']}\ncorrected p = {p_text(each['p_fwer'])}" for each in shown]
+    titles = [f"{model['label']}\ncorrected p = {p_text(model['p_fwer'])}" for model in shown]
     size = (1.95, 0.9) if len(shown) > 2 else (3.0, 1.3)
     figure, grid = sheet.panels(titles, size, columns=3, gap=(0.4, 0.6))
-    nulls = [findings.rows_of("null", each, ANALYSIS)[findings.columns.metric] for each in shown]
-    values = np.concatenate([*nulls, [each[findings.columns.metric] for each in shown]])
+    nulls = [findings.rows_of("null", model, ANALYSIS)[findings.columns.metric] for model in shown]
+    values = np.concatenate([*nulls, [model[findings.columns.metric] for model in shown]])
     # Accuracy moves in steps. Bins that are no whole number of them would look like a comb.
     step = findings.target.chance / max(findings.group_sizes) * (1 + findings.is_paired) or 0.001
     width = step * np.ceil(max(np.ptp(values), 0.2) / _MOST_BINS / step)
     bins = np.arange(values.min() - step / 2, values.max() + width, width)
-    for axes, each, null in zip(grid, shown, nulls, strict=True):
+    for axes, model, null in zip(grid, shown, nulls, strict=True):
         axes.stairs(np.histogram(null, bins)[0], bins, fill=True, color=FAINT)
-        axes.axvline(each[findings.columns.metric], color=INK, linewidth=1.5)
+        axes.axvline(model[findings.columns.metric], color=INK, linewidth=1.5)
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
         _metric_axis(findings, axes, bins[0] - 0.02, bins[-1] + 0.02, ticks=4)

@@ -149,7 +149,7 @@ def _signature(
     values = {name: own["value"].to_numpy() for name, own in rows.groupby("modality")}
     colours = rows["colour"][rows["modality"] == across].to_numpy(dtype=int)
     codes = findings.target.values
-    order = sheet.drawing_order(codes, *(values[each] for each in (across, up) if each), colours)
+    order = sheet.drawing_order(codes, *(values[name] for name in (across, up) if name), colours)
     values = {name: own[order] for name, own in values.items()}
     colours, codes = colours[order], codes[order]
     x = _with_margin(axes, "x", values[across])

@@ -71,7 +71,7 @@ def _sides(findings: WordedFindings, edge_set: EdgeSet) -> dict[str, str]:
 
 def _by_network(findings: WordedFindings, edge_set: EdgeSet) -> Iterator[Plate]:
     """Yield the counts of edges between lobes or networks, or else between hemispheres."""
-    known = [each for each in ("network", "hemisphere") if edge_set.nodes[each].nunique() > 1]
+    known = [column for column in ("network", "hemisphere") if edge_set.nodes[column].nunique() > 1]
     sides = _sides(findings, edge_set)
     if not known or not 0 < len(sides) <= _MOST_SIDES:
         return

@@ -133,7 +133,7 @@ def _lines(
         list(segments[::-1]),
         colors=[colours.get(group, INK) for group in edges["higher_in"]],
         linewidths=np.maximum(0.4, widest * edges["weight"] / (edges["weight"].max() or 1)),
-        linestyles=["solid" if each else DASHED for each in solid],
+        linestyles=["solid" if is_solid else DASHED for is_solid in solid],
         alpha=0.85,
     )
 
@@ -165,7 +165,7 @@ def _name_nodes(axes: Axes, edge_set: EdgeSet, points: np.ndarray) -> float:
         side = 1 if edge_set.coordinates[node, 0] > 0 else -1
         start, x = points[node], side * _NAME_OFFSET
         bends = np.column_stack([np.full(len(heights), x - side * 6), heights])
-        others = points[[each for each in busiest if each != node]]
+        others = points[[other for other in busiest if other != node]]
         is_clear = (_distances(start, bends, others) > _CLEAR).all(axis=1)
         is_clear &= (_distances(start, bends, drawn) > _CLEAR / 2).all(axis=1)
         if count[side] == _MOST_NAMED or not is_clear.any():
@@ -201,8 +201,7 @@ def _frame(
 def describe_shapes() -> dict[str, Any]:
     """Return the JSON for the page: the hull around its centre, and the outline from above."""
     lines = map(np.asarray, outline("z").to_polygons(closed_only=False))
-    points = (" ".join(f"{x:.1f},{-y:.1f}" for x, y in line) for line in lines)
-    path = "".join(f"M{each}" for each in points)
+    path = "".join("M" + " ".join(f"{x:.1f},{-y:.1f}" for x, y in line) for line in lines)
     return {"centre": _CENTRE.tolist(), "hull": _hull(), "outline": path}
 
 
@@ -235,9 +234,8 @@ def outline(direction: str) -> Path:
 
     axes = Figure().add_axes((0, 0, 1, 1))
     plot_brain_schematics(axes, direction)
-    to_millimetres = [patch.get_transform() - axes.transData for patch in axes.patches]
     paths = [
-        each.transform_path(p.get_path())
-        for each, p in zip(to_millimetres, axes.patches, strict=True)
+        (patch.get_transform() - axes.transData).transform_path(patch.get_path())
+        for patch in axes.patches
     ]
     return Path.make_compound_path(*paths)

@@ -96,7 +96,7 @@ def group_colours(count: int) -> list[str]:
     """Return a colour for each of so many groups."""
     if count <= len(PALETTE):
         return [*_TWO_COLOURS, *PALETTE[2:]][:count]
-    return [to_hex(each) for each in matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count))]
+    return [to_hex(rgba) for rgba in matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count))]
 
 
 def colours_by_group(groups: Sequence[str]) -> dict[str, str]:
@@ -152,7 +152,7 @@ def panels(
     gap: tuple[float, float] = (0.55, 0.55),
 ) -> tuple[Figure, list[Axes]]:
     """Return a grid of titled panels. Sizes are in inches; the gaps grow to hold the titles."""
-    wrapped = [wrap(each, int((size[0] + gap[0] / 2) * _CHARACTERS_AN_INCH)) for each in titles]
+    wrapped = [wrap(title, int((size[0] + gap[0] / 2) * _CHARACTERS_AN_INCH)) for title in titles]
     step = np.add(size, gap) + np.array([0, LINE * count_lines(wrapped)])
     shape = np.array([min(columns, len(titles)), math.ceil(len(titles) / columns)])
     figure = Figure(figsize=tuple(step * shape))
