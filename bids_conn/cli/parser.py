@@ -48,7 +48,7 @@ def options_of(level: str) -> set[str]:
 
 def default_of(option: Option) -> Any:
     """Return an option's fixed default, or None where it has none to show."""
-    fields = {each.name: each for level in LEVELS.values() for each in dataclasses.fields(level)}
+    fields = {own.name: own for level in LEVELS.values() for own in dataclasses.fields(level)}
     default = fields[option.field].default if option.field in fields else None
     depends_on_machine = option.field in ("nprocs", "mem", "work_dir")
     return None if depends_on_machine or default is False or default == () else default
@@ -88,7 +88,7 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
     parser = build_parser()
     namespace, unknown = parser.parse_known_args(argv)
     if unknown:
-        guess = closest(unknown[0].partition("=")[0], [each.flag for each in OPTIONS])
+        guess = closest(unknown[0].partition("=")[0], [option.flag for option in OPTIONS])
         raise UsageError(f"'{unknown[0]}' is not understood. {guess}See bids-conn --help.")
     given = vars(namespace)
     given |= {key: tuple(value) for key, value in given.items() if isinstance(value, list)}
@@ -97,7 +97,7 @@ def parse_settings(argv: Sequence[str] | None) -> ParticipantSettings | GroupSet
         raise UnknownLevelError(f"'{level}' is not an analysis level. {suggest(level, LEVELS)}")
     taken = options_of(level)
     # Platforms pass one set of options to both levels, so the other level's are no error.
-    if others := [each.flag for each in OPTIONS if each.field in given.keys() - taken]:
+    if others := [option.flag for option in OPTIONS if option.field in given.keys() - taken]:
         logger.warning("Not used at the %s level: %s.", level, ", ".join(others))
     own = {key: given[key] for key in given.keys() & taken}
     return LEVELS[level](**{"work_dir": given["output_dir"] / ".work"} | as_fields(own))
@@ -107,9 +107,8 @@ def _shape(option: Option) -> dict[str, Any]:
     if not option.usage:
         return {"action": "store_true"}
     names = option.usage.rstrip("…").split()
-    if len(names) > 1 and option.usage.endswith("…"):
-        return {"type": option.read, "nargs": "+", "metavar": tuple(names)}
     if len(names) > 1:
-        return {"type": option.read, "nargs": len(names), "metavar": tuple(names)}
+        count = "+" if option.usage.endswith("…") else len(names)
+        return {"type": option.read, "nargs": count, "metavar": tuple(names)}
     many = {"nargs": "+", "action": "extend"} if option.takes_many else {}
     return {"type": option.read, "metavar": names[0], **many}

@@ -39,7 +39,7 @@ def precompile(argv: Sequence[str] | None) -> None:
     start = time.monotonic()
     logger.info("Compiling the kernels on %d core(s).", granted_cores())
     own = next(iter(runnable_targets()), None) if portable else None
-    used = _in_processes(own, [partial(_rehearse, each) for each in REHEARSALS])
+    used = _in_processes(own, [partial(_rehearse, rehearsal) for rehearsal in REHEARSALS])
     # What this processor may be unable to run is compiled from the signatures just seen.
     for target in PORTABLE_TARGETS.keys() - {own} if own else ():
         _in_processes(target, [partial(_compile, signatures) for signatures in used])
@@ -58,17 +58,17 @@ def _rehearse(rehearsal: Callable[[], None]) -> list[Signature]:
     """Return the signatures that a rehearsal adds to this process."""
     before = _signatures()
     rehearsal()
-    return [each for each in _signatures() if each not in before]
+    return [signature for signature in _signatures() if signature not in before]
 
 
 def _signatures() -> list[Signature]:
     from numba.core.registry import CPUDispatcher
 
     return [
-        (f"{each.__module__}:{each.py_func.__name__}", signature)
-        for each in gc.get_objects()
-        if type(each) is CPUDispatcher and each.__module__.startswith("bids_conn.")
-        for signature in each.signatures
+        (f"{kernel.__module__}:{kernel.py_func.__name__}", signature)
+        for kernel in gc.get_objects()
+        if type(kernel) is CPUDispatcher and kernel.__module__.startswith("bids_conn.")
+        for signature in kernel.signatures
     ]
 
 
