@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from bids_conn import api
 from bids_conn.analysis.corrections import Result, overall_test
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.association.power import detectable_effect, detectable_in_run
+from bids_conn.association.power import detectable_effect
 from bids_conn.data.design import Design, Term
 from bids_conn.data.features import Features
 from bids_conn.models.edge_tests.estimators import Edgewise
@@ -89,7 +89,11 @@ def test_the_stated_power_is_that_of_the_whole_test(overlapping):
         values[:, 0] += size * labels
         return engine.evaluate([Analysis(Features(values), Edgewise())])[0]
 
-    size = np.mean([detectable_in_run(engine.design, engine.labels, evaluate(0)) for _ in range(3)])
+    def detectable(null):
+        largest = null.families["edges"].family.largest[-1, 1:]
+        return detectable_effect(engine.design, engine.labels, largest, null.edge_threshold)
+
+    size = np.mean([detectable(evaluate(0)) for _ in range(3)])
     found = [evaluate(size).edges["p_fwer"][0] <= 0.05 for _ in range(150)]
     assert 0.7 < np.mean(found) < 0.92
 

@@ -46,7 +46,7 @@ def test_the_group_level_s_amount_is_just_enough_and_changes_no_table(
 ):
     arguments = [str(study / "in"), str(study / "out"), "group", *f"{options} {QUICK}".split()]
     with monkeypatch.context() as patch:
-        patch.setattr("bids_conn.analysis.study.scans.read_matrix", None)
+        patch.setattr("bids_conn.analysis.study.inclusion.read_scans", None)
         amount = named_amount(arguments, 100, capsys)
         assert named_amount(arguments, int(amount) - 1, capsys) == amount
     tight = ["--mem", amount, "--analysis-name", "tight", "-w", str(study / "tight")]

@@ -1,17 +1,22 @@
 """The transformer from edge values to colours."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
+from scipy.stats import binomtest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from bids_conn.errors import DataError, UsageError, suggest
+from bids_conn.models.base import restore_fitted
 from bids_conn.models.colouring.em import best_mixture
+from bids_conn.models.common.fisher import fisher_p
+from bids_conn.models.description import TWO_GROUPS
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 _KINDS = ("mixture", "quantile")
@@ -222,6 +227,35 @@ class EdgeColouring(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def restore_colouring(arrays: Mapping[str, np.ndarray]) -> EdgeColouring:
+    """Return the fitted colouring whose attributes are these arrays."""
+    modalities = int(arrays["n_features_in_"]) // len(arrays["n_components_"])
+    colouring = EdgeColouring(modalities, "quantile" if "thresholds_" in arrays else "mixture")
+    restore_fitted(colouring, arrays)
+    return colouring
+
+
+def summarise_colouring(
+    colouring: EdgeColouring, kind: str, labels: np.ndarray, scores: np.ndarray
+) -> dict[str, float]:
+    """Return the share of edges of one colour and, for two groups, the binomial p of accuracy.
+
+    That p is descriptive: the held-out predictions are not independent.
+    """
+    figures = {"single_component_share": float(np.mean(colouring.n_components_ <= 1))}
+    if kind == TWO_GROUPS:
+        hits, majority = int(np.sum((scores > 0) == labels)), np.bincount(labels).max()
+        # One-sided, or accuracy under the majority rate, which equal priors can give, looks good.
+        test = binomtest(hits, len(labels), majority / len(labels), alternative="greater")
+        figures["binomial_p"] = float(test.pvalue)
+    return figures
+
+
+def colour_columns(kind: str, labels: np.ndarray, colours: np.ndarray) -> dict[str, np.ndarray]:
+    """Return, for two groups, the p of Fisher's exact test of each edge's colours."""
+    return {"fisher_p": fisher_p(colours, labels)} if kind == TWO_GROUPS else {}
 
 
 def _usable(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

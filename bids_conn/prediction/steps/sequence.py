@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from scipy.stats import binomtest
 
 from bids_conn.data.design import Confounds, within_people
 from bids_conn.data.features import Features
-from bids_conn.models.base import fitted_arrays, restore_fitted
-from bids_conn.models.colouring.estimator import EdgeColouring
-from bids_conn.models.common.fisher import fisher_p
-from bids_conn.models.description import TWO_GROUPS
+from bids_conn.models.base import fitted_arrays
+from bids_conn.models.colouring.estimator import (
+    EdgeColouring,
+    colour_columns,
+    restore_colouring,
+    summarise_colouring,
+)
 from bids_conn.prediction.steps.base import Step, prefixed, under
 from bids_conn.prediction.steps.confounds import ComBat, Regression
 from bids_conn.resampling.batches import Arrays, digest
@@ -119,21 +121,10 @@ class Colouring(Step):
         return step
 
     def summarise(self, kind: str, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-        """Return the share of edges of one colour and, for two groups, the binomial p of accuracy.
-
-        That p is descriptive: the held-out predictions are not independent.
-        """
-        figures = {"single_component_share": float(np.mean(self.model.n_components_ <= 1))}
-        if kind == TWO_GROUPS:
-            hits, majority = int(np.sum((scores > 0) == labels)), np.bincount(labels).max()
-            # One-sided, or accuracy under the majority rate, as equal priors can give, looks good.
-            test = binomtest(hits, len(labels), majority / len(labels), alternative="greater")
-            figures["binomial_p"] = float(test.pvalue)
-        return figures
+        return summarise_colouring(self.model, kind, labels, scores)
 
     def edge_columns(self, kind: str, labels: np.ndarray, values: np.ndarray) -> Arrays:
-        """Return, for two groups, the p of Fisher's exact test of each edge's colours."""
-        return {"fisher_p": fisher_p(values, labels)} if kind == TWO_GROUPS else {}
+        return colour_columns(kind, labels, values)
 
     def arrays(self) -> Arrays:
         return prefixed(self.prefix, fitted_arrays(self.model))
@@ -142,10 +133,9 @@ class Colouring(Step):
     def restore(cls, arrays: Arrays) -> Self | None:
         if not (own := under(cls.prefix, arrays)):
             return None
-        modalities = int(own["n_features_in_"]) // len(own["n_components_"])
-        step = cls("quantile" if "thresholds_" in own else "mixture")
-        step.model = EdgeColouring(modalities, step.kind)
-        restore_fitted(step.model, own)
+        model = restore_colouring(own)
+        step = cls(model.method)
+        step.model = model
         return step
 
 

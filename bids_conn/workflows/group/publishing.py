@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -79,9 +78,7 @@ def write_results(found: results.Results, folder: Path) -> Verdict:
         models = [write_model(staging, model).name for model in found.models]
         record = {"Name": folder.name, **found.settings, "Models": models}
         write_analysis(staging, record, found.tables)
-        verdict = write_report(
-            replace(found, folder=staging, settings=read_settings(staging)), staging
-        )
+        verdict = write_report(read_analysis(staging), staging)  # just as --report-only would
         if aside := publish(staging, folder):
             logger.info("An earlier analysis with other settings or inputs is now in %s", aside)
     return verdict

@@ -90,11 +90,14 @@ class SmallStudy:
         return read_analysis(self.root / "out" / "group" / name)
 
 
+def dataset_of(settings):
+    tables, root = settings.participants_file, settings.bids_dir
+    return Dataset.from_output(settings.output_dir, tables, bids_dir=root)
+
+
 def loaded(settings, needs_site=""):
     """Return who and what the group level would analyse."""
-    tables, root = settings.participants_file, settings.bids_dir
-    dataset = Dataset.from_output(settings.output_dir, tables, bids_dir=root)
-    return load_study(outline_study(dataset, settings, needs_site=needs_site))
+    return load_study(outline_study(dataset_of(settings), settings, needs_site=needs_site))
 
 
 def reasons(study):

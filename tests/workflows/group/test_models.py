@@ -16,7 +16,7 @@ from bids_conn.io.store.matrices import find_matrices, read_matrix
 from bids_conn.models.description import TWO_GROUPS
 from bids_conn.models.registry import methods_for, methods_with
 from tests.workflows.group.design_studies import scored
-from tests.workflows.group.group_study import NODES, SmallStudy, loaded, symmetric
+from tests.workflows.group.group_study import NODES, SmallStudy, dataset_of, loaded, symmetric
 
 CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
 TRAINING = "--target group --permutations 0 --site site --confounds age sex --cv 2"
@@ -53,8 +53,10 @@ def compare_saved_with_memory(old, new, options):
     assert main([*new, "--apply-model", str(folder), "--analysis-name", "applied", *options]) == 0
     applying = parse_settings(new)
     written = api.load_analysis(applying.output_dir / "group" / "applied")
-    others, connectomes = load_for_models(applying, models, folder)
-    confounds = coded_confounds(models[0].description, others.adjustment, others.roster, 1)
+    dataset = dataset_of(applying)
+    others, connectomes = load_for_models(dataset, applying, models, folder)
+    everyone = others.variable.design(others.roster)
+    confounds = coded_confounds(models[0].description, others.adjustment, others.roster, everyone)
     by_model = written.tables["predictions"].groupby(["connectome", "method"], sort=False)
     for model, connectome, (_, rows) in zip(models, connectomes, by_model, strict=True):
         features = connectome.features(for_colouring=bool(model.description["Colouring"]))

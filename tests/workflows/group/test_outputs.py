@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from bids_conn.analysis import analyse
+from bids_conn import api
 from bids_conn.analysis.feature_tables import reproducible_ranking
 from bids_conn.cli.main import run_level
+from bids_conn.cli.parser import parse_settings
 from bids_conn.errors import UsageError
 from bids_conn.io.store.results import columns_of, read_settings
 from bids_conn.models.registry import METHODS
-from bids_conn.workflows.group.publishing import write_result
-from tests.workflows.group.group_study import SmallStudy, symmetric
+from tests.workflows.group.group_study import SmallStudy, dataset_of, symmetric
 from tests.workflows.group.small_study import group_arguments, import_study
 
 QUICK = "--target group --method edgewise --permutations 19"
@@ -224,17 +224,15 @@ def test_a_method_that_cannot_take_the_target_is_refused_by_name(tmp_path, monke
         run_level(arguments)
 
 
-def test_writers_change_nothing_in_the_result(tmp_path, monkeypatch):
-    def write_twice(run, folder):
-        before = joblib.hash([run.study.ledger, *run.results.values(), *run.edge_values.values()])
-        for name in "ab":
-            write_result(run, folder.with_name(name))
-        after = joblib.hash([run.study.ledger, *run.results.values(), *run.edge_values.values()])
-        assert before == after
-
-    monkeypatch.setattr(analyse, "write_result", write_twice)
-    options = "--method bmcp logistic --colouring quantile --permutations 3 --nprocs 1"
-    run_level([*group_arguments(import_study(tmp_path), "a"), *options.split()])
+def test_saving_changes_nothing_in_the_results(tmp_path):
+    dataset = dataset_of(parse_settings(group_arguments(import_study(tmp_path), "a")))
+    options = {"method": ["bmcp", "logistic"], "colouring": "quantile", "permutations": 3}
+    results = api.analyse(dataset, target="group", nprocs=1, **options)
+    before = joblib.hash([results.settings, *(each.to_csv() for each in results.tables.values())])
+    for name in "ab":
+        results.save(tmp_path / "out" / "group" / name)
+    after = joblib.hash([results.settings, *(each.to_csv() for each in results.tables.values())])
+    assert before == after
     first, second = (read_settings(tmp_path / "out" / "group" / name) for name in "ab")
     tables = [name for name in first["Files"] if name.endswith(".tsv")]
     assert tables and all(first["Files"][name] == second["Files"][name] for name in tables)

@@ -55,8 +55,8 @@ def load(study, *options):
     ],
 )
 def test_the_kind_of_target(study, options, kind, names):
-    question = load(study, "--target", *options.split()).question
-    assert (question.kind, " ".join(question.names)) == (kind, names)
+    design = load(study, "--target", *options.split()).design
+    assert (design.kind, " ".join(design.term.names)) == (kind, names)
 
 
 def test_a_group_of_under_five_is_left_out_by_name_of_person(study):
@@ -118,7 +118,7 @@ def test_where_keeps_those_who_meet_every_condition(study, conditions, kept):
 def test_what_cannot_be_asked_is_refused_before_a_matrix_is_read(
     study, monkeypatch, capsys, options, code, message
 ):
-    monkeypatch.setattr("bids_conn.analysis.study.scans.read_matrix", None)
+    monkeypatch.setattr("bids_conn.analysis.study.inclusion.read_scans", None)
     assert study.run(options) == code
     assert message in capsys.readouterr().err
 

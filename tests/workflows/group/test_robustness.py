@@ -48,13 +48,16 @@ def test_a_true_result_holds_beside_the_same_imbalance(tmp_path):
 
 def test_a_check_gives_what_the_command_with_that_change_gives(tmp_path):
     study = shifted(tmp_path, 0.25 * IS_CASE, age=older_cases())
-    table = checked(study)[0]
+    table, null = checked(study)[0], study.saved().tables["null"]["balanced_accuracy"]
     for check, options in {"main analysis": "", "adjusted for age": "--confounds age"}.items():
         assert study.run(f"{QUICK} --robustness none --analysis-name by-hand {options}") == 0
         tables, row = study.saved("by-hand").tables, table.loc[check]
         assert tables["robustness"].empty
-        expected = tables["performance"].iloc[0][["balanced_accuracy", "p_value", "n"]]
-        assert list(row[["estimate", "p_value", "n"]]) == list(expected)
+        expected = tables["performance"].iloc[0][["balanced_accuracy", "n"]]
+        assert list(row[["estimate", "n"]]) == list(expected)
+        # Every check is judged by the main analysis's permutations.
+        reached = (null >= row["estimate"] - 1e-9).sum()
+        assert row["p_value"] == pytest.approx((1 + reached) / (1 + len(null)))
         assert row["findings"] == len(tables["edges"].query("method == 'edgewise' & p_fwer <= .05"))
 
 

@@ -75,10 +75,10 @@ def test_summaries_serve_as_target_covariate_and_condition(tmp_path, layout):
     age = 20.0 + np.arange(N)
     study, before, change = trial(tmp_path, layout, age=(age, age + 1), drug=SWITCHING)
     loaded = load(study, "--target mean(hamd) --confounds baseline(hamd) change(hamd) age")
-    assert np.allclose(loaded.question.values, before + change / 2)
+    assert np.allclose(loaded.variable.values, before + change / 2)
     assert np.allclose([*loaded.adjustment.confounds.values()], [before, change, age + 0.5])
     loaded = load(study, "--target baseline(drug) --where baseline(age)>=30")
-    assert list(loaded.question.values[loaded.roster]) == list(SWITCHING[0][10:])
+    assert list(loaded.variable.values[loaded.roster]) == list(SWITCHING[0][10:])
 
 
 @layouts
@@ -107,15 +107,15 @@ def test_what_has_no_one_meaning_is_refused(tmp_path, capsys, layout, options, s
 def test_a_value_that_does_not_change_keeps_its_bare_name(tmp_path, layout):
     iq, sex = 90 + np.arange(N), (np.resize(["M", "F"], N), np.resize(["male", "f"], N))
     study, *_ = trial(tmp_path, layout, iq=(iq, iq.astype(float)), sex=sex)
-    assert list(load(study, "--target iq").question.values) == list(iq)
-    assert load(study, "--target sex").question.values.value_counts().tolist() == [15, 15]
+    assert list(load(study, "--target iq").variable.values) == list(iq)
+    assert load(study, "--target sex").variable.values.value_counts().tolist() == [15, 15]
 
 
 def test_a_column_that_is_so_named_wins_and_one_value_has_no_change(tmp_path, capsys):
     study, *_ = trial(tmp_path, "wide")
     study.people["Change (hamd)"] = study.people["iq"] = np.arange(N)
     study.save_table()
-    assert list(load(study, "--target change(hamd)").question.values) == list(range(N))
+    assert list(load(study, "--target change(hamd)").variable.values) == list(range(N))
     assert study.run(f"{CONTRAST} --target change(iq)") == 64
     assert "iq_pre and iq_post" in capsys.readouterr().err
 
@@ -125,7 +125,7 @@ def test_a_change_is_no_missing_code_and_a_missing_score_is_no_missing_scan(tmp_
     after = before + np.r_[-9, np.nan, np.arange(N - 2) % 12 + 1]
     study, *_ = trial(tmp_path, madrs=(before, after))
     loaded = load(study, "--target change(madrs)")
-    assert loaded.question.values["sub-01"] == -9
+    assert loaded.variable.values["sub-01"] == -9
     assert reasons(loaded) == {"sub-02": "No value for change(madrs)."}
 
 
@@ -135,7 +135,7 @@ def test_codes_with_levels_have_a_change_only_as_a_score(tmp_path):
     study, *_ = trial(tmp_path, sidecar=levels, cgi=cgi)
     assert study.run(f"{CONTRAST} --target change(cgi)") == 64
     loaded = load(study, "--target change(cgi) --target-kind score")
-    assert list(loaded.question.values) == list(cgi[1] - cgi[0])
+    assert list(loaded.variable.values) == list(cgi[1] - cgi[0])
 
 
 def test_two_sessions_in_different_units_have_no_change(tmp_path, capsys):
