@@ -2,15 +2,12 @@
 
 import pytest
 
-from bids_conn.reports.group.findings import WordedFindings
-from bids_conn.reports.group.verdict import write_verdict
+from bids_conn.reports.group.page import verdict_of
 from bids_conn.workflows.group import publishing
 
 
 @pytest.fixture
 def without_figures(monkeypatch):
     """Drawing would take most of the time here, and changes no table."""
-    monkeypatch.setattr(
-        publishing, "write_report", lambda saved, _: write_verdict(WordedFindings(saved))
-    )
+    monkeypatch.setattr(publishing, "write_report", lambda saved, _: verdict_of(saved))
     monkeypatch.setattr(publishing, "write_index", lambda *_: None)

@@ -60,8 +60,9 @@ class Results(results.Results):
             New, empty, or that of an earlier analysis.
         """
         folder = Path(folder).resolve()
-        is_empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-        if not is_empty and not (folder / SETTINGS).is_file():
+        with suppress(OSError):
+            folder.rmdir()  # only if it is empty
+        if folder.exists() and not (folder / SETTINGS).is_file():
             raise UsageError(f"{folder} holds other things than an analysis. Name a new folder.")
         write_results(self, folder)
 

@@ -9,6 +9,8 @@ from bids_conn.runtime import limits
 from bids_conn.settings import MethodSettings
 from tests.workflows.group.group_study import NODES, SmallStudy, reasons, symmetric
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 UPPER = np.triu_indices(len(NODES), 1)
 
 

@@ -18,6 +18,8 @@ from bids_conn.models.registry import methods_for, methods_with
 from tests.workflows.group.design_studies import scored
 from tests.workflows.group.group_study import NODES, SmallStudy, dataset_of, loaded, symmetric
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 CLASSIFIERS = " ".join(methods_with(methods_for(TWO_GROUPS), tests="predictions"))
 TRAINING = "--target group --permutations 0 --site site --confounds age sex --cv 2"
 

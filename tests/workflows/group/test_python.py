@@ -54,6 +54,7 @@ def test_arrays_give_the_command_line_s_tables_and_verdict_and_no_file(tmp_path,
 def test_saved_results_open_with_their_models_and_harm_no_other_folder(tmp_path):
     matrices, table = study()
     results = analysed(matrices, table, target="group", method=["logistic", "edgewise"])
+    (tmp_path / "analysis").mkdir()
     results.save(tmp_path / "analysis")
     saved = api.load_analysis(tmp_path / "analysis")
     pd.testing.assert_frame_equal(saved.tables["edges"], results.edges, check_dtype=False)

@@ -9,6 +9,8 @@ from bids_conn.cli.parser import parse_settings
 from tests.workflows.group.design_studies import scored, two_scans
 from tests.workflows.group.group_study import loaded, reasons
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 N = 30
 ROWS = np.arange(N)
 COLUMNS = {

@@ -10,6 +10,8 @@ import pytest
 from bids_conn.errors import DataError, UsageError
 from tests.workflows.group.group_study import SmallStudy, reasons, symmetric
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 N = 24
 MOTION, SCORES = np.linspace(0.05, 0.3, N).round(3)[::-1], 80.0 + 7 * np.arange(N) % 41
 
