@@ -346,7 +346,8 @@ def _owning(staging: Path, seconds: float) -> Iterator[Path]:
 
 def publish(staging: Path, folder: Path) -> Path | None:
     """Put a staged analysis in its place, and return where a different earlier one was moved."""
-    if _identity(folder) == _identity(staging):
+    is_empty = folder.is_dir() and not any(folder.iterdir())
+    if is_empty or _identity(folder) == _identity(staging):
         # File by file, which keeps whatever the user has put beside the results.
         for path in sorted(each for each in staging.rglob("*") if each.is_file()):
             target = folder / path.relative_to(staging)

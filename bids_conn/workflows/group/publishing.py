@@ -15,7 +15,6 @@ from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.io.store.model_files import write_model
 from bids_conn.io.store.results import (
-    SETTINGS,
     publish,
     read_analysis,
     read_settings,
@@ -60,10 +59,12 @@ class Results(results.Results):
             New, empty, or that of an earlier analysis.
         """
         folder = Path(folder).resolve()
-        with suppress(OSError):
-            folder.rmdir()  # only if it is empty
-        if folder.exists() and not (folder / SETTINGS).is_file():
-            raise UsageError(f"{folder} holds other things than an analysis. Name a new folder.")
+        if folder.is_file() or any(folder.glob("*")):
+            try:
+                read_settings(folder)
+            except (MissingInputError, DataError):
+                message = f"{folder} holds other things than an analysis. Name a new folder."
+                raise UsageError(message) from None
         write_results(self, folder)
 
     def __repr__(self) -> str:

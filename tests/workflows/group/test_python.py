@@ -65,6 +65,7 @@ def test_saved_results_open_with_their_models_and_harm_no_other_folder(tmp_path)
     # Under other numbers, the training set is still recognised by its matrices.
     both = np.concatenate([others, matrices])[::-1], pd.concat([unseen, table])[::-1]
     assert analysed(*both, **applying).predictions["true"].count() == 30
+    (tmp_path / "settings.json").write_text("{}")  # another program's
     with pytest.raises(UsageError, match="other things than an analysis"):
         results.save(tmp_path)
     analysed(others, unseen, target="group").save(tmp_path / "analysis")
