@@ -345,7 +345,7 @@ def main() -> None:
     scenarios = {name: every[name] for name in options.scenarios or every}
     methods = options.methods or list(methods_for(every["site"].kind))
     values, people = abide()
-    cohort = Cohort(values, people["mean_fd"].to_numpy(), people["site"].to_numpy(dtype=str))
+    cohort = Cohort.of_table(values, people)
     areas, sizes = aomic_areas()
     morphology = Cohort(areas, np.ones(len(areas)), np.zeros(len(areas), dtype=int), sizes)
 

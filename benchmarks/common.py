@@ -1,5 +1,6 @@
 """What the benchmarks share: real connectomes, clocks and a table printer."""
 
+import argparse
 import os
 import re
 import sys
@@ -51,6 +52,18 @@ def barcelona_fa() -> np.ndarray:
     """Return the 2,850 edges of everyone's structural network, of which 41% are absent."""
     files = sorted((real_data() / "ms_barcelona" / "FA").glob("*.csv.gz"))
     return np.array([np.loadtxt(path, delimiter=",")[np.triu_indices(76, 1)] for path in files])
+
+
+def read_cell_options(description: str | None, cells: Iterable[str]) -> argparse.Namespace:
+    """Read which ``cells`` of a simulation to run, for which ``studies``, on how many cores."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--studies", type=int, default=200)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first study")
+    parser.add_argument("--cells", nargs="+", default=list(cells))
+    parser.add_argument("--nprocs", type=int, default=2)
+    options = parser.parse_args()
+    options.studies = range(options.first, options.first + options.studies)
+    return options
 
 
 def cpu_seconds(job: Callable[[], object], repeats: int = 3) -> float:

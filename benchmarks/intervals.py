@@ -4,7 +4,6 @@ A study is the first 100 rows of a simulated population of real connectomes. The
 models of the whole study do on the rest.
 """
 
-import argparse
 from typing import NamedTuple
 
 import joblib
@@ -13,7 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from benchmarks.calibration import OPTIONS, PARTICIPANTS
-from benchmarks.common import abide, print_table
+from benchmarks.common import abide, print_table, read_cell_options
 from benchmarks.simulations.scenarios import Cohort, Scenario, draw_study
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.association.power import detectable_effect
@@ -136,15 +135,10 @@ def run(cohort: Cohort, name: str, studies: range, processes: int = 1) -> pd.Dat
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--first", type=int, default=0, help="the number of the first study")
-    parser.add_argument("--cells", nargs="+", default=list(CELLS))
-    parser.add_argument("--nprocs", type=int, default=2)
-    options = parser.parse_args()
+    options = read_cell_options(__doc__, CELLS)
     values, people = abide()
-    cohort = Cohort(values, people["mean_fd"].to_numpy(), people["site"].to_numpy(dtype=str))
-    studies = range(options.first, options.first + options.studies)
+    cohort = Cohort.of_table(values, people)
+    studies = options.studies
     rows = {n: run(cohort, n, studies, options.nprocs).mean() for n in options.cells}
     table = pd.DataFrame(rows).T
     print_table(["cell", *table.columns], list(table.itertuples()))

@@ -4,7 +4,6 @@ Each study has 100 rows of real connectomes and goes through the default adjustm
 is planted, it is in half the edges of three pairs of networks, so the other pairs stay null.
 """
 
-import argparse
 from typing import NamedTuple
 
 import joblib
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.calibration import PARTICIPANTS, default_design
-from benchmarks.common import abide, aomic_areas, barcelona_fa, print_table
+from benchmarks.common import abide, aomic_areas, barcelona_fa, print_table, read_cell_options
 from benchmarks.simulations.scenarios import OWN_PART, Cohort, Scenario, SimulatedStudy, draw_study
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.association.effects import effect_sizes
@@ -146,19 +145,14 @@ def run(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--first", type=int, default=0, help="the number of the first study")
-    parser.add_argument("--cells", nargs="+", default=list(CELLS))
-    parser.add_argument("--nprocs", type=int, default=2)
-    options = parser.parse_args()
+    options = read_cell_options(__doc__, CELLS)
     values, people = abide()
-    resting = Cohort(values, people["mean_fd"].to_numpy(), people["site"].to_numpy(dtype=str))
+    resting = Cohort.of_table(values, people)
     others = {
         edges: Cohort(own, np.ones(len(own)), np.zeros(len(own), dtype=int), sizes)
         for edges, (own, sizes) in {"FA": (barcelona_fa(), None), "areas": aomic_areas()}.items()
     }
-    studies, rows = range(options.first, options.first + options.studies), []
+    studies, rows = options.studies, []
     for name in options.cells:
         cohort = others.get(CELLS[name].edges, resting)
         # Welch's F costs some thirty times as much as t.

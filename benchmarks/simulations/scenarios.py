@@ -24,6 +24,11 @@ class Cohort(NamedTuple):
     #: Of a cohort whose edges grow with it.
     head_size: np.ndarray | None = None
 
+    @classmethod
+    def of_table(cls, values: np.ndarray, people: pd.DataFrame) -> "Cohort":
+        """Take head motion and site from a participants table."""
+        return cls(values, people["mean_fd"].to_numpy(), people["site"].to_numpy(dtype=str))
+
 
 class Scenario(NamedTuple):
     """How labels come about, and how the groups then differ."""

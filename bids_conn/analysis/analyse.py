@@ -190,12 +190,12 @@ def _complete(run: GroupResult, engine: Engine) -> GroupResult:
     edges = {c: engine.tested_features(c.features(), usual) for c in study.connectomes}
     within = edges if study.design.is_within else {}
     levels = {c: engine.tested_features(c.scans(), usual).values - edges[c].values for c in within}
-    colourings = {}
+    categories = {}
     for each in results:
-        if each.analysis.colouring and each.connectome not in colourings:
+        if each.analysis.on_categories and each.connectome not in categories:
             features, steps = each.analysis.features, each.analysis.steps
             before, after = (engine.fit_on_everyone(features, s)[1] for s in (steps[:-1], steps))
-            colourings[each.connectome] = before.values, after.values
+            categories[each.connectome] = before.values, after.values
     predicting = [each for each in results if each.is_model] or list(results)[:1]
     schemes = {each.analysis.scheme: each.analysis.draws for each in predicting}
     kind = study.design.kind
@@ -216,5 +216,5 @@ def _complete(run: GroupResult, engine: Engine) -> GroupResult:
         with one_thread():
             detectable = detectable_effect(study.design, engine.labels, largest, threshold)
     return GroupResult(
-        study, run.provenance, results, models, edges, levels, colourings, alone, detectable
+        study, run.provenance, results, models, edges, levels, categories, alone, detectable
     )

@@ -51,7 +51,7 @@ def apply_models(dataset: Dataset, settings: AnalysisSettings, source: Path) -> 
     for model, connectome in models:
         name = "{Method} on {Connectome} ({Atlas})".format(**model.description)
         provenance["Inputs"][f"The model {name}"] = model.description["SHA256"]
-        features = connectome.features(for_colouring=bool(model.description["Colouring"]))
+        features = connectome.features(with_gaps=bool(model.description["Colouring"]))
         (own,) = target.decision_scores(model.score(features, confounds)[None])
         fixed = Analysis(features, model.classifier, steps=model.steps, fixed_scores=own[is_scored])
         scores[Planned(connectome, model.description["Method"], fixed)] = own

@@ -84,6 +84,11 @@ class Analysis:
         return folds.count_draws(self.scheme, self.repeats)
 
     @property
+    def on_categories(self) -> bool:
+        """Whether its method works on categories that a step makes of the values."""
+        return any(step.gives_categories for step in self.steps)
+
+    @property
     def colouring(self) -> str | None:
         """``mixture`` or ``quantile`` for a method that works on colourings."""
         return next((step.kind for step in self.steps if isinstance(step, Colouring)), None)
@@ -259,7 +264,7 @@ class Engine:
         if not isinstance(method, Predictor):
             return [self._in_full(analysis)]
         validation = self._cross_validation(analysis, method)
-        if analysis.colouring is None:
+        if not analysis.on_categories:
             return [validation, self._t_test(analysis)]
         colours = self.fit_on_everyone(features, analysis.steps)[1].values
         name = self._name(analysis, "chi-square")
@@ -311,7 +316,7 @@ class Engine:
             if (saved := self.store.get(f"{name}-{fold}")) is None:
                 after = fit_steps(analysis.steps, analysis.features, self.design.confounds, train)
                 values = after[1].values
-                saved = {"values": values if analysis.colouring else values.astype(np.float32)}
+                saved = {"values": values if analysis.on_categories else values.astype(np.float32)}
                 self.store[f"{name}-{fold}"] = saved
             return saved["values"]
 
@@ -320,7 +325,7 @@ class Engine:
                 "Fitting the %s in each of %d folds.", self.costly_step(analysis), len(sets)
             )
             n, columns = analysis.features.values.shape
-            if analysis.colouring:
+            if analysis.on_categories:
                 stack = np.empty((len(sets), n, analysis.features.n_edges), np.int8)
             else:
                 stack = np.empty((len(sets), n, columns), np.float32)

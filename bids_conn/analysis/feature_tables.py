@@ -158,13 +158,13 @@ def value_tables(
         return values + run.levels[connectome][:, columns] if design.is_within else values
 
     yield "means", _means(run.study, connectome, shown)
-    on_colours = [each for each in tables if each.analysis.colouring]
+    on_colours = [each for each in tables if each.analysis.on_categories]
     shifted = findings_among(passing[~passing["method"].isin([p.method for p in on_colours])])
     drawn = {*_drawn(tables.values()), *_strongest(shifted, _effect(design))[:_DRAWN]}
     yield "edge_values", _long_values(connectome, shown, sorted(drawn), rows)
     if coloured := _drawn(tables[each] for each in on_colours):
         # The values that the mixtures saw, confounds removed, with each one's colour.
-        before, colours = run.colourings[connectome]
+        before, colours = run.categories[connectome]
         values = _long_values(connectome, lambda columns: before[:, columns], coloured, rows)
         repeated = np.repeat(colours.T[coloured], len(connectome.parts), axis=0).ravel()
         yield "signatures", values.assign(colour=repeated)
@@ -300,7 +300,7 @@ def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> 
     if "component" in table:
         table["component"] = table["component"].astype("Int64")
     for step in (step for step in planned.analysis.steps if step.gives_categories):
-        categories = run.colourings[planned.connectome][1]
+        categories = run.categories[planned.connectome][1]
         table = table.assign(**step.edge_columns(design.kind, design.term.values, categories))
     for kind in kinds_followed(planned)[:1]:
         table = with_survival(table, run.survival.get((planned.connectome, kind)))

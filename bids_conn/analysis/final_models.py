@@ -122,7 +122,7 @@ def fit_models(
                 shared = shareable(analysis.features, analysis.colouring, analysis.harmonise)
                 fitted[key] = _fit_model(study, each, shared)
         completed[each] = results[each].adding(fitted[key][1])
-        if any(step.gives_categories for step in analysis.steps):
+        if analysis.on_categories:
             last = engine.fit_on_everyone(analysis.features, analysis.steps)[0][-1]
             kind, labels = study.design.kind, study.design.term.values
             figures = last.summarise(kind, labels, results[each].scores)

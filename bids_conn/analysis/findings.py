@@ -445,6 +445,12 @@ class Findings:
         return matching(self.tables[table], key, columns)
 
 
+def distinguishing(keys: pd.DataFrame) -> list[str]:
+    """Return which of ``atlas`` and ``cv`` it takes to tell a run's analyses apart."""
+    within = {"atlas": ["connectome"], "cv": ["connectome", "method"]}
+    return [name for name, by in within.items() if (keys.groupby(by)[name].nunique() > 1).any()]
+
+
 def strongest_first(rows: pd.DataFrame, effect: str) -> pd.DataFrame:
     """Sort by the size of the effect. One that is undefined has no spread, and leads."""
     sizes = rows[effect].astype(float).abs().fillna(np.inf)

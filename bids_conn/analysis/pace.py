@@ -46,7 +46,7 @@ def estimate_time(engine: Engine, analyses: Sequence[Analysis], checks: int = 0)
                 fits = 1 + own.draws * count_folds(engine.design, own.scheme)
                 further[own.features.fingerprint, own.scheme, step] = fits * steps[k]
             # The checks will repeat about half of the models on edge values.
-            is_checked = engine.permutations and not own.colouring
+            is_checked = engine.permutations and not own.on_categories
             refits = 1 + ((checks + _LEARNING_FITS) / 2 if is_checked else 0)
             for computation in (c for c in needs if c.fingerprint not in timed):
                 timed.add(computation.fingerprint)

@@ -138,7 +138,7 @@ def _with_schemes(
 ) -> list[Planned]:
     coloured = METHODS[name].uses_categories(len(connectome.parts))
     method = create_method(settings, name, design.kind, len(connectome.parts))
-    features, usual = connectome.features(for_colouring=coloured), usual_folds(method, coloured)
+    features, usual = connectome.features(with_gaps=coloured), usual_folds(method, coloured)
     schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
     schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
     for scheme in schemes:

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.findings import distinguishing
 from bids_conn.analysis.results import GroupResult
 from bids_conn.prediction.comparisons import compare
 from bids_conn.prediction.intervals import SiteSetting
@@ -83,7 +84,6 @@ def comparisons(run: GroupResult) -> pd.DataFrame:
 def _names(keys: pd.DataFrame) -> list[str]:
     """Return "func elrc", with the atlas and the cross-validation where those are needed."""
     names = keys["connectome"] + " " + keys["method"]
-    for column, within in {"atlas": ["connectome"], "cv": ["connectome", "method"]}.items():
-        if (keys.groupby(within)[column].nunique() > 1).any():
-            names += f" {column}=" + keys[column]
+    for column in distinguishing(keys):
+        names += f" {column}=" + keys[column]
     return list(names)

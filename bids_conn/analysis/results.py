@@ -35,8 +35,8 @@ class GroupResult:
     edges: Mapping[Connectome, Features] = field(default_factory=dict)
     #: Where people have two rows, what their mean adds to each of those.
     levels: Mapping[Connectome, np.ndarray] = field(default_factory=dict)
-    #: For each connectome that was coloured, everyone's values just before that, and colours.
-    colourings: Mapping[Connectome, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    #: Where a step makes categories of a connectome: everyone's values before it, and after.
+    categories: Mapping[Connectome, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     #: For each cross-validation scheme, the held-out scores of the confounds alone.
     confounds_alone: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: The effect size that makes an edge a finding 80% of the time. NaN if no size does, and None

@@ -204,12 +204,12 @@ def normal_score(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:
 
 
 class ChiSquare(NamedTuple):
-    """Pearson's chi-square of each edge's colouring against class, as a normal score.
+    """Pearson's chi-square of each edge's categories against class, as a normal score.
 
-    Edges differ in their number of colours; Wilson and Hilferty's cube root puts them on one scale.
+    Edges have unlike degrees of freedom; Wilson and Hilferty's cube root puts them on one scale.
     """
 
-    #: (n, colours in use), float32 indicators, edge by edge.
+    #: (n, categories in use), float32 indicators, edge by edge.
     indicators: np.ndarray
     #: Where each edge's columns start.
     starts: np.ndarray
@@ -217,15 +217,15 @@ class ChiSquare(NamedTuple):
     scans_each: int
 
     @classmethod
-    def prepare(cls, colours: np.ndarray, scans_each: int = 1) -> Self:
-        """Code (n, edges) colours."""
-        used = np.array([(colours == colour).any(axis=0) for colour in range(colours.max() + 1)])
-        edge, colour = np.nonzero(used.T)
+    def prepare(cls, categories: np.ndarray, scans_each: int = 1) -> Self:
+        """Code (n, edges) categories."""
+        used = np.array([(categories == k).any(axis=0) for k in range(categories.max() + 1)])
+        edge, category = np.nonzero(used.T)
         starts = np.flatnonzero(np.diff(edge, prepend=-1))
-        return cls((colours[:, edge] == colour).astype(np.float32), starts, scans_each)
+        return cls((categories[:, edge] == category).astype(np.float32), starts, scans_each)
 
     def __call__(self, labels: np.ndarray) -> np.ndarray:
-        """Return (vectors, edges), never negative; zero for an edge of one colour."""
+        """Return (vectors, edges), never negative; zero for an edge of one category."""
         totals = self.indicators.sum(axis=0, dtype=np.float64)
         groups = np.unique(labels)
         cells = np.zeros((len(labels), len(totals)))
@@ -233,8 +233,8 @@ class ChiSquare(NamedTuple):
             member = labels == group
             expected = member.mean(axis=1, keepdims=True) * totals
             cells += (member.astype(np.float32) @ self.indicators - expected) ** 2 / expected
-        n_colours = np.diff(self.starts, append=len(totals))
-        freedom = np.maximum(n_colours - 1, 1) * (len(groups) - 1)
+        n_categories = np.diff(self.starts, append=len(totals))
+        freedom = np.maximum(n_categories - 1, 1) * (len(groups) - 1)
         root = np.cbrt(np.add.reduceat(cells, self.starts, axis=1) / (freedom * self.scans_each))
         return np.maximum((root - 1 + 2 / (9 * freedom)) * np.sqrt(4.5 * freedom), 0)
 

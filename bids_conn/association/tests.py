@@ -138,9 +138,9 @@ class LargestT:
 
 @dataclass
 class LargestChiSquare:
-    """The edges' own test for methods that work on colourings."""
+    """The edges' own test for methods that work on categories."""
 
-    colours: np.ndarray
+    categories: np.ndarray
     scans_each: int
     fingerprint: str
     batch_size: int = 50
@@ -148,7 +148,7 @@ class LargestChiSquare:
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
         if not scratch:
-            scratch[None] = ChiSquare.prepare(np.asarray(self.colours), self.scans_each)
+            scratch[None] = ChiSquare.prepare(np.asarray(self.categories), self.scans_each)
         z = scratch[None](labels)
         return {"largest": z.max(axis=1), **({"statistic": z} if first == 0 else {})}
 

@@ -54,13 +54,13 @@ def poolable(edges: np.ndarray, kind: str) -> np.ndarray:
     return edges
 
 
-def analysable(pooled: np.ndarray, kind: str, *, for_colouring: bool) -> np.ndarray:
+def analysable(pooled: np.ndarray, kind: str, *, with_gaps: bool) -> np.ndarray:
     """Return the values that a method sees.
 
-    For a colouring, no connection is a state of its own and becomes NaN. Other methods need a
+    With gaps, no connection is a state of its own and becomes NaN. Other methods need a
     number there, which log(1 + count) provides.
     """
-    if for_colouring and kind in ("counts", "weights"):
+    if with_gaps and kind in ("counts", "weights"):
         present = np.where(pooled == 0, np.nan, pooled)
         return np.log(present) if kind == "counts" else present
     return np.log1p(pooled * COMMON_TOTAL) if kind == "counts" else pooled

@@ -37,6 +37,11 @@ _QUANTILES = {PEOPLE_A_COLUMN: (0.1, 0.5, 0.9), 15: (0.05, 0.35, 0.65, 0.95)}
 Knots = tuple[float, ...]
 
 
+def has_room(columns: int, people: int) -> bool:
+    """Tell whether so many people can be adjusted for so many columns of covariates."""
+    return columns <= people / PEOPLE_A_COLUMN
+
+
 def choose_knots(covariates: np.ndarray, people: int, columns: int) -> tuple[Knots, ...]:
     """Return the knots of each of (n, q) covariates, in a study with so many nuisance columns.
 

@@ -18,7 +18,7 @@ from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.study.variable import FEWEST_PER_GROUP
 from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
-from bids_conn.data.design import PEOPLE_A_COLUMN, Design
+from bids_conn.data.design import Design, has_room
 from bids_conn.data.features import NETWORKS, Features
 from bids_conn.models.base import Predictor
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
@@ -162,7 +162,7 @@ def repeated_models(results: Mapping[Planned, Result], design: Design) -> list[P
 
 def reference_models(results: Mapping[Planned, Result], design: Design) -> list[Planned]:
     """Return each connectome's baseline if that ran, or else its best model on edge values."""
-    models = [each for each in _best_first(results, design) if not each.analysis.colouring]
+    models = [each for each in _best_first(results, design) if not each.analysis.on_categories]
     baselines = [each for each in results if each.method == baseline_for(design.kind)]
     chosen = {each.connectome: each for each in reversed([*baselines, *models])}
     return [each for each in results if each in chosen.values()]
@@ -174,7 +174,7 @@ def repeated_tests(planned: Sequence[Planned]) -> list[Planned]:
     served = {each.connectome for each in tests if each.analysis.tests_single_edges}
     (name,) = methods_with(tests="edges")
     for each in planned:
-        if each.is_model and not each.analysis.colouring and each.connectome not in served:
+        if each.is_model and not each.analysis.on_categories and each.connectome not in served:
             served.add(each.connectome)
             own = replace(each.analysis, method=METHODS[name].create({}), networks=None)
             tests.append(Planned(each.connectome, name, own))
@@ -235,5 +235,5 @@ def learning_table(
 def _is_large_enough(design: Design, scheme: folds.Scheme) -> bool:
     fewest = design.term.sizes.min()
     can_split = design.families.any() and (scheme != "site" or design.sites.any())
-    has_room = design.covariates.shape[1] <= design.n_people / PEOPLE_A_COLUMN
-    return bool(design.is_testable and fewest >= FEWEST_PER_GROUP and can_split and has_room)
+    can_adjust = has_room(design.covariates.shape[1], design.n_people)
+    return bool(design.is_testable and fewest >= FEWEST_PER_GROUP and can_split and can_adjust)

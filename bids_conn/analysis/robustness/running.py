@@ -71,13 +71,13 @@ class Checker:
     ) -> tuple[dict[str, pd.DataFrame], Survival]:
         design, results = self.study.design, self.results
         repeated = [*repeated_models(results, design), *repeated_tests(list(results))]
-        # Colourings cost as much as in the main analysis, so only an adjustment is worth them.
-        coloured = {each: each for each in repeated if each.analysis.colouring}
-        quick = {p: at_one_reference(self.engine, p) for p in repeated if p not in coloured}
+        # Categories cost as much as in the main analysis, so only an adjustment is worth them.
+        costly = {each: each for each in repeated if each.analysis.on_categories}
+        quick = {p: at_one_reference(self.engine, p) for p in repeated if p not in costly}
         outcomes = {check: CheckOutcome(len(check.roster)) for check in checks}
         pieces = []
         for check in (each for each in checks if not each.data):
-            wanted = quick | coloured if check.kind == "adjustment" else quick
+            wanted = quick | costly if check.kind == "adjustment" else quick
             try:
                 pieces += [(check, *piece) for piece in self._reruns(check, wanted)]
             except _CannotRunError as error:
@@ -92,7 +92,7 @@ class Checker:
             _record(outcomes[check], planned, arrays)
         if outcomes[checks[0]].obstacle:
             raise RuntimeError("The unchanged study could not be run again.")
-        for each in coloured:
+        for each in costly:
             outcomes[checks[0]].found[each] = each.connectome, figures(results[each], design)
         for check in (each for each in checks if each.data and quick):
             outcomes[check] = self._on_other_data(check, list(quick))

@@ -102,7 +102,7 @@ class FindingSet:
 
 def kinds_followed(planned: Planned) -> list[str]:
     """Return the kinds of finding that an analysis can make and that the checks follow."""
-    if planned.analysis.colouring:  # colours can differ where means are equal, which no t keeps
+    if planned.analysis.on_categories:  # those can differ where means and t do not
         return []
     if METHODS[planned.method].tests == "components":
         return ["components"]

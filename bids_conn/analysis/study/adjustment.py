@@ -12,7 +12,7 @@ from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import Measures
 from bids_conn.analysis.study.variable import Variable
 from bids_conn.association.balance import determines_term, is_measure
-from bids_conn.data.design import PEOPLE_A_COLUMN, Confounds, Design, spline_terms, within_people
+from bids_conn.data.design import Confounds, Design, has_room, spline_terms, within_people
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.known_columns import Role
@@ -100,7 +100,7 @@ class Adjustment:
         """Return the design, or refuse one in which no label could be permuted."""
         plain = variable.design(roster)
         covariates = self.covariates(roster, plain)
-        if covariates.shape[1] > len(roster) / PEOPLE_A_COLUMN:
+        if not has_room(covariates.shape[1], len(roster)):
             raise DataError(
                 f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
                 f"many for {len(roster)} participants. Adjust for fewer, or merge rare categories."
@@ -307,7 +307,7 @@ def adjust_automatically(
         design = variable.design(known)
         if known and _rank(wider, known, design) == _rank(adjustment, known, design):
             adjustment.redundant.append(name)
-        elif wider.covariates(known, design).shape[1] > len(known) / PEOPLE_A_COLUMN:
+        elif not has_room(wider.covariates(known, design).shape[1], len(known)):
             ledger.note(f"{name} is not adjusted for: {len(known)} participants leave no room.")
         else:
             adjustment.confounds, adjustment.site = wider.confounds, wider.site

@@ -110,22 +110,22 @@ class Connectome:
         """Return a table of features with ``connectome`` and ``atlas`` before its own columns."""
         return pd.DataFrame({**self.key, **{name: np.array(own) for name, own in columns.items()}})
 
-    def features(self, *, for_colouring: bool = False) -> Features:
-        """Return the matrix. For a colouring, an absent connection is NaN."""
-        if for_colouring not in self._features:
-            features, people = self._read(for_colouring), self.people
+    def features(self, *, with_gaps: bool = False) -> Features:
+        """Return the matrix. With gaps, an absent connection is NaN."""
+        if with_gaps not in self._features:
+            features, people = self._read(with_gaps), self.people
             values = within_people(features.values, people)
-            self._features[for_colouring] = replace(features, values=values, people=people)
-        return self._features[for_colouring]
+            self._features[with_gaps] = replace(features, values=values, people=people)
+        return self._features[with_gaps]
 
     def scans(self) -> Features:
         """Return the matrix before each person's mean is taken from their two scans."""
         return self.features() if self.people is None else self._read(False)
 
-    def _read(self, for_colouring: bool) -> Features:
+    def _read(self, with_gaps: bool) -> Features:
         names, kind = list(self.nodes["name"]), self.feature_kind
         blocks = [
-            part.values(self.roster, names, self.pairs, kind, for_colouring) for part in self.parts
+            part.values(self.roster, names, self.pairs, kind, with_gaps) for part in self.parts
         ]
         covariances = tuple(
             part.covariances(self.roster, names)

@@ -106,7 +106,7 @@ class Scans:
         return [participant for participant in roster if participant in self.runs]
 
     def values(
-        self, roster: list[str], nodes: list[str], pairs: np.ndarray, features: str, colour: bool
+        self, roster: list[str], nodes: list[str], pairs: np.ndarray, features: str, gaps: bool
     ) -> np.ndarray:
         """Return (rows, edges) for ``pairs`` of ``nodes``: runs pooled, a change, or both scans."""
         positions = self._positions(nodes)
@@ -125,7 +125,7 @@ class Scans:
         is_change = bool(self.pairing.labels) and not self.pairing.is_within
         for row, participant in enumerate(roster):
             pooled = self._pool(participant, of_run)
-            scans = matrices.analysable(pooled, kind, for_colouring=colour)
+            scans = matrices.analysable(pooled, kind, with_gaps=gaps)
             result[row] = scans[1] - scans[0] if is_change else scans
         return result.reshape(-1, len(pairs))
 

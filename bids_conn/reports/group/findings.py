@@ -18,6 +18,7 @@ from bids_conn.analysis.findings import (
     PAIR,
     Findings,
     Key,
+    distinguishing,
     matching,
     significant_pairs,
 )
@@ -104,15 +105,12 @@ class WordedFindings(Findings):
         super().__init__(for_readers(saved))
         self.words = SimpleNamespace(**_DESIGNS | _DESIGNS[self.design["Kind"]])
         self._connectomes = {(c["Connectome"], c["Atlas"]): c for c in self.settings["Connectomes"]}
-        self._several_atlases = self._varies("atlas", within=["connectome"])
-        self._several_schemes = self._varies("cv", within=["connectome", "method"])
+        needed = distinguishing(pd.DataFrame(self.analyses))
+        self._several_atlases, self._several_schemes = "atlas" in needed, "cv" in needed
         models = self.tables["performance"]
         labels = list(map(self.analysis_label, models.to_dict("records")))
         self.tables["performance"] = models.assign(label=labels)
         self.conclusion = conclude(self)
-
-    def _varies(self, column: str, within: list[str]) -> bool:
-        return bool((pd.DataFrame(self.analyses).groupby(within)[column].nunique() > 1).any())
 
     def fill(self, template: str, **context: Any) -> Any:
         """Fill in a template of ``templates/text``, and return what it defines as attributes."""

@@ -68,7 +68,7 @@ def describe_matrix(
     some = upper[np.linspace(0, len(upper) - 1, min(len(upper), _SAMPLED_EDGES), dtype=int)]
     values = matrix[order[some // len(order)], order[some % len(order)]]
     values = matrices.analysable(
-        matrices.poolable(values, stored.kind), stored.kind, for_colouring=False
+        matrices.poolable(values, stored.kind), stored.kind, with_gaps=False
     )
     if len(known := values[np.isfinite(values)]):
         values = (values - known.mean()) / (known.std() or 1)

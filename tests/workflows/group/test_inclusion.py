@@ -141,7 +141,7 @@ def test_func_and_dwi_are_joined_by_default_and_zero_counts_are_absent(study, rn
     assert [each.method for each in planned] == ["bmcp", "logistic", "edgewise"]
     shares = counts[UPPER] / counts[UPPER].sum()
     assert np.allclose(row(loaded, "sub-24", 2)[55:], np.log1p(1e6 * shares))
-    coloured = row(loaded, "sub-24", 2, for_colouring=True)[55:]
+    coloured = row(loaded, "sub-24", 2, with_gaps=True)[55:]
     assert np.isnan(coloured[0])
     assert np.allclose(coloured[1:], np.log(shares[1:]))
 

@@ -61,7 +61,7 @@ def compare_saved_with_memory(old, new, options):
     confounds = coded_confounds(models[0].description, others.adjustment, others.roster, everyone)
     by_model = written.tables["predictions"].groupby(["connectome", "method"], sort=False)
     for model, connectome, (_, rows) in zip(models, connectomes, by_model, strict=True):
-        features = connectome.features(for_colouring=bool(model.description["Colouring"]))
+        features = connectome.features(with_gaps=bool(model.description["Colouring"]))
         assert np.array_equal(rows["score"], model.score(features, confounds))
     return written
 
