@@ -71,14 +71,15 @@ def shrunk_covariance(series: np.ndarray) -> np.ndarray:
 
     It can be inverted even when there are fewer volumes than nodes.
     """
-    # Not at the top: the participant level would spend a quarter of a second on it for nothing.
-    from nilearn.connectome import ConnectivityMeasure
+    # nilearn's ConnectivityMeasure gives the same, but makes a run of partial correlations slower.
+    # Not at the top: the participant level would spend a second on it, and never use it.
+    from sklearn.covariance import ledoit_wolf
 
-    return ConnectivityMeasure(kind="correlation").fit_transform([series])[0]
+    return ledoit_wolf((series - series.mean(axis=0)) / series.std(axis=0))[0]
 
 
 def partial_correlation(covariance: np.ndarray) -> np.ndarray:
-    """Return each pair's correlation given all other nodes."""
-    from nilearn.connectome import prec_to_partial
-
-    return prec_to_partial(np.linalg.inv(covariance))
+    """Return each pair's correlation given all other nodes; the diagonal means nothing."""
+    precision = np.linalg.inv(covariance)
+    scale = np.sqrt(np.diag(precision))
+    return -precision / np.outer(scale, scale)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nilearn.connectome import ConnectivityMeasure
 from nilearn.signal import clean
 from scipy.stats import zscore
-from sklearn.covariance import ledoit_wolf
 
 from bids_conn.connectomes import functional
 from bids_conn.connectomes.denoising import denoise, drop_short_stretches
@@ -68,12 +68,13 @@ def test_a_run_without_any_signal_is_all_missing():
     assert np.isnan(denoise(np.ones((100, 3)), confounds, np.ones(100, bool), 2.0, BAND)[0]).all()
 
 
-def test_partial_correlations_are_those_of_ledoit_and_wolf_s_estimate():
+def test_partial_correlations_are_those_of_nilearn():
     rng = np.random.default_rng(0)
     series = rng.standard_normal((40, 5)) @ rng.standard_normal((5, 5))
-    precision = np.linalg.inv(ledoit_wolf(zscore(series))[0])
-    expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
-    assert partial_correlation(shrunk_covariance(series))[0, 1] == pytest.approx(expected)
+    # For this kind, nilearn shrinks the series as they come, and ours are standardised first.
+    expected = ConnectivityMeasure(kind="partial correlation").fit_transform([zscore(series)])[0]
+    pairs = np.triu_indices(5, 1)
+    assert partial_correlation(shrunk_covariance(series))[pairs] == pytest.approx(expected[pairs])
 
 
 def test_a_band_above_the_nyquist_rate_is_refused():
