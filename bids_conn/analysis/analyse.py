@@ -1,15 +1,16 @@
 """The whole analysis of a dataset: who is analysed, the tests, their checks, and the tables."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bids_conn.analysis import pace
 from bids_conn.analysis.balance_table import balance_table
+from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Engine
 from bids_conn.analysis.feature_tables import edge_tables
@@ -102,7 +103,7 @@ def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) 
             checked, survival = checker.run(checks, pool if checks else None)
             tables = tables | checked
     logger.info("Fitting the final models, and making the tables.")
-    run = _complete(GroupResult(study, provenance, results), engine)
+    run = _complete(study, provenance, engine, results)
     derived = {
         p: (engine.tested_features(p.analysis.features, p.analysis.steps), found[p])
         for p in found
@@ -182,10 +183,11 @@ def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
         )
 
 
-def _complete(run: GroupResult, engine: Engine) -> GroupResult:
+def _complete(
+    study: Study, provenance: Mapping[str, Any], engine: Engine, results: Mapping[Planned, Result]
+) -> GroupResult:
     """Add all that takes a fit on everyone."""
-    study = run.study
-    models, results = fit_models(study, engine, run.results)
+    models, results = fit_models(study, engine, results)
     usual = steps_for(harmonise=next(iter(results)).analysis.harmonise)
     edges = {c: engine.tested_features(c.features(), usual) for c in study.connectomes}
     within = edges if study.design.is_within else {}
@@ -216,5 +218,5 @@ def _complete(run: GroupResult, engine: Engine) -> GroupResult:
         with one_thread():
             detectable = detectable_effect(study.design, engine.labels, largest, threshold)
     return GroupResult(
-        study, run.provenance, results, models, edges, levels, categories, alone, detectable
+        study, provenance, results, models, edges, levels, categories, alone, detectable
     )

@@ -10,10 +10,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.study.adjustment import Adjustment, is_measure, read_column
+from bids_conn.analysis.study.adjustment import Adjustment, read_column
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.variable import Variable
-from bids_conn.association.balance import determines_term, imbalance_p
+from bids_conn.association.balance import determines_term, imbalance_p, is_measure
 from bids_conn.data.design import Design
 from bids_conn.errors import DataError, listed
 from bids_conn.io.phenotypes.columns import changes_category, holds_numbers

@@ -16,9 +16,10 @@ from sklearn.utils.validation import has_fit_parameter
 from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Engine
 from bids_conn.analysis.plan import Planned
-from bids_conn.analysis.study.adjustment import Adjustment, coded_confounds, is_measure
+from bids_conn.analysis.study.adjustment import Adjustment, coded_confounds
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.model_columns import coding_of
+from bids_conn.association.balance import is_measure
 from bids_conn.data.design import Confounds, Design
 from bids_conn.data.features import Features
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding

@@ -10,11 +10,11 @@ import pandas as pd
 from bids_conn.analysis.balance_table import other_column
 from bids_conn.analysis.findings import artefacts, imbalances
 from bids_conn.analysis.sample_tables import roles_table
-from bids_conn.analysis.study.adjustment import Adjustment, is_measure
+from bids_conn.analysis.study.adjustment import Adjustment
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.selection import strategy_of
-from bids_conn.association.balance import determines_term
+from bids_conn.association.balance import determines_term, is_measure
 from bids_conn.data.design import Design, Term
 from bids_conn.io.phenotypes.known_columns import Role, is_named_for
 from bids_conn.io.phenotypes.participants import having, header_words, one_each

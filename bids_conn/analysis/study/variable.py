@@ -64,11 +64,14 @@ class Variable:
         """Return those who have a value, and one of the levels if any, and record the others."""
         reason = f"No value for {self.column}."
         roster = ledger.keep(roster, self.values.dropna().index, reason, "missing_target")
-        values, groups = self.values[roster], "two groups" if len(self.meanings) == 2 else "groups"
-        for value in sorted(set(values) - set(self.levels)) if self.levels else ():
+        if self.levels is None or self.is_within:
+            return roster
+        values, groups = self.values[roster], "two groups" if len(self.levels) == 2 else "groups"
+        is_member = values.isin(self.levels)
+        for value, others in values[~is_member].groupby(values):
             reason = f"{self.column} is {value}, which is not one of the {groups}."
-            roster = ledger.keep(roster, values.index[values != value], reason, "other_group")
-        return roster
+            ledger.exclude("participant", others.index, reason, "other_group")
+        return list(values.index[is_member])
 
     def narrowed(self, roster: list[str], ledger: Ledger) -> tuple[Self, list[str]]:
         """Drop the groups that are too small to cross-validate; refuse too small a study."""
