@@ -19,6 +19,7 @@ from bids_conn.analysis.robustness import running
 from bids_conn.cli.parser import parse_settings
 from bids_conn.prediction.targets import target_for
 from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.model_findings import in_words
 from bids_conn.reports.group.verdict import Verdict, write_verdict
 from bids_conn.workflows.group import level
 
@@ -57,5 +58,5 @@ def analyse(
         pd.DataFrame({"name": names, "network": networks}).to_csv(folder / "n.csv", index=False)
         words = f"in out group --nprocs 1 --networks {folder}/n.csv {options}"
         dataset = Dataset.from_arrays(matrices, table, nodes=names)
-        findings = WordedFindings(level.analyse(dataset, parse_settings(words.split())))
+        findings = in_words(level.analyse(dataset, parse_settings(words.split())))
     return findings, write_verdict(findings)

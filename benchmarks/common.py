@@ -33,10 +33,24 @@ def abide(table: str = "participants.tsv") -> tuple[np.ndarray, pd.DataFrame]:
     for index, name in people["participant_id"].items():
         series = np.loadtxt(folder / "timeseries" / f"{name}.1D.gz")
         if np.ptp(series, axis=0).min() > 0:
-            correlation = np.corrcoef(series.T)[np.triu_indices(series.shape[1], 1)]
-            rows.append(np.arctanh(np.clip(correlation, -0.9999, 0.9999)))
+            rows.append(_fisher_z(series))
             kept.append(index)
     return np.array(rows), people.loc[kept].reset_index(drop=True)
+
+
+def abide_in_thirds() -> np.ndarray:
+    """Return (people, 3, edges): each long series cut in three, as real scans of one person."""
+    rows = []
+    for path in sorted((real_data() / "abide" / "timeseries").glob("*.1D.gz")):
+        series = np.loadtxt(path)
+        if len(series) >= 170 and np.ptp(series, axis=0).min() > 0:
+            rows.append([_fisher_z(part) for part in np.array_split(series, 3)])
+    return np.array(rows)
+
+
+def _fisher_z(series: np.ndarray) -> np.ndarray:
+    correlation = np.corrcoef(series.T)[np.triu_indices(series.shape[1], 1)]
+    return np.arctanh(np.clip(correlation, -0.9999, 0.9999))
 
 
 def aomic_areas() -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 #: What an imported matrix may hold.
 MATRIX_KINDS = ("weights", "correlation", "counts")
+#: What tells a person's scans apart, each with its key in a file's name.
+ENTITIES = {"session": "ses", "task": "task"}
 
 Part = TypeVar("Part", bound="Selection")
 
@@ -124,7 +126,7 @@ class Pairing(NamedTuple):
     @property
     def key(self) -> str:
         """The entity in a file's name."""
-        return "ses" if self.entity == "session" else self.entity
+        return ENTITIES[self.entity]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +135,7 @@ class ConnectomeSettings(Selection):
 
     connectome: tuple[str, ...] = ()
     session_contrast: tuple[str, ...] = ()
-    #: ``session`` or ``task``, then its two labels.
+    #: ``session`` or ``task``, then two or more of its labels.
     within: tuple[str, ...] = ()
     edges_of: tuple[str, ...] = ()
     networks: Path | None = None
@@ -151,9 +153,13 @@ class ConnectomeSettings(Selection):
     @property
     def pairing(self) -> Pairing:
         """What ``--within`` or ``--session-contrast`` asks for."""
-        if self.within:
+        if len(self.within[1:]) == 2:
             return Pairing(self.within[0], self.within[1:], is_within=True)
         return Pairing("session", self.session_contrast)
+
+    def labels_of(self, entity: str) -> tuple[str, ...]:
+        """Return the sessions or the tasks that were asked for, if any were."""
+        return self.within[1:] if entity in self.within[:1] else getattr(self, f"{entity}_label")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,6 +172,8 @@ class TableSettings(Selection):
     exclude: tuple[str, ...] = ()
     target: str | None = None
     target_kind: str | None = None
+    model: str | None = None
+    test: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
     confounds: tuple[str, ...] = ()
@@ -198,6 +206,11 @@ class MethodSettings(Selection):
 @dataclass(frozen=True, kw_only=True)
 class StudySettings(ConnectomeSettings, TableSettings):
     """Who and what is analysed."""
+
+    @property
+    def formula(self) -> str | None:
+        """``--model``, or the one that ``--within`` writes for three scans or more."""
+        return self.within[0] if self.within[3:] else self.model
 
 
 @dataclass(frozen=True, kw_only=True)

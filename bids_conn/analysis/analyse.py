@@ -15,6 +15,7 @@ from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Engine
 from bids_conn.analysis.feature_tables import edge_tables
 from bids_conn.analysis.final_models import fit_models
+from bids_conn.analysis.model_tables import design_table
 from bids_conn.analysis.plan import Planned, is_made_for_joins, plan_analyses, plan_derived
 from bids_conn.analysis.prediction_tables import comparisons, prediction_tables
 from bids_conn.analysis.provenance import describe_result, describe_run
@@ -28,10 +29,11 @@ from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.loading import Study, load_study, outline_study
 from bids_conn.association.power import detectable_effect
 from bids_conn.data.features import EDGES
+from bids_conn.data.linear_model import ADDED, LinearModel
 from bids_conn.errors import UsageError
 from bids_conn.io.store.migrations import migrate
 from bids_conn.io.store.results import FORMAT_VERSION, as_stored, overall_table
-from bids_conn.models.description import SCORE
+from bids_conn.models.description import CLASSES, FORMULAS
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
 from bids_conn.phrases import joined
 from bids_conn.prediction.steps.sequence import steps_for
@@ -70,7 +72,7 @@ def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) ->
     planned = plan_analyses(asked, study.connectomes, study.design, bool(settings.connectome))
     note_untested([p.connectome for p in planned if p.analysis.tests_single_edges], study.ledger)
     _introduce(study, planned)
-    planned += plan_derived(asked, study.connectomes, dataset.derived)
+    planned += plan_derived(asked, study.connectomes, dataset.derived, study.design)
     if allowed.processes < settings.nprocs:
         cores = allowed.processes, settings.nprocs
         logger.info("Using %d of %d cores, to stay within memory.", *cores)
@@ -102,20 +104,32 @@ def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) 
             checker = Checker(study, engine, results)
             checked, survival = checker.run(checks, pool if checks else None)
             tables = tables | checked
-    logger.info("Fitting the final models, and making the tables.")
+    has_models = any(each.is_model for each in results)
+    logger.info(
+        "%s the tables.", "Fitting the final models, and making" if has_models else "Making"
+    )
     run = _complete(study, provenance, engine, results)
     derived = {
         p: (engine.tested_features(p.analysis.features, p.analysis.steps), found[p])
         for p in found
         if p not in results
     }
-    return tabulate(replace(run, derived=derived, tables=tables, survival=survival))
+    designs = {p: engine.tested_design(p.analysis) for p in found}
+    return tabulate(
+        replace(run, derived=derived, designs=designs, tables=tables, survival=survival)
+    )
 
 
 def tabulate(run: GroupResult) -> Results:
     """Turn what the engine found into the tables and settings that a finished analysis has."""
     record = {"FormatVersion": FORMAT_VERSION, **describe_result(run)}
-    tables = prediction_tables(run) | edge_tables(run) | sample_tables(run) | dict(run.tables)
+    tables = (
+        prediction_tables(run)
+        | edge_tables(run)
+        | sample_tables(run)
+        | design_table(run)
+        | dict(run.tables)
+    )
     tables["overall"] = overall_table(next(iter(run.results.values())).overall)
     tables["comparisons"] = comparisons(run)
     stored = as_stored(record, tables)
@@ -126,18 +140,24 @@ def tabulate(run: GroupResult) -> Results:
 def _load(
     dataset: Dataset, settings: AnalysisSettings, asked: MethodSettings
 ) -> tuple[Study, Allowance]:
-    wants_join = not asked.method or any(map(is_made_for_joins, asked.method))
+    wants_join = not (asked.method or settings.formula) or any(map(is_made_for_joins, asked.method))
+    if settings.formula and (asked.cv or asked.repeats > 1):
+        raise UsageError(
+            "A linear model predicts nothing, so it has no folds. Leave out --cv and --repeats."
+        )
     needs_site = "--cv site" if "site" in asked.cv else ""
     if wants_combat := asked.harmonise == "combat":
-        if settings.within:
+        if settings.pairing.is_within:
             raise UsageError(
                 "--harmonise combat has nothing to do under --within: a site that both scans share "
                 "cancels, and a change of site is adjusted for. Leave it out."
             )
         needs_site = "--harmonise combat"
     outline = outline_study(dataset, settings.only(StudySettings), wants_join, needs_site)
-    kind, shapes = outline.variable.design([]).kind, outline.chosen.shapes
-    allowed = allot_resources(settings, asked, kind, outline.most_sites, shapes)
+    variable, shapes = outline.variable, outline.chosen.shapes
+    allowed = allot_resources(
+        settings, asked, variable.kind, outline.most_sites, shapes, len(variable.tests)
+    )
     study = load_study(outline)
     if wants_combat and not study.design.sites.any():
         raise UsageError(
@@ -152,9 +172,16 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
     source = f", from {study.table.path}" if study.table.path.exists() else ""
     logger.info(
         "%s: %s%s. Left out: %s.",
-        *(variable.column, variable.census(study.roster), source, study.ledger.counts()),
+        *(variable.title, variable.census(study.roster), source, study.ledger.counts()),
     )
     print_roles(study)
+    if isinstance(design := study.design, LinearModel):
+        added = dict.fromkeys(column.term for column in design.columns if column.source == ADDED)
+        logger.info(
+            "Tested by %s. Terms added to the model: %s.",
+            design.resampling,
+            joined(added) or "none",
+        )
     logger.info("Adjusting for: %s.", ", ".join(adjustment.columns) or "nothing")
     if adjustment.automatic:
         automatic = ", ".join(adjustment.automatic)
@@ -169,7 +196,11 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
 
 
 def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
-    if engine.permutations and (share := mobility(engine.labels)) < _LOW_MOBILITY:
+    if (
+        engine.permutations
+        and engine.design.shuffled
+        and (share := mobility(engine.labels)) < _LOW_MOBILITY
+    ):
         ledger.note(
             f"Few labels can move: the confounds, sites or families allow only {share:.0%} of the "
             "changes that free shuffling makes. The tests stay valid, but have little power."
@@ -201,22 +232,20 @@ def _complete(
     predicting = [each for each in results if each.is_model] or list(results)[:1]
     schemes = {each.analysis.scheme: each.analysis.draws for each in predicting}
     kind = study.design.kind
-    baseline = None if kind == SCORE else METHODS[baseline_for(kind)].create({})
+    baseline = METHODS[baseline_for(kind)].create({}) if kind in CLASSES else None
     alone = {
         str(scheme): engine.confounds_alone(baseline, scheme, draws)
         for scheme, draws in schemes.items()
-        if study.design.is_adjusted
+        if study.design.is_adjusted and kind not in FORMULAS
     }
     detectable = None
     # An edge of a model must be chosen by it too, and that of a component has no test of its own.
-    tests = [results[each] for each in results if each.analysis.tests_single_edges]
+    tests = [each for each in results if each.analysis.tests_single_edges]
     if tests and engine.permutations:
-        largest, threshold = (
-            tests[0].families[EDGES].family.largest[-1, 1:],
-            tests[0].edge_threshold,
-        )
+        first, design = results[tests[0]], engine.tested_design(tests[0].analysis)
+        largest = first.families[EDGES].family.largest[-1, 1:]
         with one_thread():
-            detectable = detectable_effect(study.design, engine.labels, largest, threshold)
+            detectable = detectable_effect(design, engine.labels, largest, first.edge_threshold)
     return GroupResult(
         study, provenance, results, models, edges, levels, categories, alone, detectable
     )

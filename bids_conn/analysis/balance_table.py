@@ -12,9 +12,10 @@ import pandas as pd
 
 from bids_conn.analysis.study.adjustment import Adjustment, read_column
 from bids_conn.analysis.study.loading import Study
+from bids_conn.analysis.study.model import Model
 from bids_conn.analysis.study.variable import Variable
 from bids_conn.association.balance import determines_term, imbalance_p, is_measure
-from bids_conn.data.design import Design
+from bids_conn.data.design import Design, Term
 from bids_conn.errors import DataError, listed
 from bids_conn.io.phenotypes.columns import changes_category, holds_numbers
 from bids_conn.io.phenotypes.known_columns import SCAN_ARTEFACTS, Role, is_named_for
@@ -47,11 +48,16 @@ _FREE_TEXT = re.compile(
 def balance_table(study: Study) -> pd.DataFrame:
     """Compare the groups, or a score's halves, on the other columns and on what was measured."""
     adjustment, design = study.adjustment, study.design
-    labels, headers = design.term.sets, set_columns(design.kind, design.term.names)
+    variable, roster = study.variable, study.roster
+    is_within = isinstance(variable, Model) and variable.changes_within(variable.values, roster)
+    # Groups of people are compared at each person's first scan.
+    roster = roster if is_within else variable.first_scans(roster)
+    term = variable.design(roster).term
+    labels, headers = term.sets, set_columns(design.kind, term.names)
     rows = []
     for name, column in _columns(study).items():
         values, adjusted = (
-            column[study.roster],
+            column[roster],
             name in (*adjustment.columns, *adjustment.redundant),
         )
         is_automatic = name in (*adjustment.automatic, *adjustment.redundant)
@@ -61,7 +67,12 @@ def balance_table(study: Study) -> pd.DataFrame:
             continue
         if design.is_within and _comes_with_the_scan(values, design, role):
             continue
-        if not np.isnan(p := _association(column, adjustment, study.variable, study.roster)):
+        p = (
+            _change_p(column, study, role)
+            if is_within
+            else _association(column, adjustment, variable, roster)
+        )
+        if not np.isnan(p):
             sets = (values[labels == c] for c in range(len(headers)))
             summaries = (_summary(each, values, how == "asked", role) for each in sets)
             kind = "measure" if is_measure(values) else "categories"
@@ -82,6 +93,18 @@ def _association(
     if np.isnan(overall) or not has_blocks:
         return overall
     return min(overall, _within_blocks(values, adjustment, variable, roster))
+
+
+def _change_p(values: pd.Series, study: Study, role: Role | None) -> float:
+    """Return the p with which a column changes between each person's two most distant scans."""
+    variable, names = study.variable, np.array(study.roster)
+    order = names[np.argsort(variable.design(study.roster).term.values, kind="stable")]
+    by_person = pd.Series(order).groupby([*map(variable.owner_of, order)])
+    ends = by_person.agg(["first", "last"])[by_person.size() > 1].to_numpy().ravel()
+    rows = np.arange(len(ends))
+    paired = Design.create(Term.factor(rows % 2), people=rows // 2)
+    own = values[ends]
+    return np.nan if _comes_with_the_scan(own, paired, role) else imbalance_p(paired, own)
 
 
 def _within_blocks(
@@ -118,7 +141,9 @@ def other_column(study: Study, name: str) -> pd.Series:
 def _accounted_for(study: Study) -> set[str]:
     """Return the columns that the target or a covariate is made of, and a contrast's sessions."""
     table = study.table
-    of_target = set(table.sources.get(study.variable.column, ()))
+    of_target = {
+        source for name in study.variable.columns for source in table.sources.get(name, ())
+    }
     names = of_target | {name for name, own in table.sources.items() if of_target & set(own)}
     for name in study.adjustment.columns:
         summary, sources = parse_summary(name), table.sources.get(name, ())
@@ -140,7 +165,7 @@ def _with_one_value(table: ParticipantTable, name: str) -> str:
 def _columns(study: Study) -> dict[str, pd.Series]:
     adjustment, names = study.adjustment, study.table.cells.columns
     columns = adjustment.columns | {str(each.name): each for each in study.measures.relevant}
-    skipped = {study.variable.column, getattr(adjustment.family, "name", None), *columns}
+    skipped = {*study.variable.columns, getattr(adjustment.family, "name", None), *columns}
     skipped |= _accounted_for(study)
     unreadable = []
     for name in names[:_MOST_COLUMNS].difference(skipped, sort=False):

@@ -9,6 +9,7 @@ import pandas as pd
 from bids_conn.analysis.findings import (
     ANALYSIS,
     CONNECTOME,
+    SUBJECT,
     Findings,
     Key,
     artefacts,
@@ -133,7 +134,7 @@ class Conclusion:
     possible_causes: list[str]
     #: The cortical measures with findings that scale with a head size that is not known.
     scaling_views: list[str]
-    #: Whether two functional scans differ, and it is not known which had more motion.
+    #: Whether a person's functional scans differ, and it is not known which had more motion.
     lacks_motion: bool
     #: The best model of the unadjusted check, if only that check has a significant one.
     only_unadjusted: Key | None
@@ -213,7 +214,7 @@ def _choose_outcome(findings: Findings, families: list[str]) -> str:
 
 def _scaling_views(findings: Findings) -> list[str]:
     is_known = findings.design.get("HeadSize") or findings.adjusts_for(Role.HEAD_SIZE)
-    if is_known or findings.is_paired:
+    if is_known or findings.is_within:
         return []
     tables = [findings.predicting, findings.edges, findings.component_edges]
     tables += [*map(significant_pairs, findings.network_pairs), *findings.other_findings.values()]
@@ -230,7 +231,7 @@ def _scaling_views(findings: Findings) -> list[str]:
 def _lacks_motion(findings: Findings) -> bool:
     kinds = {p.get("Kind") for c in findings.settings["Connectomes"] for p in c["Modalities"]}
     is_known = findings.tables["sample"]["mean_fd"].notna().any()
-    return findings.is_paired and "correlation" in kinds and not is_known
+    return findings.is_within and "correlation" in kinds and not is_known
 
 
 def _only_unadjusted(findings: Findings) -> Key | None:
@@ -247,7 +248,7 @@ def _check_claims(findings: Findings) -> list[Claim]:
     for pairs in findings.network_pairs:
         claims.append(_follow_findings(findings, "pairs", significant_pairs(pairs)))
     for kind, table in {"edges": findings.edges, "components": findings.component_edges}.items():
-        for _, rows in table.groupby(CONNECTOME, sort=False):
+        for _, rows in table.groupby(SUBJECT, sort=False):
             claims.append(_follow_findings(findings, kind, rows))
     return [claim for claim in claims if claim and len(claim.checks)]
 
@@ -257,8 +258,8 @@ def _follow_findings(findings: Findings, kind: str, found: pd.DataFrame) -> Clai
     if found.empty:
         return None
     own = dict(zip(FOLLOWED[kind], ("of", "kept", "size"), strict=True))
-    rows = matching(findings.checks, found.iloc[0], CONNECTOME)
-    rows = rows.reindex(columns=[*CONNECTOME, "check", "kind", "column", "n", *own])
+    rows = matching(findings.checks, found.iloc[0], SUBJECT)
+    rows = rows.reindex(columns=[*SUBJECT, "check", "kind", "column", "n", *own])
     rows = rows.rename(columns=own).dropna(subset="size").drop_duplicates("check")
     if rows.empty:
         return None

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from bids_conn.association.networks import NetworkPairs
+from bids_conn.association.score_test import chi_square_z
 from bids_conn.association.tests import Pools, pooled_p
 from bids_conn.data.features import EDGES
 from bids_conn.io.store.results import OVERALL, PREDICTION
@@ -113,6 +114,16 @@ def correct_edges(
             own = FamilyTests.create(family, position, test.observed["statistic"])
             corrected[name] = own._replace(p_fwer=_one_if_constant(own.statistics, own.p_fwer))
     return corrected
+
+
+def correct_contrasts(z: np.ndarray, freedom: int, edges: FamilyTests) -> np.ndarray:
+    """Return the p of contrasts within a term, corrected for all of them and for every edge.
+
+    No contrast's z² exceeds the χ² of its whole term, so it is judged as that would be (Scheffé).
+    """
+    assert isinstance(edges.tests, int)
+    p = edges.family.p_fwer(edges.tests, chi_square_z(z**2, freedom))
+    return np.maximum(p, 1 / (1 + edges.family.permutations))
 
 
 def correct_networks(

@@ -27,9 +27,11 @@ from bids_conn.analysis.corrections import (
     with_edges,
 )
 from bids_conn.association.networks import NetworkPairs
+from bids_conn.association.score_test import fit_null_model
 from bids_conn.association.tests import LargestChiSquare, LargestComponent, LargestT, Pools
 from bids_conn.data.design import Design
 from bids_conn.data.features import EDGES, NETWORKS, Features
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.adapter import Wrapper
 from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
 from bids_conn.prediction import folds
@@ -72,6 +74,8 @@ class Analysis:
     repeats: int = 1
     #: For a test of single edges: the pairs of networks to test too.
     networks: NetworkPairs | None = None
+    #: Which of a linear model's tested terms.
+    term: str | None = None
 
     @property
     def tests_single_edges(self) -> bool:
@@ -127,7 +131,8 @@ class Engine:
     def __post_init__(self) -> None:
         with one_thread():
             self.labels = self.design.draw_labels(self.permutations, self.seed)
-            is_stuck = cannot_move(self.labels, self.design.confounds.terms)
+            shuffled = self.design.shuffled
+            is_stuck = shuffled and cannot_move(self.labels, shuffled.confounds.terms)
         if is_stuck:
             raise ImmobileLabelsError(
                 "The permutations keep repeating the real labels, so no effect could be "
@@ -137,6 +142,16 @@ class Engine:
         design = self.design
         blocks = design.sites, design.families
         self._setting = digest(design.kind, design.covariates, *blocks, self.seed)
+        if isinstance(design, LinearModel):
+            self._setting = digest(
+                self._setting,
+                design.matrix,
+                design.columns,
+                design.resampling,
+                design.owners,
+                dict(design.attendance),
+            )
+        self._models: dict[str, Design] = {}
         self._fold_stacks: dict[str, np.ndarray] = {}
         self._needs: dict[Analysis, list[Computation]] = {}
 
@@ -251,6 +266,16 @@ class Engine:
         """Return features as their own test gets them. That removes the confounds itself."""
         return self.fit_on_everyone(features, [s for s in steps if s.defines_edges])[1]
 
+    def tested_design(self, analysis: Analysis) -> Design:
+        """Return the design as an analysis tests it: one term, with what it pools over features."""
+        if not isinstance(self.design, LinearModel):
+            return self.design
+        if (name := self._name(analysis)) not in self._models:
+            values = self.tested_features(analysis.features, analysis.steps).values
+            with one_thread():
+                self._models[name] = fit_null_model(self.design.only(str(analysis.term)), values)
+        return self._models[name]
+
     def _computations(self, analysis: Analysis) -> list[Computation]:
         """Return what must run: for a model, its cross-validation and the edges' own test."""
         method, features = analysis.method, analysis.features
@@ -274,7 +299,11 @@ class Engine:
         features = analysis.features
         values = self.tested_features(features, analysis.steps).values
         return LargestT(
-            self.design, values, features.modalities, self._name(analysis, "t"), self.spare_bytes
+            self.tested_design(analysis),
+            values,
+            features.modalities,
+            self._name(analysis, "t"),
+            self.spare_bytes,
         )
 
     def _in_full(self, analysis: Analysis) -> LargestT:
@@ -341,7 +370,7 @@ class Engine:
 
     def _name(self, analysis: Analysis, *content: object) -> str:
         steps = [digest(step) for step in analysis.steps]
-        return digest(self._setting, analysis.features.fingerprint, steps, *content)
+        return digest(self._setting, analysis.features.fingerprint, steps, analysis.term, *content)
 
 
 def _is_foreign(method: object) -> bool:

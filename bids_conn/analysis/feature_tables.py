@@ -1,16 +1,15 @@
 """The tables about edges, networks and other features: their tests, effects and values."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import chain
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.findings import EDGE, MOST_ROWS, strongest_first
+from bids_conn.analysis.feature_effects import FeatureEffects, findings_among
+from bids_conn.analysis.findings import EDGE, MOST_ROWS, PAIR, strongest_first
+from bids_conn.analysis.model_tables import contrasts, model_tables
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.prediction_tables import stack
 from bids_conn.analysis.results import GroupResult
@@ -19,15 +18,10 @@ from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
 from bids_conn.association.effects import (
     EFFECT_SIZES,
-    adjusted,
-    distributions,
-    effect_sizes,
-    pairwise_contrasts,
 )
-from bids_conn.association.statistics import InBlocks
 from bids_conn.data.design import Design
 from bids_conn.data.features import NETWORKS, Features
-from bids_conn.io.store.results import PERCENTILES
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.registry import methods_with
 from bids_conn.resampling.pvalues import ALPHA
@@ -39,53 +33,6 @@ _MOST_DISTRIBUTIONS = 20_000
 #: Gives some columns of a (rows, modalities × edges) matrix.
 _Columns = Callable[[np.ndarray | slice], np.ndarray]
 _RANKED = 5
-#: Rows for a connectome. Fifty groups have 1,225 pairs at each finding.
-_MOST_CONTRASTS = 100_000
-
-
-@dataclass(frozen=True, eq=False)
-class FeatureEffects:
-    """The effect on each feature. Of joined modalities, that with the strongest test speaks."""
-
-    #: The columns that name each in a table.
-    names: pd.DataFrame
-    #: Those, then ``higher_in``, the effect size, its limits and ``modality``.
-    effects: pd.DataFrame
-    #: (n, modalities × features), as they were tested.
-    plain: np.ndarray
-    design: Design
-    #: (features,) the column of the values that describes each.
-    columns: np.ndarray
-
-    @classmethod
-    def create(cls, features: Features, connectome: Connectome, design: Design) -> Self:
-        """Take a connectome's features of any kind, with the values that were tested."""
-        names, plain = connectome.named(features.columns), features.values
-        best = np.zeros(len(names), dtype=int)
-        if features.modalities > 1:
-            z = InBlocks(design, plain, 0).test(design.term.values[None])[1]
-            best = z.reshape(features.modalities, -1).argmax(axis=0)
-        columns = best * len(names) + np.arange(len(names))
-        own = plain.take(columns, axis=1) if best.any() else plain[:, : len(names)]
-        is_by_part = features.modalities == len(connectome.parts)
-        modalities = np.array(connectome.modalities if is_by_part else [connectome.name], object)
-        effects = names.join(effect_sizes(design, own, with_limits=True))
-        return cls(names, effects.assign(modality=modalities[best]), plain, design, columns)
-
-    def values(self, columns: np.ndarray | slice) -> np.ndarray:
-        """Return some columns, adjusted as the test is."""
-        return adjusted(self.design, self.plain[:, columns])
-
-    def percentiles(self, positions: np.ndarray) -> pd.DataFrame:
-        """Return one row for each of these features, and each of the sets that are compared."""
-        names, tables = self.effects.iloc[positions][[*self.names, "modality"]], []
-        for name, own in distributions(self.design, self.values(self.columns[positions])).items():
-            ranks = np.rint(np.array([*PERCENTILES.values()]) / 100 * (len(own) - 1)).astype(int)
-            picked = np.sort(own, axis=0)[ranks].astype(np.float32)
-            tables.append(
-                names.assign(set=name, n=len(own), **dict(zip(PERCENTILES, picked, strict=True)))
-            )
-        return pd.concat(tables).sort_index(kind="stable")
 
 
 def _effect(design: Design) -> str:
@@ -96,18 +43,12 @@ def derived_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yield each connectome's part of the table of each further kind of feature."""
     design = run.study.design
     for planned, (features, result) in run.derived.items():
-        effects = FeatureEffects.create(features, planned.connectome, design).effects
+        effects = FeatureEffects.create(features, planned, run).effects
         table = effects.assign(**result.edges[["statistic", "p_uncorrected", "q_fdr", "p_fwer"]])
         yield (
             features.kind,
             table.iloc[np.lexsort((-table[_effect(design)].abs(), table["p_fwer"]))],
         )
-
-
-def findings_among(edges: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows of ``edges.tsv`` that are findings. Belonging to a component is none."""
-    of_components = edges["method"].isin(methods_with(tests="components"))
-    return edges[(edges["p_fwer"] <= ALPHA) & ~of_components]
 
 
 def with_survival(tests: pd.DataFrame, survival: pd.DataFrame | None) -> pd.DataFrame:
@@ -130,14 +71,17 @@ def network_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
             run.edges[connectome],
         )
         means = Features(pairs.means(edges.values), edges.modalities, columns=names, kind=NETWORKS)
-        described = FeatureEffects.create(means, connectome, design)
-        table = tests.assign(**connectome.key).join(
+        described = FeatureEffects.create(means, planned, run)
+        table = tests.assign(**connectome.key, term=run.term_of(planned)).join(
             described.effects.drop(columns=[*described.names])
         )
-        table = with_survival(table, run.survival.get((connectome, "pairs")))
+        table = with_survival(table, run.survival.get((planned.subject, "pairs")))
         size = table[_effect(design)].abs()
         yield "networks", table.iloc[np.lexsort((-size, table["p_fwer"]))]
         yield "percentiles", described.percentiles(np.arange(len(names)))
+        if isinstance(described.design, LinearModel):
+            found = table.index[(table["p_fwer"] <= ALPHA) & (table["test"] == "mean")]
+            yield from model_tables(run, described, found, found[:_DRAWN], "network_values")
 
 
 def value_tables(
@@ -147,27 +91,32 @@ def value_tables(
     tables: Mapping[Planned, pd.DataFrame],
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yield a connectome's part of each, given its analyses' edges, indexed by their positions."""
-    design, rows = run.study.design, pd.DataFrame({"participant_id": run.study.rows})
+    design, rows = described.design, run.study.variable.identify(run.study.roster)
     if design.is_within:
         rows["group"] = run.study.variable.values[run.study.roster].to_numpy()
     passing = pd.concat(_passing(table) for table in tables.values())
-    yield "percentiles", described.percentiles(_listed(passing, design))
+    listed = _listed(passing, design)
+    yield "percentiles", described.percentiles(listed)
 
     def shown(columns: np.ndarray | slice) -> np.ndarray:
         values = described.values(columns)
         return values + run.levels[connectome][:, columns] if design.is_within else values
 
-    yield "means", _means(run.study, connectome, shown)
+    term = run.term_of(next(iter(tables)))
+    if term == run.study.variable.tests[0]:
+        yield "means", _means(run.study, connectome, shown)
     on_colours = [each for each in tables if each.analysis.on_categories]
     shifted = findings_among(passing[~passing["method"].isin([p.method for p in on_colours])])
     drawn = {*_drawn(tables.values()), *_strongest(shifted, _effect(design))[:_DRAWN]}
-    yield "edge_values", _long_values(connectome, shown, sorted(drawn), rows)
+    yield "edge_values", _long_values(connectome, shown, sorted(drawn), rows).assign(term=term)
+    if isinstance(design, LinearModel):
+        yield from model_tables(run, described, np.union1d(listed, [*drawn]), sorted(drawn))
     if coloured := _drawn(tables[each] for each in on_colours):
         # The values that the mixtures saw, confounds removed, with each one's colour.
         before, colours = run.categories[connectome]
         values = _long_values(connectome, lambda columns: before[:, columns], coloured, rows)
         repeated = np.repeat(colours.T[coloured], len(connectome.parts), axis=0).ravel()
-        yield "signatures", values.assign(colour=repeated)
+        yield "signatures", values.assign(colour=repeated, term=term)
 
 
 def _passing(edges: pd.DataFrame) -> pd.DataFrame:
@@ -237,29 +186,28 @@ def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
 
 
 def _parts(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield each connectome's parts of the tables, each with its table's name."""
-    design = run.study.design
-    for connectome, features in run.edges.items():
-        described = FeatureEffects.create(features, connectome, design)
-        planned = [each for each in run.results if each.connectome is connectome]
+    """Yield each connectome's and term's parts of the tables, each with its table's name."""
+    for subject in dict.fromkeys(
+        each.subject for each in run.results if each.connectome in run.edges
+    ):
+        planned = [each for each in run.results if each.subject == subject]
+        described = FeatureEffects.create(run.edges[subject.connectome], planned[0], run)
         tables = {each: _tested_edges(run, each, described.effects) for each in planned}
         yield from (("edges", table) for table in tables.values())
-        yield from (("contrasts", each) for each in _contrasts(described, design, tables.values()))
-        yield from value_tables(run, connectome, described, tables)
+        yield "contrasts", contrasts(run, described, tables)
+        yield from value_tables(run, subject.connectome, described, tables)
+        if isinstance(described.design, LinearModel):
+            yield from _over_all_edges(run, planned[0])
 
 
-def _contrasts(
-    described: FeatureEffects, design: Design, tables: Iterable[pd.DataFrame]
-) -> list[pd.DataFrame]:
-    """Return each pair of groups at the strongest findings, in the modality that describes each."""
-    found = pd.concat(map(findings_among, tables)).drop_duplicates(EDGE)
-    if len(design.term.names) < 3 or found.empty:
-        return []
-    most = _MOST_CONTRASTS // math.comb(len(design.term.names), 2)
-    found = found.nlargest(most, _effect(design))
-    values = described.values(described.columns[found.index])
-    pairs = pairwise_contrasts(design, values)
-    return [found[[*EDGE, "modality"]].reset_index(drop=True).join(pairs)]
+def _over_all_edges(run: GroupResult, planned: Planned) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Describe the model on each scan's mean edge, which no finding chose. It names no network."""
+    edges = run.edges[planned.connectome]
+    means = edges.values.reshape(len(edges.values), edges.modalities, -1).mean(axis=2)
+    features = Features(means, edges.modalities, columns=pd.DataFrame([[None, None]], columns=PAIR))
+    return model_tables(
+        run, FeatureEffects.create(features, planned, run), [0], [0], "network_values"
+    )
 
 
 def agreement(edges: pd.DataFrame, effect: str) -> pd.DataFrame:
@@ -303,6 +251,6 @@ def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> 
         categories = run.categories[planned.connectome][1]
         table = table.assign(**step.edge_columns(design.kind, design.term.values, categories))
     for kind in kinds_followed(planned)[:1]:
-        table = with_survival(table, run.survival.get((planned.connectome, kind)))
+        table = with_survival(table, run.survival.get((planned.subject, kind)))
     size = table[_effect(design)].abs()
     return table.iloc[np.lexsort((-size, table["p_fwer"], -table["score"]))]

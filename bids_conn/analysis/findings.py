@@ -19,7 +19,7 @@ from bids_conn.io.store.results import (
     SavedAnalysis,
     set_columns,
 )
-from bids_conn.models.description import SCORE, TWO_SCANS
+from bids_conn.models.description import FORMULAS, SCORE, TWO_SCANS
 from bids_conn.models.registry import methods_with
 from bids_conn.prediction.targets import TARGETS, Target, target_for
 from bids_conn.resampling.pvalues import ALPHA
@@ -27,7 +27,9 @@ from bids_conn.resampling.pvalues import ALPHA
 CONNECTOME = ["connectome", "atlas"]
 ENDS = ["node_a", "node_b"]
 PAIR = ["network_a", "network_b"]
-EDGE = [*CONNECTOME, *ENDS]
+#: What a set of findings is about.
+SUBJECT = [*CONNECTOME, "term"]
+EDGE = [*SUBJECT, *ENDS]
 ANALYSIS = [*CONNECTOME, "method", "cv"]
 #: A row of any table that has the columns asked for.
 Key = Mapping[str, Any]
@@ -36,7 +38,7 @@ MOST_ROWS = 2000
 #: Columns that ``edges.tsv`` has only after a test of single edges.
 _OPTIONAL = ("effect_low", "effect_high", "q_fdr")
 #: Columns that say how a feature was tested and with what result, but not which it is.
-_NOT_NAMING = (*CONNECTOME, "modality", "method", "test", "higher_in", *SURVIVAL)
+_NOT_NAMING = (*SUBJECT, "modality", "method", "test", "higher_in", *SURVIVAL)
 #: What can make a finding out of nothing is named at this p already.
 _SUSPECT = 0.1
 
@@ -65,8 +67,16 @@ class Findings:
         self.analyses: list[dict[str, Any]] = saved.settings["Analyses"]
         #: What ``higher_in`` may say: the groups, the two scans, or the ends of a score.
         self.groups: list[str] = self.design["Groups"]
+        #: Those by which the sample is described. Only under a formula are they others.
+        self.sets: list[str] = self.design["Groups"]
         self.kind: str = self.design["Kind"]
         self.is_score, self.is_paired = self.kind == SCORE, self.kind == TWO_SCANS
+        self.is_formula = self.kind in FORMULAS
+        #: The column of those sets, and whether they are the two halves of a number.
+        self.described_by: str = self.design.get("DescribedBy", self.design["Target"])
+        of_formula = self.design.get("Predictors", {}).values()
+        self._described: Key = next((p for p in of_formula if p["Column"] == self.described_by), {})
+        self.has_halves = not self._described["Levels"] if self.is_formula else self.is_score
         self.is_applied = "AppliedModel" in saved.settings
         #: Its edges' p corrects within one method and connectome, and its effects are unadjusted.
         self.is_version_1 = saved.settings["FormatVersion"] == 1
@@ -79,15 +89,33 @@ class Findings:
         }
         lacking = {name: np.nan for name in _OPTIONAL if name not in self.tables["edges"]}
         self.tables["edges"] = self.tables["edges"].assign(**lacking)
-        self.has_several = len(saved.settings["Connectomes"]) > 1
+        self.has_several_terms = len(self.design.get("Tested", ())) > 1
+        self.has_several = len(saved.settings["Connectomes"]) > 1 or self.has_several_terms
 
     @cached_property
     def columns(self) -> Columns:
         """The names that this design's tables use."""
-        metric, effect = TARGETS[self.kind].metric_column, EFFECT_SIZES[self.kind].column
+        effect, balance = EFFECT_SIZES[self.kind].column, set_columns(self.kind, self.sets)
+        if self.is_formula:
+            return Columns("", "", effect, self.described_by, balance)
+        metric = TARGETS[self.kind].metric_column
         site_metric = metric if self.is_score or self.is_paired else "auc"
-        truth, balance = OWN_COLUMNS[self.kind]["sample"], set_columns(self.kind, self.groups)
-        return Columns(metric, site_metric, effect, truth, balance)
+        return Columns(metric, site_metric, effect, OWN_COLUMNS[self.kind]["sample"], balance)
+
+    @property
+    def is_within(self) -> bool:
+        """Whether all that is tested is how a person's scans differ."""
+        tested, predictors = (
+            self.design.get("Tested", {}).values(),
+            self.design.get("Predictors", {}),
+        )
+        changes = [any(predictors[name]["IsWithin"] for name in term) for term in tested]
+        return all(changes) if changes else self.is_paired
+
+    @property
+    def has_signed_effects(self) -> bool:
+        """Whether the effect size has a direction, as η² has not."""
+        return self.columns.effect != "eta_squared"
 
     @cached_property
     def permutations(self) -> int:
@@ -147,23 +175,25 @@ class Findings:
 
     @cached_property
     def scored_sample(self) -> pd.DataFrame:
-        """The rows of ``sample.tsv`` whose truth is known."""
-        return self.tables["sample"].dropna(subset=self.columns.truth)
+        """The rows of ``sample.tsv`` whose truth is known. Groups of people have one for each."""
+        rows = self.tables["sample"].dropna(subset=self.columns.truth)
+        is_between = self.is_formula and not self._described["IsWithin"]
+        return rows.drop_duplicates("participant_id") if is_between else rows
 
     def _build_target(self, sample: pd.DataFrame) -> Target:
         truth = sample[self.columns.truth]
-        if self.is_score:
+        if self.has_halves:
             return target_for(
                 Design.create(Term.score(truth), sites=pd.factorize(sample["site"])[0])
             )
-        term = Term(pd.Index(self.groups).get_indexer(truth).astype(np.int8), self.groups)
+        term = Term(pd.Index(self.sets).get_indexer(truth).astype(np.int8), self.sets)
         people = sample["participant_id"].to_numpy() if self.is_paired else None
         return target_for(Design.create(term, people=people))
 
     @property
     def is_scored(self) -> bool:
         """Whether the metric is defined, as it need not be for applied models."""
-        return self.target.design.is_testable
+        return self.is_formula or self.target.design.is_testable
 
     @cached_property
     def group_sizes(self) -> list[int]:
@@ -194,6 +224,8 @@ class Findings:
     @cached_property
     def ranked(self) -> pd.DataFrame:
         """The scored models, best first: by significance, then use, then the metric."""
+        if self.performance.empty:
+            return self.performance
         scored = self.performance.dropna(subset=self.columns.metric)
         merits = [self.target.merit(row) for row in scored.to_dict("records")]
         return scored.iloc[sorted(range(len(merits)), key=merits.__getitem__, reverse=True)]
@@ -258,7 +290,7 @@ class Findings:
     def repeats_a_part(self, rows: pd.DataFrame, ends: list[str]) -> np.ndarray:
         """Tell which rows of a join describe what the row of one of its parts does too."""
         order = np.argsort((rows["connectome"] != rows["modality"]).to_numpy(), kind="stable")
-        repeated = rows.iloc[order].duplicated(["modality", "atlas", *ends]).to_numpy()
+        repeated = rows.iloc[order].duplicated(["modality", "atlas", "term", *ends]).to_numpy()
         return repeated[np.argsort(order)]
 
     @cached_property
@@ -279,8 +311,12 @@ class Findings:
     @cached_property
     def edge_count(self) -> int:
         """How many pairs of regions are findings, in however many connectomes each is found."""
-        sides = map(self.side_of, self.edges["connectome"])
-        pairs = map(frozenset, self.edges[ENDS].to_numpy().tolist())
+        return self.count_edges(self.edges)
+
+    def count_edges(self, edges: pd.DataFrame) -> int:
+        """Count the pairs of regions among some rows."""
+        sides = map(self.side_of, edges["connectome"])
+        pairs = map(frozenset, edges[ENDS].to_numpy().tolist())
         return len(set(zip(sides, pairs, strict=True)))
 
     @property
@@ -304,14 +340,14 @@ class Findings:
         """The significant components."""
         return [
             {
-                **rows.iloc[0][CONNECTOME],
+                **rows.iloc[0][SUBJECT],
                 "number": int(rows["component"].iloc[0]),
                 "edges": len(rows),
                 "nodes": len({*rows["node_a"], *rows["node_b"]}),
                 "higher_in": rows["higher_in"].value_counts().to_dict(),
                 "p_fwer": rows["p_fwer"].iloc[0],
             }
-            for _, rows in self.component_edges.groupby([*CONNECTOME, "component"])
+            for _, rows in self.component_edges.groupby([*SUBJECT, "component"])
         ]
 
     @cached_property
@@ -326,7 +362,7 @@ class Findings:
             count = pairs["is_finding"].sum()
             return not count, "+" in pairs["connectome"].iloc[0], -count
 
-        tested = self.tables["networks"].groupby(CONNECTOME, sort=False) if self.is_tested else ()
+        tested = self.tables["networks"].groupby(SUBJECT, sort=False) if self.is_tested else ()
         return sorted((self._judge_pairs(rows) for _, rows in tested), key=rank)
 
     def _judge_pairs(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -346,13 +382,13 @@ class Findings:
         A join is left out if all that it has is in parts that have their own.
         """
         found = [pairs[pairs["is_shifted"]] for pairs in self.network_pairs]
-        found += [rows for _, rows in self.shifted_edges.groupby(CONNECTOME, sort=False)]
+        found += [rows for _, rows in self.shifted_edges.groupby(SUBJECT, sort=False)]
         names = {name for rows in found for name in rows["connectome"]}
-        shifts: dict[tuple[str, str], pd.DataFrame] = {}
+        shifts: dict[tuple[str, ...], pd.DataFrame] = {}
         for rows in filter(len, found):
             key = rows.iloc[0]
             if key["connectome"] == key["modality"] or not names.issuperset(rows["modality"]):
-                shifts.setdefault((key["connectome"], key["atlas"]), rows)
+                shifts.setdefault(tuple(key[SUBJECT]), rows)
         return list(shifts.values())
 
     @cached_property

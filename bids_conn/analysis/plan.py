@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from bids_conn.analysis.engine import Analysis
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.data.design import Design, within_people
 from bids_conn.data.features import Features
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.models.base import EdgeTest, Predictor
 from bids_conn.models.description import Description
@@ -22,6 +23,13 @@ from bids_conn.settings import MethodSettings
 
 #: All methods on colourings take the same folds, so that they share them.
 _FOLDS_ON_COLOURINGS = 10
+
+
+class Subject(NamedTuple):
+    """A connectome and, under a linear model, one of its tested terms."""
+
+    connectome: Connectome
+    term: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,11 @@ class Planned:
     def is_model(self) -> bool:
         """Whether it predicts, as opposed to only testing edges."""
         return isinstance(self.analysis.method, Predictor)
+
+    @property
+    def subject(self) -> "Subject":
+        """What its findings are about."""
+        return Subject(self.connectome, self.analysis.term)
 
     @property
     def key(self) -> dict[str, str | None]:
@@ -72,6 +85,7 @@ def plan_derived(
     settings: MethodSettings,
     connectomes: Sequence[Connectome],
     derived: Mapping[str, Callable[[Connectome], Features]],
+    design: Design,
 ) -> list[Planned]:
     """Return the test of each further kind of feature, on each connectome."""
     (name,), planned = methods_with(tests="edges"), []
@@ -82,9 +96,8 @@ def plan_derived(
         if own.values.shape != shape or not np.isfinite(own.values).all():
             raise DataError(f"The features '{kind}' must be finite numbers of the shape {shape}.")
         features = replace(own, values=within_people(own.values, people), people=people, kind=kind)
-        planned.append(
-            Planned(connectome, name, Analysis(features, METHODS[name].create({}), steps=steps))
-        )
+        analysis = Analysis(features, METHODS[name].create({}), steps=steps)
+        planned += [Planned(connectome, name, replace(analysis, term=t)) for t in _terms(design)]
     return planned
 
 
@@ -147,8 +160,15 @@ def _with_schemes(
         schemes = schemes[:1]  # it serves only the model of the confounds alone
     steps = steps_for(settings.colouring if coloured else None, settings.harmonise)
     more: dict[str, Any] = {"repeats": settings.repeats, "networks": connectome.network_pairs}
-    analyses = [Analysis(features, method, scheme, steps, **more) for scheme in schemes]
+    analyses = [
+        Analysis(features, method, scheme, steps, term=term, **more)
+        for scheme, term in product(schemes, _terms(design))
+    ]
     return [Planned(connectome, name, each) for each in analyses]
+
+
+def _terms(design: Design) -> Sequence[str | None]:
+    return design.tested if isinstance(design, LinearModel) else [None]
 
 
 def _scheme(text: str) -> Scheme:

@@ -11,12 +11,16 @@ from importlib.metadata import requires, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bids_conn import __version__
 from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.participant_tables import exclusion_files
+from bids_conn.data.design import Design
+from bids_conn.data.formula import term_name
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.io.files import checksum
 from bids_conn.io.phenotypes.reading import FRAME
 from bids_conn.io.store.records import code_fingerprint
@@ -59,27 +63,24 @@ def as_saved(settings: AnalysisSettings) -> dict[str, Any]:
 
 def describe_result(run: GroupResult) -> dict[str, Any]:
     """Return the question that was asked, what was adjusted for, and what ran."""
-    adjustment, target = run.study.adjustment, target_for(run.study.design)
-    size, coding = run.detectable, adjustment.coding_with_knots(run.study.scored, run.study.design)
-    shown = target.metric_column, "auc", "r2"
-    alone = {
-        cv: {key: each for key, each in target.performance(scores).items() if key in shown}
-        for cv, scores in run.confounds_alone.items()
-    }
+    adjustment, design, size = run.study.adjustment, run.study.design, run.detectable
+    alone = {cv: _main_figures(design, scores) for cv, scores in run.confounds_alone.items()}
     causes, analysed = run.study.ledger.causes, set(run.study.roster)
     return {
         "Design": {
             **run.study.variable.describe(run.study.scored),
+            "Kind": design.kind,
             "Excluded": dict(Counter(causes[name] for name in sorted(causes.keys() - analysed))),
             "DuplicateNotes": run.study.ledger.duplicate_notes,
             "EdgesOf": list(run.study.connectomes[0].edges_of),
             "Confounds": list(adjustment.confounds),
+            "Terms": [term_name(term) for term in adjustment.terms if term[1:] or term[0].calls],
             "Site": getattr(adjustment.site, "name", None),
             "Family": getattr(adjustment.family, "name", None),
             "Unasked": adjustment.automatic,
             "Redundant": adjustment.redundant,
             "Incomplete": adjustment.incomplete,
-            "Splines": {each["Column"]: each["Knots"] for each in coding if "Knots" in each},
+            **_describe_terms(run),
             "HeadSize": getattr(run.study.measures.relevant_head_size, "name", None),
             "ConfoundsAlone": {**next(iter(alone.values())), "ByScheme": alone} if alone else None,
             "DetectableEffect": round(size, 3) if size and not math.isnan(size) else None,
@@ -88,6 +89,7 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
         "Analyses": [
             {
                 **p.key,
+                "term": run.term_of(p),
                 "colouring": p.analysis.colouring,
                 "parameters": parameters_of(p.analysis.method),
             }
@@ -96,6 +98,38 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
         "Features": {own.kind: list(pd.DataFrame(own.columns)) for own, _ in run.derived.values()},
         "Notes": run.study.ledger.notes,
         **run.provenance,
+    }
+
+
+def _main_figures(design: Design, scores: np.ndarray) -> dict[str, float]:
+    target = target_for(design)
+    shown = target.metric_column, "auc", "r2"
+    return {key: figure for key, figure in target.performance(scores).items() if key in shown}
+
+
+def _describe_terms(run: GroupResult) -> dict[str, Any]:
+    """Return the splines and, of a linear model, its matrix's columns and how it was tested."""
+    design = run.study.design
+    if not isinstance(design, LinearModel):
+        coding = run.study.adjustment.coding_with_knots(run.study.scored, design)
+        return {"Splines": {each["Column"]: each["Knots"] for each in coding if "Knots" in each}}
+    fits = {
+        planned.subject: {
+            **planned.connectome.key,
+            "term": planned.analysis.term,
+            "correlation": model.correlation,
+            "is_skewed": bool(model.residuals and model.residuals.is_skewed),
+            "allows_for_dropout": model.given_attendance is not None,
+        }
+        for planned in run.results
+        if isinstance(model := run.designs[planned], LinearModel)
+    }
+    return {
+        "Splines": {name: list(knots) for name, knots in design.splines.items()},
+        "Columns": [column._asdict() for column in design.columns],
+        "Resampling": design.resampling,
+        "Clusters": len(design.clusters.sizes),
+        "Fits": list(fits.values()),
     }
 
 

@@ -55,10 +55,14 @@ def allot_resources(
     kind: str,
     sites: int,
     shapes: Sequence[Shape],
+    terms: int = 1,
 ) -> Allowance:
     """Return as many processes as fit in ``--mem``, or refuse a study for which one does not."""
     chosen = choose_methods(asked, [each.kinds for each in shapes], kind, bool(settings.connectome))
-    needs = [_need(asked, kind, sites, *each) for each in zip(shapes, chosen, strict=True)]
+    needs = [
+        _need(asked, kind, sites, shape, names * terms)
+        for shape, names in zip(shapes, chosen, strict=True)
+    ]
     held, shared, working = zip(*needs, strict=True)
     need = Need(sum(held), sum(shared), max(working))
     require_memory(settings.mem, need.with_workers(0), shapes[0].people)

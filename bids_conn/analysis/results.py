@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.analysis.corrections import Result
-from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.plan import Planned, Subject
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
+from bids_conn.data.design import Design
 from bids_conn.data.features import Features
 from bids_conn.errors import suggest
 from bids_conn.io.store.model_files import Model
 from bids_conn.io.store.results import SavedAnalysis
 
-#: By connectome and kind of finding: ``checks_survived`` and ``checks_run``, indexed by each
+#: By subject and kind of finding: ``checks_survived`` and ``checks_run``, indexed by each
 #: finding's position among the edges or the tests of networks.
-Survival = Mapping[tuple[Connectome, str], pd.DataFrame]
+Survival = Mapping[tuple[Subject, str], pd.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,15 @@ class GroupResult:
     detectable: float | None = None
     #: Each further kind of feature as it was tested, with its result.
     derived: Mapping[Planned, tuple[Features, Result]] = field(default_factory=dict)
+    #: The design of each analysis as it was tested: under a linear model, that of one term.
+    designs: Mapping[Planned, Design] = field(default_factory=dict)
     #: Finished tables by name: those of balance, quality, robustness and the learning curve.
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     survival: Survival = field(default_factory=dict)
+
+    def term_of(self, planned: Planned) -> str:
+        """Return the name of what an analysis tests."""
+        return planned.analysis.term or self.study.variable.column
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -10,6 +10,7 @@ from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.study import quality
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.measures import MEAN_FD
+from bids_conn.analysis.study.model import Model
 from bids_conn.analysis.study.relatives import find_families
 from bids_conn.analysis.study.selection import Modality
 from bids_conn.io.phenotypes.known_columns import Role
@@ -25,13 +26,13 @@ _MEASURED = "measured at the participant level"
 def roles_table(study: Study) -> pd.DataFrame:
     """Return ``role column source``, with a row for each role that nothing has too."""
     measures, family = study.measures, study.adjustment.family
-    of_table = [each for each in study.table.roles if each.column != study.variable.column]
+    of_table = [each for each in study.table.roles if each.column not in study.variable.columns]
     rows = [each for each in of_table if each.role in (Role.ID, Role.SESSION, Role.SITE)]
     if family is not None:
         rows.append(RoleColumn(Role.FAMILY, str(family.name), study.adjustment.family_source))
     sources = {each.column: each.source for each in of_table}
     for role, found in measures.by_role.items():
-        names = [str(each.name) for each in found if each.name != study.variable.column]
+        names = [str(each.name) for each in found if each.name not in study.variable.columns]
         for position, name in enumerate(names):
             other = f"the change in {names[0]} between the sessions" if position else _MEASURED
             rows.append(RoleColumn(role, name, sources.get(name, other)))
@@ -49,11 +50,16 @@ def print_roles(study: Study) -> None:
 
 
 def _absent(role: Role, study: Study) -> RoleColumn:
-    table, target = study.table, study.variable.column
+    table, variable = study.table, study.variable
     reasons = [f"{each.column} {each.source}" for each in table.misfits if each.role == role]
-    if target in table.columns_for(role):
-        reasons.append(f"{target} is the target")
-    if role == Role.FAMILY and (unused := find_families(table, study.roster)) is not None:
+    for name in variable.columns.intersection(table.columns_for(role)):
+        reasons.append(
+            f"{name} is {'in the model' if isinstance(variable, Model) else 'the target'}"
+        )
+    if (
+        role == Role.FAMILY
+        and (unused := find_families(table, variable.first_scans(study.roster))) is not None
+    ):
         reasons.append(f"{unused.name} is not used: no one shares a value, or --confounds is none")
     if role == Role.ID:
         return RoleColumn(role, None, "there is no participants table")
@@ -77,12 +83,8 @@ def quality_tables(study: Study) -> dict[str, pd.DataFrame]:
             if part.modality in typical:
                 continue
             correlation, outlier = quality.typicality(values)
-            columns = {
-                "participant_id": study.rows,
-                "typicality": correlation,
-                "outlier": outlier,
-            }
-            typical[part.modality] = pd.DataFrame(key | columns)
+            rows = study.variable.identify(study.roster)
+            typical[part.modality] = rows.assign(**key, typicality=correlation, outlier=outlier)
             if known.sum() > 2 and part.example.kind != "morphology":
                 ends = connectome.nodes[["x", "y", "z"]].to_numpy(dtype=float)[connectome.pairs]
                 following = quality.motion_correlation(by_person(values), motion)
@@ -109,17 +111,22 @@ def _sample(study: Study) -> pd.DataFrame:
     adjustment, measures = study.adjustment, study.measures
     family = adjustment.family
     if family is None:  # kept even if no two are related here, to know relatives in a later study
-        family = find_families(study.table, study.roster)
+        family = find_families(study.table, study.variable.first_scans(study.roster))
     truth = study.variable.values
     fixed = {
-        OWN_COLUMNS[study.design.kind]["sample"]: truth.where(truth.index.isin(study.scored)),
+        **dict.fromkeys(
+            OWN_COLUMNS[study.design.kind]["sample"].split(),
+            truth.where(truth.index.isin(study.scored)),
+        ),
         "site": adjustment.site,
         "family": family,
         MEAN_FD: next(iter(measures.motion), None),
     }
+    of_model = study.variable.variables.values() if isinstance(study.variable, Model) else ()
     columns = adjustment.confounds | {
         name: each for name, each in fixed.items() if each is not None
     }
+    columns |= {own.column: own.values for own in of_model if own}
     # Someone who was predicted need not have every column.
     rows = {
         name: (
@@ -127,4 +134,4 @@ def _sample(study: Study) -> pd.DataFrame:
         ).array
         for name, each in columns.items()
     }
-    return pd.DataFrame({**rows, "participant_id": study.rows})
+    return pd.DataFrame(rows).assign(**study.variable.identify(study.roster))

@@ -7,22 +7,33 @@ enlarged for their leverage, as in HC2. No interval allows for an edge having be
 
 from collections.abc import Callable
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from bids_conn.association.statistics import GroupModel, change_basis, unit_residuals
-from bids_conn.data.design import SEVERAL_SCANS, Design
+from bids_conn.association.estimates import TermEstimates
+from bids_conn.association.statistics import GroupModel, change_basis, normal_score
+from bids_conn.data.design import Design
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.common.linear import (
     BLOCK_ENTRIES,
     column_blocks,
     column_space,
     confound_basis,
     reciprocal,
+    unit_residuals,
 )
-from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
+from bids_conn.models.description import (
+    JOINT_TERMS,
+    SCORE,
+    SEVERAL_GROUPS,
+    SINGLE_TERMS,
+    TWO_GROUPS,
+    TWO_SCANS,
+)
+from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
 _LARGEST_R = 1 - 1e-12
 #: A score is shown in bands of so many people.
@@ -34,7 +45,7 @@ class EffectSize(NamedTuple):
 
     #: Its column in the tables.
     column: str
-    #: Gives each column's effect, and the position in the term's names of where it is highest.
+    #: Gives each column's effect, and the name of where it is highest.
     estimate: Callable[[Design, np.ndarray], tuple[np.ndarray, np.ndarray]]
     #: Takes those effects too, and gives their (2, columns) limits.
     limits: Callable[[Design, np.ndarray, np.ndarray], np.ndarray]
@@ -43,16 +54,19 @@ class EffectSize(NamedTuple):
 def effect_sizes(design: Design, values: np.ndarray, *, with_limits: bool = False) -> pd.DataFrame:
     """Return ``higher_in`` and the effect size of each of (n, columns) values as they were tested.
 
-    The limits are ``effect_low`` and ``effect_high``.
+    The limits are ``effect_low`` and ``effect_high``. With them, a model's term of one column has
+    its ``estimate``.
     """
     effect, parts = EFFECT_SIZES[design.kind], []
     for block in column_blocks(values.shape[1], len(values), BLOCK_ENTRIES):
         own = adjusted(design, values[:, block])
         sizes, highest = effect.estimate(design, own)
-        part = {"higher_in": pd.Series(design.term.named(highest)).mask(sizes == 0)}
+        part = {"higher_in": pd.Series(highest, dtype=object).mask(sizes == 0)}
         part[effect.column] = sizes
         if with_limits:
             part["effect_low"], part["effect_high"] = effect.limits(design, own, sizes)
+        if with_limits and isinstance(design, LinearModel):
+            part |= TermEstimates(design).coefficient(own)
         parts.append(pd.DataFrame(part))
     return pd.concat(parts, ignore_index=True)
 
@@ -63,6 +77,8 @@ def adjusted(design: Design, values: np.ndarray) -> np.ndarray:
     The groups' means then differ by the term's coefficient, which is what is tested, and each
     group's spread is that of its residuals. The mean of everyone stays as it was.
     """
+    if isinstance(design, LinearModel):
+        return TermEstimates(design).adjusted(values)
     if not design.is_adjusted:
         return values
     basis, term = _basis(design), design.term.columns.reshape(len(values), -1).astype(np.float64)
@@ -76,6 +92,8 @@ def adjusted(design: Design, values: np.ndarray) -> np.ndarray:
 def distributions(design: Design, values: np.ndarray) -> dict[str, np.ndarray]:
     """Return the rows whose comparison shows an effect: groups, changes, or bands of a score."""
     term = design.term
+    if isinstance(design, LinearModel):
+        return _by_cell(design, values)
     if design.is_within:
         return {f"{term.names[-1]} minus {term.names[0]}": design.changes(values)}
     if term.levels is not None:
@@ -88,10 +106,24 @@ def distributions(design: Design, values: np.ndarray) -> dict[str, np.ndarray]:
     return {f"{score[own].min():.4g} to {score[own].max():.4g}": values[own] for own in members}
 
 
+def _by_cell(model: LinearModel, values: np.ndarray) -> dict[str, np.ndarray]:
+    """Sort the rows by the tested term's levels, with each number split at its median."""
+    predictors, cells = model.predictors[model.tested[0]], {}
+    codes = np.column_stack([coded.variable.sets for coded in predictors])
+    for cell in np.unique(codes, axis=0):
+        names = (
+            str(own.variable.names[k]) + ("" if own.variable.levels else f" {own.predictor.column}")
+            for own, k in zip(predictors, cell, strict=True)
+        )
+        if (rows := (codes == cell).all(axis=1)).sum() >= FEWEST_DESCRIBED:
+            cells[", ".join(names)] = values[rows]
+    return cells
+
+
 def pairwise_contrasts(design: Design, values: np.ndarray) -> pd.DataFrame:
     """Return each pair of groups' difference, B minus A, indexed by the column of adjusted values.
 
-    Without confounds the interval is that of Welch's t.
+    Without confounds the interval is that of Welch's t, and ``z`` has the p of that t.
     """
     term, basis, tables = design.term, _basis(design), []
     model, means = GroupModel.create(term.values, basis), _level_means(design, values)
@@ -105,8 +137,11 @@ def pairwise_contrasts(design: Design, values: np.ndarray) -> pd.DataFrame:
         d = cohens_d(values[term.values == a], values[term.values == b], model.freedom[[a, b]])
         named = {"group_a": term.names[a], "group_b": term.names[b], "difference": difference}
         interval = {"ci_low": difference - margin, "ci_high": difference + margin}
+        z = normal_score(difference * reciprocal(np.sqrt(total)), np.maximum(freedom, 1))
         higher = pd.Series(term.named(np.where(difference > 0, b, a))).mask(d == 0)
-        tables.append(pd.DataFrame({**named, **interval, "cohens_d": d, "higher_in": higher}))
+        tables.append(
+            pd.DataFrame({**named, **interval, "cohens_d": d, "higher_in": higher, "z": z})
+        )
     return pd.concat(tables).sort_index(kind="stable")
 
 
@@ -126,7 +161,8 @@ def cohens_d(negative: np.ndarray, positive: np.ndarray, freedom: np.ndarray) ->
 def _d(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     negative, positive = (values[design.term.values == code] for code in (0, 1))
     freedom = GroupModel.create(design.term.values, _basis(design)).freedom
-    return cohens_d(negative, positive, freedom), positive.mean(axis=0) > negative.mean(axis=0)
+    highest = design.term.named(positive.mean(axis=0) > negative.mean(axis=0))
+    return cohens_d(negative, positive, freedom), highest
 
 
 def _d_limits(design: Design, values: np.ndarray, d: np.ndarray) -> np.ndarray:
@@ -137,7 +173,8 @@ def _dz(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     changes = design.changes(values)
     freedom = max(len(changes) - change_basis(design).shape[1] - 1, 1)
     spread = np.where(np.ptp(changes, axis=0) > 0, _deviation(changes, freedom), np.nan)
-    return np.where(changes.any(axis=0), changes.mean(axis=0) / spread, 0.0), changes.mean(0) > 0
+    dz = np.where(changes.any(axis=0), changes.mean(axis=0) / spread, 0.0)
+    return dz, design.term.named(changes.mean(axis=0) > 0)
 
 
 def _dz_limits(design: Design, values: np.ndarray, dz: np.ndarray) -> np.ndarray:
@@ -148,7 +185,7 @@ def _dz_limits(design: Design, values: np.ndarray, dz: np.ndarray) -> np.ndarray
 def _partial_r(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     basis = _basis(design)
     r = unit_residuals(design.term.values[:, None], basis)[:, 0] @ unit_residuals(values, basis)
-    return r, r > 0
+    return r, design.term.named(r > 0)
 
 
 def _r_limits(design: Design, values: np.ndarray, _: np.ndarray) -> np.ndarray:
@@ -159,17 +196,32 @@ def _r_limits(design: Design, values: np.ndarray, _: np.ndarray) -> np.ndarray:
 def _eta_squared(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     basis = _basis(design)
     along = GroupModel.create(design.term.values, basis).axes @ unit_residuals(values, basis)
-    return np.sum(along**2, axis=0), _level_means(design, values).argmax(axis=0)
+    return np.sum(along**2, axis=0), design.term.named(_level_means(design, values).argmax(axis=0))
 
 
-_ETA_SQUARED = EffectSize("eta_squared", _eta_squared, lambda *given: _r_limits(*given) ** 2)
+def _term_size(model: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    along = model.axes.T @ unit_residuals(model.whiten(values), model.null_basis)
+    sizes = np.sum(along**2, axis=0) if model.has_joint_test else along[0]
+    return sizes, TermEstimates(model).highest_group(values)
+
+
+def _term_limits(model: Any, values: np.ndarray, _: np.ndarray) -> np.ndarray:
+    low, high = correlation_limits(
+        model.whiten(values), model.null_basis, model.axes, model.families
+    )
+    if not model.has_joint_test:
+        return np.array([low, high])
+    return np.array([np.clip(0, low, high) ** 2, np.maximum(low**2, high**2)])
+
+
 #: By the kind of design.
 EFFECT_SIZES = {
     TWO_GROUPS: EffectSize("cohens_d", _d, _d_limits),
     TWO_SCANS: EffectSize("cohens_d", _dz, _dz_limits),
     SCORE: EffectSize("partial_r", _partial_r, _r_limits),
-    SEVERAL_GROUPS: _ETA_SQUARED,
-    SEVERAL_SCANS: _ETA_SQUARED,
+    SEVERAL_GROUPS: EffectSize("eta_squared", _eta_squared, lambda *given: _r_limits(*given) ** 2),
+    SINGLE_TERMS: EffectSize("partial_r", _term_size, _term_limits),
+    JOINT_TERMS: EffectSize("eta_squared", _term_size, _term_limits),
 }
 
 

@@ -1,11 +1,15 @@
 """The effect that the edges' own test could have found."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.optimize import brentq
 
 from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
+from bids_conn.association.score_test import fit_null_model
 from bids_conn.association.statistics import statistic_for
 from bids_conn.data.design import Design, within_people
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.resampling.exchangeability import Purpose, stream
 from bids_conn.resampling.pvalues import ALPHA, permutation_p
 
@@ -39,9 +43,17 @@ def detectable_effect(
     """
     if np.isnan(threshold):
         return np.nan
-    noise = stream(0, Purpose.POWER).normal(size=(labels.shape[1], _PLANTED))
-    noise = within_people(noise, design.people)
+    rng = stream(0, Purpose.POWER)
+    noise = within_people(rng.normal(size=(labels.shape[1], _PLANTED)), design.people)
     pattern = design.term.columns.reshape(len(noise), -1)[:, -1:].astype(float)
+    if isinstance(design, LinearModel):
+        pattern = design.matrix[:, design.columns_of(design.tested[0])][:, -1:]
+        shared, rho = rng.normal(size=noise.shape)[design.families], min(design.correlation, 0.95)
+        noise = np.sqrt(1 - rho) * noise + np.sqrt(rho) * shared
+        # Most of a study's edges have no effect, and the weights are those that it needed itself.
+        own, design = design.residuals, fit_null_model(design, noise)
+        if own and design.residuals:
+            design = replace(design, residuals=design.residuals._replace(is_skewed=own.is_skewed))
     pattern = (pattern - pattern.mean()) / pattern.std()
 
     def z_of(shift: float, vectors: np.ndarray) -> np.ndarray:

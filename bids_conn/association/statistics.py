@@ -8,17 +8,18 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from scipy import special
 
-from bids_conn.data.design import Design
+from bids_conn.association.score_test import ScoreTest
+from bids_conn.data.design import Design, within_people
+from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.common.linear import (
     BLOCK_ENTRIES,
     column_blocks,
     column_space,
     confound_basis,
     reciprocal,
+    unit_residuals,
 )
 
-#: An edge of which the confounds leave less than this share is explained by them.
-_ROUNDING = 1e-10
 #: Beyond this t, the variance is a difference of terms that single precision cannot tell apart.
 _COARSE_T = 20
 #: Columns are taken in blocks of about this many entries, which stay in the cache.
@@ -43,13 +44,17 @@ class Statistic(Protocol):
 def statistic_for(design: Design, values: np.ndarray) -> Statistic:
     """Prepare the test of a design's term in each of (n, columns) values.
 
-    Values of a term within people must have each person's mean taken out.
+    Values of a term within people must have each person's mean taken out. A linear model must
+    have been through :func:`~.score_test.fit_null_model`.
     """
-    confounds, has_direction = design.confounds.terms, design.term.columns.ndim == 1
+    if isinstance(design, LinearModel):
+        if not design.permuted:
+            return ScoreTest(values, design)
+        return statistic_for(design.permuted, within_people(values, design.permuted.people))
     if design.is_within:
-        return PairedT(values, design) if has_direction else RepeatedF(values, design)
-    basis = confound_basis(confounds)
-    return RobustT(values, basis) if has_direction else WelchF(values, basis)
+        return PairedT(values, design)
+    basis = confound_basis(design.confounds.terms)
+    return RobustT(values, basis) if design.term.columns.ndim == 1 else WelchF(values, basis)
 
 
 class InBlocks:
@@ -85,14 +90,6 @@ class InBlocks:
         """See :class:`Statistic`."""
         z, largest = zip(*(part.survey(labels) for part in self._parts()), strict=True)
         return np.hstack(z), np.max(largest, axis=0)
-
-
-def unit_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Project (n, columns) values off a basis, to unit norm; to zero where nothing is left."""
-    residuals = values - basis @ (basis.T @ values)
-    norms = np.linalg.norm(residuals, axis=0)
-    residuals /= np.where(norms > _ROUNDING * np.linalg.norm(values, axis=0), norms, np.inf)
-    return residuals
 
 
 class RobustT:
@@ -310,26 +307,6 @@ class WelchF:
         doubt = 1 / np.maximum(model.freedom, 1) @ (1 - weights / weights.sum(axis=0)) ** 2
         f = wald / (rank + 2 * doubt * (rank - 1) / (rank + 2))
         return f, special.fdtrc(rank, rank * (rank + 2) / (3 * doubt), f)
-
-
-class RepeatedF(WelchF):
-    """The F of a term with three or more levels within people, with a cluster-robust covariance.
-
-    It assumes no sphericity. Without confounds it is exactly Hotelling's T² of people's changes.
-    """
-
-    def __init__(self, values: np.ndarray, design: Design) -> None:
-        super().__init__(values, confound_basis(design.confounds.terms))
-        self.scans = design.scans
-
-    def _f_and_p(self, model: GroupModel, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        effects, rank = model.axes @ residuals, len(model.axes)
-        errors = residuals - model.axes.T @ effects
-        by_person = np.einsum("rps,psc->crp", model.axes[:, self.scans], errors[self.scans])
-        covariances = by_person @ by_person.mT + _LEAST_VARIANCE * np.eye(rank)
-        freedom = max(len(self.scans) - rank - self.basis.shape[1] + 1, 1)
-        f = _wald(effects, covariances) * freedom / (len(self.scans) * rank)
-        return f, special.fdtrc(rank, freedom, f)
 
 
 def _wald(effects: np.ndarray, covariances: np.ndarray) -> np.ndarray:

@@ -48,6 +48,9 @@ def run_demo(argv: Sequence[str] | None) -> None:
         study.THINNER,
     )
     logger.info("In func, other connections follow the columns memory (a score) and genotype.")
+    logger.info(
+        "%s also has two visits, and a trial of three with dropouts.", source / "sourcedata"
+    )
 
 
 def _refuse_real_data(source: Path) -> None:

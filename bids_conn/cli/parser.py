@@ -109,6 +109,8 @@ def _shape(option: Option) -> dict[str, Any]:
     names = option.usage.rstrip("…").split()
     if len(names) > 1:
         count = "+" if option.usage.endswith("…") else len(names)
-        return {"type": option.read, "nargs": count, "metavar": tuple(names)}
+        # argparse shows a list by two names: its start, and one that repeats.
+        shown = (" ".join(names[:-1]), names[-1]) if count == "+" else tuple(names)
+        return {"type": option.read, "nargs": count, "metavar": shown}
     many = {"nargs": "+", "action": "extend"} if option.takes_many else {}
     return {"type": option.read, "metavar": names[0], **many}

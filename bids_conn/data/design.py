@@ -14,8 +14,6 @@ from bids_conn.models.common.linear import confound_basis
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.resampling.exchangeability import Exchangeability, ScanSwaps
 
-#: A kind of design that no method's description names yet.
-SEVERAL_SCANS = "several scans"
 #: Swapping everyone's two scans gives the real statistic again, so p is at least 2 / 2ⁿ.
 FEWEST_REPEATED = 6
 #: With fewer people a correlation has no interval worth the name.
@@ -192,9 +190,11 @@ class Design:
     sites: np.ndarray
     #: Family numbers from 0; an unrelated participant is a family of one, with all their rows.
     families: np.ndarray
-    #: Whose each scan is, from 0, where everyone has a scan at each level of the term and is
+    #: Whose each scan is, from 0, where everyone has a scan at both levels of the term and is
     #: compared with themselves. None where people are compared with each other.
     people: np.ndarray | None = None
+    #: The positions of the covariates that get no spline, as a formula's terms do not.
+    straight: tuple[int, ...] = ()
 
     @classmethod
     def create(
@@ -229,7 +229,8 @@ class Design:
         """Return the design of the scans that (n,) bool ``rows``, or positions, choose."""
         blocks = self.covariates[rows], self.sites[rows], self.families[rows]
         people = None if self.people is None else self.people[rows]
-        return self.create(replace(self.term, values=self.term.values[rows]), *blocks, people)
+        own = self.create(replace(self.term, values=self.term.values[rows]), *blocks, people)
+        return replace(own, straight=self.straight)
 
     @property
     def is_within(self) -> bool:
@@ -241,8 +242,9 @@ class Design:
         """What a method's description, and ``settings.json``, call such a design."""
         if self.term.levels is None:
             return SCORE
-        kinds = (TWO_SCANS, SEVERAL_SCANS) if self.is_within else (TWO_GROUPS, SEVERAL_GROUPS)
-        return kinds[len(self.term.levels) > 2]
+        if self.is_within:
+            return TWO_SCANS
+        return SEVERAL_GROUPS if len(self.term.levels) > 2 else TWO_GROUPS
 
     @property
     def n_people(self) -> int:
@@ -251,12 +253,12 @@ class Design:
 
     @cached_property
     def scans(self) -> np.ndarray:
-        """(people, levels) the row of each person's scan at each level of a term within people."""
+        """(people, 2) the row of each person's scan at each level of a term within people."""
         assert self.people is not None
         return np.lexsort((self.term.values, self.people)).reshape(-1, len(self.term.names))
 
     def changes(self, rows: np.ndarray) -> np.ndarray:
-        """Return each person's last scan less their first, given (n, ...) rows."""
+        """Return each person's second scan less their first, given (n, ...) rows."""
         return rows[self.scans[:, -1]] - rows[self.scans[:, 0]]
 
     @property
@@ -272,6 +274,11 @@ class Design:
         blocks = self.sites, self.families
         return ScanSwaps(*blocks, self.scans) if self.is_within else Exchangeability(*blocks)
 
+    @property
+    def shuffled(self) -> "Design | None":
+        """The design whose term the resamples permute; None if they flip signs."""
+        return self
+
     def draw_labels(self, permutations: int, seed: int) -> np.ndarray:
         """Return (1 + permutations, n): the term's real values, then the permuted ones."""
         # Where there is no room for a spline, ranks let the odds bend, as with skewed head motion.
@@ -284,7 +291,9 @@ class Design:
     def knots(self) -> tuple[Knots, ...]:
         """Those of each covariate's spline."""
         rank = confound_basis(self._coded(self.covariates).terms).shape[1] if self.n_people else 1
-        return choose_knots(self.covariates, self.n_people, rank - 1)
+        flexible = self.covariates.copy()
+        flexible[:, list(self.straight)] = 0
+        return choose_knots(flexible, self.n_people, rank - 1)
 
     @cached_property
     def confounds(self) -> Confounds:

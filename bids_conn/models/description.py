@@ -11,6 +11,9 @@ from bids_conn.option_types import Option
 #: The kinds of target, as messages name them.
 TWO_GROUPS, SEVERAL_GROUPS, SCORE = "two groups", "several groups", "a score"
 TWO_SCANS = "two scans of each person"
+#: A formula whose tested terms have one column each, and one that has a term of several.
+SINGLE_TERMS, JOINT_TERMS = "a linear model", "a linear model with a joint test"
+FORMULAS = (SINGLE_TERMS, JOINT_TERMS)
 CLASSES = (TWO_GROUPS, SEVERAL_GROUPS, TWO_SCANS)
 
 

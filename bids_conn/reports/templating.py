@@ -13,7 +13,7 @@ import jinja2
 
 from bids_conn import __version__
 from bids_conn.phrases import joined
-from bids_conn.reports.wording import FILTERS
+from bids_conn.reports.wording import FILTERS, is_bare_label
 
 #: A line break that stands for nothing: at an end, after a bracket, or before punctuation.
 _IDLE_BREAK = re.compile(r"(?:\A|(?<=\())\s*\n\s*|\s*\n\s*(?=[.,;:)]+(?:\s|\Z)|\Z)")
@@ -63,6 +63,7 @@ def _text_environment() -> jinja2.Environment:
         "commonest": lambda values: Counter(values).most_common(),
         "basename": lambda path: PurePath(path).name,
     }
+    environment.tests["bare_label"] = is_bare_label
     environment.globals |= {"listing": _list_phrases, "subjects": _cycle_subjects}
     environment.globals |= {"zip": zip, "enumerate": enumerate, "compress": compress}
     return environment

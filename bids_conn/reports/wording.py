@@ -1,6 +1,7 @@
 """How numbers, lists and analyses are written, in the page, the figures and the terminal."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -46,6 +47,11 @@ def amount(value: float) -> str:
     """Write a score or its error, to three digits or to the unit."""
     text = f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
     return "n/a" if math.isnan(value) else text.replace("-", "−", 1 if value < 0 else 0)
+
+
+def is_bare_label(label: str) -> bool:
+    """Tell whether a group's label, such as 1 or yes, says nothing without its column's name."""
+    return bool(re.fullmatch(r"[-\d.]+|yes|no|y|n|true|false", label, re.IGNORECASE))
 
 
 def method_title(method: str) -> str:

@@ -14,6 +14,11 @@ MAX_PERMUTATIONS = 100_000
 MAX_GROUPS = 50
 MAX_NETWORKS = 64
 MAX_REPEATS = 100
+#: Of a model formula: its characters, its terms, the columns that one interaction joins, and the
+#: columns of the design matrix.
+MAX_FORMULA_LENGTH, MAX_TERMS, MAX_INTERACTION_ORDER, MAX_MODEL_COLUMNS = 2_000, 100, 4, 1_000
+#: The scans of one person or family in a linear model.
+MAX_CLUSTER_SIZE = 500
 #: For files that are read whole: tables, matrices and regional series, after decompression.
 #: Images and tractograms are streamed and have no limit.
 MAX_TABLE_BYTES = 512 * 2**20

@@ -1,4 +1,4 @@
-"""A small study with known effects: of two groups, three genotypes, a score and two visits."""
+"""A small study with known effects: of groups, genotypes, a score, two visits and a trial."""
 
 from itertools import product
 from pathlib import Path
@@ -34,7 +34,11 @@ WITH_MEMORY = (
 )
 WITH_GENOTYPE = (("Amygdala_L", "Rectus_L"), ("Amygdala_R", "Rectus_R"))
 TRAINED = (("Precentral_L", "Cerebelum_6_R"), ("Supp_Motor_Area_L", "Putamen_L"))
+#: Those that grow stronger with each visit in the active arm of a trial.
+TREATED = (("Cingulum_Ant_L", "Amygdala_L"), ("Frontal_Mid_R", "Parietal_Inf_R"))
 
+#: Each visit of the trial: its month, the treatment's coupling, and who is expected to attend.
+_TRIAL = {"baseline": (0, 0.0, 1.0), "month3": (3, 0.35, 0.85), "month6": (6, 0.6, 0.7)}
 _GENOTYPES = ("AA", "AG", "GG")
 _VOLUMES = 120
 #: Each view's mean over regions, its spread between regions and its spread between people.
@@ -83,6 +87,7 @@ def write_study(folder: Path, per_group: int = 24, seed: int = 0) -> None:
     couplings = {row.participant_id: _couplings(row) for row in people.itertuples()}
     series = {name: _series(brain, own, rng) for name, own in couplings.items()}
     _write_visits(folder / "sourcedata", brain, couplings, extra)
+    _write_trial(folder / "sourcedata", brain, people, np.random.default_rng([seed, 2]))
     write_fmriprep(derivatives / "fmriprep", series, rng)
     counts = {name: _counts(brain, patient, rng) for name, patient in ill.items()}
     write_qsirecon(derivatives / "qsirecon", counts)
@@ -122,6 +127,24 @@ def _write_visits(
     table = pd.DataFrame(product(couplings, visits), columns=["participant_id", "session_id"])
     motion = rng.lognormal(-2, 0.3, len(table)).round(3)
     write_table(folder / "visits.tsv", table.assign(mean_fd=motion))
+
+
+def _write_trial(
+    folder: Path, brain: _Brain, people: pd.DataFrame, rng: np.random.Generator
+) -> None:
+    """Write denoised series from two arms at three visits, of which some people miss the later."""
+    rows = []
+    for number, (name, age) in enumerate(zip(people["participant_id"], people["age"], strict=True)):
+        arm, reluctance = ("sham", "active")[number // 2 % 2], rng.random()
+        own = brain._replace(loadings=brain.loadings + rng.normal(0, 0.12, brain.loadings.shape))
+        for label, (month, coupling, attending) in _TRIAL.items():
+            if reluctance < attending:
+                series = _series(own, dict.fromkeys(TREATED, coupling * (arm == "active")), rng)
+                text = format_numbers(brain.names, series.round(3), labelled=False)
+                write_bytes(folder / "trial" / f"{name}_ses-{label}.tsv", text)
+                rows.append((name, label, arm, age, month, round(rng.lognormal(-2, 0.3), 3)))
+    columns = ["participant_id", "session_id", "arm", "age", "month", "mean_fd"]
+    write_table(folder / "trial.tsv", pd.DataFrame(rows, columns=columns))
 
 
 def _series(brain: _Brain, couplings: Couplings, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,7 @@ from bids_conn.models.registry import METHOD_OPTIONS, METHODS
 from bids_conn.option_types import POSITIVE, Choice, Number, Option
 from bids_conn.runtime.limits import MAX_PERMUTATIONS, MAX_REPEATS
 from bids_conn.runtime.machine import granted_cores, granted_megabytes
-from bids_conn.settings import MATRIX_KINDS, AnalysisSettings
+from bids_conn.settings import ENTITIES, MATRIX_KINDS, AnalysisSettings
 
 _COUNT = Number(int, 1)
 _SHARE = Number(float, 0, 1)
@@ -104,8 +104,16 @@ SECTIONS: dict[str, list[Option]] = {
         Option("--groups", "A B…",
                "The two or more values to compare; of two, B is the positive class. Unless given: "
                "every group of at least 5 people, in sorted order but control-like labels first."),
-        Option("--within", "session_OR_task A B",
-               "In place of --target: tell each person's scan B from their scan A."),
+        Option("--within", "session_OR_task A B…",
+               "In place of --target: tell each person's scan B from their scan A. Three or more "
+               "are compared by a linear model."),
+        Option("--model", "FORMULA",
+               "In place of --target: each edge's linear model, in R's notation, as in "
+               "'group*age + sex' or 'arm*session'. Its calls are poly, bs, ns, log, scale and "
+               "factor. Repeated scans and relatives are clusters. Nothing is predicted."),
+        Option("--test", "TERM…",
+               "The terms of --model to test, as in group:age. Unless given: the highest "
+               "interaction, or else the first term."),
         Option("--where", "CONDITION…",
                "Keep only those who meet all of these, as in sex=F 'site!=NYU' 'age<18'."),
         Option("--exclude", "LABEL_OR_FILE…",
@@ -136,9 +144,10 @@ SECTIONS: dict[str, list[Option]] = {
                values.folder_name),
     ],
     "Group level: the design": [
-        Option("--confounds", "COLUMN…",
-               "Adjust for these columns. Site, head motion, scan length and head size are "
-               "adjusted for whenever they are known; none turns that off. With "
+        Option("--confounds --covariates", "COLUMN…",
+               "Adjust for these columns, or for terms such as 'poly(age,2)' and age:sex. Site, "
+               "head motion, scan length and head size are adjusted for whenever they are known; "
+               "none turns that off. With "
                "--session-contrast, also change(x), baseline(x) or mean(x)."),
         Option("--site", "COLUMN", "Adjust for site, and permute labels within it."),
         Option("--harmonise", "HOW",
@@ -235,11 +244,11 @@ def _read(name: str, option: Option, given: list[Any]) -> Any:
 
 def _within(entity: str, *labels: str) -> tuple[str, ...]:
     """Return the entity in full, and its labels without their prefix."""
-    known = {"session": "ses", "task": "task"}
-    name = next((full for full in known if entity.casefold() in (full, known[full])), None)
-    if name is None:
+    name = next((own[0] for own in ENTITIES.items() if entity.casefold() in own), None)
+    if name is None or len(labels) < 2:
         raise UsageError(
-            f"--within takes session or task, and then two labels, not '{entity}'. "
+            "--within takes session or task, and then two labels or more, not "
+            f"'{' '.join([entity, *labels])}'. "
             "For example: --within session pre post."
         )
-    return name, *map(values.label(known[name]), labels)
+    return name, *map(values.label(ENTITIES[name]), labels)

@@ -13,12 +13,15 @@ from bids_conn.analysis.sample_tables import roles_table
 from bids_conn.analysis.study.adjustment import Adjustment
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
+from bids_conn.analysis.study.model import Model
+from bids_conn.analysis.study.model_design import CROSSED_ROLES, ModelBuilder
 from bids_conn.analysis.study.selection import strategy_of
 from bids_conn.association.balance import determines_term, is_measure
 from bids_conn.data.design import Design, Term
 from bids_conn.io.phenotypes.known_columns import Role, is_named_for
 from bids_conn.io.phenotypes.participants import having, header_words, one_each
 from bids_conn.io.phenotypes.session_summaries import parse_summary
+from bids_conn.phrases import joined
 from bids_conn.prediction.folds import Scheme
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.settings import StudySettings
@@ -157,6 +160,7 @@ def plan_checks(
     rivals = [other_column(study, name) for name in study.adjustment.incomplete]
     rivals += rival_columns(study, tables["balance"])
     checks = [main, *(_adjusted(main, each) for each in {r.name: r for r in rivals}.values())]
+    checks += _crossed(main, study)
     if study.design.is_adjusted:
         # Sites that make the folds must stay.
         site = study.adjustment.site if set(schemes) == {"site"} else None
@@ -165,7 +169,8 @@ def plan_checks(
         if len(least.columns) < len(study.adjustment.columns):
             checks.append(Check(name, "unadjusted", study.roster, least))
     for kind, name, left_out in _groups_to_leave_out(study, tables["quality"]):
-        roster = [each for each in study.roster if each not in left_out]
+        people = {*map(study.variable.owner_of, left_out)}
+        roster = [each for each in study.roster if study.variable.owner_of(each) not in people]
         if left_out:
             checks.append(Check(f"without {name}", kind, roster, study.adjustment))
     for other in alternatives(settings, study):
@@ -178,21 +183,38 @@ def plan_checks(
 def _adjusted(main: Check, values: pd.Series) -> Check:
     adjustment = replace(main.adjustment, confounds=dict(main.adjustment.confounds), cancelling=[])
     adjustment.add(values)
+    adjustment.crossed = (str(values.name),)
     name, known = str(values.name), having(values)
     roster = [each for each in main.roster if each in known]
     return Check(f"adjusted for {name}", "adjustment", roster, adjustment, name)
+
+
+def _crossed(main: Check, study: Study) -> Iterator[Check]:
+    """Yield a check for each covariate that a tested interaction has only as a main effect."""
+    model, adjustment = study.variable, study.adjustment
+    if isinstance(model, Model) and (
+        moderated := ModelBuilder(model, adjustment, study.roster).moderated()
+    ):
+        for name in adjustment.confounds:
+            if name not in adjustment.automatic and adjustment.roles.get(name) not in CROSSED_ROLES:
+                terms = joined(f"{coded.predictor}:{name}" for coded in moderated)
+                wider = replace(adjustment, crossed=(name,))
+                yield Check(f"adjusted for {terms}", "adjustment", main.roster, wider, terms)
 
 
 def _groups_to_leave_out(
     study: Study, quality: pd.DataFrame
 ) -> Iterator[tuple[str, str, set[str]]]:
     for motion in study.measures.motion[:1]:
-        by_person = motion[study.roster].groupby(level=0).max().dropna()
+        by_person = motion[study.roster].groupby(study.variable.owner_of).max().dropna()
         if by_person.nunique() > 1:
             most = by_person.nlargest(round(_MOVING_SHARE * len(by_person)))
             yield "sample", "the fifth who moved most", set(most.index)
     yield "sample", "outlying connectomes", set(quality["participant_id"][quality["outlier"]])
-    if study.sites is not None and (sites := one_each(study.sites)).nunique() > 1:
+    if (
+        study.sites is not None
+        and (sites := one_each(study.sites.rename(study.variable.owner_of))).nunique() > 1
+    ):
         sizes = sites.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         # A report names no category of a few people.
         for site in sizes.index[sizes >= FEWEST_DESCRIBED][:_MOST_SITES]:

@@ -21,6 +21,7 @@ from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
 from bids_conn.data.design import Design, has_room
 from bids_conn.data.features import NETWORKS, Features
 from bids_conn.models.base import Predictor
+from bids_conn.models.description import FORMULAS
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
 from bids_conn.prediction import folds
 from bids_conn.prediction.folds import GivenFolds
@@ -63,7 +64,14 @@ class Rerun:
 
     def __post_init__(self) -> None:
         named = [
-            (each.features.fingerprint, each.method, each.scheme, each.steps, each.repeats)
+            (
+                each.features.fingerprint,
+                each.method,
+                each.scheme,
+                each.steps,
+                each.repeats,
+                each.term,
+            )
             for each in self.analyses
         ]
         networks = [
@@ -137,7 +145,7 @@ def _as_given(folds: np.ndarray, strata: np.ndarray) -> np.ndarray:
 
 
 def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
-    design = engine.design
+    design = engine.tested_design(analysis)
     if result.performance:
         return figures(result, design)
     values, arrays = engine.tested_features(analysis.features, analysis.steps).values, Arrays()
@@ -162,6 +170,8 @@ def repeated_models(results: Mapping[Planned, Result], design: Design) -> list[P
 
 def reference_models(results: Mapping[Planned, Result], design: Design) -> list[Planned]:
     """Return each connectome's baseline if that ran, or else its best model on edge values."""
+    if design.kind in FORMULAS:
+        return []
     models = [each for each in _best_first(results, design) if not each.analysis.on_categories]
     baselines = [each for each in results if each.method == baseline_for(design.kind)]
     chosen = {each.connectome: each for each in reversed([*baselines, *models])}
@@ -191,8 +201,9 @@ def at_one_reference(engine: Engine, planned: Planned) -> Planned:
 
 def _best_first(results: Mapping[Planned, Result], design: Design) -> list[Planned]:
     models = [each for each in results if each.is_model]
-    target = target_for(design)
-    return sorted(models, key=lambda each: target.merit(results[each].performance), reverse=True)
+    return sorted(
+        models, key=lambda each: target_for(design).merit(results[each].performance), reverse=True
+    )
 
 
 def learning_reruns(design: Design, models: Sequence[Planned], seed: int) -> list[Rerun]:

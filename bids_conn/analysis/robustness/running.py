@@ -29,7 +29,8 @@ from bids_conn.analysis.study.adjustment import DeterminedError
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.inclusion import TooLargeError
 from bids_conn.analysis.study.ledger import Ledger
-from bids_conn.analysis.study.loading import Study, load_connectomes
+from bids_conn.analysis.study.loading import Study, load_other_connectomes
+from bids_conn.analysis.study.model_design import TooFewError, build_design
 from bids_conn.data.design import Design
 from bids_conn.errors import BidsConnError
 from bids_conn.prediction import folds
@@ -74,7 +75,7 @@ class Checker:
         # Categories cost as much as in the main analysis, so only an adjustment is worth them.
         costly = {each: each for each in repeated if each.analysis.on_categories}
         quick = {p: at_one_reference(self.engine, p) for p in repeated if p not in costly}
-        outcomes = {check: CheckOutcome(len(check.roster)) for check in checks}
+        outcomes = {check: CheckOutcome(self._people(check)) for check in checks}
         pieces = []
         for check in (each for each in checks if not each.data):
             wanted = quick | costly if check.kind == "adjustment" else quick
@@ -96,8 +97,13 @@ class Checker:
             outcomes[checks[0]].found[each] = each.connectome, figures(results[each], design)
         for check in (each for each in checks if each.data and quick):
             outcomes[check] = self._on_other_data(check, list(quick))
-        tables["robustness"], survival = judge_checks(outcomes, results, design)
+        tables["robustness"], survival = judge_checks(
+            outcomes, results, design, self.study.variable.column
+        )
         return tables, survival
+
+    def _people(self, check: Check) -> int:
+        return len(self.study.variable.first_scans(check.roster))
 
     def _execute(
         self, reruns: Sequence[Rerun], executor: Executor | None
@@ -131,17 +137,22 @@ class Checker:
     def _design(self, check: Check) -> Design:
         variable = self.study.variable
         try:
-            is_whole = variable.narrowed(check.roster, Ledger())[1] == check.roster
+            narrowed, roster = variable.narrowed(check.roster, Ledger())
+            is_whole = roster == check.roster and narrowed.tested_levels == variable.tested_levels
         except BidsConnError:
             is_whole = False
         if not is_whole:
             raise _CannotRunError("too few participants are left", "too_few")
         try:
-            design = check.adjustment.design(check.roster, variable)
+            # The statistic stays the one whose threshold is known.
+            may_permute = self.study.design.shuffled is not None
+            design = build_design(narrowed, check.adjustment, check.roster, may_permute)
             folds.count_folds(design, 2)
         except DeterminedError as error:
-            note = f"{error.column} determines {variable.column}"
+            note = f"{error.column} determines {variable.title}"
             raise _CannotRunError(note, "determines") from error
+        except TooFewError as error:
+            raise _CannotRunError("too few participants are left", "too_few") from error
         except BidsConnError as error:
             logger.info("The check %s is not run. %s", check.name, error)
             raise _CannotRunError("the study does not allow it; the log says why") from error
@@ -164,7 +175,7 @@ class Checker:
             if check.data.obstacle:
                 raise _CannotRunError(check.data.obstacle)
             logger.info("Checking the result %s.", check.name)
-            connectomes = load_connectomes(self.study.dataset, check.data.settings, check.roster)[0]
+            connectomes = load_other_connectomes(self.study, check.data.settings, check.roster)
             check = replace(check, roster=connectomes[0].roster)
             if 2 * len(check.roster) < len(self.study.roster):
                 raise _CannotRunError("most participants lack those matrices")
@@ -172,14 +183,14 @@ class Checker:
             moved = {p: own for p in repeated if (own := _moved(p, connectomes))}
             pieces = self._reruns(check, {p: at_one_reference(engine, moved[p]) for p in moved})
         except _CannotRunError as error:
-            return CheckOutcome(len(check.roster), Obstacle(*error.args))
+            return CheckOutcome(self._people(check), Obstacle(*error.args))
         except TooLargeError:
-            return CheckOutcome(len(check.roster), Obstacle("those matrices need a larger --mem"))
+            return CheckOutcome(self._people(check), Obstacle("those matrices need a larger --mem"))
         except BidsConnError as error:
             logger.info("The check %s is not run. %s", check.name, error)
             obstacle = Obstacle("those matrices cannot be used; the log says why")
-            return CheckOutcome(len(check.roster), obstacle)
-        outcome = CheckOutcome(len(check.roster))
+            return CheckOutcome(self._people(check), obstacle)
+        outcome = CheckOutcome(self._people(check))
         for planned, rerun in pieces:
             _record(outcome, planned, self._execute([rerun], None)[0])
         return outcome

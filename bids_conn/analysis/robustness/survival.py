@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.analysis.corrections import Result
-from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.plan import Planned, Subject
 from bids_conn.analysis.results import Survival
 from bids_conn.analysis.robustness.checks import Check
 from bids_conn.analysis.study.connectome import Connectome
+from bids_conn.association.effects import EFFECT_SIZES
 from bids_conn.data.design import Design
 from bids_conn.data.features import EDGES, NETWORKS
 from bids_conn.io.store.results import FOLLOWED, NO_TESTS, PREDICTION, SURVIVAL
@@ -37,11 +38,11 @@ class Fate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FindingSet:
-    """One connectome's findings of one kind."""
+    """One connectome's findings of one kind, for one term."""
 
     #: A key of ``results.FOLLOWED``.
     kind: str
-    connectome: Connectome
+    subject: Subject
     tests: FamilyTests
     #: Their positions among the tests. Each pair of networks has two tests: all means come first.
     positions: np.ndarray
@@ -53,7 +54,7 @@ class FindingSet:
     def create(
         cls,
         kind: str,
-        connectome: Connectome,
+        subject: Subject,
         unchanged: Arrays,
         results: Mapping[Planned, Result],
         design: Design,
@@ -62,17 +63,17 @@ class FindingSet:
         alike = [
             result.families[_family(kind)]
             for each, result in results.items()
-            if each.connectome is connectome and kind in kinds_followed(each)
+            if each.subject == subject and kind in kinds_followed(each)
         ]
         is_finding = np.any([each.p_fwer <= ALPHA for each in alike], axis=0)
-        return cls(kind, connectome, alike[0], np.flatnonzero(is_finding), unchanged, design)
+        return cls(kind, subject, alike[0], np.flatnonzero(is_finding), unchanged, design)
 
     def fate(self, connectome: Connectome, found: Arrays, share_of_people: float) -> Fate:
         """Return which stay significant in a check, and the share of their effect size left."""
         (total, count, size), family = FOLLOWED[self.kind], _family(self.kind)
         if not len(self.positions):
             return Fate(np.empty(0, bool), np.empty(0, bool), {total: 0, count: 0})
-        names, there = (_names(self.kind, each) for each in (self.connectome, connectome))
+        names, there = (_names(self.kind, each) for each in (self.subject.connectome, connectome))
         units, has_direction = self.positions % len(names), self.positions < len(names)
         matched = there.get_indexer(names[units])
         if not (exists := matched >= 0).any():
@@ -97,7 +98,7 @@ class FindingSet:
         """Return effect sizes that grow as the difference does. η² is a square."""
         effects = found[f"{_family(self.kind)}.effects"].astype(float)
         sizes = np.nan_to_num(effects, nan=1e3)  # groups without any spread
-        return np.sqrt(sizes) if len(self.design.term.names) > 2 else sizes
+        return np.sqrt(sizes) if EFFECT_SIZES[self.design.kind].column == "eta_squared" else sizes
 
 
 def kinds_followed(planned: Planned) -> list[str]:
@@ -148,12 +149,15 @@ class CheckOutcome:
 
 
 def judge_checks(
-    outcomes: Mapping[Check, CheckOutcome], results: Mapping[Planned, Result], design: Design
+    outcomes: Mapping[Check, CheckOutcome],
+    results: Mapping[Planned, Result],
+    design: Design,
+    target: str,
 ) -> tuple[pd.DataFrame, Survival]:
     """Take the checks' outcomes, that of the unchanged study first, and the main results."""
     main = next(iter(outcomes.values()))
     followed = {
-        test: [FindingSet.create(k, test.connectome, found, results, design) for k in kinds]
+        test: [FindingSet.create(k, test.subject, found, results, design) for k in kinds]
         for test, (_, found) in main.found.items()
         if not test.is_model and (kinds := kinds_followed(test))
     }
@@ -162,24 +166,26 @@ def judge_checks(
     for check, outcome in outcomes.items():
         named: dict[str, Any] = {"check": check.name, "kind": check.kind, "column": check.column}
         named |= {"n": outcome.people, **(outcome.obstacle._asdict() if outcome.obstacle else {})}
-        share, of_edges = outcome.people / main.people, defaultdict[Connectome, dict](dict)
+        share, of_edges = outcome.people / main.people, defaultdict[Subject, dict](dict)
         for test in (each for each in followed if each in outcome.found):
             connectome, found = outcome.found[test]
             if test in results and test.analysis.tests_single_edges:
                 p = results[test].families[EDGES].correct(found[f"{EDGES}.statistics"])
-                of_edges[test.connectome]["findings"] = np.sum(p <= ALPHA)
+                of_edges[test.subject]["findings"] = np.sum(p <= ALPHA)
             for each in followed[test]:
                 fate = each.fate(connectome, found, share)
-                of_edges[test.connectome] |= fate.columns
+                of_edges[test.subject] |= fate.columns
                 fates[each] += [] if check.kind in NO_TESTS else [fate]
         for shown in _with_rows(main if outcome.obstacle else outcome):
-            row = named | shown.key | of_edges[shown.connectome]
+            row = (
+                named | shown.key | {"term": shown.subject.term or target} | of_edges[shown.subject]
+            )
             if shown.is_model and not outcome.obstacle:
                 row |= _of_model(outcome.found[shown][1], results[shown], share, check)
             rows.append(row)
     table = pd.DataFrame(rows)
     counts = ["findings", "permutations", *(n for each in FOLLOWED.values() for n in each[:2])]
-    survival = {(k.connectome, k.kind): _survival(k, own) for k, own in fates.items() if own}
+    survival = {(k.subject, k.kind): _survival(k, own) for k, own in fates.items() if own}
     return table.astype({name: "Int64" for name in counts if name in table}), survival
 
 
@@ -187,7 +193,7 @@ def _with_rows(outcome: CheckOutcome) -> list[Planned]:
     """Return the models and, for each connectome that has none, its first test of edges."""
     shown = [each for each in outcome.found if each.is_model]
     for each in outcome.found:
-        if each.connectome not in {other.connectome for other in shown}:
+        if each.subject not in {other.subject for other in shown}:
             shown.append(each)
     return shown
 

@@ -1,6 +1,6 @@
 """What is adjusted for, as asked or automatically, and how it becomes a design's numbers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +12,10 @@ from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import Measures
 from bids_conn.analysis.study.variable import Variable
 from bids_conn.association.balance import determines_term, is_measure
-from bids_conn.data.design import Confounds, Design, has_room, spline_terms, within_people
+from bids_conn.data.covariate_coding import encode, entry_width
+from bids_conn.data.design import Confounds, Design, has_room, within_people
+from bids_conn.data.formula import ModelTerm, Predictor, is_term, parse_formula, with_lower_terms
+from bids_conn.data.model_matrix import apply_calls, fit_calls
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.known_columns import Role
@@ -70,6 +73,10 @@ class Adjustment:
     #: and those that too many people lack, which the checks try.
     redundant: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
+    #: Beside a tested interaction, these get a slope or a change of their own, as site does.
+    crossed: tuple[str, ...] = ()
+    #: The terms in ``--confounds`` that are more than a column. Their columns are confounds too.
+    terms: tuple[ModelTerm, ...] = ()
 
     @property
     def columns(self) -> dict[str, pd.Series]:
@@ -96,10 +103,16 @@ class Adjustment:
             roster = ledger.keep(roster, having(values), reason, "missing_covariate")
         return roster
 
-    def design(self, roster: list[str], variable: Variable) -> Design:
-        """Return the design, or refuse one in which no label could be permuted."""
+    def design(
+        self, roster: list[str], variable: Variable, terms: np.ndarray | None = None
+    ) -> Design:
+        """Return the design, or refuse one in which no label could be permuted.
+
+        The (n, any) ``terms`` of a formula are further covariates, which get no spline.
+        """
         plain = variable.design(roster)
-        covariates = self.covariates(roster, plain)
+        own = self.covariates(roster, plain)
+        covariates = own if terms is None else np.hstack([own, terms])
         if not has_room(covariates.shape[1], len(roster)):
             raise DataError(
                 f"The confounds ({listed(self.confounds)}) need {covariates.shape[1]} terms, too "
@@ -116,7 +129,12 @@ class Adjustment:
                 )
         sites = None if self.site is None else self.site[roster].to_numpy(dtype=str)
         families = self.family_numbers(roster)
-        return Design.create(plain.term, covariates, sites, families, plain.people)
+        design = Design.create(plain.term, covariates, sites, families, plain.people)
+        of_calls = [
+            bool(e.get("Calls")) for e in self.coding(roster) for _ in range(entry_width(e))
+        ]
+        straight = (*np.flatnonzero(of_calls).tolist(), *range(len(of_calls), covariates.shape[1]))
+        return replace(design, straight=straight)
 
     @contextmanager
     def explaining_immobility(self, variable: Variable) -> Iterator[None]:
@@ -126,7 +144,7 @@ class Adjustment:
         except ImmobileLabelsError as error:
             names = [*self.columns, *([] if self.family is None else [str(self.family.name)])]
             raise DataError(
-                f"{variable.column} cannot be tested: given {joined(names)}, the permutations keep "
+                f"{variable.title} cannot be tested: given {joined(names)}, the permutations keep "
                 "repeating its real values, so no effect could be significant. That happens when "
                 "it is computed from them, as an interaction is from its main effects, or when the "
                 "study is small. Add participants who overlap, test each level of a covariate on "
@@ -144,10 +162,22 @@ class Adjustment:
         entries = []
         for name, values in self.confounds.items():
             own = values[roster]
-            entry = {"Column": name, "Levels": None if is_measure(own) else sorted(own.unique())}
+            entry: dict[str, Any] = {
+                "Column": name,
+                "Levels": None if is_measure(own) else sorted(own.unique()),
+            }
             # The variance of a correlation falls as 1 / volumes.
             is_length = self.roles.get(name) == Role.SCAN_LENGTH and own.min() > 0
-            entries.append(entry | ({"Reciprocal": True} if is_length else {}))
+            calls = next((p.calls for term in self.terms for p in term if p.column == name), ())
+            if calls and is_measure(own):
+                entry |= {"Calls": calls, "States": fit_calls(calls, own.to_numpy())}
+            elif is_length:
+                entry["Reciprocal"] = True
+            if others := [
+                [p.column for p in t[1:]] for t in self.terms if t[1:] and t[0].column == name
+            ]:
+                entry["Times"] = others
+            entries.append(entry)
         return entries
 
     def covariates(self, roster: list[str], design: Design) -> np.ndarray:
@@ -161,7 +191,7 @@ class Adjustment:
         entries, position = self.coding(roster), 0
         for entry in entries:
             entry |= {"Knots": list(knots)} if (knots := design.knots[position]) else {}
-            position += len(entry["Levels"] or [None])
+            position += entry_width(entry)
         return entries
 
     def family_numbers(self, roster: list[str]) -> np.ndarray | None:
@@ -194,24 +224,10 @@ def _encode(
     design: Design,
     others_at_mean: bool = False,
 ) -> np.ndarray:
-    """Return (rows, terms): measures with any spline, and one indicator a category.
-
-    Someone in none of a column's categories has zeros there, or else the others' mean.
-    """
-    terms = [np.empty((len(design.sites), 0))]
-    for entry in coding:
-        column = values[entry["Column"]][roster].to_numpy()[:, None]
-        if entry["Levels"] is not None:
-            column = (column == np.array(entry["Levels"])).astype(float)
-            if others_at_mean:
-                known = column.any(axis=1)
-                column[~known] = column[known].mean(axis=0)
-        elif entry.get("Reciprocal"):
-            column = 1 / column
-        terms.append(column)
-        if knots := entry.get("Knots"):
-            terms.append(spline_terms(column, [knots]))
-    return np.hstack(terms).astype(float)
+    """Return the (rows, terms) that a coding makes of the roster's values."""
+    own = {entry["Column"]: values[entry["Column"]][roster].to_numpy() for entry in coding}
+    blocks = encode(coding, own, others_at_mean)
+    return np.hstack([np.empty((len(design.sites), 0)), *blocks]).astype(float)
 
 
 def read_column(table: ParticipantTable, name: str, *, as_categories: bool = False) -> pd.Series:
@@ -229,7 +245,7 @@ def read_confound(table: ParticipantTable, name: str, measures: Measures) -> pd.
 
 
 def asked_adjustment(
-    settings: TableSettings, measures: Measures, target: str | None, needs_site: str = ""
+    settings: TableSettings, measures: Measures, tested: Collection[str], needs_site: str = ""
 ) -> Adjustment:
     """Return what ``--confounds``, ``--site``, ``--family`` and ``--motion`` ask for.
 
@@ -241,30 +257,83 @@ def asked_adjustment(
     if settings.family:
         adjustment.family = read_column(table, settings.family, as_categories=True)
     for name in filter(None, (*settings.confounds, settings.motion)):
-        if name.casefold() != "none":
+        if is_term(name) and not table.has(name):
+            _add_terms(adjustment, parse_formula(name, "--confounds").terms, measures)
+        elif name.casefold() != "none":
             adjustment.add(read_confound(table, name, measures))
     if needs_site and adjustment.site is None:
-        found = [each for each in site_columns(table, target) if not changes_within(each)]
+        found = [each for each in site_columns(table, tested) if not changes_within(each)]
         if not found:
             raise UsageError(
                 f"{needs_site} needs a column with one site a person. Name it with --site."
             )
         adjustment.site = found[0]
-    if target in adjustment.columns:
-        raise UsageError(f"'{target}' is the target, so it cannot be adjusted for too.")
+    for name in adjustment.columns.keys() & set(tested):
+        raise UsageError(
+            f"'{name}' is {'in the model' if settings.model else 'the target'}, so it cannot be "
+            "adjusted for too."
+        )
     return adjustment
 
 
-def site_columns(table: ParticipantTable, target: str | None) -> list[pd.Series]:
+def _add_terms(adjustment: Adjustment, terms: Sequence[ModelTerm], measures: Measures) -> None:
+    """Adjust for a formula's terms, and for the columns that they are made of."""
+
+    def add(predictor: Predictor) -> Predictor:
+        functions = [call.function for call in predictor.calls]
+        if functions == ["factor"]:
+            values = read_column(measures.table, predictor.column, as_categories=True)
+        else:
+            values = read_confound(measures.table, predictor.column, measures)
+            check_calls(predictor, values.dropna())
+        own = predictor._replace(column=str(values.name))
+        for other in (p for term in adjustment.terms for p in term if p.column == own.column):
+            if other != own:
+                raise UsageError(
+                    f"--confounds has both {other} and {own}. Write {own.column} in one way."
+                )
+        adjustment.confounds[own.column] = values
+        return own
+
+    for term in with_lower_terms(terms):
+        if (own := tuple(map(add, term))) not in adjustment.terms:
+            adjustment.terms += (own,)
+
+
+def check_calls(predictor: Predictor, values: pd.Series) -> None:
+    """Refuse a call on categories, and a logarithm that someone's value does not have."""
+    if predictor.calls and not is_measure(values):
+        name = predictor.column
+        raise UsageError(
+            f"{predictor} needs numbers, and {name} holds categories. Write {name} alone."
+        )
+    for position, call in enumerate(predictor.calls):
+        inner = predictor.calls[:position]
+        own = apply_calls(inner, fit_calls(inner, values.to_numpy()), values.to_numpy())[:, 0]
+        if call.function == "log" and (own <= 0).any():
+            raise DataError(
+                f"{predictor} needs values above zero, and the {predictor._replace(calls=inner)} "
+                f"of {listed(values.index[own <= 0], 3)} is not. Add a column that is shifted, or "
+                "leave out log()."
+            )
+        if call.arguments and len(np.unique(own)) <= call.arguments[0]:
+            raise UsageError(
+                f"{predictor} needs {call.arguments[0] + 1} different values of "
+                f"{predictor.column}, and there are {len(np.unique(own))}. Give a lower number, or "
+                f"write factor({predictor.column})."
+            )
+
+
+def site_columns(table: ParticipantTable, tested: Collection[str] = ()) -> list[pd.Series]:
     """Return the columns of sites, scanners and batches, in that order."""
-    return [read_column(table, name) for name in table.columns_for(Role.SITE) if name != target]
+    return [read_column(table, name) for name in table.columns_for(Role.SITE) if name not in tested]
 
 
-def most_sites(settings: TableSettings, table: ParticipantTable, target: str | None) -> int:
+def most_sites(settings: TableSettings, table: ParticipantTable, tested: Collection[str]) -> int:
     """Return how many sites there can be, whoever is left out."""
     if settings.site:
         return int(read_column(table, settings.site, as_categories=True).nunique())
-    return max((each.nunique() for each in site_columns(table, target)), default=0)
+    return max((each.nunique() for each in site_columns(table, tested)), default=0)
 
 
 def coded_confounds(
@@ -289,17 +358,17 @@ def adjust_automatically(
 ) -> None:
     """Add sites, head motion, scan length and head size, whatever the target is."""
     table = measures.table
-    candidates = [*site_columns(table, variable.column), *_not_yet_covered(measures, adjustment)]
+    candidates = [*site_columns(table, variable.columns), *_not_yet_covered(measures, adjustment)]
     for values in candidates:
         name, has_value = str(values.name), having(values)
         known = [each for each in roster if each in has_value]
         is_constant = values[known].nunique() < 2 or cancels_within(values[known])
-        if name in adjustment.columns or name == variable.column or is_constant:
+        if name in adjustment.columns or name in variable.columns or is_constant:
             continue
         if (lacking := len(roster) - len(known)) > _MOST_LACKING * len(roster):
             adjustment.incomplete.append(name)
             ledger.note(
-                f"{name} is not adjusted for, since {lacking} of {len(roster)} participants lack "
+                f"{name} is not adjusted for, since {lacking} of {len(roster)} {ledger.unit}s lack "
                 f"it. To analyse only the others, give --confounds {name}."
             )
             continue
@@ -308,7 +377,7 @@ def adjust_automatically(
         if known and _rank(wider, known, design) == _rank(adjustment, known, design):
             adjustment.redundant.append(name)
         elif not has_room(wider.covariates(known, design).shape[1], len(known)):
-            ledger.note(f"{name} is not adjusted for: {len(known)} participants leave no room.")
+            ledger.note(f"{name} is not adjusted for: {len(known)} {ledger.unit}s leave no room.")
         else:
             adjustment.confounds, adjustment.site = wider.confounds, wider.site
             adjustment.automatic.append(name)

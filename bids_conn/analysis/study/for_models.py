@@ -184,7 +184,7 @@ def load_for_models(
         scored=variable.with_values(scored, ledger) if settings.target or settings.within else [],
     )
     if variable.design(study.scored).is_testable and settings.adjusts_automatically:
-        allow_for_relatives(adjustment, measures, variable.column, study.scored, ledger)
+        allow_for_relatives(adjustment, measures, variable.columns, study.scored, ledger)
         adjust_automatically(adjustment, measures, variable, study.scored, ledger)
     scored = adjustment.complete(study.scored, ledger)
     return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
@@ -292,7 +292,8 @@ def _model_adjustment(
             own = with_summaries(table, [name], settings.session_contrast)
             if column.categories is None:
                 values = column.read_measure(dataclasses.replace(measures, table=own), ledger)
-                values = values.where(values > 0) if entry.get("Reciprocal") else values
+                has_log = any(function == "log" for function, _ in entry.get("Calls", ()))
+                values = values.where(values > 0) if entry.get("Reciprocal") or has_log else values
             else:
                 values = column.read_categories(own, name, ledger, is_site)
         except UsageError as error:
@@ -304,8 +305,10 @@ def _model_adjustment(
         else:
             adjustment.confounds[column.name] = values
     target = settings.target and table.column(settings.target)
-    asked = adjusting.asked_adjustment(with_motion_names(settings, table), measures, target)
-    adjustment.family = asked.family
+    asked = adjusting.asked_adjustment(
+        with_motion_names(settings, table), measures, [target] if target else []
+    )
+    adjustment.family, adjustment.terms = asked.family, asked.terms
     if adjustment.site is None:
         adjustment.site = asked.site
     for values in asked.confounds.values():

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.connectome import sampled_values
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import MEAN_FD
+from bids_conn.analysis.study.model import Model
 from bids_conn.analysis.study.participant_tables import (
     excluded_people,
     read_table,
@@ -27,12 +29,14 @@ from bids_conn.analysis.study.scans import (
 )
 from bids_conn.analysis.study.selection import Join, Modality, choose_runs, is_of
 from bids_conn.analysis.study.variable import Variable
+from bids_conn.analysis.study.visits import by_visit, find_visits
 from bids_conn.association.balance import imbalance_p
+from bids_conn.data.formula import Formula
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.phenotypes.columns import listed_measures
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participant_ids import match_ids
-from bids_conn.io.phenotypes.participants import ParticipantTable, having
+from bids_conn.io.phenotypes.participants import ParticipantTable, Visit, having, header_key
 from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.phrases import joined
@@ -109,6 +113,8 @@ class Listing(NamedTuple):
     #: With their matrices alone.
     dataset: Dataset
     ledger: Ledger
+    #: By their names, the scans that the roster holds in place of people.
+    visits: Mapping[str, Visit]
 
     def with_connectomes(self, roster: list[str]) -> list[str]:
         """Return those of the roster who have a matrix, and record why the others have none."""
@@ -152,16 +158,26 @@ def list_participants(
     *,
     need_table: bool = True,
     further_columns: Sequence[str] = (),
+    formula: Formula | None = None,
 ) -> Listing:
     """Read the table, and find the matrices of those whom it lists."""
     served, ledger = sorted({matrix.participant for matrix in dataset.matrices}), Ledger()
+    named = formula.columns if formula else []
+    visits = find_visits(settings, {*map(header_key, named)}, dataset, ledger) if formula else {}
     table = read_table(
-        settings, dataset, ledger, needed=need_table, further_columns=further_columns
+        settings,
+        dataset,
+        ledger,
+        needed=need_table,
+        further_columns=[*further_columns, *named],
+        visits=visits,
     )
-    _check_running_numbers(table, dataset.matrices)
-    table = with_named_summaries(settings, table)
+    owners = {name: visit.participant for name, visit in visits.items()}
+    people = list(dict.fromkeys(owners.get(name, name) for name in table.cells.index))
+    _check_running_numbers(table.path, people, dataset.matrices)
+    table = with_named_summaries(settings, table, named)
     ledger.exclude("participant", table.nameless, f"This row of {table.path.name} has no id.")
-    everyone = sorted({*table.cells.index, *dataset.participants})
+    everyone = sorted({*people, *dataset.participants})
     excluded = excluded_people(settings.exclude, everyone)
     if settings.participant_label:
         chosen = match_ids("--participant-label", settings.participant_label, everyone)
@@ -170,33 +186,41 @@ def list_participants(
         everyone = ledger.keep(
             everyone, chosen, "Not named by --participant-label.", "not_selected"
         )
-    roster = ledger.keep(
-        everyone, table.cells.index, f"Not listed in {table.path.name}.", "not_selected"
-    )
+    roster = ledger.keep(everyone, people, f"Not listed in {table.path.name}.", "not_selected")
     if not set(roster).intersection(served):
         raise DataError(
-            f"No one in {table.path} has a connectome. Its ids are {listed(table.cells.index, 3)}; "
+            f"No one in {table.path} has a connectome. Its ids are {listed(people, 3)}; "
             f"the outputs are of {listed(served, 3)}. Name the column of ids with --id-column."
         )
     roster = ledger.keep(roster, set(roster) - excluded, "Left out by --exclude.", "by_option")
+    if visits:
+        roster = Listing(table, roster, dataset, ledger, {}).with_connectomes(roster)
+        roster = ledger.keep(
+            roster, owners.values(), "Has none of the scans that were asked for.", "missing_scan"
+        )
+        chosen_people, ledger.owners = set(roster), owners
+        roster = sorted(name for name, owner in owners.items() if owner in chosen_people)
+        dataset = by_visit(dataset, visits)
     roster = _filter_by_conditions(settings.where, table, roster, ledger)
-    count = len(set(roster).intersection(served))
+    count = len({owners.get(name, name) for name in roster}.intersection(served))
     if count > limits.MAX_PARTICIPANTS:
         raise DataError(
             f"{table.path} lists {count:,} participants with connectomes, and the limit is "
             f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
         )
-    return Listing(table, roster, dataset.subset(roster), ledger)
+    return Listing(table, roster, dataset.subset(roster), ledger, visits)
 
 
-def _check_running_numbers(table: ParticipantTable, stored: Sequence[StoredMatrix]) -> None:
+def _check_running_numbers(
+    path: Path, people: Sequence[str], stored: Sequence[StoredMatrix]
+) -> None:
     """CONN's subject 7 is sub-07 only if the table counts just as CONN does."""
     count = max(matrix.sidecar.get("RunningNumbers") or 0 for matrix in stored)
-    labels = [re.sub(r"^sub-(Subject)?0*", "", name) for name in table.cells.index.unique()]
+    labels = [re.sub(r"^sub-(Subject)?0*", "", name) for name in people]
     if count and set(labels) != {str(number + 1) for number in range(count)}:
         raise DataError(
             f"The participants are labelled with CONN's running numbers, 1 to {count}, but the ids "
-            f"in {table.path} are not just those, so who is who cannot be told. Import the files "
+            f"in {path} are not just those, so who is who cannot be told. Import the files "
             "again with --stack-ids: everyone's id, in CONN's order."
         )
 
@@ -306,6 +330,8 @@ def drop_duplicates(
         doubtful = []
         for row, later, identical in find_duplicates(values):
             first, second = roster[row], roster[later]
+            if not identical and variable.owner_of(first) == variable.owner_of(second):
+                continue
             if identical and not variable.is_alike(first, second):
                 copies |= {first: second, second: first}  # whose scan it is cannot be known
             elif variable.levels is None or variable.is_alike(first, second):  # scores may be close
@@ -336,7 +362,16 @@ def note_biased_exclusion(
 ) -> None:
     """Say so if one group, or one end of a score, lost more people than chance explains."""
     candidates = variable.with_values(candidates, Ledger())  # a group may have been dropped whole
-    design, left_out = variable.design(candidates), ~np.isin(candidates, roster)
+    if isinstance(variable, Model):  # it is people who are compared, and only by what they keep
+        if variable.changes_within(variable.values, candidates):
+            return
+        candidates = [
+            n
+            for n in variable.first_scans(candidates)
+            if not variable.levels or variable.values[n] in variable.levels
+        ]
+    before, after = ([*map(variable.owner_of, names)] for names in (candidates, roster))
+    design, left_out = variable.design(candidates), ~np.isin(before, after)
     if not design.is_within and imbalance_p(design, pd.Series(left_out)) < ALPHA:
         term, who = design.term, "in the {} half" if variable.levels is None else "{}"
         lost = np.bincount(term.sets[left_out], minlength=len(term.names))

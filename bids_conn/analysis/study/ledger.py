@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -24,11 +24,20 @@ class Ledger:
     duplicate_notes: list[int] = field(default_factory=list)
     #: Its study is only a check of another, so its notes would mislead.
     is_quiet: bool = False
+    #: Where a roster holds scans: whose each is.
+    owners: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def unit(self) -> str:
+        """What a roster holds."""
+        return "scan" if self.owners else "participant"
 
     def exclude(self, kind: str, names: Iterable[str], reason: str, cause: str = "") -> None:
         """Record participants, runs or nodes that are left out for one reason."""
         for name in names:
-            self.rows.append((kind, name, reason))
+            self.rows.append(
+                ("scan" if kind == "participant" and name in self.owners else kind, name, reason)
+            )
             if cause:
                 self.causes.setdefault(name, cause)
 
@@ -37,6 +46,15 @@ class Ledger:
         staying = set(kept)
         self.exclude("participant", (name for name in roster if name not in staying), reason, cause)
         return [name for name in roster if name in staying]
+
+    def close(self, roster: list[str]) -> None:
+        """List someone who has no scan left as a participant, under the reasons of their scans."""
+        analysed = {self.owners.get(name) for name in roster}
+        for position, (kind, name, reason) in enumerate(self.rows):
+            if kind == "scan" and (owner := self.owners[name]) not in analysed:
+                self.rows[position] = "participant", owner, reason
+                self.causes.setdefault(owner, self.causes.get(name, "no_connectome"))
+        self.causes = {name: own for name, own in self.causes.items() if name not in self.owners}
 
     def note(self, text: str, *, of_duplicates: bool = False) -> None:
         """Say something now, and again beside the verdict."""
@@ -51,7 +69,9 @@ class Ledger:
 
     def commonest_reasons(self) -> str:
         """Return why participants were excluded, with counts."""
-        reasons = Counter(reason for kind, _, reason in self.rows if kind == "participant")
+        reasons = Counter(
+            reason for kind, _, reason in self.rows if kind in ("participant", "scan")
+        )
         return " ".join(f"{count} excluded: {reason}" for reason, count in reasons.most_common(4))
 
     def require_someone(self, roster: list[str]) -> None:

@@ -1,7 +1,7 @@
 """From the participant level's files and the participants table to who and what is analysed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -29,16 +29,19 @@ from bids_conn.analysis.study.inclusion import (
 )
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import Measures
+from bids_conn.analysis.study.model import Model, family_column, read_formula, read_model
+from bids_conn.analysis.study.model_design import ModelBuilder, build_design
 from bids_conn.analysis.study.participant_tables import with_motion_names
 from bids_conn.analysis.study.relatives import allow_for_relatives
 from bids_conn.analysis.study.scans import Scans
 from bids_conn.analysis.study.selection import Join, Modality, choose_connectomes
 from bids_conn.analysis.study.variable import Variable, read_variable
 from bids_conn.data.design import Design
+from bids_conn.data.formula import is_term
 from bids_conn.errors import DataError, UsageError
-from bids_conn.io.phenotypes.participants import ParticipantTable, changes_within
+from bids_conn.io.phenotypes.participants import ParticipantTable, changes_within, header_key
 from bids_conn.phrases import joined
-from bids_conn.settings import ConnectomeSettings, StudySettings
+from bids_conn.settings import ENTITIES, ConnectomeSettings, StudySettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,7 @@ class Study:
 
     @property
     def rows(self) -> list[str]:
-        """Whose each row of a connectome is."""
+        """The name in the roster of each row of a connectome."""
         return list(self.variable.values[self.roster].index)
 
     @cached_property
@@ -71,7 +74,7 @@ class Study:
         if self.adjustment.site is not None:
             return self.adjustment.site[self.scored]
         try:
-            found = adjusting.site_columns(self.table, self.variable.column)
+            found = adjusting.site_columns(self.table, self.variable.columns)
         except DataError:  # the table of balance says so
             return None
         shared = (each[self.scored] for each in found if not changes_within(each))
@@ -81,7 +84,9 @@ class Study:
     def design(self) -> Design:
         """The numbers of those who are scored."""
         plain = self.variable.design(self.scored)
-        return self.adjustment.design(self.scored, self.variable) if plain.is_testable else plain
+        if plain.is_testable or isinstance(self.variable, Model):
+            return build_design(self.variable, self.adjustment, self.scored)
+        return plain
 
 
 class Outline(NamedTuple):
@@ -102,14 +107,26 @@ def outline_study(
     dataset: Dataset, settings: StudySettings, wants_join: bool = True, needs_site: str = ""
 ) -> Outline:
     """Apply the rules of inclusion that need only the table and the sidecars."""
-    listing = list_participants(
-        dataset, settings, need_table=not settings.within or bool(settings.where)
+    formula = read_formula(settings)
+    if formula:
+        confounds = tuple(name for name in settings.confounds if not is_term(name))
+        settings = replace(settings, family=family_column(formula, settings), confounds=confounds)
+    only_scans = (
+        ENTITIES.keys() >= {*map(header_key, formula.columns)} if formula else settings.within
     )
+    need_table = not only_scans or bool(settings.where)
+    listing = list_participants(dataset, settings, need_table=need_table, formula=formula)
     table, ledger = listing.table, listing.ledger
-    variable = read_variable(settings, table)
+    variable: Variable = (
+        read_model(settings, formula, table, listing.visits, ledger)
+        if formula
+        else read_variable(settings, table)
+    )
     candidates = variable.with_values(listing.without_dropouts(settings, variable), ledger)
     variable, roster = variable.narrowed(listing.with_connectomes(candidates), ledger)
-    sites = adjusting.most_sites(settings, table, variable.column) if needs_site else 0
+    if isinstance(variable, Model) and all(variable.variables.values()):
+        ModelBuilder(variable, adjusting.Adjustment(), roster).check_formula()
+    sites = adjusting.most_sites(settings, table, variable.columns) if needs_site else 0
     chosen = _choose(settings, listing, roster, wants_join)
     return Outline(settings, listing, variable, candidates, chosen, needs_site, sites)
 
@@ -123,13 +140,20 @@ def load_study(outline: Outline) -> Study:
     roster = drop_duplicates(scans, roster, variable, ledger)
     measures = Measures(table, list(scans.values()), dataset.matrices)
     asked = with_motion_names(settings, table)
-    adjustment = adjusting.asked_adjustment(asked, measures, variable.column, needs_site)
+    if isinstance(variable, Model):
+        variable = variable.with_measures(measures)
+        roster = variable.with_values(roster, ledger)
+        asked = replace(asked, confounds=(*variable.covariates, *asked.confounds))
+    adjustment = adjusting.asked_adjustment(asked, measures, variable.columns, needs_site)
     variable, roster = variable.narrowed(adjustment.complete(roster, ledger), ledger)
     if settings.adjusts_automatically:
-        allow_for_relatives(adjustment, measures, variable.column, roster, ledger)
+        allow_for_relatives(
+            adjustment, measures, variable.columns, variable.first_scans(roster), ledger
+        )
         adjust_automatically(adjustment, measures, variable, roster, ledger)
         variable, roster = variable.narrowed(adjustment.complete(roster, ledger), ledger)
     note_biased_exclusion(candidates, roster, variable, ledger)
+    ledger.close(roster)
     if adjustment.cancelling:
         ledger.note(
             f"No one's two scans differ in {joined(adjustment.cancelling)}, so comparing people "
@@ -139,22 +163,25 @@ def load_study(outline: Outline) -> Study:
     return Study(dataset, roster, roster, connectomes, variable, adjustment, measures, ledger)
 
 
-def load_connectomes(
-    dataset: Dataset, settings: StudySettings, roster: list[str] | None = None
-) -> tuple[list[Connectome], Ledger]:
-    """Return the connectomes that the settings name, for everyone who has them.
-
-    With a ``roster`` they serve a check of another analysis, and nothing is announced.
-    """
+def load_connectomes(dataset: Dataset, settings: StudySettings) -> tuple[list[Connectome], Ledger]:
+    """Return the connectomes that the settings name, for everyone who has them."""
     listing = list_participants(dataset, settings, need_table=False)
-    if roster is None:
-        roster = listing.with_connectomes(listing.roster)
-    else:
-        listing = listing._replace(ledger=Ledger(is_quiet=True))
+    return _connectomes(settings, listing, listing.with_connectomes(listing.roster)), listing.ledger
+
+
+def load_other_connectomes(
+    study: Study, settings: StudySettings, roster: list[str]
+) -> list[Connectome]:
+    """Return other matrices of a study's own scans, for a check. Nothing is announced."""
+    listing = Listing(study.table, roster, study.dataset, Ledger(is_quiet=True), {})
+    return _connectomes(settings, listing, roster)
+
+
+def _connectomes(settings: StudySettings, listing: Listing, roster: list[str]) -> list[Connectome]:
     chosen = _choose(settings, listing, roster, wants_join=False)
     require_memory_to_read(settings.mem, chosen.shapes)
     roster, scans = _read(settings, chosen, listing.ledger)
-    return build_connectomes(settings, chosen.joins, scans, roster, listing.ledger), listing.ledger
+    return build_connectomes(settings, chosen.joins, scans, roster, listing.ledger)
 
 
 def _choose(

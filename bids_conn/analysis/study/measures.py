@@ -20,7 +20,7 @@ MEAN_FD = "mean_fd"
 HEAD_SIZE = "head_size"
 VOLUMES = "volumes"
 MEAN_FD_CHANGE = f"{MEAN_FD}_change"
-_MEASURED = {MEAN_FD: Role.MOTION, VOLUMES: Role.SCAN_LENGTH, HEAD_SIZE: Role.HEAD_SIZE}
+MEASURED = {MEAN_FD: Role.MOTION, VOLUMES: Role.SCAN_LENGTH, HEAD_SIZE: Role.HEAD_SIZE}
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Measures:
     def roles(self) -> dict[str, Role]:
         """The role of each name that an option may give. A change has none."""
         table = self.table
-        roles = {name: role for name, role in _MEASURED.items() if not table.has(name)}
+        roles = {name: role for name, role in MEASURED.items() if not table.has(name)}
         roles |= {each.column: each.role for each in table.roles if each.column}
         for name in table.sources:
             summary = parse_summary(name)

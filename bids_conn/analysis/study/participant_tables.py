@@ -1,19 +1,20 @@
 """Read the tables that a run's options ask for, with their summaries of two sessions."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.measures import MEAN_FD, MEAN_FD_CHANGE
+from bids_conn.data.formula import columns_in
 from bids_conn.errors import MissingInputError, UsageError
 from bids_conn.io.bids.names import Entities
 from bids_conn.io.phenotypes.joining import read_study_table
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.phenotypes.participant_ids import read_id_list, require_ids
-from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
+from bids_conn.io.phenotypes.participants import ParticipantTable, Visit, header_key
 from bids_conn.io.phenotypes.request import ROLE_OPTIONS, TableRequest, parse_condition
 from bids_conn.io.phenotypes.session_summaries import (
     BASELINE,
@@ -40,6 +41,7 @@ def read_table(
     *,
     needed: bool,
     further_columns: Sequence[str] = (),
+    visits: Mapping[str, Visit] | None = None,
 ) -> ParticipantTable:
     """Return the joined table, for those who have outputs and for the matrices that they have."""
     if needed and not dataset.tables:
@@ -53,15 +55,17 @@ def read_table(
     covariates = [name for role, name in named.items() if role not in (Role.ID, Role.SESSION)]
     expected = [settings.target or "", *covariates, *settings.confounds, *further_columns]
     expected += [each.column for each in conditions]
+    expected += [name for text in settings.confounds for name in columns_in(text)]
     expected += [each.variable for each in map(parse_summary, expected) if each]
     request = TableRequest(
         dataset.participants,
         [*filter(None, expected)],
         named,
         _scans_by_participant(settings, dataset.matrices),
-        settings.session_label,
+        settings.labels_of("session"),
         settings.pairing,
         conditions,
+        visits or {},
     )
     table = read_study_table(dataset.tables, dataset.bids_dir, request, ledger.note)
     for role, column, fault in table.misfits if settings.adjusts_automatically else ():
@@ -90,7 +94,7 @@ def exclusion_files(values: Sequence[str]) -> list[Path]:
 def _scans_by_participant(
     settings: StudySettings, stored: Sequence[StoredMatrix]
 ) -> dict[str, list[Entities]]:
-    tasks = settings.pairing.labels if settings.pairing.entity == "task" else settings.task_label
+    tasks = settings.labels_of("task")
     scans = defaultdict(list)
     for matrix in stored:
         task = matrix.entities.get("task")
@@ -102,11 +106,14 @@ def _scans_by_participant(
     return scans
 
 
-def with_named_summaries(settings: StudySettings, table: ParticipantTable) -> ParticipantTable:
+def with_named_summaries(
+    settings: StudySettings, table: ParticipantTable, of_model: Sequence[str] = ()
+) -> ParticipantTable:
     """Return the table with a column for each summary that an option names."""
     confounds = with_motion_names(settings, table).confounds
     conditions = (parse_condition(each).column for each in settings.where)
-    names = (settings.target, settings.site, settings.family, *confounds, *conditions)
+    confounds += tuple(name for text in confounds for name in columns_in(text))
+    names = (settings.target, settings.site, settings.family, *confounds, *conditions, *of_model)
     scores = [settings.target] if settings.target and settings.target_kind == "score" else []
     return with_summaries(table, filter(None, names), settings.session_contrast, scores)
 

@@ -1,5 +1,7 @@
 """Find the column of families: by its name or, whatever that is, by the members' connectomes."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -68,7 +70,11 @@ class Relatedness:
 
 
 def allow_for_relatives(
-    adjustment: Adjustment, measures: Measures, target: str, roster: list[str], ledger: Ledger
+    adjustment: Adjustment,
+    measures: Measures,
+    tested: Collection[str],
+    roster: list[str],
+    ledger: Ledger,
 ) -> None:
     """Give the adjustment its families, if it has none and any people are related."""
     if adjustment.family is not None:
@@ -78,7 +84,7 @@ def allow_for_relatives(
     if named is not None and _has_relatives(named[roster]):
         adjustment.family, reason = named, "by its name"
         adjustment.family_source = known_as(str(named.name), table.path_of(str(named.name)))
-    elif found := _most_alike(measures, target, roster):
+    elif found := _most_alike(measures, tested, roster):
         adjustment.family, z = found
         reason = f"since people who share a value have alike connectomes (z = {z:.1f})"
         adjustment.family_source = f"alike connectomes (z = {z:.1f})"
@@ -108,16 +114,17 @@ def _has_relatives(families: pd.Series) -> bool:
 
 
 def _most_alike(
-    measures: Measures, target: str, roster: list[str]
+    measures: Measures, tested: Collection[str], roster: list[str]
 ) -> tuple[pd.Series, float] | None:
     """Return the column whose small sets have the most alike connectomes, and its z."""
     table = measures.table
-    taken = {target, *table.sources.get(target, ()), *(each.column for each in table.roles)}
+    taken = {*tested, *(each.column for each in table.roles)}
+    taken |= {source for name in tested for source in table.sources.get(name, ())}
     names = table.cells.columns.drop_duplicates(keep=False).difference(taken, sort=False)
     sets = {name: own for name in names if (own := _small_sets(table, name, roster)) is not None}
     if not sets:
         return None
-    known_sites = [one_each(each[roster]) for each in site_columns(table, None)[:1]]
+    known_sites = [one_each(each[roster]) for each in site_columns(table)[:1]]
     sites = pd.factorize(known_sites[0])[0] if known_sites else np.zeros(len(roster), dtype=int)
     scores = dict.fromkeys(sets, 0.0)
     for scans in measures.scans:

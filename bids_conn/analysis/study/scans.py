@@ -78,7 +78,7 @@ class Scans:
         counts = np.sum(lacking, axis=0)
         self.kept = counts <= most_missing * len(lacking) + 1e-9
         for name, count in zip(self.nodes["name"][~self.kept], counts[~self.kept], strict=True):
-            share = f"{count} of {len(lacking)} participants"
+            share = f"{count} of {len(lacking)} {ledger.unit}s"
             reason = f"Missing from {self.modality.name} in {share}{self._causes(name)}."
             ledger.exclude("node", [name], reason)
         if self.kept.sum() < 2:

@@ -52,6 +52,43 @@ class Variable:
     #: Everyone has a scan at each level.
     is_within: bool = False
 
+    @property
+    def tests(self) -> list[str]:
+        """The names of the tested terms."""
+        return [self.column]
+
+    @property
+    def title(self) -> str:
+        """All of those."""
+        return joined(self.tests)
+
+    @property
+    def tested_levels(self) -> object:
+        """The levels that are compared. A study without one of them asks another question."""
+        return self.levels
+
+    @property
+    def kind(self) -> str:
+        """That of its design, as far as the choice of methods depends on it."""
+        return self.design([]).kind
+
+    @property
+    def columns(self) -> set[str]:
+        """The columns of the hypothesis, which cannot be covariates too."""
+        return {self.column}
+
+    def owner_of(self, name: str) -> str:
+        """Return the participant whom a name of the roster stands for."""
+        return name
+
+    def first_scans(self, roster: Sequence[str]) -> list[str]:
+        """Return one name of the roster for each participant."""
+        return sorted({self.owner_of(name): name for name in reversed(roster)}.values())
+
+    def identify(self, roster: Sequence[str]) -> pd.DataFrame:
+        """Return the columns that name each row of a connectome."""
+        return pd.DataFrame({"participant_id": self.values[list(roster)].index})
+
     def design(self, roster: Sequence[str]) -> Design:
         """Return the design of these participants, adjusted for nothing."""
         own = self.values[list(roster)]
@@ -174,20 +211,29 @@ def read_groups(
             raise UsageError(f"--groups names '{twice[0]}' twice. Name different groups.")
         if len(names) < 2:
             raise UsageError(f"--groups needs two or more groups. There are: {listed(found)}.")
-    else:
-        names = _default_order(table, column, found)
-    meanings = tuple(columns.meaning(table, column, name) for name in names)
-    return Variable(column, values, tuple(names), meanings, is_chosen=bool(asked))
-
-
-def _default_order(table: ParticipantTable, column: str, found: list[str]) -> list[str]:
-    if len(found) < 2:
+    elif len(found) < 2:
         held = f"only one value, '{found[0]}'" if found else "no value"
         raise DataError(
             f"The column '{column}' of {table.path} holds {held}, so there is nothing to predict. "
             "Choose a --target that varies."
         )
+    else:
+        names = _controls_first(table, column, found)
+    meanings = tuple(columns.meaning(table, column, name) for name in names)
+    return Variable(column, values, tuple(names), meanings, is_chosen=bool(asked))
 
+
+def read_categories(table: ParticipantTable, name: str) -> Variable:
+    """Return a column as a factor with all its levels, a control-like one first."""
+    column = table.column(name)
+    values = columns.categories(table, column)
+    levels = _controls_first(table, column, sorted(values.dropna().unique(), key=_natural_order))
+    return Variable(
+        column, values, (*levels,), tuple(columns.meaning(table, column, n) for n in levels)
+    )
+
+
+def _controls_first(table: ParticipantTable, column: str, found: list[str]) -> list[str]:
     def is_control(name: str) -> bool:
         texts = (name, columns.meaning(table, column, name))
         return any(_CONTROL.search(text.casefold().replace("_", " ")) for text in texts)
@@ -215,15 +261,30 @@ def read_within(table: ParticipantTable, pairing: Pairing) -> Variable:
 
 def check_hypothesis(settings: StudySettings) -> None:
     """Refuse options that ask two questions at once."""
-    entity, labels, is_within = settings.pairing
-    option = "--within" if is_within else "--session-contrast"
-    if len({label.casefold() for label in labels}) == 1:
-        raise UsageError(f"{option} names one {entity} twice. Name two different ones.")
-    others = ("target", "target_kind", "groups", "session_contrast", f"{entity}_label")
-    if is_within and (given := [name for name in others if getattr(settings, name)]):
+    entity, *labels = settings.within or ("session", *settings.session_contrast)
+    option = "--within" if settings.within else "--session-contrast"
+    if len({label.casefold() for label in labels}) < len(labels):
+        raise UsageError(f"{option} names one {entity} twice. Name different ones.")
+
+    def first_given(*names: str) -> str:
+        return next(
+            (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name)), ""
+        )
+
+    of_target = "target", "target_kind", "groups"
+    if settings.model is not None and (given := first_given(*of_target, "within")):
         raise UsageError(
-            f"--within compares two {entity}s of each person, so it takes no "
-            f"--{given[0].replace('_', '-')}. To ask whether the change goes with a column, give "
+            f"--model holds the whole question, so it takes no {given}. Name the tested terms with "
+            "--test, and choose people or scans with --where and --session-label."
+        )
+    if settings.test and not settings.model:
+        raise UsageError("--test names terms of --model. Give that too, or use --target.")
+    if settings.within and (
+        given := first_given(*of_target, "session_contrast", f"{entity}_label")
+    ):
+        raise UsageError(
+            f"--within compares the {entity}s of each person, so it takes no {given}. To ask "
+            f"whether the change differs between groups, give --model 'group*{entity}', or "
             "--target with --session-contrast; to analyse one group, give --where."
         )
     if settings.groups and settings.target_kind == "score":
@@ -236,8 +297,9 @@ def read_variable(settings: StudySettings, table: ParticipantTable) -> Variable:
         return read_within(table, settings.pairing)
     if not settings.target:
         raise UsageError(
-            "Name the column to predict with --target, or two scans of each person with --within. "
-            f"{table.path} has: {listed([*table.cells.columns, *table.unread], 30)}."
+            "Name the column to predict with --target, each person's scans with --within, or a "
+            f"formula with --model. {table.path} has: "
+            f"{listed([*table.cells.columns, *table.unread], 30)}."
         )
     require_one_value(table, settings.target, settings.target_kind == "score")
     kind = settings.target_kind or ("groups" if settings.groups else _kind(table, settings.target))

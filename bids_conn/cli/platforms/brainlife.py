@@ -3,6 +3,7 @@
 import html
 import logging
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from bids_conn.cli.parser import options_of
 from bids_conn.cli.terminal import run_command
 from bids_conn.errors import UsageError, closest
 from bids_conn.io.files import read_json, write_json
+from bids_conn.settings import ENTITIES
 from bids_conn.workflows.options import OPTIONS
 
 logger = logging.getLogger("bids_conn")
@@ -36,6 +38,7 @@ def run_app() -> list[str]:
         What was found, line by line.
     """
     from bids_conn.cli.platforms import brainlife_inputs
+    from bids_conn.data.formula import columns_in, parse_formula
     from bids_conn.io.phenotypes.request import parse_condition
 
     config = read_json(Path("config.json"))
@@ -50,21 +53,27 @@ def run_app() -> list[str]:
     brainlife_inputs.stage_images(inputs, _STAGED, options.get("space"))
     if any(item.key in ("bold", "freesurfer") for item in inputs):
         _run("participant", options | {"matrix_kind": None})
-    by_task = str(next(iter(options.get("within", ())), "")).casefold() == "task"
+    of_model = parse_formula(str(options["model"])).columns if "model" in options else []
+    # A model takes every session that there is.
+    entities = [*options.get("within", ())[:1], *of_model, *(["session"] if of_model else [])]
+    entities = [key for key in ENTITIES if key in (str(name).casefold() for name in entities)]
+    by_task = "task" in entities
     if matrices := brainlife_inputs.stage_matrices(inputs, _STAGED, _OUTPUT, by_task):
         # They bring their own nodes, and are denoised if need be.
         options |= dict.fromkeys(("atlas", "denoise", "space", "task_label"))
         _run("participant", options | {"matrices": matrices})
     if options.get("dry_run"):
         return ["This was a dry run."]
-    if not any(map(options.get, ("target", "within", "apply_model"))):
+    if not any(map(options.get, ("target", "within", "model", "apply_model"))):
         return ["The connectomes are built. Each participant has a page of checks in the output."]
     if not options.get("participants_file"):
         named = [parse_condition(str(text)).column for text in options.get("where", ())]
         for option in OPTIONS:
             if option.usage.startswith("COLUMN") and (value := options.get(option.field)):
                 named += value if option.takes_many else [value]
-        brainlife_inputs.stage_participants(inputs, _STAGED, named, options.get("within", ())[:1])
+        named += [column for text in named for column in columns_in(str(text))]
+        named += [name for name in of_model if name not in entities]
+        brainlife_inputs.stage_participants(inputs, _STAGED, named, entities)
     _run("group", options)
     verdict = _OUTPUT / "group" / options["analysis_name"] / "verdict.txt"
     return [line for line in verdict.read_text(encoding="utf-8").splitlines() if line]
@@ -101,7 +110,11 @@ def _options(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _split(text: str, option: option_types.Option) -> list[str]:
     """Split text at commas or else at spaces, unless it is one file's name."""
-    words = [word.strip() for word in text.split("," if "," in text else None)]
+    outside = r"(?![^()]*\))"  # of brackets, as in poly(age, 2)
+    parts = re.split(f",{outside}", text)
+    words = [
+        word.strip() for word in (parts if parts[1:] else re.split(rf"\s+{outside}", text.strip()))
+    ]
     are_no_files = option.read is option_types.path and not all(map(os.path.exists, words))
     return [text] if are_no_files or os.path.lexists(text) else words
 

@@ -20,6 +20,7 @@ from bids_conn.io.phenotypes.participants import (
     header_key,
     sidecar_path,
     wide_columns,
+    with_wide_columns,
 )
 from bids_conn.io.phenotypes.reading import (
     TableSource,
@@ -122,8 +123,10 @@ class BidsTables:
         facts = pd.DataFrame(scans, cells.index, ["ses", "task", "datatype"], object)[is_analysed]
         if facts.empty:
             return None
-        by_task = self.request.pairing.entity == "task"
-        keys = {_SESSION: facts["ses"], **({_TASK: facts["task"]} if by_task else {})}
+        keys = {
+            _SESSION: facts["ses"],
+            **({_TASK: facts["task"]} if self.request.is_by_task else {}),
+        }
         cells = cells[is_analysed].drop(columns=[_SESSION, _TASK], errors="ignore")
         scan = [facts.index, *(labels.fillna("").to_numpy() for labels in keys.values())]
         kind = facts["datatype"].map(_DATATYPES.index).astype(float)
@@ -181,8 +184,8 @@ def read_study_table(
     if bids_dir is None:
         return read_participants(paths, request)
     own = bids_dir / "participants.tsv"
-    table = ParticipantTable(own, pd.DataFrame(index=sorted(request.known)), {})
-    table = _read_and_join(paths, request) if paths else table
+    empty = ParticipantTable(own, pd.DataFrame(index=sorted(request.known)), {})
+    table = _read_and_join(paths, request) if paths else at_analysed_scans(empty, request)
     bids = BidsTables(bids_dir, request)
     is_own = all(isinstance(path, Path) and path == own for path in paths)
     for other in reversed(bids.of_scans(_wanted(request, None if is_own else table))):
@@ -206,6 +209,7 @@ def _read_and_join(paths: Sequence[TableSource], request: TableRequest) -> Parti
 
 def _finished(table: ParticipantTable, request: TableRequest) -> ParticipantTable:
     is_within = request.pairing.is_within
+    table = with_wide_columns(table, request.visits) if request.visits else table
     return with_roles(by_scan(table, request.pairing.labels) if is_within else table, request)
 
 
@@ -217,7 +221,7 @@ def _wanted(request: TableRequest, had: ParticipantTable | None) -> Callable[[st
     roles -= {request.role_by_name(role_name(name, request)) for name in present}
 
     def is_wanted(header: str) -> bool:
-        stems = (stem for label in request.pairing.labels for stem in wide_columns(label, [header]))
+        stems = (stem for label in request.scan_labels for stem in wide_columns(label, [header]))
         is_named = not keys.isdisjoint(map(header_key, [header, *stems]))
         return is_named or request.role_by_name(role_name(header, request)) in roles
 

@@ -4,16 +4,19 @@ With two scans, selecting people from any column gives both rows of each, in the
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bids_conn.errors import DataError, UsageError, suggest
 from bids_conn.io.matching import SESSION, plain_name
 from bids_conn.io.phenotypes.known_columns import Role
+from bids_conn.settings import ENTITIES
 
 
 def header_key(name: str) -> str:
@@ -24,6 +27,22 @@ def header_key(name: str) -> str:
 def header_words(name: str) -> list[str]:
     """Return ``["age", "group"]`` for ``age_group``, ``AgeGroup`` and the like."""
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+class Visit(NamedTuple):
+    """One of a person's scans, by the labels that tell it from their others."""
+
+    participant: str
+    session: str = ""
+    task: str = ""
+
+    @property
+    def name(self) -> str:
+        """What its row is called, as ``sub-01_ses-pre``."""
+        labels = [
+            f"{key}-{own}" for key, own in zip(ENTITIES.values(), self[1:], strict=True) if own
+        ]
+        return "_".join([self.participant, *labels])
 
 
 class RoleColumn(NamedTuple):
@@ -40,7 +59,8 @@ class RoleColumn(NamedTuple):
 class ParticipantTable:
     """One row a person, indexed by ``sub-X``. Cells are text, or NaN where missing.
 
-    Where two scans are told apart, everyone has two rows: see :func:`by_scan`.
+    Where two scans are told apart, everyone has two rows: see :func:`by_scan`. Under a model
+    with several visits, each has a row under its own :attr:`Visit.name`.
     """
 
     #: The first of the files that it was read from.
@@ -155,6 +175,28 @@ def by_scan(table: ParticipantTable, labels: Sequence[str]) -> ParticipantTable:
     return replace(
         table, cells=cells, unsettled=parts[0].unsettled | parts[1].unsettled, sessions=()
     )
+
+
+def with_wide_columns(table: ParticipantTable, visits: Mapping[str, Visit]) -> ParticipantTable:
+    """Give each visit's row its own of columns such as ``fd_pre``, ``fd_mid`` and ``fd_post``.
+
+    Those stay too, since a model may take ``hamd_pre`` as it is.
+    """
+    headers, sources = table.cells.columns, defaultdict[str, dict[str, str]](dict)
+    for label in sorted({label for visit in visits.values() for label in visit[1:] if label}):
+        for stem, header in wide_columns(label, headers).items():
+            sources[stem][label] = header
+    rows = [visits.get(name, Visit(name)) for name in table.cells.index]
+    cells, origins = table.cells.copy(), dict(table.sources)
+    for stem, by_label in ((stem, own) for stem, own in sources.items() if len(own) > 1):
+        name, values = table.column(stem) if table.has(stem) else stem, np.full(len(rows), None)
+        for label, header in by_label.items():
+            is_own = np.array([label in row[1:] for row in rows])
+            values[is_own] = table.cells[table.column(header)].to_numpy()[is_own]
+        cells[name], origins[name] = values, tuple(by_label.values())
+        if len({str(table.levels.get(header_key(h))) for h in by_label.values()}) == 1:
+            table = table.described_like(name, origins[name][0])
+    return replace(table, cells=cells, sources=origins)
 
 
 def wide_columns(label: str, headers: Iterable[str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from bids_conn.io.bids.names import Entities
 from bids_conn.io.phenotypes import columns
 from bids_conn.io.phenotypes.known_columns import Role, is_named_for, known_column
 from bids_conn.io.phenotypes.participant_ids import match_ids
-from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
+from bids_conn.io.phenotypes.participants import ParticipantTable, Visit, header_key
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.settings import Pairing
 
@@ -112,6 +112,19 @@ class TableRequest:
     session_labels: Sequence[str] = ()
     pairing: Pairing = field(default_factory=Pairing)
     conditions: Sequence[Condition] = ()
+    #: By their names, the scans that each get a row, if a row is not a person.
+    visits: Mapping[str, Visit] = field(default_factory=dict)
+
+    @cached_property
+    def scan_labels(self) -> Sequence[str]:
+        """The sessions and tasks that tell a person's analysed scans apart."""
+        of_visits = {label for visit in self.visits.values() for label in visit[1:] if label}
+        return self.pairing.labels or sorted(of_visits)
+
+    @cached_property
+    def is_by_task(self) -> bool:
+        """Whether tasks do."""
+        return self.pairing.entity == "task" or any(visit.task for visit in self.visits.values())
 
     def role_by_name(self, header: str) -> Role | None:
         """Return the role that an option, or else its name, gives a column."""
@@ -133,8 +146,8 @@ class TableRequest:
 
     @cached_property
     def analysed_labels(self) -> Sequence[str]:
-        """The two scans that are compared, or else every session that is analysed in anyone."""
-        return self.pairing.labels or sorted(set().union(*self.sessions.values()))
+        """The scans that are told apart, or else every session that is analysed in anyone."""
+        return self.scan_labels or sorted(set().union(*self.sessions.values()))
 
     def labels(self, role: Role) -> set[str]:
         """Return all the study's sessions, or all its tasks, in lower case."""

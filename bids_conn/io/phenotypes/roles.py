@@ -71,7 +71,7 @@ def known_as(header: str, path: Path) -> str:
 def role_name(header: str, request: TableRequest) -> str:
     """Return a header without the label of an analysed scan, if what is left names a role."""
     labels = request.analysed_labels
-    if request.role_by_name(header) or (labels[1:] and not request.pairing.labels):
+    if request.role_by_name(header) or (labels[1:] and not request.scan_labels):
         return header
     stems = (stem for label in labels for stem in wide_columns(label, [header]))
     return next(filter(request.role_by_name, stems), header)
@@ -86,7 +86,7 @@ def _candidates(
         name = role_name(header, request)
         if request.role_by_name(name) not in COVARIATE_ROLES:
             continue
-        if name == header or not (request.pairing.labels or table.has(name)):
+        if name == header or not (request.scan_labels or table.has(name)):
             found[table.column(header)] = name, header
         elif contrast and not table.has(name) and all(wide_pair(table, name, contrast)[1]):
             found[wide_pair(table, name, contrast)[0]] = name, header

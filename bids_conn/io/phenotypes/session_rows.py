@@ -1,7 +1,7 @@
 """A table may list someone more than once, as with a row for each session or each task."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import combinations
 
@@ -27,24 +27,54 @@ def at_analysed_scans(rows: ParticipantTable, request: TableRequest) -> Particip
     """
     entity, labels, _ = request.pairing
     session_column, sessions = _find_labels(rows, Role.SESSION, request)
-    task_column, tasks = _find_labels(rows, Role.TASK, request) if entity == "task" else (None, [])
+    task_column, tasks = (
+        _find_labels(rows, Role.TASK, request) if request.is_by_task else (None, [])
+    )
     if session_column:
         named = Role.SESSION in request.named
         source = ROLE_OPTIONS[Role.SESSION] if named else known_as(session_column, rows.path)
         rows = replace(rows, roles=(*rows.roles, RoleColumn(Role.SESSION, session_column, source)))
     elif not task_column:
-        return _one_row_each(rows, None, request)
+        merged = _one_row_each(rows, None, request)
+        return _at_visits(merged, None, {}, request) if request.visits else merged
     is_analysed = np.ones(len(rows.cells), dtype=bool)
     if session_column:
         wanted = map(request.sessions.get, rows.cells.index)
         is_wanted = [not own or label in own for own, label in zip(wanted, sessions, strict=True)]
         is_analysed = _chosen_by_conditions(rows, np.array(is_wanted), request)
+    if request.visits:
+        found = {
+            "session": sessions if session_column else [],
+            "task": tasks if task_column else [],
+        }
+        return _at_visits(rows, is_analysed, found, request)
     paired, of_pair = (task_column, tasks) if entity == "task" else (session_column, sessions)
     parts = [
         _one_row_each(rows, is_analysed & (np.array(of_pair) == label.casefold()), request)
         for label in (labels if paired else ())
     ]
     return replace(_one_row_each(rows, is_analysed, request), sessions=tuple(parts))
+
+
+def _at_visits(
+    rows: ParticipantTable,
+    is_analysed: np.ndarray | None,
+    labels: Mapping[str, list[str]],
+    request: TableRequest,
+) -> ParticipantTable:
+    """Give each visit all its owner's rows, of which those with its own labels are analysed."""
+    visits = pd.DataFrame(request.visits.values()).assign(name=list(request.visits))
+    people = pd.DataFrame({"participant": rows.cells.index, "row": range(len(rows.cells))})
+    pairs = people.merge(visits, "left").fillna({"session": "", "task": ""})
+    names, positions = pairs["name"].fillna(pairs["participant"]), pairs["row"].to_numpy()
+    rows = replace(rows, cells=rows.cells.iloc[positions].set_axis(names.to_numpy()))
+    if is_analysed is not None:
+        is_analysed = is_analysed[positions]
+        for entity, found in labels.items():
+            if found:
+                own = pairs[entity].str.casefold().to_numpy()
+                is_analysed &= (own == "") | (own == np.array(found, dtype=object)[positions])
+    return _one_row_each(rows, is_analysed, replace(request, known=request.visits.keys()))
 
 
 def _find_labels(
@@ -57,6 +87,10 @@ def _find_labels(
         if request.role_by_name(name) == role and _tells_rows_apart(values, role, request)
     }
     counts = {name: sum(map(bool, labels)) for name, labels in found.items()}
+    # In a model, ``time`` is a number that may happen to be spelled like some of the sessions.
+    is_measure = {name: header_key(name) in map(header_key, request.expected) for name in counts}
+    if request.visits and (others := {k: n for k, n in counts.items() if n and not is_measure[k]}):
+        counts = others if max(others.values()) >= max(counts.values()) else counts
     rivals = [name for name in counts if 2 * counts[name] >= max(1, *counts.values())]
     for pair in combinations(rivals, 2):
         if _disagree(rows.cells.index, *map(found.__getitem__, pair)):
@@ -109,7 +143,7 @@ def _chosen_by_conditions(
         for condition in request.conditions
         if rows.has(condition.column) and request.role_by_name(condition.column) == Role.SESSION
     ]
-    if not conditions or request.pairing.labels:
+    if not conditions or request.scan_labels:
         return is_analysed
     people = rows.cells.index
     if not is_analysed[people.isin(request.known)].any():  # the files name their sessions otherwise

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bids_conn.data.covariate_coding import coded_width
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
 from bids_conn.errors import DataError, MissingInputError
@@ -176,8 +177,7 @@ def _check_fit(model: Model) -> None:
     """Raise unless the arrays suit their description. Version 1 has no checksum to tell."""
     description, edges = model.description, model.description["EdgeCount"]
     modalities, nodes = len(description["Modalities"]), len(description["Nodes"])
-    entries = [*description["Confounds"], *site_coding(description)]
-    terms = sum(len(own["Levels"] or [None]) + len(own.get("Knots", ())[2:]) for own in entries)
+    terms = coded_width(description["Confounds"]) + coded_width(site_coding(description))
     kinds = {type(step): step for step in model.steps}
     shape = getattr(kinds.get(Regression), "slopes", np.empty((0, edges * modalities))).shape
     fits = len(model.pairs) == edges and model.pairs.max() < nodes

@@ -22,8 +22,9 @@ from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.files import checksum, read_json, verify, write_json
 from bids_conn.io.store.migrations import migrate
 from bids_conn.io.tables.tsv import read_table, write_table
-from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
+from bids_conn.models.description import FORMULAS, SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.prediction.targets import TARGETS
+from bids_conn.settings import ENTITIES
 
 #: Of ``settings.json``, the tables and the saved models. Version 1 has no checksums.
 FORMAT_VERSION = 3
@@ -57,11 +58,11 @@ _COLUMNS = {
     "overall": "family p_value",
     "performance": "connectome method n * ci_low ci_high p_value p_fwer permutations atlas cv",
     "edges": "connectome method node_a node_b score higher_in {effect} p_selected p_fwer "
-    "atlas cv modality checks_survived checks_run",
+    "atlas cv modality checks_survived checks_run term",
     "networks": "connectome network_a network_b test edges statistic higher_in p_uncorrected q_fdr "
-    "p_fwer {effect} effect_low effect_high atlas modality checks_survived checks_run",
+    "p_fwer {effect} effect_low effect_high atlas modality checks_survived checks_run term",
     "robustness": "check connectome method n estimate p_value findings kept ci_low ci_high "
-    "p_fwer permutations main_findings kept_size atlas cv kind column note",
+    "p_fwer permutations main_findings kept_size atlas cv kind column note term",
     "comparisons": "first second difference ci_low ci_high first_row second_row",
     "learning": "connectome method n estimate lowest highest atlas cv",
     "predictions": "participant_id connectome method true * atlas cv",
@@ -72,11 +73,11 @@ _COLUMNS = {
     "sample": "participant_id * site family mean_fd",
     "balance": "column kind * p_value adjusted",
     "sites": "connectome method atlas cv site n *",
-    "agreement": "connectome atlas node_a node_b methods n_methods higher_in {effect}",
+    "agreement": "connectome atlas node_a node_b methods n_methods higher_in {effect} term",
     "ranking": "hemisphere atlas rank node_a node_b weight connectome {effect} p_fwer",
-    "edge_values": "connectome atlas node_a node_b modality participant_id value",
-    "signatures": "connectome atlas node_a node_b modality participant_id value colour",
-    "percentiles": "connectome atlas node_a node_b network_a network_b modality set n "
+    "edge_values": "connectome atlas node_a node_b modality participant_id value term",
+    "signatures": "connectome atlas node_a node_b modality participant_id value colour term",
+    "percentiles": "connectome atlas node_a node_b network_a network_b modality term set n "
     + " ".join(PERCENTILES),
     "means": "connectome atlas node_a node_b modality",
     "quality": "participant_id connectome atlas typicality outlier",
@@ -88,6 +89,17 @@ _OF_TWO = {
     "sample": "group",
     "balance": "negative positive",
     "sites": "n_positive accuracy balanced_accuracy",
+}
+_OF_A_FEATURE = "connectome atlas term node_a node_b network_a network_b modality"
+_OF_A_MODEL = {
+    "sample": "",
+    "balance": "",
+    "design": "participant_id cluster",
+    "contrasts": "connectome term node_a node_b group_a group_b effect difference ci_low ci_high "
+    "p_fwer higher_in atlas modality",
+    "simple_effects": f"{_OF_A_FEATURE} group effect estimate ci_low ci_high",
+    "marginal_means": f"{_OF_A_FEATURE} group level value estimate ci_low ci_high",
+    "network_values": "connectome atlas term network_a network_b modality participant_id value",
 }
 #: By the kind of design: what stands for ``*``, and any tables of its own.
 OWN_COLUMNS = {
@@ -101,7 +113,7 @@ OWN_COLUMNS = {
         "sites": "accuracy balanced_accuracy",
         "confusion": "connectome method true predicted n atlas cv",
         "contrasts": "connectome node_a node_b group_a group_b difference ci_low ci_high cohens_d "
-        "higher_in atlas modality",
+        "higher_in atlas modality term p_fwer",
     },
     SCORE: {
         "performance": "r r2 mae",
@@ -110,17 +122,18 @@ OWN_COLUMNS = {
         "balance": "low high",
         "sites": "r r2 mae",
     },
+    **dict.fromkeys(FORMULAS, _OF_A_MODEL),
 }
 #: Those of a further kind of feature, after ``connectome`` and the columns that name each feature.
 _OF_FEATURES = (
-    "statistic higher_in {effect} effect_low effect_high p_uncorrected q_fdr p_fwer atlas"
+    "statistic higher_in {effect} effect_low effect_high p_uncorrected q_fdr p_fwer atlas term"
 )
 _TEXT_COLUMNS = (
     *("connectome", "method", "atlas", "cv", "modality", "node_a", "node_b", "higher_in"),
     *("participant_id", "true", "predicted", "kind", "id", "reason", "name", "hemisphere"),
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
     *("low", "high", "group_a", "group_b", "adjusted", "network_a", "network_b", "test", "set"),
-    *("check", "note", "first", "second", "role", "source", "obstacle"),
+    *("check", "note", "first", "second", "role", "source", "obstacle", "term"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
 _LATER_TABLES = (
@@ -168,7 +181,10 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
     kind = kind_of(settings)
     own = OWN_COLUMNS[kind]
     shared = {name: text.replace("*", own.get(name, "")) for name, text in _COLUMNS.items()}
-    names = {"effect": EFFECT_SIZES[kind].column, "metric": TARGETS[kind].metric_column}
+    names = {
+        "effect": EFFECT_SIZES[kind].column,
+        "metric": "" if kind in FORMULAS else TARGETS[kind].metric_column,
+    }
     tables = {name: text.format(**names).split() for name, text in (own | shared).items()}
     for name, naming in settings.get("Features", {}).items():
         tables[name] = ["connectome", *naming, *_OF_FEATURES.format(**names).split()]
@@ -177,7 +193,7 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def is_free_name(name: str) -> bool:
     """Tell whether a further kind of feature may have a name for its table and family."""
-    taken = {*_COLUMNS, *OWN_COLUMNS[SEVERAL_GROUPS], PREDICTION}
+    taken = {*_COLUMNS, *OWN_COLUMNS[SEVERAL_GROUPS], *_OF_A_MODEL, PREDICTION}
     return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and name not in taken
 
 
@@ -190,8 +206,9 @@ def as_stored(
     settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> dict[str, pd.DataFrame]:
     """Return every table of an analysis, with the columns and types that reading its file gives."""
-    stored, text = {}, _text_columns(settings)
+    stored = {}
     for name, columns in columns_of(settings).items():
+        text = _text_columns(settings, name)
         table = tables.get(name, pd.DataFrame()).reset_index(drop=True)
         extra = [column for column in table.columns if column not in columns]
         table = table.reindex(columns=[*columns, *extra])
@@ -204,10 +221,20 @@ def as_stored(
     return stored
 
 
-def _text_columns(settings: Mapping[str, Any]) -> list[str]:
-    numbers = ("true", "predicted") if kind_of(settings) == SCORE else ()
+def _text_columns(settings: Mapping[str, Any], table: str) -> list[str]:
     naming = [column for own in settings.get("Features", {}).values() for column in own]
-    return [*(column for column in _TEXT_COLUMNS if column not in numbers), *naming]
+    if kind_of(settings) not in FORMULAS:
+        numbers = ("true", "predicted") if kind_of(settings) == SCORE else ()
+        return [*(column for column in _TEXT_COLUMNS if column not in numbers), *naming]
+    # Two tables are headed by the model's own columns, whatever those are called.
+    if table == "design":
+        return ["participant_id", *ENTITIES]
+    if table == "sample":
+        factors = [
+            own["Column"] for own in settings["Design"]["Predictors"].values() if own["Levels"]
+        ]
+        return ["participant_id", *ENTITIES, "site", "family", *factors]
+    return [*_TEXT_COLUMNS, *ENTITIES, "effect", "level", *naming]
 
 
 def write_analysis(
@@ -267,10 +294,16 @@ def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> p
     if name in _LATER_TABLES and not recorded:
         return pd.DataFrame(columns=columns)
     verify(path, recorded, REPAIR)
-    text = _text_columns(settings)
+    text = _text_columns(settings, name)
     table = read_table(path, text)
     if settings["FormatVersion"] < 3:
-        table = table.assign(**{each: np.nan for each in SURVIVAL if each in columns})
+        later = dict.fromkeys([*SURVIVAL, "p_fwer"], np.nan) | {
+            "term": settings["Design"]["Target"]
+        }
+        added = [
+            each for each in later if each in columns and (each != "p_fwer" or name == "contrasts")
+        ]
+        table = table.assign(**{each: later[each] for each in added})
     numeric = [each for each in columns if each not in text]
     damaged = [each for each in columns if each not in table] or [
         each for each in numeric if len(table) and not pd.api.types.is_numeric_dtype(table[each])

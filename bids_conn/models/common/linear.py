@@ -10,6 +10,8 @@ from bids_conn.kernels.jit import kernel
 NEGLIGIBLE_SPREAD = 1e-12
 #: Components with less than this share of the largest variance are rounding.
 _NEGLIGIBLE_VARIANCE = 1e-11
+#: A column of which a model leaves less than this share is explained by it.
+_EXPLAINED = 1e-10
 #: The entries of a block that is worked on whole, so that no copy is made of a large matrix.
 BLOCK_ENTRIES = 2**20
 
@@ -80,6 +82,15 @@ def confound_basis(confounds: np.ndarray) -> np.ndarray:
     varying = confounds[:, np.ptp(confounds, axis=0) > 0]
     standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
     return column_space(np.column_stack([np.ones(len(confounds)), standard]))
+
+
+def unit_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Project (n, columns) values off a basis, to unit norm; to zero where nothing is left."""
+    residuals = basis @ (basis.T @ values)
+    np.subtract(values, residuals, out=residuals)
+    norms, sizes = (np.sqrt(np.einsum("ij,ij->j", own, own)) for own in (residuals, values))
+    residuals /= np.where(norms > _EXPLAINED * sizes, norms, np.inf)
+    return residuals
 
 
 def extrapolation_weights(leverages: np.ndarray) -> np.ndarray:

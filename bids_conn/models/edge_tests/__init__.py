@@ -1,13 +1,20 @@
 """Each edge's own test, and the network-based statistic (Zalesky et al. 2010)."""
 
-from bids_conn.models.description import CLASSES, SCORE, SEVERAL_GROUPS, Description
+from bids_conn.models.description import (
+    CLASSES,
+    FORMULAS,
+    JOINT_TERMS,
+    SCORE,
+    SEVERAL_GROUPS,
+    Description,
+)
 from bids_conn.option_types import POSITIVE, Option
 
 EDGEWISE = Description(
     estimator=f"{__name__}.estimators:Edgewise",
     title="edgewise test",
     sentence="{compared} edge by edge {on}, with {edge_test}.",
-    targets=(*CLASSES, SCORE),
+    targets=(*CLASSES, SCORE, *FORMULAS),
     default_for=("single", "morphology", "joined"),
     tests="edges",
     memory=(0, 0),
@@ -17,13 +24,14 @@ NBS = Description(
     title="NBS",
     sentence="The network-based statistic [@zalesky2010] was computed {on}, as the number of edges "
     "in a connected component with {edge_test} beyond {nbs_threshold:g}, each sign apart.",
-    targets=(*CLASSES, SCORE),
+    targets=(*CLASSES, SCORE, *FORMULAS),
     by_target={
-        SEVERAL_GROUPS: {
+        kind: {
             "sentence": "The network-based statistic [@zalesky2010] was computed {on}, as the "
             "number of edges in a connected component with {edge_test} as improbable as a z "
             "beyond ±{nbs_threshold:g}."
         }
+        for kind in (SEVERAL_GROUPS, JOINT_TERMS)
     },
     options=(
         Option("--nbs-threshold", "T", "the t that an edge must pass; 3.1 unless given.", POSITIVE),

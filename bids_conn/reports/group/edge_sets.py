@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS
+from bids_conn.analysis.findings import CONNECTOME, ENDS, SUBJECT
 from bids_conn.models.registry import description_of
 from bids_conn.reports.group.findings import WordedFindings
 
@@ -70,7 +70,7 @@ def significant_sets(findings: WordedFindings) -> list[EdgeSet]:
     sets, by_method = [], findings.component_edges.groupby("method")
     tables = {"edges": findings.edges, **dict(list(by_method))}
     for kind, table in tables.items():
-        for _, rows in table.groupby(CONNECTOME, sort=False):
+        for _, rows in table.groupby(SUBJECT, sort=False):
             weights = finite_sizes(rows[findings.columns.effect])
             weighted = rows.assign(weight=weights, is_finding=kind == "edges")
             sets.append(build_edge_set(findings, kind, weighted))
@@ -91,10 +91,11 @@ def top_fives(findings: WordedFindings) -> list[TopFive]:
     performance, edges = findings.performance, findings.edges
     is_ranking = performance["method"].isin(findings.methods(shows="ranking"))
     predicting = performance[performance["significant"] & is_ranking]
-    found = set(edges[EDGE].itertuples(index=False, name=None))
+    names = [*CONNECTOME, *ENDS]
+    found = set(edges[names].itertuples(index=False, name=None))
     results = []
     for (hemisphere, atlas), rows in findings.tables["ranking"].groupby(["hemisphere", "atlas"]):
-        marks = [edge in found for edge in rows[EDGE].itertuples(index=False, name=None)]
+        marks = [edge in found for edge in rows[names].itertuples(index=False, name=None)]
         rows = rows.assign(is_finding=marks, view=rows["connectome"].str[3:])
         in_any_view = rows.groupby("rank")["is_finding"].transform("any")
         own = predicting["connectome"].isin(rows["connectome"]) & (predicting["atlas"] == atlas)
@@ -122,15 +123,15 @@ def finite_sizes(effects: pd.Series) -> pd.Series:
     return sizes.where(known, sizes[known].max() if known.any() else 1.0)
 
 
-def brainnet_files(edge_set: EdgeSet, groups: list[str]) -> dict[str, str]:
+def brainnet_files(edge_set: EdgeSet, negative: list[str]) -> dict[str, str]:
     """Return both files' text by suffix, for the nodes that have an edge.
 
     A node's colour is the number of its network and its size the number of its edges. An edge's
-    value is its weight, negative if the edge is higher in the first of two groups.
+    value is its weight, with a minus where ``higher_in`` is one of ``negative``.
     """
     used, pairs = np.unique(edge_set.pairs, return_inverse=True)
     first, second = pairs.reshape(-1, 2).T
-    signs = np.where((edge_set.edges["higher_in"] == groups[1]) | (len(groups) > 2), 1, -1)
+    signs = np.where(edge_set.edges["higher_in"].isin(negative), -1, 1)
     matrix = np.zeros((len(used), len(used)))
     matrix[first, second] = matrix[second, first] = signs * edge_set.edges["weight"]
     colours = 1 + pd.factorize(edge_set.nodes["network"], use_na_sentinel=False)[0]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS, MOST_ROWS, PAIR, Key
+from bids_conn.analysis.findings import CONNECTOME, EDGE, ENDS, MOST_ROWS, PAIR, SUBJECT, Key
 from bids_conn.io.store.results import PERCENTILES
 from bids_conn.reports.group import listings
 from bids_conn.reports.group.edge_sets import finite_sizes
@@ -37,9 +37,9 @@ def explore(findings: WordedFindings, edges: pd.DataFrame) -> Explorer | None:
     if edges.empty:
         return None
     rows, edges = listings.edge_rows(findings, edges), edges.head(MOST_ROWS)
-    keys = edges[CONNECTOME].drop_duplicates()
+    keys = edges[SUBJECT].drop_duplicates()
     labels = [findings.connectome_label(key) for key in keys.to_dict("records")]
-    nodes = keys.merge(listings.titled_nodes(findings))
+    nodes = keys[CONNECTOME].drop_duplicates().merge(listings.titled_nodes(findings))
     # A region is one in all connectomes of its atlas. Cortical ones have a name in each hemisphere.
     regions = nodes.groupby(["atlas", "name", "hemisphere"], sort=False, dropna=False)
     nodes["number"] = regions.ngroup()
@@ -82,7 +82,7 @@ def _side(findings: WordedFindings, row: Key) -> int:
 
 def _networks(findings: WordedFindings, results: NetworkResults, plots: "_Plots") -> dict[str, Any]:
     symbol, effect = findings.words.effect_symbol, findings.columns.effect
-    columns = [*CONNECTOME, *PAIR]
+    columns = [*SUBJECT, *PAIR]
     values = plots.of(results.pairs[columns])
     pairs = [
         {
@@ -105,34 +105,38 @@ class _Plots:
 
     def __init__(self, findings: WordedFindings) -> None:
         self.findings, self.table = findings, findings.tables["percentiles"]
-        self.sets = self.table.drop_duplicates("set")
-        self.labels: dict[str, int] = {}
+        #: The number of each axis, by its label and its term, which has its own sets of people.
+        self.axes: dict[tuple[str, str], int] = {}
 
     def of(self, keys: pd.DataFrame) -> dict[tuple[str, ...], list[Any]]:
-        """Return, by key: its axis's label, its least and largest value, and all in between."""
-        if self.sets.empty:
-            return {}
-        rows = keys.drop_duplicates().merge(
-            self.table.dropna(subset=keys.columns).astype(keys.dtypes)
-        )
-        blocks = rows[list(PERCENTILES)].to_numpy().reshape(-1, len(self.sets) * len(PERCENTILES))
-        packed = {}
-        for row, own in zip(rows[:: len(self.sets)].to_dict("records"), blocks, strict=True):
-            label = self.findings.quantity_of(row, row["modality"]).label
-            levels = np.rint((own - own.min()) / (np.ptp(own) or 1) * _LEVELS).astype(np.uint8)
-            packed[tuple(row[column] for column in keys)] = [
-                self.labels.setdefault(label, len(self.labels)),
-                *(float(f"{end:.5g}") for end in (own.min(), own.max())),
-                base64.b64encode(levels.tobytes()).decode(),
-            ]
+        """Return, by key: its axis's number, its least and largest value, and all in between."""
+        known, packed = self.table.dropna(subset=keys.columns).astype(keys.dtypes), {}
+        for term, rows in keys.drop_duplicates().merge(known).groupby("term", sort=False):
+            count = rows["set"].nunique()
+            blocks = rows[list(PERCENTILES)].to_numpy().reshape(-1, count * len(PERCENTILES))
+            for row, own in zip(rows[::count].to_dict("records"), blocks, strict=True):
+                label = self.findings.quantity_of(row, row["modality"]).label
+                levels = np.rint((own - own.min()) / (np.ptp(own) or 1) * _LEVELS).astype(np.uint8)
+                packed[tuple(row[column] for column in keys)] = [
+                    self.axes.setdefault((label, term), len(self.axes)),
+                    *(float(f"{end:.5g}") for end in (own.min(), own.max())),
+                    base64.b64encode(levels.tobytes()).decode(),
+                ]
         return packed
 
     def legend(self) -> dict[str, Any]:
-        """Return the axes' labels, and the name and the colour of each set of people."""
-        findings, count = self.findings, len(self.sets)
+        """Return each axis's label, and the name and the colour of each of its sets of people."""
+        prefix = "change in " if self.findings.is_paired else ""
+        boxes = [self._boxes(term) for _, term in self.axes]
+        return {"axes": [prefix + label for label, _ in self.axes], "boxes": boxes}
+
+    def _boxes(self, term: str) -> list[tuple[str, str]]:
+        findings, sets = (
+            self.findings,
+            self.table[self.table["term"] == term].drop_duplicates("set"),
+        )
         is_plain = not findings.words.has_groups
-        lead = f"{findings.design['Target']} " if is_plain else ""
-        names = [f"{lead}{row.set} (n = {row.n:,})" for row in self.sets.itertuples()]
-        colours = group_colours(1) * count if is_plain else group_colours(count)
-        axes = [f"change in {label}" if findings.is_paired else label for label in self.labels]
-        return {"axes": axes, "boxes": list(zip(names, colours, strict=True))}
+        lead = f"{term} " if is_plain and not findings.is_formula else ""
+        names = [f"{lead}{row.set} (n = {row.n:,})" for row in sets.itertuples()]
+        colours = group_colours(1) * len(sets) if is_plain else group_colours(len(sets))
+        return list(zip(names, colours, strict=True))

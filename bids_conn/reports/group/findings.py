@@ -1,6 +1,5 @@
 """The findings with their names: of groups, connectomes, networks, quantities and checks."""
 
-import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,17 +24,16 @@ from bids_conn.analysis.findings import (
 from bids_conn.association.power import POWER
 from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.io.store.results import SavedAnalysis
+from bids_conn.models.description import SCORE
 from bids_conn.phrases import counted, joined
 from bids_conn.reports.group.privacy import for_readers
 from bids_conn.reports.group.region_names import RegionSets, tested_sets
 from bids_conn.reports.templating import load_text
-from bids_conn.reports.wording import FILTERS, amount, method_title
+from bids_conn.reports.wording import FILTERS, amount, is_bare_label, method_title
 from bids_conn.resampling.pvalues import ALPHA, FEWEST_PERMUTATIONS
 from bids_conn.runtime.source import PACKAGE
 
 _DESIGNS = tomllib.loads((PACKAGE / "reports/templates/text/designs.toml").read_text("utf-8"))
-#: Group labels that say nothing without the name of their column.
-_BARE_LABEL = re.compile(r"[-\d.]+|yes|no|y|n|true|false", re.IGNORECASE)
 _MOST_GROUPS_NAMED = 6
 _PLAIN = ("lower", "higher")
 _FUNCTIONAL_UNITS = {"fisherz": "z", "partial": "partial z", "tangent": "tangent"}
@@ -103,7 +101,8 @@ class WordedFindings(Findings):
 
     def __init__(self, saved: SavedAnalysis) -> None:
         super().__init__(for_readers(saved))
-        self.words = SimpleNamespace(**_DESIGNS | _DESIGNS[self.design["Kind"]])
+        own = _DESIGNS[self.kind]
+        self.words = SimpleNamespace(**_DESIGNS | _DESIGNS.get(own.get("like"), {}) | own)
         self._connectomes = {(c["Connectome"], c["Atlas"]): c for c in self.settings["Connectomes"]}
         needed = distinguishing(pd.DataFrame(self.analyses))
         self._several_atlases, self._several_schemes = "atlas" in needed, "cv" in needed
@@ -123,26 +122,41 @@ class WordedFindings(Findings):
         """Fill in one of the design's phrases, with these names of the groups or spoken ones."""
         names, people = names or self.spoken_groups, counted(self.people_count, "participant")
         every = joined(names) if len(names) <= _MOST_GROUPS_NAMED else f"{len(names)} groups"
-        column = self.design["Target"]
+        joined_terms = " or ".join(self.design.get("Tested", ()))
         return phrase.format(
-            *names, all=every, target=column, chance=self.chance_text, people=people
+            *names,
+            all=every,
+            target=self.described_by,
+            terms=joined_terms,
+            chance=self.chance_text,
+            people=people,
         )
 
     @cached_property
     def spoken_groups(self) -> list[str]:
         """The groups as a sentence can name them."""
-        bare, plain = self.words.bare_group, self.words.group
-        return [self.say(bare if _BARE_LABEL.fullmatch(g) else plain, [g]) for g in self.groups]
+        words = SimpleNamespace(**_DESIGNS | _DESIGNS[SCORE]) if self.has_halves else self.words
+        bare, plain = words.bare_group, words.group
+        return [self.say(bare if is_bare_label(g) else plain, [g]) for g in self.sets]
 
     @property
     def group_names(self) -> list[str]:
         """The groups, with what the table's sidecar says that they mean."""
-        pairs = zip(self.groups, self.design["Meanings"], strict=True)
+        pairs = zip(self.sets, self.design["Meanings"], strict=True)
         return [name if name == meaning else f"{name} ({meaning})" for name, meaning in pairs]
 
     def direction(self, group: str) -> str:
         """Say what it means that an edge is higher in a group."""
         return self.say(self.words.directions[group == self.groups[1]], [group])
+
+    @property
+    def negative_sides(self) -> list[str]:
+        """The values of ``higher_in`` that go with a negative effect size."""
+        return self.groups[::2] if self.has_signed_effects else []
+
+    def as_stored(self, higher_in: pd.Series) -> pd.Series:
+        """Return directions as ``edges.tsv`` has them."""
+        return higher_in
 
     @property
     def chance_text(self) -> str:
@@ -185,8 +199,9 @@ class WordedFindings(Findings):
         return joined(map(method_title, self.methods(**fields)))
 
     def connectome_label(self, key: Key) -> str:
-        """Name a connectome, with its atlas if there are several."""
-        return str(key["connectome"]) + (f" ({key['atlas']})" if self._several_atlases else "")
+        """Name a connectome, with its atlas and any term if there are several."""
+        label = str(key["connectome"]) + (f" ({key['atlas']})" if self._several_atlases else "")
+        return f"{label} for {key['term']}" if self.has_several_terms and "term" in key else label
 
     def hemisphere_label(self, side: str, atlas: str) -> str:
         """Name ``lh`` or ``rh``, with its atlas if there are several."""

@@ -53,11 +53,13 @@ def top_edges(findings: WordedFindings) -> pd.DataFrame:
     """Return the listed edges as a table to download, with four digits."""
     edges, effect = findings.listed_edges.head(MOST_ROWS), findings.columns.effect
     numbers = [effect, "effect_low", "effect_high", "p_fwer", "q_fdr"]
-    return edges[[*EDGE, "modality", "higher_in"]].assign(
+    return edges[[*CONNECTOME, *ENDS, "modality"]].assign(
+        higher_in=findings.as_stored(edges["higher_in"]),
         **edges[numbers].map(lambda value: float(f"{value:.4g}")),
         evidence=np.where(edges["is_finding"], "finding", "likely"),
         methods=edges["methods"].map(" ".join, na_action="ignore"),
         **edges[list(SURVIVAL)].astype("Int64"),
+        term=edges["term"],
     )
 
 
@@ -111,7 +113,7 @@ def outlier_counts(findings: WordedFindings) -> dict[str, int]:
 
 
 def contrast_rows(findings: WordedFindings) -> Rows:
-    """Return each pair of several groups at the strongest findings."""
+    """Return each pair of levels at the strongest findings."""
     if "contrasts" not in findings.tables or findings.edges.empty:
         return []
     return edge_rows(findings, findings.edges[EDGE].merge(findings.tables["contrasts"], on=EDGE))

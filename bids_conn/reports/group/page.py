@@ -18,6 +18,7 @@ from bids_conn.reports.group.figures.graphs import describe_shapes
 from bids_conn.reports.group.figures.sheet import Plate, colours_by_group, house_style
 from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.methods_text import write_methods
+from bids_conn.reports.group.model_findings import in_words
 from bids_conn.reports.group.verdict import Verdict, write_verdict
 from bids_conn.reports.templating import render, tidy
 from bids_conn.resampling.pvalues import ALPHA
@@ -31,12 +32,12 @@ _PIXELS_AN_INCH = 118
 
 def verdict_of(saved: SavedAnalysis) -> Verdict:
     """Return an analysis's verdict, and write no file."""
-    return write_verdict(WordedFindings(saved))
+    return write_verdict(in_words(saved))
 
 
 def notebook_html(saved: SavedAnalysis) -> str:
     """Return a self-contained fragment of HTML with the verdict and the main figure."""
-    findings = WordedFindings(saved)
+    findings = in_words(saved)
     with house_style():
         plate = draw_main_plate(findings)
         picture = plate and _describe_picture(plate, plate.svg())
@@ -45,13 +46,13 @@ def notebook_html(saved: SavedAnalysis) -> str:
 
 def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
     """Write ``report.html``, ``figures/``, the methods text and the verdict, and return that."""
-    findings = WordedFindings(saved)
+    findings = in_words(saved)
     verdict, methods = write_verdict(findings), write_methods(findings)
     sets = significant_sets(findings)
     captions: dict[str, str] = {}
     pictures = _write_figures(findings, folder / "figures", captions)
     for edge_set in sets:
-        files = brainnet_files(edge_set, findings.groups) if edge_set.is_placed else {}
+        files = brainnet_files(edge_set, findings.negative_sides) if edge_set.is_placed else {}
         for suffix, text in files.items():
             write_text(folder / "figures" / f"{edge_set.name}.{suffix}", text)
             captions[f"{edge_set.name}.{suffix}"] = f"{edge_set.label}, for BrainNet Viewer."

@@ -58,9 +58,11 @@ def analyse(
     Examples
     --------
     >>> results = analyse(dataset, target="group", confounds=["age"], permutations=99)
+    >>> results = analyse(dataset, model="arm*session + age")
     >>> results.edges.query("p_fwer <= 0.05")
     """
-    if not isinstance(dataset, Dataset) or not isinstance(settings, AnalysisSettings | None):
+    is_alone = settings is None or (isinstance(settings, AnalysisSettings) and not options)
+    if not isinstance(dataset, Dataset) or not is_alone:
         raise UsageError("Give analyse a Dataset, and then options by name, as in target='group'.")
     sessions = filter(None, (matrix.entities.get("ses") for matrix in dataset.matrices))
     settings = _standardised(settings or settings_from_keywords(options), sessions)
@@ -83,9 +85,9 @@ def run_group_level(settings: GroupSettings) -> None:
     folders = settings.output_dir.glob("sub-*/ses-*")
     settings = _standardised(settings, (folder.name.removeprefix("ses-") for folder in folders))
     if settings.report_only:
-        if not (settings.target or settings.within or settings.analysis_name):
+        if not (settings.target or settings.within or settings.model or settings.analysis_name):
             raise UsageError(
-                "--report-only needs the analysis's --target, --within or --analysis-name."
+                "--report-only needs the analysis's --target, --within, --model or --analysis-name."
             )
         publishing.redraw(settings)
         return
@@ -135,6 +137,8 @@ def _standardised(settings: _Settings, sessions: Iterable[str]) -> _Settings:
         within=("session", *as_stored(within)) if within else settings.within,
     )
     check_hypothesis(settings)
+    if settings.formula and settings.apply_model:
+        raise UsageError("--apply-model predicts, and a linear model does not. Give --target.")
     if not settings.session_contrast and not settings.apply_model:
         return settings
     target, confounds = settings.target, tuple(map(standard_spelling, settings.confounds))

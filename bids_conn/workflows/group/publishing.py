@@ -11,6 +11,7 @@ from typing import Any
 
 from bids_conn.analysis import results
 from bids_conn.analysis.provenance import as_saved
+from bids_conn.data.formula import parse_formula, term_name
 from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.io.store.model_files import write_model
@@ -96,12 +97,20 @@ def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
         "denoise": [settings.denoise],
         "contrast": settings.session_contrast,
         "within": settings.within[1:],
+        "test": [term.replace(":", "-x-").replace(" ", "") for term in settings.test],
         "where": [parse_condition(each).slug for each in settings.where],
     }
-    target = settings.target or next(iter(settings.within), unnamed)
+    target = settings.target or _spelled(settings.model) or next(iter(settings.within), unnamed)
     made = [f"{key}-{'+'.join(map(str, values))}" for key, values in choices.items() if any(values)]
     name = settings.analysis_name or re.sub(r"[^\w+-]", "_", "_".join([target, *made]))[:200]
     return settings.output_dir / "group" / name
+
+
+def _spelled(formula: str | None) -> str:
+    """Spell ``group*age + sex`` as ``group-x-age+sex``, leaving out the terms within others."""
+    terms = parse_formula(formula).terms if formula is not None else ()
+    outermost = (term for term in terms if not any(set(term) < set(other) for other in terms))
+    return "+".join(map(term_name, outermost)).replace(":", "-x-").replace(")", "")
 
 
 def application_folder(settings: GroupSettings, target: str) -> Path:

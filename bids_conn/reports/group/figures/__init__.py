@@ -9,6 +9,7 @@ from bids_conn.reports.group.figures import (
     colouring,
     connections,
     matrices,
+    model,
     predictions,
     quality,
     robustness,
@@ -21,7 +22,13 @@ from bids_conn.reports.group.findings import WordedFindings
 def draw_plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield every figure that the results allow. Call it within :func:`.sheet.house_style`."""
     for draw in (
-        *(accuracy.plates, predictions.plates, robustness.plates, matrices.pair_plates),
+        *(
+            model.plates,
+            accuracy.plates,
+            predictions.plates,
+            robustness.plates,
+            matrices.pair_plates,
+        ),
         *(connections.plates, colouring.stable_plates, connections.top_five_plates),
         *(values.plates, colouring.signature_plates, matrices.mean_plates, quality.plates),
     ):
@@ -35,6 +42,7 @@ def draw_main_plate(findings: WordedFindings) -> Plate | None:
         own[family](findings) for family in findings.conclusion.families[:1] if family in own
     ]
     plates = chain(
+        model.plates(findings),
         *leading,
         accuracy.plates(findings),
         matrices.pair_plates(findings),

@@ -47,7 +47,7 @@ def _pairs(findings: WordedFindings, results: NetworkResults) -> Plate:
     width = (1.35 if has_numbers else 1) * height * filled / len(names)
     figure, (axes,) = sheet.panels([""], (width, height))
     # The shades stop short of the full colour, so that dark figures stay legible.
-    shades = sheet.effect_shades(len(findings.groups), 1.2 * results.reach)
+    shades = sheet.effect_shades(findings.has_signed_effects, 1.2 * results.reach)
     mesh = axes.pcolormesh(effects, edgecolors="white", linewidth=1, **shades)
     for row, column, pair in zip(rows, columns, pairs.to_dict("records"), strict=True):
         star = "*" if pair["is_shifted"] else ""
@@ -93,7 +93,7 @@ def mean_plates(findings: WordedFindings) -> Iterator[Plate]:
 
 
 def _matrices(findings: WordedFindings, rows: pd.DataFrame) -> Plate:
-    key, groups = rows.iloc[0], findings.groups
+    key, groups = rows.iloc[0], findings.sets
     nodes = findings.rows_of("nodes", key, CONNECTOME)
     sets = split_sets(findings, nodes)
     titles = sets.titles
@@ -116,7 +116,7 @@ def _matrices(findings: WordedFindings, rows: pd.DataFrame) -> Plate:
     low, high = np.percentile(means, [1, 99])
     top = max(-low, high) or 1
     of_means = {"cmap": "PRGn", "vmin": -top} if low < 0 else {"cmap": "Greys", "vmin": low}
-    of_difference = sheet.effect_shades(len(groups), np.percentile(np.abs(difference), 99.5))
+    of_difference = sheet.effect_shades(len(groups) == 2, np.percentile(np.abs(difference), 99.5))
     keys = {grid[len(names) - 1]: findings.quantity_of(key, key["modality"]).label}
     keys[grid[-1]] = "difference"
     for axes, values in zip(grid, [*means, difference], strict=True):
@@ -139,8 +139,8 @@ def _caption(findings: WordedFindings, label: str, sets: RegionSets, selected: l
     ordered = f", ordered by {sets.network_unit}" if sets.sets else ""
     caption = f"{label}: mean matrices and their difference{ordered}"
     caption += f", adjusted for {joined(findings.adjusted_for)}." if findings.adjusted_for else "."
-    if findings.is_score:
-        caption += f" The participants are split at the median of {findings.design['Target']}."
+    if findings.has_halves:
+        caption += f" The participants are split at the median of {findings.described_by}."
     if selected:
         caption += (
             f" Only the edges of {joined(selected, _MOST_COLUMNS_NAMED)} were analysed: each has a "

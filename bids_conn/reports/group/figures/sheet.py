@@ -104,10 +104,10 @@ def colours_by_group(groups: Sequence[str]) -> dict[str, str]:
     return dict(zip(groups, group_colours(len(groups)), strict=True))
 
 
-def effect_shades(groups: int, limit: float) -> dict[str, Any]:
+def effect_shades(is_signed: bool, limit: float) -> dict[str, Any]:
     """Return a scale of the two groups' colours around white, or of one where there is no sign."""
     (low, high), limit = _TWO_COLOURS, limit or 1.0
-    colours, least = ([low, "white", high], -limit) if groups == 2 else (["white", high], 0)
+    colours, least = ([low, "white", high], -limit) if is_signed else (["white", high], 0)
     return {"cmap": LinearSegmentedColormap.from_list("", colours), "vmin": least, "vmax": limit}
 
 

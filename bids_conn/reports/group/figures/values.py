@@ -20,6 +20,8 @@ _MOST_DISTRIBUTIONS = 12
 
 def plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield the top findings' values against the target."""
+    if findings.is_formula:  # they are drawn with its fitted values
+        return
     strongest = findings.shifted_edges.head(_MOST_DISTRIBUTIONS)
     edges = with_values(findings.shifted_edges, findings.tables["edge_values"])
     if len(edges := edges.head(_MOST_DISTRIBUTIONS)):

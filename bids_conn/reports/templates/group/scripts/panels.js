@@ -119,8 +119,8 @@ function drawValues(svg, title, values, { axes, boxes }) {
   }
   const size = Math.min(11, 430 / axes[axis].length);
   shape(svg, "text", { x: 120, y: 241, "text-anchor": "middle", "font-size": size, fill: INK }, axes[axis]);
-  const [height, count] = [(bottom - top) / boxes.length, levels.length / boxes.length];
-  boxes.forEach(([name, colour], rank) => {
+  const [height, count] = [(bottom - top) / boxes[axis].length, levels.length / boxes[axis].length];
+  boxes[axis].forEach(([name, colour], rank) => {
     const own = levels.slice(rank * count, (rank + 1) * count).map((level) => across(level / 255));
     const [first, median, third] = [1, 2, 3].map((quarter) => own[((count - 1) * quarter) / 4]);
     const [y, half] = [top + (rank + 0.62) * height, Math.min(14, 0.24 * height)];
