@@ -59,6 +59,12 @@ CELLS = {
     "the same, 300 people": Cell(
         _TRIAL, (150, 150), 3, "dropout by the last visit", source="thirds", effect=0.5
     ),
+    "dropout by trait, 300 people": Cell(
+        _TRIAL, (150, 150), 3, "dropout by trait", source="thirds", effect=0.5
+    ),
+    "the same, change in everyone": Cell(
+        "session", (150,), 3, "dropout by trait", source="thirds", effect=0.4
+    ),
     "group × spline of age, H": Cell("group*ns(age,3)", (25, 50), spread=2, effect=1.3),
     "a lower term, H": Cell(
         _TRIAL, (15, 30), 3, "dropout", 2, "thirds", 1.5, options={"test": ("group",)}

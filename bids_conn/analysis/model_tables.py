@@ -25,8 +25,8 @@ def design_table(run: GroupResult) -> dict[str, pd.DataFrame]:
     if not isinstance(design := run.study.design, LinearModel):
         return {}
     matrix = pd.DataFrame(design.matrix, columns=[column.name for column in design.columns])
-    rows = run.study.variable.identify(run.study.roster)
-    return {"design": rows.assign(cluster=design.families + 1).join(matrix, rsuffix="_coded")}
+    rows = run.study.variable.identify(run.study.roster).assign(cluster=design.families + 1)
+    return {"design": rows.join(matrix.rename(columns={name: f"{name}_coded" for name in rows}))}
 
 
 def model_tables(

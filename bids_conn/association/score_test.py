@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from bids_conn.data.clusters import matrix_power
 from bids_conn.data.linear_model import SIGN_FLIPS, SWAPS, LinearModel, PooledResiduals
@@ -125,6 +125,8 @@ class ScoreTest:
     def __init__(self, values: np.ndarray, model: LinearModel) -> None:
         assert model.residuals
         self.models = [Scores(values, own) for own in (model, model.given_attendance) if own]
+        for other in self.models[1:]:  # on like axes, or a reference level would matter
+            other.axes = other.axes @ linalg.polar(other.axes.T @ self.models[0].axes)[0]
         self.is_skewed, self.width = model.residuals.is_skewed, model.axes.shape[1]
         self._at_once = max(1, _ENTRIES // (self.width * max(values.shape)))
 

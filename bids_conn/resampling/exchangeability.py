@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import combinations, pairwise
-from itertools import permutations as orders_of
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -205,13 +204,13 @@ class Exchangeability:
 
 @dataclass(frozen=True, eq=False)
 class ScanSwaps(Exchangeability):
-    """A permutation reorders each person's scans.
+    """A permutation swaps each person's two scans, or leaves them.
 
-    Relatives get one order, since their changes may be alike. Families are independent, so each
-    order is drawn exactly, without a chain.
+    Relatives are swapped together, since their changes may be alike. Families are independent, so
+    each swap is drawn exactly, without a chain.
     """
 
-    #: (people, levels) each person's rows.
+    #: (people, 2) each person's rows.
     scans: np.ndarray
 
     def draw(
@@ -227,20 +226,18 @@ class ScanSwaps(Exchangeability):
 
     @cached_property
     def _orders(self) -> np.ndarray:
-        """(levels!, n): each way to reorder everyone's scans alike, the real order first."""
-        ways = list(orders_of(range(self.scans.shape[1])))
-        orders = np.empty((len(ways), self.scans.size), dtype=np.int64)
-        orders[:, self.scans] = self.scans[:, ways].swapaxes(0, 1)
+        """(2, n): the real order, and that in which everyone's scans are swapped."""
+        orders = np.empty((2, self.scans.size), dtype=np.int64)
+        orders[:, self.scans] = self.scans, self.scans[:, ::-1]
         return orders
 
     def _swaps(self, most: int) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
         members, starts, blocks = self._arranged
-        level = np.argsort(self.scans, axis=None) % self.scans.shape[1]
+        is_second = np.argsort(self.scans, axis=None) % 2 == 1
         for first, last in pairwise(blocks):
             rows = members[starts[first] : starts[last]]
-            by_level = [rows[level[rows] == k] for k in range(self.scans.shape[1])]
-            for one, other in combinations(by_level, 2):
-                yield one.reshape(last - first, -1), other.reshape(last - first, -1), 1.0
+            one, other = rows[~is_second[rows]], rows[is_second[rows]]
+            yield one.reshape(last - first, -1), other.reshape(last - first, -1), 1.0
 
     def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
         chosen = rng.integers(len(self._orders), size=self.families.max() + 1)[self.families]

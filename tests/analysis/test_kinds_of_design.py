@@ -10,15 +10,12 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import RepeatedKFold, cross_val_predict
-from statsmodels.stats import multivariate
 from statsmodels.stats.oneway import anova_oneway
 
 from bids_conn import api
-from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.association.effects import EFFECT_SIZES, adjusted, effect_sizes, pairwise_contrasts
 from bids_conn.association.statistics import statistic_for
 from bids_conn.data.design import Design, Term, within_people
-from bids_conn.data.features import Features
 from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.mobility import mobility
 
@@ -110,48 +107,6 @@ def test_two_scans_get_the_paired_t():
     np.testing.assert_allclose(d, [fit.params[0] / np.sqrt(fit.scale) for fit in peers])
 
 
-def three_scans(rng, people, edges, motion=0.0):
-    """Return a design whose rows are in no order, and values that are far from spherical."""
-    whose, visit = np.divmod(rng.permutation(3 * people), 3)
-    moved = rng.normal(size=3 * people) + visit
-    values = rng.normal(size=(3 * people, edges)) * (1 + 2 * (visit == 2))[:, None]
-    values += 3 * rng.normal(size=(people, edges))[whose] + motion * moved[:, None]
-    return Design.create(Term.factor(visit), moved if motion else None, people=whose), values
-
-
-def test_three_scans_a_person_get_hotelling_s_t_squared_of_their_changes():
-    design, values = three_scans(np.random.default_rng(0), 25, 4)
-    values[:, 0] += 2 * design.term.values
-    rows = within_people(values, design.people)
-    (f,), (z,) = statistic_for(design, rows).test(design.term.values[None])
-    wide = pd.DataFrame(values).set_index([design.people, design.term.values]).unstack()
-    peer = [multivariate.test_mvmean(wide[k].diff(axis=1).to_numpy()[:, 1:]) for k in range(4)]
-    np.testing.assert_allclose(f, [each.statistic for each in peer])
-    np.testing.assert_allclose(2 * stats.norm.sf(z), [each.pvalue for each in peer])
-    effects = effect_sizes(design, rows)
-    assert effects["higher_in"][0] == 2 and effects["eta_squared"].argmax() == 0
-
-
-@pytest.mark.parametrize("motion", [0, 1])
-def test_three_scans_a_person_hold_their_level_without_sphericity(motion):
-    design, values = three_scans(np.random.default_rng(1), 40, 20_000, motion)
-    z = statistic_for(design, within_people(values, design.people)).test(design.term.values[None])[
-        1
-    ]
-    assert np.mean(z > 1.96) == pytest.approx(0.05, abs=0.015)
-
-
-def test_three_scans_a_person_are_reordered_within_people_and_corrected_over_edges():
-    design, values = three_scans(np.random.default_rng(2), 30, 50)
-    values[:, 7] += 3 * design.term.values
-    engine = Engine(design, 199)
-    orders = engine.labels[:, design.scans]
-    assert (np.sort(orders) == [0, 1, 2]).all() and len(np.unique(orders[:, 0], axis=0)) == 6
-    features = Features(within_people(values, design.people))
-    (result,) = engine.evaluate([Analysis(features, api.Edgewise())])
-    assert list(np.flatnonzero(result.edges["p_fwer"] <= 0.05)) == [7]
-
-
 @pytest.mark.parametrize("term", [GROUPS, SCANS, SCORE], ids=["groups", "scans", "score"])
 def test_a_constant_edge_has_no_statistic_and_no_direction(term):
     design = design_of(term)
@@ -203,7 +158,7 @@ def test_scans_swap_only_within_a_person_and_relatives_together(seed, family_siz
     assert not np.ptp((labels ^ labels[0]).reshape(6, -1, 2 * family_size), axis=2).any()
 
 
-@pytest.mark.parametrize(("levels", "is_within"), [(0, False), (3, False), (2, True), (3, True)])
+@pytest.mark.parametrize(("levels", "is_within"), [(0, False), (3, False), (2, True)])
 def test_permuted_terms_go_with_a_confound_as_the_real_one_does(levels, is_within):
     rng, rows = np.random.default_rng(0), np.arange(600)
     term = Term.factor(rows % levels) if levels else Term.score(rng.normal(size=600))

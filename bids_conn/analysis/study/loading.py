@@ -125,7 +125,9 @@ def outline_study(
     candidates = variable.with_values(listing.without_dropouts(settings, variable), ledger)
     variable, roster = variable.narrowed(listing.with_connectomes(candidates), ledger)
     if isinstance(variable, Model) and all(variable.variables.values()):
-        ModelBuilder(variable, adjusting.Adjustment(), roster).check_formula()
+        named = settings.family
+        family = adjusting.read_column(table, named, as_categories=True) if named else None
+        ModelBuilder(variable, adjusting.Adjustment(family=family), roster).check_formula()
     sites = adjusting.most_sites(settings, table, variable.columns) if needs_site else 0
     chosen = _choose(settings, listing, roster, wants_join)
     return Outline(settings, listing, variable, candidates, chosen, needs_site, sites)

@@ -296,14 +296,11 @@ def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> p
     verify(path, recorded, REPAIR)
     text = _text_columns(settings, name)
     table = read_table(path, text)
-    if settings["FormatVersion"] < 3:
-        later = dict.fromkeys([*SURVIVAL, "p_fwer"], np.nan) | {
-            "term": settings["Design"]["Target"]
-        }
-        added = [
-            each for each in later if each in columns and (each != "p_fwer" or name == "contrasts")
-        ]
-        table = table.assign(**{each: later[each] for each in added})
+    later = dict.fromkeys(SURVIVAL, np.nan) if settings["FormatVersion"] < 3 else {}
+    if "term" not in table:  # an analysis from before there were terms tested its target
+        later["term"] = settings["Design"]["Target"]
+        later |= {"p_fwer": np.nan} if name == "contrasts" else {}
+    table = table.assign(**{column: later[column] for column in later if column in columns})
     numeric = [each for each in columns if each not in text]
     damaged = [each for each in columns if each not in table] or [
         each for each in numeric if len(table) and not pd.api.types.is_numeric_dtype(table[each])

@@ -119,7 +119,7 @@ class ModelFindings(WordedFindings):
 
     @property
     def fits(self) -> pd.DataFrame:
-        """Each connectome's and term's ``correlation``, ``is_skewed`` and ``allows_for_dropout``."""
+        """``correlation is_skewed allows_for_dropout``, for each connectome and term."""
         return pd.DataFrame(self.design["Fits"])
 
     def leading_findings(self, term: str) -> list[pd.DataFrame]:

@@ -157,6 +157,7 @@ class Made:
         pairs = self.rng.permutation(np.column_stack(np.triu_indices(len(self.names), 1)))
         rank = np.arange(len(pairs))
         named = pd.DataFrame(np.array(self.names, dtype=object)[pairs], columns=_PAIR)
+        named["term"] = "diagnosis"
         p = np.where(rank < self.found, 0.03, 0.6) if self.permutations else np.nan
         one = named.assign(
             score=1 / (1 + rank),

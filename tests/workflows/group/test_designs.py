@@ -151,8 +151,8 @@ def test_pairs_of_groups_are_described_at_each_finding(tmp_path):
 
 
 def test_too_many_contrasts_are_cut_to_the_strongest_findings(tmp_path, monkeypatch):
-    monkeypatch.setattr("bids_conn.analysis.feature_tables._MOST_CONTRASTS", 3)
-    monkeypatch.setattr("bids_conn.analysis.feature_tables.ALPHA", 1)
+    monkeypatch.setattr("bids_conn.analysis.model_tables._MOST_ROWS", 3)
+    monkeypatch.setattr("bids_conn.analysis.feature_effects.ALPHA", 1)
     monkeypatch.setattr("bids_conn.analysis.findings.ALPHA", 1)
     study = three_groups(tmp_path)
     assert study.run("--target y --method edgewise --permutations 19") == 0
