@@ -4,7 +4,6 @@ glimix-core runs in an environment of its own: see docs/benchmarks.md.
 """
 
 import argparse
-import logging
 import subprocess
 import tempfile
 import tracemalloc
@@ -96,7 +95,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--glimix", type=Path, required=True, help="a Python with glimix-core")
     python, rows = parser.parse_args().glimix, []
-    logging.disable(logging.WARNING)
     with threadpool_limits(1):
         for name, cell in CELLS.items():
             study = draw_study(cohort(cell.source).astype(float), cell, np.random.default_rng(0))

@@ -22,7 +22,7 @@ from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.study.loading import load_study, outline_study
 from bids_conn.association.effects import effect_sizes
-from bids_conn.association.estimates import TermEstimates
+from bids_conn.association.estimates import Combination, TermEstimates
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.data.features import Features
 from bids_conn.data.linear_model import LinearModel, unit_basis
@@ -65,6 +65,9 @@ CELLS = {
     "the same, change in everyone": Cell(
         "session", (150,), 3, "dropout by trait", source="thirds", effect=0.4
     ),
+    "score × age, 48 people": Cell("score*age", (48,)),
+    "the same, 6,670 normal edges": Cell("score*age", (48,), source="normal", edges=6670),
+    "trial, 6,670 normal edges, H": Cell(_TRIAL, (10, 20), 3, "dropout", 2, "normal", 3, 6670),
     "group × spline of age, H": Cell("group*ns(age,3)", (25, 50), spread=2, effect=1.3),
     "a lower term, H": Cell(
         _TRIAL, (15, 30), 3, "dropout", 2, "thirds", 1.5, options={"test": ("group",)}
@@ -106,6 +109,8 @@ def cohort(source: str) -> np.ndarray:
     """Return standardised (people, scans, edges) values."""
     if source == "thirds":
         values = abide_in_thirds()
+    elif source == "normal":  # independent edges put the threshold far into the tail
+        values = np.random.default_rng(0).normal(size=(600, 1, 6670))
     elif source in ("fa", "counts"):
         values = barcelona_fa()[:, None]
         if source == "counts":  # a few streamlines where there is a tract, on the scale analysed
@@ -133,7 +138,11 @@ def read_design(study: Study, cell: Cell) -> LinearModel:
     stand_ins = np.array([squareform(row) for row in study.values[:, :3] + 100])
     dataset = Dataset.from_arrays({"net": stand_ins}, study.table)
     settings = StudySettings(model=cell.formula, **cell.options or {})
-    return load_study(outline_study(dataset, settings)).design
+    logging.disable(logging.WARNING)
+    try:
+        return load_study(outline_study(dataset, settings)).design
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def evaluate(
@@ -210,7 +219,8 @@ def with_an_effect(
         (result.edges[["p_fwer", "q_fdr"]] <= ALPHA).to_numpy().T,
     )
     estimates = TermEstimates(model)
-    pairs = estimates.contrasts() or estimates.simple_effects()
+    own = model.columns_of(model.tested[0])
+    pairs = estimates.contrasts() or [Combination({}, row) for row in np.eye(len(own))[own]]
     table, truth = (estimates.estimate(own[:, varies], pairs) for own in (values, shift))
     figures = {
         "false edge": (found & ~is_planted).any(),
@@ -218,9 +228,8 @@ def with_an_effect(
         "power": found[is_planted].mean(),
         "freedman-lane power": freedman_lane(engine.design, values, rng)[is_planted].mean(),
         "size covered": _covers_size(model, study, shift, is_planted),
+        "covered": truth["estimate"].between(table["ci_low"], table["ci_high"]).mean(),
     }
-    if pairs:
-        figures["covered"] = truth["estimate"].between(table["ci_low"], table["ci_high"]).mean()
     if estimates.contrasts() and (freedom := model.axes.shape[1]) > 1:
         p = correct_contrasts(table["z"].to_numpy(), freedom, result.families["edges"])
         is_claimed = (p <= ALPHA) & found[varies][table.index]
@@ -246,7 +255,6 @@ def _covers_size(
 
 def measure(source: np.ndarray, name: str, numbers: Sequence[int]) -> list[dict[str, float]]:
     """Return the figures of some studies of one cell."""
-    logging.disable(logging.WARNING)
     rows = []
     for number in numbers:
         cell, rng = CELLS[name], np.random.default_rng([*name.encode(), number])

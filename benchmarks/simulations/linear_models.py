@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     hazard: str = ""
     #: The first group's standard deviation over the others'.
     spread: float = 1.0
-    #: ``abide``, ``skewed``, ``thirds`` (its series cut in three), ``fa`` or ``counts``.
+    #: ``abide``, ``skewed``, ``thirds`` (of its series), ``fa``, ``counts`` or ``normal``.
     source: str = "abide"
     #: What is planted, in standard deviations: see :func:`planted_pattern`.
     effect: float = 1.0
@@ -78,6 +78,8 @@ def _people(cell: Cell, rng: np.random.Generator) -> pd.DataFrame:
         order = np.argsort(codes + rng.normal(0, 0.3, n))
         table.loc[order, "family_id"] = [f"f{k // 2}" for k in range(n)]
         age[order] = age[: (n + 1) // 2].repeat(2)[:n]
+    if "score" in cell.formula:  # it has a long tail, and goes with age
+        table["score"] = (rng.lognormal(2, 0.5, n) + age / 5).round(1)
     return table.assign(age=age.round(1))
 
 

@@ -56,10 +56,8 @@ def balance_table(study: Study) -> pd.DataFrame:
     labels, headers = term.sets, set_columns(design.kind, term.names)
     rows = []
     for name, column in _columns(study).items():
-        values, adjusted = (
-            column[roster],
-            name in (*adjustment.columns, *adjustment.redundant),
-        )
+        values = column[roster]
+        adjusted = name in (*adjustment.columns, *adjustment.redundant, *variable.columns)
         is_automatic = name in (*adjustment.automatic, *adjustment.redundant)
         how = "unasked" if is_automatic else "asked" if adjusted else "no"
         role = study.measures.roles.get(name)
@@ -165,6 +163,8 @@ def _with_one_value(table: ParticipantTable, name: str) -> str:
 def _columns(study: Study) -> dict[str, pd.Series]:
     adjustment, names = study.adjustment, study.table.cells.columns
     columns = adjustment.columns | {str(each.name): each for each in study.measures.relevant}
+    if isinstance(model := study.variable, Model):
+        columns = model.moderators(study.roster) | columns
     skipped = {*study.variable.columns, getattr(adjustment.family, "name", None), *columns}
     skipped |= _accounted_for(study)
     unreadable = []

@@ -95,6 +95,15 @@ class Model(Variable):
         assert variable
         return variable
 
+    def moderators(self, roster: Sequence[str]) -> dict[str, pd.Series]:
+        """Return the model's other columns that describe people, on which groups are compared."""
+        return {
+            own.column: own.values.rename(own.column)
+            for own in map(self.variable_of, self.variables)
+            if own.column in self.columns - {self.column}
+            and not self.changes_within(own.values, roster)
+        }
+
     def with_measures(self, measures: Measures) -> Self:
         """Take what the participant level measured for the columns that the table lacks."""
         variables = {

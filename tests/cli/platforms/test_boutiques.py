@@ -68,12 +68,15 @@ def test_every_input_reaches_the_parser_as_text(tmp_path):
 
 
 def test_bosh_runs_both_levels(tmp_path):
-    write_study(tmp_path / "my study", people=12)
+    write_study(tmp_path / "my study", people=14)
     common = {"bids_dir": "my study", "output_dir_name": "my results", "nprocs": 1}
     imports = {"analysis_level": "participant", "matrices": ["net=sub-{subject}.csv"]}
     launch(tmp_path, common | imports)
     question = {"target": "group", "method": ["logistic"], "permutations": 0}
     launch(tmp_path, common | question | {"analysis_level": "group", "output_dir": "my results"})
     assert (
-        "net\tlogistic\t12\t" in (tmp_path / "my results/group/group/performance.tsv").read_text()
+        "net\tlogistic\t14\t" in (tmp_path / "my results/group/group/performance.tsv").read_text()
     )
+    question = {"model": "group * poly(age, 1)", "test": ["group"], "analysis_name": "model"}
+    launch(tmp_path, common | question | {"analysis_level": "group", "output_dir": "my results"})
+    assert "group:poly(age,1)" in (tmp_path / "my results/group/model/verdict.txt").read_text()

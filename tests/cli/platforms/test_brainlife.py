@@ -206,6 +206,25 @@ def test_two_tasks_of_each_person_are_told_apart_with_their_own_motion():
     assert len(sample) == 28 and sample.groupby("participant_id")["mean_fd"].nunique().min() == 2
 
 
+def test_a_formula_from_the_form_takes_each_scan_s_own_facts_and_is_never_run():
+    config = cohort(range(48))
+    for number, each in enumerate(config["_inputs"]):
+        person, visit = divmod(number, 3)
+        each["meta"] = {
+            "subject": str(person),
+            "session": f"v{visit}",
+            "dose": number % 2 + visit / 9,
+        }
+        each["meta"]["age"] = 20 + person * 7 % 11
+    question = {"model": "dose + session", "confounds": "poly(age, 2)", "permutations": 39}
+    assert run(config | question) == 0
+    assert "associated with dose, in 1 edge" in messages()[0]["msg"]
+    design = pd.read_csv("output/group/analysis/design.tsv", sep="\t")
+    assert len(design) == 48 and "poly(age,2)[2]" in design
+    assert run(config | {"model": "dose + open('made', 'w')"}) == 64
+    assert "open() is not allowed" in messages()[0]["msg"] and not Path("made").exists()
+
+
 def test_measures_in_files_of_one_name_are_told_apart():
     scales = {"count": 1, "density": 0.001, "length": 1.5, "denlen": 0.25}
     # The app tags all four with the kind of length that it used.

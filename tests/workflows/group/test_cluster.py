@@ -20,6 +20,7 @@ from bids_conn.errors import BidsConnError, TemporaryError
 from bids_conn.resampling.batches import Portion
 from bids_conn.workflows.group import executor, slurm
 from tests.workflows.group.design_studies import DESIGNS
+from tests.workflows.group.formula_studies import stored_trial
 from tests.workflows.group.small_study import (
     batches,
     group_arguments,
@@ -98,6 +99,15 @@ def test_every_design_gives_the_same_tables_on_a_cluster(design, client, tmp_pat
         made.run(f"{options} --analysis-name dask -w {tmp_path / 'w'} --scheduler {address}") == 0
     )
     assert tables(tmp_path, "dask") == tables(tmp_path, "local")
+
+
+def test_a_formula_gives_the_same_edges_on_a_cluster(client, tmp_path):
+    made, options = stored_trial(tmp_path), "--model arm*session --method edgewise nbs"
+    assert made.run(f"{options} --analysis-name local") == 0
+    cluster = f"-w {tmp_path / 'w'} --scheduler {client.scheduler.address}"
+    assert made.run(f"{options} --analysis-name dask {cluster}") == 0
+    local, dask = (made.saved(name).tables["edges"] for name in ("local", "dask"))
+    assert local.equals(dask) and local["p_fwer"].min() <= 0.05
 
 
 def test_data_reach_a_worker_once(study, client):

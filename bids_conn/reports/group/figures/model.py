@@ -77,6 +77,10 @@ def _fitted(findings: ModelFindings, term: TestedTerm) -> Plate:
         f"{term.name}: the model's {'estimated marginal means' if labels else 'fitted values'}, "
         f"with 95% confidence intervals. {people}, less the fitted part of the model's other terms."
     )
+    if f"{last.name}²" in findings.added_terms:
+        caption += (
+            f" One of those is {last.name}², so a line has the slope at the mean {last.name}."
+        )
     if numbers := [part.column for part in term.parts[:-1] if not part.levels]:
         caption += (
             f" The groups are one standard deviation below and above the mean {joined(numbers)}."
