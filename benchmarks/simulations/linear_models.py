@@ -113,7 +113,8 @@ def _errors(
 def _artefact(table: pd.DataFrame, cell: Cell, edges: int, rng: np.random.Generator) -> np.ndarray:
     """Return effects of other things than the tested term, which could pass for it."""
     x = zscore(table["visit" if cell.visits > 1 else "age"].to_numpy())
-    causes = [x] if "*" in cell.formula and not cell.options else []
+    is_sparse = cell.source in ("fa", "counts")  # an absent connection must stay absent
+    causes = [x] if "*" in cell.formula and not (cell.options or is_sparse) else []
     if cell.hazard == "curved age":
         causes.append(2 * x**2)
     elif cell.hazard == "motion":  # it does more harm at some ages, or at some visits
