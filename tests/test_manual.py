@@ -44,7 +44,7 @@ def words_of(line):
     return [each for word, found in zip(words, matches, strict=True) for each in found or [word]]
 
 
-def run_pages(names, *quicker):
+def run_pages(names, *quicker, folds=None):
     namespace = {}
     for language, code in (block for name in names for block in blocks(ROOT / "docs" / name)):
         if language == "python":
@@ -54,6 +54,7 @@ def run_pages(names, *quicker):
             program, *arguments = words_of(line)
             command = {"bids-conn": main.main, "bids-conn-demo": demo.main}[program]
             fewer = [*FEWER, *quicker] if arguments[2:3] == ["group"] else []
+            fewer += ["--cv", folds] if fewer and folds and "--model" not in arguments else []
             assert command([*arguments, *fewer, "--nprocs", "1"]) == 0, line
 
 
@@ -86,7 +87,7 @@ def test_the_commands_on_real_data(tmp_path, monkeypatch, real_data):
     # The tutorial has drawn these cohorts, and the other page is about their tables.
     monkeypatch.setattr(publishing, "write_report", lambda saved, _: verdict_of(saved))
     monkeypatch.setattr(publishing, "write_index", lambda _: None)
-    run_pages(REAL[1:], "--robustness", "none", "--cv", "2")
+    run_pages(REAL[1:], "--robustness", "none", folds="2")
     sample = (tmp_path / "abide-out" / "group" / "diagnosis" / "sample.tsv").read_text()
     assert len(sample.splitlines()) == 1 + 671
 

@@ -206,9 +206,11 @@ def _term_size(model: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _term_limits(model: Any, values: np.ndarray, _: np.ndarray) -> np.ndarray:
-    low, high = correlation_limits(
-        model.whiten(values), model.null_basis, model.axes, model.families
+    whitened = model.whiten(values)
+    limits = np.array(
+        [correlation_limits(whitened, m.null_basis, m.axes, m.families) for m in model.variants]
     )
+    low, high = limits[:, 0].min(axis=0), limits[:, 1].max(axis=0)
     if not model.has_joint_test:
         return np.array([low, high])
     return np.array([np.clip(0, low, high) ** 2, np.maximum(low**2, high**2)])

@@ -4,7 +4,7 @@ Estimates are those of generalised least squares. Their variance is cluster-robu
 Satterthwaite's degrees of freedom (Bell and McCaffrey 2002).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -42,6 +42,47 @@ class Point(NamedTuple):
     total: float = 1.0
 
 
+class LeastSquares:
+    """The generalised least squares of one model."""
+
+    def __init__(self, model: LinearModel) -> None:
+        self.model = model
+        self._basis, triangle = np.linalg.qr(model.whiten(model.matrix))
+        #: (columns, n): the coefficients of whitened values.
+        self.solver = np.linalg.solve(triangle, self._basis.T)
+
+    def estimates(
+        self, whitened: np.ndarray, weights: Iterable[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """Yield the (4, columns) estimate, limits and |z| of each weighted sum of coefficients."""
+        clusters, residuals = (
+            self.model.clusters,
+            whitened - self._basis @ (self._basis.T @ whitened),
+        )
+        correction = clusters.leverage_correction(self._basis)
+        for own in weights:
+            of_rows = own @ self.solver[: len(own)]
+            estimate, influence = _rounded(of_rows, whitened), (correction @ of_rows)[:, None]
+            error = np.linalg.norm(clusters.sums(influence * residuals), axis=0)
+            freedom = self._freedom(influence)
+            margin = special.stdtrit(freedom, 0.975) * error
+            z = normal_score(estimate * reciprocal(error), np.array(freedom))
+            yield np.array([estimate, estimate - margin, estimate + margin, z])
+
+    def _freedom(self, influence: np.ndarray) -> float:
+        """Return (tr G)² / tr G², for the covariance G of the clusters' sums under the model."""
+        sums = self.model.clusters.sums
+        own, fitted = sums(influence**2)[:, 0], sums(influence * self._basis)
+        lost = np.sum(fitted**2, axis=1)
+        squares = own @ own - 2 * own @ lost + np.sum((fitted.T @ fitted) ** 2)
+        return max(float(np.sum(own - lost) ** 2 / max(squares, 1e-300)), 1.0)
+
+
+def _rounded(weights: np.ndarray, whitened: np.ndarray) -> np.ndarray:
+    sums = weights @ whitened
+    return sums * (np.abs(sums) > _ROUNDING * (np.abs(weights) @ np.abs(whitened)))
+
+
 class TermEstimates:
     """The estimates that describe a model's one tested term.
 
@@ -51,26 +92,28 @@ class TermEstimates:
 
     def __init__(self, model: LinearModel) -> None:
         self.model, self.predictors = model, model.predictors[model.tested[0]]
-        whitened = model.whiten(model.matrix)
-        self._basis, triangle = np.linalg.qr(whitened)
-        #: (columns, n): the coefficients of whitened values.
-        self._solver = np.linalg.solve(triangle, self._basis.T)
-        self._correction = model.clusters.leverage_correction(self._basis)
+        self._fit = LeastSquares(model)
+        self._solver = self._fit.solver
 
     def estimate(self, values: np.ndarray, combinations: Sequence[Combination]) -> pd.DataFrame:
-        """Return their names and ``estimate ci_low ci_high z``, by the column of the values."""
-        whitened, clusters, tables = self.model.whiten(values), self.model.clusters, []
-        residuals = whitened - self._basis @ (self._basis.T @ whitened)
-        for names, weights in combinations:
-            estimate = self._rounded(weights @ self._solver, whitened)
-            influence = (self._correction @ (weights @ self._solver))[:, None]
-            error = np.linalg.norm(clusters.sums(influence * residuals), axis=0)
-            freedom = self._freedom(influence)
-            margin = special.stdtrit(freedom, 0.975) * error
-            z = normal_score(estimate * reciprocal(error), np.array(freedom))
-            limits = {"ci_low": estimate - margin, "ci_high": estimate + margin}
-            tables.append(pd.DataFrame({**names, "estimate": estimate, **limits, "z": z}))
-        columns = ["estimate", "ci_low", "ci_high", "z"]
+        """Return their names and ``estimate ci_low ci_high z``, by the column of the values.
+
+        With missed visits, the interval and z are as cautious as both of the model's variants.
+        """
+        whitened, weights = self.model.whiten(values), [own.weights for own in combinations]
+        fits = self._fit, *map(LeastSquares, self.model.variants[1:])
+        columns, tables = ["estimate", "ci_low", "ci_high", "z"], []
+        found = (fit.estimates(whitened, weights) for fit in fits)
+        for (names, _), *own in zip(combinations, *found, strict=True):
+            estimates, lows, highs, z = np.stack(own, axis=1)
+            agrees = np.sign(estimates[0]) == np.sign(estimates[-1])
+            figures = (
+                estimates[0],
+                lows.min(axis=0),
+                highs.max(axis=0),
+                agrees * np.abs(z).min(axis=0),
+            )
+            tables.append(pd.DataFrame({**names, **dict(zip(columns, figures, strict=True))}))
         return pd.concat(tables or [pd.DataFrame(columns=columns)]).sort_index(kind="stable")
 
     def adjusted(self, values: np.ndarray) -> np.ndarray:
@@ -86,9 +129,7 @@ class TermEstimates:
         if not _steps(lead) or not (steps := list(product(*map(_steps, others)))):
             return np.full(values.shape[1], None)
         weights = np.array([[self._weights([g, *own]) for g in _groups(lead)] for own in steps])
-        effects = self._rounded(
-            (weights - weights[:, :1]) @ self._solver, self.model.whiten(values)
-        )
+        effects = _rounded((weights - weights[:, :1]) @ self._solver, self.model.whiten(values))
         widest = effects[np.ptp(effects, axis=1).argmax(axis=0), :, np.arange(values.shape[1])]
         return lead.variable.named(widest.argmax(axis=1))
 
@@ -150,18 +191,6 @@ class TermEstimates:
             rest = np.prod([point.total for predictor, point in at.items() if predictor not in own])
             weights[self.model.columns_of(name)] = rest * interact(at[p].code[None] for p in own)[0]
         return weights
-
-    def _rounded(self, weights: np.ndarray, whitened: np.ndarray) -> np.ndarray:
-        sums = weights @ whitened
-        return sums * (np.abs(sums) > _ROUNDING * (np.abs(weights) @ np.abs(whitened)))
-
-    def _freedom(self, influence: np.ndarray) -> float:
-        """Return (tr G)² / tr G², for the covariance G of the clusters' sums under the model."""
-        sums = self.model.clusters.sums
-        own, fitted = sums(influence**2)[:, 0], sums(influence * self._basis)
-        lost = np.sum(fitted**2, axis=1)
-        squares = own @ own - 2 * own @ lost + np.sum((fitted.T @ fitted) ** 2)
-        return max(float(np.sum(own - lost) ** 2 / max(squares, 1e-300)), 1.0)
 
 
 def _groups(coded: CodedPredictor) -> list[Point]:

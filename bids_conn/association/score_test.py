@@ -21,8 +21,8 @@ _MOST_CORRELATION = 0.95
 _WITHIN_PEOPLE = 1 - 1e-8
 #: The median absolute skewness past which signs would make too light a tail.
 _SKEWED = 0.6
-#: The products of a batch are formed so many at a time.
-_ENTRIES = 2**21
+#: The products of a batch are formed so many at a time, and so many of its weights are kept.
+_ENTRIES, _KEPT_WEIGHTS = 2**21, 2**23
 #: The normal score of a sum of squares is read from a table of its root.
 _STEPS_A_UNIT, _LARGEST_ROOT = 128, 36
 
@@ -32,10 +32,8 @@ def fit_null_model(model: LinearModel, values: np.ndarray) -> LinearModel:
     if model.resampling != SIGN_FLIPS:
         return replace(model, correlation=_WITHIN_PEOPLE * (model.resampling == SWAPS))
     model = replace(model, correlation=_cluster_correlation(model, values))
-    if (further := model.attendance.get(model.tested[0])) is None:
-        return _with_pooled_residuals(model, values)
-    second = _with_pooled_residuals(model.with_nuisance(further), values)
-    return replace(_with_pooled_residuals(model, values), given_attendance=second)
+    first, *others = (_with_pooled_residuals(own, values) for own in model.variants)
+    return replace(first, given_attendance=next(iter(others), None))
 
 
 def _with_pooled_residuals(model: LinearModel, values: np.ndarray) -> LinearModel:
@@ -84,25 +82,26 @@ def _row_weights(covariance: sparse.csr_array) -> np.ndarray:
 
 
 class Scores:
-    """The standardised scores of one model's tested term."""
+    """Standardises the residuals and the scores of one model's tested term."""
 
-    def __init__(self, values: np.ndarray, model: LinearModel) -> None:
+    def __init__(self, model: LinearModel) -> None:
         assert model.residuals
+        self.model, self.mean_variance = model, model.residuals.mean_variance
         self.basis, self.covariance = model.null_basis, model.residuals.covariance
-        self.residuals = _standardised_residuals(model, values)
-        corrected = model.clusters.leverage_correction(self.basis) @ self.residuals
-        variances = _row_weights(self.covariance) @ np.square(corrected, out=corrected)
-        self.residuals *= np.sqrt(model.residuals.mean_variance * reciprocal(variances))
+        self.correction = model.clusters.leverage_correction(self.basis)
         self.axes = model.axes @ matrix_power(self._variance(model.axes[:, None])[0], -0.5)
 
-    @cached_property
-    def coarse(self) -> np.ndarray:
-        """The (n, features) residuals in single precision."""
-        return self.residuals.astype(np.float32)
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        """Return those of (n, features) values, each scaled to the pooled covariance."""
+        residuals = _standardised_residuals(self.model, values)
+        corrected = self.correction @ residuals
+        variances = _row_weights(self.covariance) @ np.square(corrected, out=corrected)
+        residuals *= np.sqrt(self.mean_variance * reciprocal(variances))
+        return residuals
 
     def weights(self, flips: np.ndarray) -> np.ndarray:
         """Return (vectors, q, n), whose product with the residuals is z, for (vectors, n) flips."""
-        flipped = flips.T[:, :, None] * self.axes[:, None]
+        flipped = np.ascontiguousarray(flips.T)[:, :, None] * self.axes[:, None]
         flat = flipped.reshape(len(flipped), -1)
         left = (flat - self.basis @ (self.basis.T @ flat)).reshape(flipped.shape)
         # The nuisance terms take variance from a flipped score, and none from the real one.
@@ -115,6 +114,30 @@ class Scores:
         return weights.transpose(1, 2, 0) @ spread.transpose(1, 0, 2)
 
 
+class FlippedScores:
+    """The weights of each resample, which all the blocks of a connectome's features share."""
+
+    def __init__(self, model: LinearModel) -> None:
+        assert model.residuals
+        self.models = [Scores(own) for own in (model, model.given_attendance) if own]
+        for other in self.models[1:]:  # on like axes, or a reference level would matter
+            other.axes = other.axes @ linalg.polar(other.axes.T @ self.models[0].axes)[0]
+        self.is_skewed, self.width = model.residuals.is_skewed, model.axes.shape[1]
+        self._last: tuple[np.ndarray | None, list[np.ndarray]] = None, []
+
+    def weights(self, labels: np.ndarray, part: slice) -> list[np.ndarray]:
+        """Return each model's, for a part of a batch of codes."""
+        if labels.size * self.width > _KEPT_WEIGHTS:
+            return self._weights(labels[part])
+        if (last := self._last)[0] is not labels:
+            last = self._last = labels, self._weights(labels)
+        return [own[part] for own in last[1]]
+
+    def _weights(self, labels: np.ndarray) -> list[np.ndarray]:
+        flips = flip_weights(labels, self.is_skewed)
+        return [own.weights(flips) for own in self.models]
+
+
 class ScoreTest:
     """A :class:`~.statistics.Statistic`, whose label vectors are the codes of sign flips.
 
@@ -122,13 +145,15 @@ class ScoreTest:
     approximately χ² with q degrees of freedom.
     """
 
-    def __init__(self, values: np.ndarray, model: LinearModel) -> None:
-        assert model.residuals
-        self.models = [Scores(values, own) for own in (model, model.given_attendance) if own]
-        for other in self.models[1:]:  # on like axes, or a reference level would matter
-            other.axes = other.axes @ linalg.polar(other.axes.T @ self.models[0].axes)[0]
-        self.is_skewed, self.width = model.residuals.is_skewed, model.axes.shape[1]
+    def __init__(self, values: np.ndarray, flipped: FlippedScores) -> None:
+        self.flipped, self.width = flipped, flipped.width
+        self.residuals = [own.residuals(values) for own in flipped.models]
         self._at_once = max(1, _ENTRIES // (self.width * max(values.shape)))
+
+    @cached_property
+    def coarse(self) -> list[np.ndarray]:
+        """The residuals in single precision."""
+        return [own.astype(np.float32) for own in self.residuals]
 
     def t(self, labels: np.ndarray) -> np.ndarray:
         """See :class:`~.statistics.Statistic`."""
@@ -136,34 +161,30 @@ class ScoreTest:
 
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See :class:`~.statistics.Statistic`."""
-        parts = [
-            _statistic(*(_product(weights, own.residuals) for own, weights in pairs))
-            for pairs in self._weights(labels)
-        ]
+        parts = [_statistic(*map(_product, own, self.residuals)) for own in self._weights(labels)]
         return (statistic := np.vstack(parts)), self._normal_score(statistic)
 
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find the feature in single precision, and test it in double, so that ties stay exact."""
         coarse, largest = [], []
-        for pairs in self._weights(labels):
-            scores = (_product(weights.astype(np.float32), own.coarse) for own, weights in pairs)
-            coarse.append(self._normal_score(_statistic(*scores)))
+        for weights in self._weights(labels):
+            coarse.append(self._normal_score(_statistic(*map(_product, weights, self.coarse))))
             best = coarse[-1].argmax(axis=1)
-            exact = (weights @ own.residuals.T[best, :, None] for own, weights in pairs)
+            exact = map(np.matmul, weights, (own.T[best, :, None] for own in self.residuals))
             largest.append(self._normal_score(_statistic(*exact))[:, 0])
         return np.vstack(coarse), np.concatenate(largest)
 
-    def _weights(self, labels: np.ndarray) -> Iterator[list[tuple[Scores, np.ndarray]]]:
+    def _weights(self, labels: np.ndarray) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(labels), self._at_once):
-            flips = flip_weights(labels[start : start + self._at_once], self.is_skewed)
-            yield [(own, own.weights(flips)) for own in self.models]
+            yield self.flipped.weights(labels, slice(start, start + self._at_once))
 
     def _normal_score(self, statistic: np.ndarray) -> np.ndarray:
         return np.abs(statistic) if self.width == 1 else chi_square_z(statistic, self.width)
 
 
 def _product(weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    return (weights.reshape(-1, len(residuals)) @ residuals).reshape(*weights.shape[:2], -1)
+    flat = weights.reshape(-1, len(residuals)).astype(residuals.dtype, copy=False)
+    return (flat @ residuals).reshape(*weights.shape[:2], -1)
 
 
 def _statistic(z: np.ndarray, given_attendance: np.ndarray | None = None) -> np.ndarray:

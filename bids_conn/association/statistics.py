@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import special
 
-from bids_conn.association.score_test import ScoreTest
+from bids_conn.association.score_test import FlippedScores, ScoreTest
 from bids_conn.data.design import Design, within_people
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.common.linear import (
@@ -49,7 +49,7 @@ def statistic_for(design: Design, values: np.ndarray) -> Statistic:
     """
     if isinstance(design, LinearModel):
         if not design.permuted:
-            return ScoreTest(values, design)
+            return ScoreTest(values, FlippedScores(design))
         return statistic_for(design.permuted, within_people(values, design.permuted.people))
     if design.is_within:
         return PairedT(values, design)
@@ -65,14 +65,17 @@ class InBlocks:
     """
 
     def __init__(self, design: Design, values: np.ndarray, spare_bytes: float) -> None:
-        self._design, self._values = design, values
+        self._values = values
+        self._prepare: Callable[[np.ndarray], Statistic] = partial(statistic_for, design)
+        if isinstance(design, LinearModel) and not design.permuted:
+            self._prepare = partial(ScoreTest, flipped=FlippedScores(design))
         self._blocks = column_blocks(values.shape[1], len(values), BLOCK_ENTRIES)
         self._room = spare_bytes / (3 * values.nbytes) * len(self._blocks)
         self._kept: dict[int, Statistic] = {}
 
     def _parts(self) -> Iterator[Statistic]:
         for number, block in enumerate(self._blocks):
-            part = self._kept.get(number) or statistic_for(self._design, self._values[:, block])
+            part = self._kept.get(number) or self._prepare(self._values[:, block])
             if number + 1 <= self._room:
                 self._kept[number] = part
             yield part

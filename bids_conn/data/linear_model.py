@@ -94,12 +94,17 @@ class LinearModel(Design):
         """Return the test of one term, in which all the others are nuisance terms."""
         return replace(self, tested=(term,))
 
-    def with_nuisance(self, further: np.ndarray) -> Self:
-        """Return it with further (n, any) columns, which a test allows for and no estimate does."""
+    @property
+    def variants(self) -> "list[LinearModel]":
+        """It and, if people missed visits, the model with their attendance as nuisance terms.
+
+        Dropout that depends on the connectome biases the two in opposite ways.
+        """
+        if (further := self.attendance.get(self.tested[0])) is None:
+            return [self]
         columns = self.columns + (MatrixColumn("", "", ADDED),) * further.shape[1]
-        return replace(
-            self, matrix=np.hstack([self.matrix, further]), columns=columns, attendance={}
-        )
+        matrix = np.hstack([self.matrix, further])
+        return [self, replace(self, matrix=matrix, columns=columns, attendance={})]
 
     def columns_of(self, term: str) -> np.ndarray:
         """Tell which columns of the matrix a term has."""

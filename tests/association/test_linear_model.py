@@ -12,7 +12,8 @@ from scipy import linalg, stats
 from scipy.spatial.distance import squareform
 
 from bids_conn import api
-from bids_conn.association.score_test import ScoreTest, chi_square_z, fit_null_model
+from bids_conn.association.score_test import chi_square_z, fit_null_model
+from bids_conn.association.statistics import InBlocks, statistic_for
 from bids_conn.data.clusters import Clusters
 from bids_conn.resampling.sign_flips import draw_flips, flip_weights
 from tests.workflows.group.formula_studies import design_of, trial
@@ -184,7 +185,7 @@ def test_with_dropouts_the_statistic_is_the_least_between_two_scores():
     second = linalg.orthogonal_procrustes(other_axes, axes)[0].T @ second
     between = [np.sum((first + w * (second - first)) ** 2, axis=1) for w in np.linspace(0, 1, 2001)]
     np.testing.assert_allclose(
-        ScoreTest(values, design).test(codes)[0], np.min(between, 0), atol=1e-5
+        statistic_for(design, values).test(codes)[0], np.min(between, 0), atol=1e-5
     )
 
 
@@ -215,10 +216,22 @@ def test_the_quick_search_finds_the_largest_z_also_among_sparse_counts(seed, mod
     values = rng.poisson(rng.uniform(0, 2, 80), (len(table), 80)).astype(float)
     values[:, 0] = 3
     design = fit_null_model(design_of(table, model), values)
-    test, codes = ScoreTest(values, design), design.draw_labels(20, seed)
+    test, codes = statistic_for(design, values), design.draw_labels(20, seed)
     z = test.test(codes)[1]
     assert not z[:, 0].any()
     np.testing.assert_allclose(test.survey(codes)[1], z.max(axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kept_weights", [0, 10**9])
+def test_blocks_of_edges_and_parts_of_a_batch_change_nothing(kept_weights, monkeypatch):
+    table, values = trial(24, dropout=0.1)
+    design = fit_null_model(design_of(table, "arm*session"), values)
+    batches = np.split(design.draw_labels(19, 0), 2)
+    whole = [statistic_for(design, values).test(codes) for codes in batches]
+    monkeypatch.setattr("bids_conn.association.statistics.BLOCK_ENTRIES", 500)
+    monkeypatch.setattr("bids_conn.association.score_test._ENTRIES", 500)
+    monkeypatch.setattr("bids_conn.association.score_test._KEPT_WEIGHTS", kept_weights)
+    np.testing.assert_allclose([*map(InBlocks(design, values, 0).test, batches)], whole, atol=1e-12)
 
 
 @given(seed=st.integers(0, 1000), correlation=st.floats(0, 0.95))

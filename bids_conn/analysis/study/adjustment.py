@@ -147,8 +147,8 @@ class Adjustment:
                 f"{variable.title} cannot be tested: given {joined(names)}, the permutations keep "
                 "repeating its real values, so no effect could be significant. That happens when "
                 "it is computed from them, as an interaction is from its main effects, or when the "
-                "study is small. Add participants who overlap, test each level of a covariate on "
-                f"its own with --where, or {self.remedy(names)}."
+                "study is small. Add participants who overlap, write an interaction in "
+                f"--model, or {self.remedy(names)}."
             ) from error
 
     def remedy(self, names: Sequence[str]) -> str:

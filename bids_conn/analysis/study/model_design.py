@@ -229,7 +229,7 @@ class ModelBuilder:
         if visits.max() < MOST_NAMED_VISITS:
             at = np.eye(visits.max() + 1)[visits]
             shares = (at - within_people(at, self.owners)).round(12)
-        shares = shares[:, np.ptp(shares, axis=0) > 0]
+        shares = (shares - shares.mean(axis=0))[:, np.ptp(shares, axis=0) > 0]
         for term in self.model.tested if shares.size else ():
             groups = [c.columns for c in self.terms[term] if not self._is_within(c.columns)]
             if len(groups) < len(term):
