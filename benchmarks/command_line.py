@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -21,7 +21,7 @@ from bids_conn.prediction.targets import target_for
 from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.model_findings import in_words
 from bids_conn.reports.group.verdict import Verdict, write_verdict
-from bids_conn.workflows.group import level
+from bids_conn.resampling.batches import Store
 
 
 def _no_scores(engine: Engine, *arguments: object) -> np.ndarray:
@@ -41,11 +41,17 @@ _SKIPPED_UNCHECKED = [(analysing, "balance_table", lambda study: pd.DataFrame())
 
 
 def analyse(
-    connectomes: Mapping[str, np.ndarray], table: pd.DataFrame, networks: np.ndarray, options: str
+    connectomes: Mapping[str, np.ndarray],
+    table: pd.DataFrame,
+    networks: np.ndarray,
+    options: str,
+    kind: str = "weights",
+    store: Store | None = None,
 ) -> tuple[WordedFindings, Verdict]:
     """Run the group level on the (rows, edges) values of each connectome.
 
     The table has a ``participant_id`` for each row, and a ``session_id`` if people have two.
+    A ``store`` keeps what studies can share.
     """
     names = [f"n{k}" for k in range(len(networks))]
     matrices = {name: [*map(squareform, values)] for name, values in connectomes.items()}
@@ -57,6 +63,11 @@ def analyse(
         logging.disable(logging.WARNING)
         pd.DataFrame({"name": names, "network": networks}).to_csv(folder / "n.csv", index=False)
         words = f"in out group --nprocs 1 --networks {folder}/n.csv {options}"
-        dataset = Dataset.from_arrays(matrices, table, nodes=names)
-        findings = in_words(level.analyse(dataset, parse_settings(words.split())))
+        dataset = Dataset.from_arrays(
+            matrices, table, nodes=names, kinds=dict.fromkeys(matrices, kind)
+        )
+        plan = analysing.plan_analysis(
+            dataset, parse_settings(words.split()), {} if store is None else store
+        )
+        findings = in_words(analysing.run_analysis(plan, nullcontext()))
     return findings, write_verdict(findings)

@@ -23,6 +23,7 @@ from bids_conn.models.bmcp.classifier import BMCP
 from bids_conn.models.colouring import EdgeColouring
 from bids_conn.models.cpm.estimator import CPM
 from bids_conn.models.edge_tests.estimators import Edgewise, NetworkBasedStatistic
+from bids_conn.models.edge_tests.tfnbs import ThresholdFreeNBS
 from bids_conn.models.filtered.estimators import GaussianProcess, LinearSvm, NaiveBayes
 from bids_conn.models.forest.estimator import RandomForest, RandomForestRegressor
 from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
@@ -62,6 +63,7 @@ __all__ = [
     "Results",
     "Ridge",
     "SavedAnalysis",
+    "ThresholdFreeNBS",
     "analyse",
     "draw_figures",
     "load_analysis",

@@ -13,6 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 MATRIX_KINDS = ("weights", "correlation", "counts")
 #: What tells a person's scans apart, each with its key in a file's name.
 ENTITIES = {"session": "ses", "task": "task"}
+#: What ``--measures`` takes: graph measures, a morphological study's own values, or all of those.
+GRAPH_MEASURES = (
+    *("efficiency", "local-efficiency", "clustering", "modularity", "strength", "betweenness"),
+    *("participation", "segregation"),
+)
+REGIONAL_VALUES, ALL_MEASURES = "regional", "graph"
 
 Part = TypeVar("Part", bound="Selection")
 
@@ -138,6 +144,8 @@ class ConnectomeSettings(Selection):
     #: ``session`` or ``task``, then two or more of its labels.
     within: tuple[str, ...] = ()
     edges_of: tuple[str, ...] = ()
+    edges: Path | None = None
+    edges_within: tuple[str, ...] = ()
     networks: Path | None = None
     features: str = "fisherz"
     max_missing: float = 0.05
@@ -180,6 +188,7 @@ class TableSettings(Selection):
     site: str | None = None
     family: str | None = None
     motion: str | None = None
+    measures_file: Path | None = None
 
     @property
     def adjusts_automatically(self) -> bool:
@@ -194,6 +203,9 @@ class MethodSettings(Selection):
     method: tuple[str, ...] = ()
     #: The methods' own options that were given, by name.
     method_options: Mapping[str, Any] = field(default_factory=dict)
+    measures: tuple[str, ...] = ()
+    #: One, or the ends of a range.
+    density: tuple[float, ...] = (0.1, 0.3)
     colouring: str = "mixture"
     harmonise: str = "regress"
     robustness: str = "auto"

@@ -15,6 +15,13 @@ from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Engine
 from bids_conn.analysis.feature_tables import edge_tables
 from bids_conn.analysis.final_models import fit_models
+from bids_conn.analysis.measure_tests import (
+    describe_measures,
+    evaluate_mean_connectivity,
+    measure_tables,
+    plan_measure_tests,
+)
+from bids_conn.analysis.measuring import GraphMeasures, Measured, measure_all, plan_measures
 from bids_conn.analysis.model_tables import design_table
 from bids_conn.analysis.plan import Planned, is_made_for_joins, plan_analyses, plan_derived
 from bids_conn.analysis.prediction_tables import comparisons, prediction_tables
@@ -23,6 +30,7 @@ from bids_conn.analysis.resources import Allowance, allot_resources
 from bids_conn.analysis.results import GroupResult, Results, Survival
 from bids_conn.analysis.robustness.checks import Check, plan_checks
 from bids_conn.analysis.robustness.running import Checker
+from bids_conn.analysis.robustness.survival import kinds_followed
 from bids_conn.analysis.sample_tables import print_roles, quality_tables, sample_tables
 from bids_conn.analysis.study.connectome import note_untested
 from bids_conn.analysis.study.ledger import Ledger
@@ -61,6 +69,7 @@ class Plan(NamedTuple):
     checks: list[Check]
     #: ``balance``, ``quality`` and ``motion``, by which the checks were chosen.
     tables: dict[str, pd.DataFrame]
+    measures: list[GraphMeasures | Measured]
 
 
 def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) -> Plan:
@@ -72,7 +81,7 @@ def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) ->
     planned = plan_analyses(asked, study.connectomes, study.design, bool(settings.connectome))
     note_untested([p.connectome for p in planned if p.analysis.tests_single_edges], study.ledger)
     _introduce(study, planned)
-    planned += plan_derived(asked, study.connectomes, dataset.derived, study.design)
+    planned += plan_derived(study.connectomes, dataset.derived, planned[0].analysis, study.design)
     if allowed.processes < settings.nprocs:
         cores = allowed.processes, settings.nprocs
         logger.info("Using %d of %d cores, to stay within memory.", *cores)
@@ -87,27 +96,35 @@ def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) ->
         resources = allowed.processes, store, allowed.spare_bytes
         engine = Engine(study.design, asked.permutations, asked.seed, *resources)
     seconds = pace.estimate_time(engine, [p.analysis for p in planned], len(checks))
-    return Plan(settings, study, engine, planned, seconds, checks, tables)
+    measures = plan_measures(settings, study, store, engine.processes)
+    return Plan(settings, study, engine, planned, seconds, checks, tables, measures)
 
 
 def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) -> Results:
     """Run the tests and their checks, on any cluster that is given, and fit the models."""
-    settings, study, engine, planned, seconds, checks, tables = plan
+    settings, study, engine, planned, seconds, checks, tables, measures = plan
     provenance = describe_run(settings, study)
     _note_limits(study.ledger, engine, settings)
+    measured, like = measure_all(measures, engine.store, engine.processes), planned[0].analysis
+    planned = planned + plan_measure_tests(measured, like, study)
+    seconds = [*seconds, *[0] * (len(planned) - len(seconds))]
     with executor as pool:
         ran = pace.run_with_progress(engine, [p.analysis for p in planned], pool, seconds)
         found = dict(zip(planned, ran, strict=True))
-        results = {p: found[p] for p in found if p.analysis.features.kind == EDGES}
+        results = {p: found[p] for p in found if p.kind == EDGES}
         survival: Survival = {}
         if settings.permutations:  # a learning curve alone is not worth waiting for a cluster
-            checker = Checker(study, engine, results)
+            checker = Checker(
+                study, engine, {p: found[p] for p in found if kinds_followed(p) or p in results}
+            )
             checked, survival = checker.run(checks, pool if checks else None)
             tables = tables | checked
+    found |= evaluate_mean_connectivity(measured, like, engine)
     has_models = any(each.is_model for each in results)
     logger.info(
         "%s the tables.", "Fitting the final models, and making" if has_models else "Making"
     )
+    provenance |= {"Measures": describe_measures(measured)} if measured else {}
     run = _complete(study, provenance, engine, results)
     derived = {
         p: (engine.tested_features(p.analysis.features, p.analysis.steps), found[p])
@@ -115,9 +132,8 @@ def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) 
         if p not in results
     }
     designs = {p: engine.tested_design(p.analysis) for p in found}
-    return tabulate(
-        replace(run, derived=derived, designs=designs, tables=tables, survival=survival)
-    )
+    run = replace(run, derived=derived, designs=designs, survival=survival)
+    return tabulate(replace(run, tables=tables | measure_tables(run, measured)))
 
 
 def tabulate(run: GroupResult) -> Results:

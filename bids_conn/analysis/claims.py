@@ -18,7 +18,7 @@ from bids_conn.analysis.findings import (
     significant_pairs,
 )
 from bids_conn.connectomes.morphological import scales_with_head
-from bids_conn.data.features import EDGES, NETWORKS
+from bids_conn.data.features import EDGES, MEASURES, NETWORKS, REGIONS
 from bids_conn.io.phenotypes.known_columns import Role
 from bids_conn.io.store.results import FOLLOWED, NO_TESTS, PREDICTION
 from bids_conn.resampling.pvalues import ALPHA
@@ -54,7 +54,7 @@ _TONES: dict[str, Tone] = {
 class Claim:
     """One connectome's best prediction, or its findings of one kind."""
 
-    #: ``prediction``, ``pairs``, ``edges`` or ``components``.
+    #: ``prediction``, ``pairs``, ``edges``, ``components``, ``regions`` or ``measures``.
     kind: str
     #: One for each check, that of the main analysis first: ``check kind n size significant
     #: outcome is_fragile``. A prediction adds ``estimate``, and the others ``kept`` and ``of``.
@@ -136,6 +136,10 @@ class Conclusion:
     scaling_views: list[str]
     #: Whether a person's functional scans differ, and it is not known which had more motion.
     lacks_motion: bool
+    #: The measures that the headline counts. Graph measures that mean connectivity may explain
+    #: are among them only if nothing else was found, and then with that caveat.
+    measures: pd.DataFrame
+    is_topology_in_doubt: bool
     #: The best model of the unadjusted check, if only that check has a significant one.
     only_unadjusted: Key | None
 
@@ -143,7 +147,11 @@ class Conclusion:
 def conclude(findings: Findings) -> Conclusion:
     """Decide what an analysis claims, and what casts doubt on it."""
     families, claims = _significant_families(findings), _check_claims(findings)
-    outcome, leads = _choose_outcome(findings, families), claims
+    outcome, measures = _choose_outcome(findings, families), findings.measures
+    is_doubtful = _among(measures, findings.shifted_means)
+    in_doubt = families == [MEASURES] and len(measures) > 0 and bool(is_doubtful.all())
+    measures = measures if in_doubt else measures[~is_doubtful]
+    leads = [c for c in claims if c.kind != MEASURES or _among(c.rows, measures).any()]
     if findings.best and findings.best["significant"]:
         best = [findings.best[column] for column in ANALYSIS]
         leads = [c for c in claims if c.is_prediction and list(c.main[ANALYSIS]) == best]
@@ -161,7 +169,7 @@ def conclude(findings: Findings) -> Conclusion:
     causes = [name for name in imbalanced["column"] if name in unsettled]
     views, lacks_motion = _scaling_views(findings), is_claimed and _lacks_motion(findings)
     is_fragile = any(lead.is_fragile for lead in leads)
-    has_caveat = is_fragile or inseparable or causes or views or lacks_motion
+    has_caveat = is_fragile or inseparable or causes or views or lacks_motion or in_doubt
     return Conclusion(
         tone="qualified" if has_caveat else _TONES[outcome],
         outcome=outcome,
@@ -175,8 +183,16 @@ def conclude(findings: Findings) -> Conclusion:
         possible_causes=causes,
         scaling_views=views,
         lacks_motion=lacks_motion,
+        measures=measures,
+        is_topology_in_doubt=in_doubt,
         only_unadjusted=_only_unadjusted(findings),
     )
+
+
+def _among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Tell which rows are about a connectome and term that some of the others are about."""
+    subjects = {*map(tuple, others[SUBJECT].to_numpy())}
+    return np.array([tuple(own) in subjects for own in rows[SUBJECT].to_numpy()], dtype=bool)
 
 
 def _significant_families(findings: Findings) -> list[str]:
@@ -184,6 +200,8 @@ def _significant_families(findings: Findings) -> list[str]:
         PREDICTION: len(findings.predicting),
         EDGES: len(findings.edges) or len(findings.component_edges),
         NETWORKS: any(pairs["is_finding"].any() for pairs in findings.network_pairs),
+        REGIONS: len(findings.regions),
+        MEASURES: len(findings.measures),
     }
     return [*filter(found.get, found), *findings.other_findings] if findings.is_tested else []
 
@@ -217,6 +235,7 @@ def _scaling_views(findings: Findings) -> list[str]:
     if is_known or findings.is_within:
         return []
     tables = [findings.predicting, findings.edges, findings.component_edges]
+    tables += [findings.regions, findings.measures]
     tables += [*map(significant_pairs, findings.network_pairs), *findings.other_findings.values()]
     found = {name for rows in tables for name in rows["connectome"]}
     views = {
@@ -247,7 +266,8 @@ def _check_claims(findings: Findings) -> list[Claim]:
     claims = [follow_model(findings, best) for best in findings.predicting.to_dict("records")]
     for pairs in findings.network_pairs:
         claims.append(_follow_findings(findings, "pairs", significant_pairs(pairs)))
-    for kind, table in {"edges": findings.edges, "components": findings.component_edges}.items():
+    tables = {EDGES: findings.edges, "components": findings.component_edges}
+    for kind, table in (tables | {REGIONS: findings.regions, MEASURES: findings.measures}).items():
         for _, rows in table.groupby(SUBJECT, sort=False):
             claims.append(_follow_findings(findings, kind, rows))
     return [claim for claim in claims if claim and len(claim.checks)]

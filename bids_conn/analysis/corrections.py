@@ -1,6 +1,6 @@
 """Turn raw statistics into corrected p-values, and all families of tests into one overall test."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.association.score_test import chi_square_z
 from bids_conn.association.tests import Pools, pooled_p
-from bids_conn.data.features import EDGES
+from bids_conn.data.features import EDGES, REGIONS
 from bids_conn.io.store.results import OVERALL, PREDICTION
 from bids_conn.prediction.targets import Target
 from bids_conn.resampling.batches import Arrays, Statistics
@@ -45,8 +45,8 @@ class Result:
         The fold that held out each participant, from 1; NaN where several draws are averaged.
     baseline : (participants,) array or None
         For a score: what the confounds alone predict, or the training mean if there are none.
-    networks : DataFrame
-        The tests of pairs of networks, which the command line runs.
+    networks, regions : DataFrame
+        The tests of pairs of networks and of regions, which the command line runs.
     edge_threshold : float
         The |z| at which an edge passes its own test and the overall one; NaN if none can.
     families : dict
@@ -63,6 +63,7 @@ class Result:
     folds: np.ndarray | None = None
     baseline: np.ndarray | None = None
     networks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    regions: pd.DataFrame = field(default_factory=pd.DataFrame)
     edge_threshold: float = np.nan
     families: Mapping[str, FamilyTests] = field(default_factory=dict)
     overall: Mapping[str, float] = field(default_factory=dict)
@@ -96,24 +97,38 @@ def correct_predictions(models: Mapping[str, Statistics]) -> dict[str, FamilyTes
 
 
 def correct_edges(
-    edges: Mapping[str, Statistics], components: Mapping[str, Statistics]
+    tiers: Sequence[Mapping[str, Statistics]], components: Mapping[str, Statistics]
 ) -> dict[str, FamilyTests]:
     """Return each test of edges by its name, corrected for the whole run.
 
     Single edges all have a z, so the largest stands for them all, as the family's last test. The
     sizes of components differ between connectomes, so those are joined by min-p. The two kinds
-    share the error rate equally.
+    share the error rate equally, as do the tiers of other features.
     """
-    kinds = [each for each in (*({k: v} for k, v in components.items()), edges) if each]
+    kinds = [each for each in (*({k: v} for k, v in components.items()), *tiers) if each]
     if not kinds:
         return {}
-    maxima = [np.max([_of_every_vector(t, "largest") for t in k.values()], axis=0) for k in kinds]
+    maxima = [_largest(list(kind.values())) for kind in kinds]
     family, corrected = FamilyNull(np.array(maxima), as_one=range(len(components))), {}
     for position, kind in enumerate(kinds):
         for name, test in kind.items():
             own = FamilyTests.create(family, position, test.observed["statistic"])
             corrected[name] = own._replace(p_fwer=_one_if_constant(own.statistics, own.p_fwer))
     return corrected
+
+
+def _largest(tests: Sequence[Statistics]) -> np.ndarray:
+    """Return the largest statistic of each label vector, over some tests.
+
+    Where they have a second design, each quantile is the larger of the two designs', so a p is the
+    larger of their two.
+    """
+    largest = np.max([_of_every_vector(test, "largest") for test in tests], axis=0)
+    if any("second_largest" in test.null for test in tests):
+        second = np.max([t.null.get("second_largest", t.null["largest"]) for t in tests], axis=0)
+        order = 1 + np.argsort(largest[1:], kind="stable")
+        largest[order] = np.maximum(largest[order], np.sort(second))
+    return largest
 
 
 def correct_contrasts(z: np.ndarray, freedom: int, edges: FamilyTests) -> np.ndarray:
@@ -130,18 +145,31 @@ def correct_networks(
     tests: Mapping[str, tuple[NetworkPairs, Statistics]],
 ) -> dict[str, FamilyTests]:
     """Return every pair's ``mean`` test and then its ``any`` test, corrected over all of them."""
-    rows = []
-    for networks, test in tests.values():
+    rows = {}
+    for name, (networks, test) in tests.items():
         means = np.vstack([test.observed["mean"], *test.null.get("mean", ())])
-        sums = np.vstack([test.observed["any"] * (1 - _ROUNDING), *test.null.get("any", ())])
         # As a root mean square, a sum is on the scale of |z|, by which ties in p are broken.
-        rows.append(np.hstack([means, np.sqrt(sums / networks.sizes)]).T)
+        rows[name] = np.hstack([means, np.sqrt(_squares(test, "any") / networks.sizes)]).T
+    return _by_min_p(rows)
+
+
+def correct_regions(tests: Mapping[str, Statistics]) -> dict[str, FamilyTests]:
+    """Return every region's test, corrected over all of them."""
+    return _by_min_p({name: np.sqrt(_squares(test, REGIONS)).T for name, test in tests.items()})
+
+
+def _squares(test: Statistics, name: str) -> np.ndarray:
+    return np.vstack([test.observed[name] * (1 - _ROUNDING), *test.null.get(name, ())])
+
+
+def _by_min_p(rows: Mapping[str, np.ndarray]) -> dict[str, FamilyTests]:
+    """Make one family of some (tests, label vectors) statistics."""
     if not rows:
         return {}
-    family, ends = FamilyNull(np.vstack(rows)), np.cumsum([len(each) for each in rows])
+    family, ends = FamilyNull(np.vstack([*rows.values()])), np.cumsum([*map(len, rows.values())])
     return {
         name: FamilyTests.create(family, range(end - len(own), end), own[:, 0])
-        for name, own, end in zip(tests, rows, ends, strict=True)
+        for (name, own), end in zip(rows.items(), ends, strict=True)
     }
 
 
@@ -154,7 +182,10 @@ def association_result(
 ) -> Result:
     """Return the result of testing features of a kind, given their p over the run and more."""
     p = _edge_p(test.observed["statistic"], test)
-    others = {name: test.observed[name] for name in ["component"] if name in test.observed}
+    others = {name: test.observed[name] for name in ["component", "score"] if name in test.observed}
+    if "second_signed" in test.observed:
+        alone = corrected.correct(test.observed["first_z"])
+        others |= {"second_statistic": test.observed["second_signed"], "first_p_fwer": alone}
     edges = {"score": np.abs(test.observed["signed"]), "p_selected": p, "p_fwer": corrected.p_fwer}
     return Result(
         pd.concat([pd.DataFrame(edges | others), more], axis=1),
@@ -194,12 +225,26 @@ def network_tables(
         tables[name] = pd.DataFrame(columns).assign(
             test=np.repeat(["mean", "any"], len(sizes)),
             statistic=np.append(test.observed["of_mean"], test.observed["any"]),
-            p_uncorrected=[
-                float(permutation_p(row[0], row[1:])) for row in own.family.largest[own.tests]
-            ],
-            p_fwer=own.p_fwer,
+            **_own_and_corrected_p(own),
         )
     return _with_q(tables)
+
+
+def region_tables(
+    tests: Mapping[str, Statistics], corrected: Mapping[str, FamilyTests]
+) -> dict[str, pd.DataFrame]:
+    """Return each connectome's rows of ``regions.tsv``, without their names."""
+    return _with_q(
+        {
+            name: pd.DataFrame({"statistic": test.observed[REGIONS], **_own_and_corrected_p(own)})
+            for (name, test), own in zip(tests.items(), corrected.values(), strict=True)
+        }
+    )
+
+
+def _own_and_corrected_p(tests: FamilyTests) -> dict[str, np.ndarray]:
+    own = [permutation_p(row[0], row[1:]) for row in tests.family.largest[tests.tests]]
+    return {"p_uncorrected": np.array(own), "p_fwer": tests.p_fwer}
 
 
 def _with_q(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -6,8 +6,10 @@ fold, and hands the rest to an executor in batches.
 
 import logging
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import joblib
 import numpy as np
@@ -19,18 +21,27 @@ from bids_conn.analysis.corrections import (
     correct_edges,
     correct_networks,
     correct_predictions,
+    correct_regions,
     edge_threshold,
     network_tables,
     overall_test,
     prediction_result,
+    region_tables,
     uncorrected_edges,
     with_edges,
 )
 from bids_conn.association.networks import NetworkPairs
+from bids_conn.association.regions import Regions
 from bids_conn.association.score_test import fit_null_model
-from bids_conn.association.tests import LargestChiSquare, LargestComponent, LargestT, Pools
+from bids_conn.association.tests import (
+    LargestChiSquare,
+    LargestComponent,
+    LargestT,
+    Pools,
+    number_components,
+)
 from bids_conn.data.design import Design
-from bids_conn.data.features import EDGES, NETWORKS, Features
+from bids_conn.data.features import EDGES, NETWORKS, REGIONS, Features
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.adapter import Wrapper
 from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
@@ -53,7 +64,7 @@ from bids_conn.resampling.batches import (
     run_computations,
 )
 from bids_conn.resampling.mobility import ImmobileLabelsError, cannot_move
-from bids_conn.resampling.pvalues import FamilyTests
+from bids_conn.resampling.pvalues import ALPHA, FamilyTests
 from bids_conn.runtime.processes import one_thread
 
 logger = logging.getLogger(__name__)
@@ -72,8 +83,9 @@ class Analysis:
     fixed_scores: np.ndarray | None = None
     #: How many draws of the folds are averaged, where they can be drawn in more than one way.
     repeats: int = 1
-    #: For a test of single edges: the pairs of networks to test too.
+    #: For a test of single edges: the pairs of networks, and the regions, to test too.
     networks: NetworkPairs | None = None
+    regions: Regions | None = None
     #: Which of a linear model's tested terms.
     term: str | None = None
 
@@ -180,23 +192,30 @@ class Engine:
         ran = run_computations(list(wanted.values()), self.labels, execute, self.store, report)
         found = dict(zip(wanted, ran, strict=True))
 
-        def of_type(kind: str, *types: type) -> dict[str, Statistics]:
-            return {k: found[k] for k in found if isinstance(wanted[k], types) and kinds[k] == kind}
+        features = {
+            c.fingerprint: a.features for a, own in zip(analyses, needs, strict=True) for c in own
+        }
 
-        pairs = zip(analyses, needs, strict=True)
-        kinds = {c.fingerprint: analysis.features.kind for analysis, need in pairs for c in need}
+        def of_type(kind: str, *types: type) -> dict[str, Statistics]:
+            own = (name for name in found if features[name].kind == kind)
+            return {name: found[name] for name in own if isinstance(wanted[name], types)}
+
         models = correct_predictions(of_type(EDGES, CrossValidation, FixedSplit))
         tests = {name: each for name, each in wanted.items() if isinstance(each, LargestT)}
         edges: dict[str, FamilyTests] = {}
         pooled: dict[str, pd.DataFrame] = {}
-        for kind in dict.fromkeys(kinds.values()):
-            single = of_type(kind, LargestT, LargestChiSquare)
-            edges |= correct_edges(single, of_type(kind, LargestComponent))
+        for kind in dict.fromkeys(own.kind for own in features.values()):
+            single, tiers = of_type(kind, LargestT, LargestChiSquare), defaultdict[str, dict](dict)
+            for name in single:
+                tiers[features[name].tier][name] = single[name]
+            edges |= correct_edges(list(tiers.values()), of_type(kind, LargestComponent))
             in_full = {k: (t.pools, found[k]) for k, t in tests.items() if t.pools and k in single}
             pooled |= uncorrected_edges(in_full)
         of_pairs = {k: (t.networks, found[k]) for k, t in tests.items() if t.networks}
-        networks = correct_networks(of_pairs)
-        tables = network_tables(of_pairs, networks)
+        of_regions = {k: found[k] for k, t in tests.items() if t.regions}
+        sets = {NETWORKS: correct_networks(of_pairs), REGIONS: correct_regions(of_regions)}
+        tables = {NETWORKS: network_tables(of_pairs, sets[NETWORKS])}
+        tables[REGIONS] = region_tables(of_regions, sets[REGIONS])
         results = []
         for analysis, need in zip(analyses, needs, strict=True):
             name, kind = need[0].fingerprint, analysis.features.kind
@@ -207,10 +226,14 @@ class Engine:
                     result = with_edges(result, found[name], edges[need[1].fingerprint])
             else:
                 result = association_result(kind, found[name], edges[name], pooled.get(name))
-            if name in networks:
-                families = {**result.families, NETWORKS: networks[name]}
-                result = replace(result, networks=tables[name], families=families)
-            results.append(result)
+            if isinstance(test := need[0], LargestComponent) and test.method.is_threshold_free:
+                given = edges[name].p_fwer <= ALPHA, found[name].observed["signed"]
+                result.edges["component"] = number_components(test.pairs, *given)
+            own: dict[str, Any] = {
+                family: tables[family][name] for family in sets if name in sets[family]
+            }
+            families = {**result.families, **{family: sets[family][name] for family in own}}
+            results.append(replace(result, families=families, **own))
         overall = overall_test(results)
         has_edges = of_type(EDGES, LargestT, LargestChiSquare)
         threshold = edge_threshold(results) if has_edges else np.nan
@@ -298,21 +321,29 @@ class Engine:
     def _t_test(self, analysis: Analysis) -> LargestT:
         features = analysis.features
         values = self.tested_features(features, analysis.steps).values
+        design, second = self.tested_design(analysis), None
+        if features.covariate is not None:
+            second = design.with_covariate(features.covariate)
+            with one_thread():
+                second = (
+                    fit_null_model(second, values) if isinstance(second, LinearModel) else second
+                )
         return LargestT(
-            self.tested_design(analysis),
+            design,
             values,
             features.modalities,
             self._name(analysis, "t"),
             self.spare_bytes,
+            second=second,
         )
 
     def _in_full(self, analysis: Analysis) -> LargestT:
-        """Return the edges' own test with the uncorrected p, and the tests of networks."""
-        test, networks = self._t_test(analysis), analysis.networks
-        name = digest(test.fingerprint, "in full", networks and networks.of_edge)
+        """Return the edges' own test with the uncorrected p, and those of networks and regions."""
+        test, networks, regions = self._t_test(analysis), analysis.networks, analysis.regions
+        name = digest(test.fingerprint, "in full", networks and networks.of_edge, bool(regions))
         # As they came: a step may turn the zeros of an absent connection into other values.
         pools = Pools.create(test.by_modality(analysis.features.values))
-        return replace(test, pools=pools, networks=networks, fingerprint=name)
+        return replace(test, pools=pools, networks=networks, regions=regions, fingerprint=name)
 
     def _cross_validation(self, analysis: Analysis, method: Predictor) -> CrossValidation:
         design, features, scheme = self.design, analysis.features, analysis.scheme

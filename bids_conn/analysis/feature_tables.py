@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_conn.analysis.feature_effects import FeatureEffects, findings_among
-from bids_conn.analysis.findings import EDGE, MOST_ROWS, PAIR, strongest_first
+from bids_conn.analysis.findings import EDGE, MOST_ROWS, PAIR, edges_of_regions, strongest_first
 from bids_conn.analysis.model_tables import contrasts, model_tables
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.prediction_tables import stack
@@ -16,11 +16,9 @@ from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.robustness.survival import kinds_followed
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.loading import Study
-from bids_conn.association.effects import (
-    EFFECT_SIZES,
-)
+from bids_conn.association.effects import EFFECT_SIZES
 from bids_conn.data.design import Design
-from bids_conn.data.features import NETWORKS, Features
+from bids_conn.data.features import MEASURES, NETWORKS, REGIONS, Features
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.models.common.linear import BLOCK_ENTRIES, column_blocks
 from bids_conn.models.registry import methods_with
@@ -33,6 +31,8 @@ _MOST_DISTRIBUTIONS = 20_000
 #: Gives some columns of a (rows, modalities × edges) matrix.
 _Columns = Callable[[np.ndarray | slice], np.ndarray]
 _RANKED = 5
+#: What ``measures.tsv`` calls the results of the two designs.
+_BESIDE_THE_MEAN = {"second_statistic": "statistic_given_mean", "first_p_fwer": "p_ignoring_mean"}
 
 
 def _effect(design: Design) -> str:
@@ -44,11 +44,30 @@ def derived_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
     design = run.study.design
     for planned, (features, result) in run.derived.items():
         effects = FeatureEffects.create(features, planned, run).effects
-        table = effects.assign(**result.edges[["statistic", "p_uncorrected", "q_fdr", "p_fwer"]])
+        tests = result.edges.drop(columns=["score", "p_selected"]).rename(columns=_BESIDE_THE_MEAN)
+        table = with_survival(effects.assign(**tests), run.survival.get(planned.follows(MEASURES)))
+        if features.modalities == 1:
+            table = table.drop(columns="modality")
         yield (
             features.kind,
             table.iloc[np.lexsort((-table[_effect(design)].abs(), table["p_fwer"]))],
         )
+
+
+def region_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield each connectome's part of ``regions``, best first."""
+    for planned in run.results:
+        if len(table := _tested_regions(run, planned)):
+            table = with_survival(table, run.survival.get(planned.follows(REGIONS)))
+            yield REGIONS, table.iloc[np.lexsort((-table["statistic"], table["p_fwer"]))]
+
+
+def _tested_regions(run: GroupResult, planned: Planned) -> pd.DataFrame:
+    connectome, tests = planned.connectome, run.results[planned].regions
+    if tests.empty or not connectome.regions:
+        return pd.DataFrame(columns=["node", "p_fwer"])
+    names = connectome.nodes["name"].to_numpy()[connectome.regions.nodes]
+    return tests.assign(**connectome.key, term=run.term_of(planned), node=names)
 
 
 def with_survival(tests: pd.DataFrame, survival: pd.DataFrame | None) -> pd.DataFrame:
@@ -75,7 +94,7 @@ def network_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
         table = tests.assign(**connectome.key, term=run.term_of(planned)).join(
             described.effects.drop(columns=[*described.names])
         )
-        table = with_survival(table, run.survival.get((planned.subject, "pairs")))
+        table = with_survival(table, run.survival.get(planned.follows("pairs")))
         size = table[_effect(design)].abs()
         yield "networks", table.iloc[np.lexsort((-size, table["p_fwer"]))]
         yield "percentiles", described.percentiles(np.arange(len(names)))
@@ -96,7 +115,17 @@ def value_tables(
         rows["group"] = run.study.variable.values[run.study.roster].to_numpy()
     passing = pd.concat(_passing(table) for table in tables.values())
     listed = _listed(passing, design)
-    yield "percentiles", described.percentiles(listed)
+    regions = (
+        _tested_regions(run, each).loc[lambda rows: rows["p_fwer"] <= ALPHA, "node"]
+        for each in tables
+    )
+    of_regions = [
+        edges_of_regions(*own).index for own in zip(tables.values(), regions, strict=True)
+    ]
+    yield (
+        "percentiles",
+        described.percentiles(np.unique(np.concatenate([listed, *of_regions])).astype(int)),
+    )
 
     def shown(columns: np.ndarray | slice) -> np.ndarray:
         values = described.values(columns)
@@ -174,7 +203,9 @@ def _long_values(
 def edge_tables(run: GroupResult) -> dict[str, pd.DataFrame]:
     """Return ``edges`` and ``networks``, the tables that sum them up, and their values."""
     effect, parts = _effect(run.study.design), defaultdict(list)
-    for name, table in chain(_parts(run), network_tables(run), derived_tables(run)):
+    for name, table in chain(
+        _parts(run), network_tables(run), region_tables(run), derived_tables(run)
+    ):
         parts[name].append(table)
     if not parts:
         return {}
@@ -251,6 +282,6 @@ def _tested_edges(run: GroupResult, planned: Planned, effects: pd.DataFrame) -> 
         categories = run.categories[planned.connectome][1]
         table = table.assign(**step.edge_columns(design.kind, design.term.values, categories))
     for kind in kinds_followed(planned)[:1]:
-        table = with_survival(table, run.survival.get((planned.subject, kind)))
+        table = with_survival(table, run.survival.get(planned.follows(kind)))
     size = table[_effect(design)].abs()
     return table.iloc[np.lexsort((-size, table["p_fwer"], -table["score"]))]

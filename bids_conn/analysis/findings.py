@@ -1,7 +1,8 @@
 """What counts as found. The verdict and the report both ask here, so that they cannot disagree."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 
 from bids_conn.association.effects import EFFECT_SIZES
 from bids_conn.data.design import Design, Term
-from bids_conn.data.features import EDGES, NETWORKS
+from bids_conn.data.features import EDGES, MEASURES, NETWORKS, REGIONS
 from bids_conn.io.phenotypes.known_columns import SCAN_ARTEFACTS, Role
 from bids_conn.io.store.results import (
+    MEAN_CONNECTIVITY,
     OVERALL,
     OWN_COLUMNS,
     PREDICTION,
@@ -35,6 +37,8 @@ ANALYSIS = [*CONNECTOME, "method", "cv"]
 Key = Mapping[str, Any]
 #: A longer list of findings would make a page slow, and belongs in a spreadsheet.
 MOST_ROWS = 2000
+#: A significant region is shown with so many of its strongest edges.
+_EDGES_OF_A_REGION = 8
 #: Columns that ``edges.tsv`` has only after a test of single edges.
 _OPTIONAL = ("effect_low", "effect_high", "q_fdr")
 #: Columns that say how a feature was tested and with what result, but not which it is.
@@ -90,7 +94,9 @@ class Findings:
         lacking = {name: np.nan for name in _OPTIONAL if name not in self.tables["edges"]}
         self.tables["edges"] = self.tables["edges"].assign(**lacking)
         self.has_several_terms = len(self.design.get("Tested", ())) > 1
-        self.has_several = len(saved.settings["Connectomes"]) > 1 or self.has_several_terms
+        sources = [*saved.settings["Connectomes"], *saved.settings.get("Measures", ())]
+        count = len({(own["Connectome"], own["Atlas"]) for own in sources})
+        self.has_several = count > 1 or self.has_several_terms
 
     @cached_property
     def columns(self) -> Columns:
@@ -340,15 +346,48 @@ class Findings:
         """The significant components."""
         return [
             {
-                **rows.iloc[0][SUBJECT],
+                **rows.iloc[0][[*SUBJECT, "method"]],
                 "number": int(rows["component"].iloc[0]),
                 "edges": len(rows),
                 "nodes": len({*rows["node_a"], *rows["node_b"]}),
                 "higher_in": rows["higher_in"].value_counts().to_dict(),
-                "p_fwer": rows["p_fwer"].iloc[0],
+                "p_fwer": rows["p_fwer"].min(),
+                "has_own_scores": rows["p_fwer"].nunique() > 1,
             }
-            for _, rows in self.component_edges.groupby([*SUBJECT, "component"])
+            for _, rows in self.component_edges.groupby(["method", *SUBJECT, "component"])
         ]
+
+    @cached_property
+    def regions(self) -> pd.DataFrame:
+        """The significant regions, strongest first."""
+        return strongest_first(self._significant(REGIONS), "statistic")
+
+    @cached_property
+    def region_edges(self) -> pd.DataFrame:
+        """The strongest edges of each of those, with their ``region``. They are no findings."""
+        edges, parts = self.tables["edges"].dropna(subset="q_fdr"), []
+        for _, rows in self.regions.groupby(SUBJECT, sort=False):
+            parts.append(edges_of_regions(matching(edges, rows.iloc[0], SUBJECT), rows["node"]))
+        return pd.concat(parts or [edges[:0]])
+
+    @cached_property
+    def measures(self) -> pd.DataFrame:
+        """The significant measures: those of whole graphs, and then of regions, strongest first."""
+        if MEASURES not in self.tables:
+            return pd.DataFrame(columns=[*SUBJECT, "measure", "node"])
+        rows = strongest_first(self._significant(MEASURES), self.columns.effect)
+        return rows.sort_values("node", key=pd.notna, kind="stable")
+
+    @cached_property
+    def shifted_means(self) -> pd.DataFrame:
+        """The rows of ``mean_connectivity.tsv`` whose effect is significant, uncorrected."""
+        table = self.tables.get(
+            MEAN_CONNECTIVITY, pd.DataFrame(columns=[*SUBJECT, "p_uncorrected"])
+        )
+        return table[table["p_uncorrected"] <= ALPHA]
+
+    def _significant(self, table: str) -> pd.DataFrame:
+        return self.tables[table].loc[lambda rows: rows["p_fwer"] <= self.alpha]
 
     @cached_property
     def network_pairs(self) -> list[pd.DataFrame]:
@@ -407,13 +446,15 @@ class Findings:
         return {
             family: self.tables.get(family, absent).loc[lambda rows: rows["p_fwer"] <= self.alpha]
             for family, p in self.family_p.items()
-            if family not in (PREDICTION, EDGES, NETWORKS) and p <= self.alpha
+            if family not in (PREDICTION, EDGES, NETWORKS, REGIONS, MEASURES) and p <= self.alpha
         }
 
     def count_features(self, rows: pd.DataFrame) -> int:
         """Count the features that rows name, in however many connectomes each is found."""
         names = rows.drop(columns=list(_NOT_NAMING), errors="ignore").select_dtypes(exclude=float)
-        return len(names.assign(side=rows["connectome"].map(self.side_of)).drop_duplicates())
+        # One measure of two connectomes is two quantities.
+        sides = rows["connectome"] if "measure" in rows else rows["connectome"].map(self.side_of)
+        return len(names.assign(side=sides).drop_duplicates())
 
     @cached_property
     def checks(self) -> pd.DataFrame:
@@ -491,6 +532,17 @@ def strongest_first(rows: pd.DataFrame, effect: str) -> pd.DataFrame:
     """Sort by the size of the effect. One that is undefined has no spread, and leads."""
     sizes = rows[effect].astype(float).abs().fillna(np.inf)
     return rows.iloc[np.argsort(-sizes, kind="stable")]
+
+
+def edges_of_regions(edges: pd.DataFrame, regions: Iterable[str]) -> pd.DataFrame:
+    """Return the strongest edges of each region among one analysis's, each once."""
+    parts = [
+        edges[(edges["node_a"] == name) | (edges["node_b"] == name)]
+        .nlargest(_EDGES_OF_A_REGION, "score")
+        .assign(region=name)
+        for name in islice(regions, MOST_ROWS // _EDGES_OF_A_REGION)
+    ]
+    return pd.concat(parts or [edges[:0]]).drop_duplicates(ENDS)
 
 
 def matching(rows: pd.DataFrame, key: Key, columns: list[str]) -> pd.DataFrame:

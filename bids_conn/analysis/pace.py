@@ -37,7 +37,10 @@ def estimate_time(engine: Engine, analyses: Sequence[Analysis], checks: int = 0)
     with one_thread(), showing_progress("Timing one fold of each analysis") as show:
         samples: _Samples = {}
         stand_ins, steps = zip(*(_stand_in(engine, own, samples) for own in analyses), strict=True)
-        small = [replace(a, features=_few_edges(a.features), networks=None) for a in stand_ins]
+        small = [
+            replace(a, features=_few_edges(a.features), networks=None, regions=None)
+            for a in stand_ins
+        ]
         for computation, *_ in engine.needs(small):  # loads the kernels
             evaluate_portion(computation, Portion(0, 0, engine.labels[:1]), {})
         for k, (own, needs) in enumerate(zip(analyses, engine.needs(stand_ins), strict=True)):

@@ -11,7 +11,7 @@ import pandas as pd
 from bids_conn.analysis.engine import Analysis
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.data.design import Design, within_people
-from bids_conn.data.features import Features
+from bids_conn.data.features import MEASURES, Features
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.models.base import EdgeTest, Predictor
@@ -44,6 +44,15 @@ class Planned:
     def is_model(self) -> bool:
         """Whether it predicts, as opposed to only testing edges."""
         return isinstance(self.analysis.method, Predictor)
+
+    @property
+    def kind(self) -> str:
+        """That of its features."""
+        return self.analysis.features.kind
+
+    def follows(self, kind: str) -> "tuple[Subject | Planned, str]":
+        """Name its findings of one kind in the checks. Every method's single edges are one set."""
+        return (self if kind in ("components", MEASURES) else self.subject), kind
 
     @property
     def subject(self) -> "Subject":
@@ -82,23 +91,30 @@ def plan_analyses(
 
 
 def plan_derived(
-    settings: MethodSettings,
     connectomes: Sequence[Connectome],
     derived: Mapping[str, Callable[[Connectome], Features]],
+    like: Analysis,
     design: Design,
 ) -> list[Planned]:
     """Return the test of each further kind of feature, on each connectome."""
-    (name,), planned = methods_with(tests="edges"), []
-    steps = steps_for(harmonise=settings.harmonise)
+    planned = []
     for (kind, derive), connectome in product(derived.items(), connectomes):
         own, people = derive(connectome), connectome.people
         shape = len(connectome.features().values), own.modalities * len(pd.DataFrame(own.columns))
         if own.values.shape != shape or not np.isfinite(own.values).all():
             raise DataError(f"The features '{kind}' must be finite numbers of the shape {shape}.")
         features = replace(own, values=within_people(own.values, people), people=people, kind=kind)
-        analysis = Analysis(features, METHODS[name].create({}), steps=steps)
-        planned += [Planned(connectome, name, replace(analysis, term=t)) for t in _terms(design)]
+        planned += plan_tests(connectome, features, like, design)
     return planned
+
+
+def plan_tests(
+    connectome: Connectome, features: Features, like: Analysis, design: Design
+) -> list[Planned]:
+    """Return each term's test of features that are no edges, harmonised as another analysis is."""
+    (name,), steps = methods_with(tests="edges"), steps_for(harmonise=like.harmonise)
+    analysis = Analysis(features, METHODS[name].create({}), like.scheme, steps)
+    return [Planned(connectome, name, replace(analysis, term=term)) for term in _terms(design)]
 
 
 def choose_methods(
@@ -160,6 +176,7 @@ def _with_schemes(
         schemes = schemes[:1]  # it serves only the model of the confounds alone
     steps = steps_for(settings.colouring if coloured else None, settings.harmonise)
     more: dict[str, Any] = {"repeats": settings.repeats, "networks": connectome.network_pairs}
+    more["regions"] = connectome.regions
     analyses = [
         Analysis(features, method, scheme, steps, term=term, **more)
         for scheme, term in product(schemes, _terms(design))

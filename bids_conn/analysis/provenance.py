@@ -24,6 +24,7 @@ from bids_conn.data.linear_model import LinearModel
 from bids_conn.io.files import checksum
 from bids_conn.io.phenotypes.reading import FRAME
 from bids_conn.io.store.records import code_fingerprint
+from bids_conn.io.store.results import is_free_name
 from bids_conn.models.base import parameters_of
 from bids_conn.models.registry import METHOD_OPTIONS
 from bids_conn.prediction.targets import target_for
@@ -34,7 +35,11 @@ def describe_run(settings: AnalysisSettings, study: Study) -> dict[str, Any]:
     """Return what is known before any analysis runs."""
     table, connectomes = study.table, study.connectomes
     matrices = {each.path: each for connectome in connectomes for each in connectome.matrices()}
-    files = [*table.files, *exclusion_files(settings.exclude), *filter(None, [settings.networks])]
+    files = [
+        *table.files,
+        *exclusion_files(settings.exclude),
+    ]
+    files += filter(None, [settings.networks, settings.edges, settings.measures_file])
     for path, matrix in matrices.items():
         files.append(path.with_suffix(".json"))
         if settings.features != "fisherz" and "Timeseries" in matrix.sidecar:
@@ -95,7 +100,11 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
             }
             for p in run.results
         ],
-        "Features": {own.kind: list(pd.DataFrame(own.columns)) for own, _ in run.derived.values()},
+        "Features": {
+            own.kind: list(pd.DataFrame(own.columns))
+            for own, _ in run.derived.values()
+            if is_free_name(own.kind)
+        },
         "Notes": run.study.ledger.notes,
         **run.provenance,
     }

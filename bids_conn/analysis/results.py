@@ -17,9 +17,9 @@ from bids_conn.errors import suggest
 from bids_conn.io.store.model_files import Model
 from bids_conn.io.store.results import SavedAnalysis
 
-#: By subject and kind of finding: ``checks_survived`` and ``checks_run``, indexed by each
-#: finding's position among the edges or the tests of networks.
-Survival = Mapping[tuple[Subject, str], pd.DataFrame]
+#: By :meth:`Planned.follows`: ``checks_survived`` and ``checks_run``, indexed by each finding's
+#: position among its tests.
+Survival = Mapping[tuple[Subject | Planned, str], pd.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def fit_null_model(model: LinearModel, values: np.ndarray) -> LinearModel:
     """Return a model of one tested term with what it pools over (n, features) values."""
     if model.resampling != SIGN_FLIPS:
         return replace(model, correlation=_WITHIN_PEOPLE * (model.resampling == SWAPS))
-    model = replace(model, correlation=_cluster_correlation(model, values))
+    model = replace(model, correlation=_cluster_correlation(model, values), given_attendance=None)
     first, *others = (_with_pooled_residuals(own, values) for own in model.variants)
     return replace(first, given_attendance=next(iter(others), None))
 

@@ -16,9 +16,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from bids_conn.association.networks import NetworkPairs
+from bids_conn.association.regions import Regions
 from bids_conn.association.statistics import ChiSquare, InBlocks, Statistic, statistic_for
 from bids_conn.data.design import Design
 from bids_conn.models.base import ComponentTest
@@ -88,7 +91,11 @@ class LargestT:
     """Each edge's own test, which every finding must pass.
 
     Given ``pools``, a batch also gives one ``histogram`` of its |z|. Given ``networks``, a label
-    vector gives the |z| of each pair's ``mean`` and the sum of its edges' z², ``any``.
+    vector gives the |z| of each pair's ``mean`` and the sum of its edges' z², ``any``. Given
+    ``regions``, it gives their ratios.
+
+    Given a ``second`` design, the real statistic is the smaller of the two, or zero if their signs
+    differ, and each permutation gives that design's largest too.
     """
 
     design: Design
@@ -98,6 +105,8 @@ class LargestT:
     spare_bytes: float = SPARE_BYTES
     pools: Pools | None = None
     networks: NetworkPairs | None = None
+    regions: Regions | None = None
+    second: Design | None = None
     batch_size: int = 50
 
     def statistic(self, scratch: dict[Any, Any]) -> Statistic:
@@ -107,6 +116,8 @@ class LargestT:
             scratch["edges"] = InBlocks(self.design, values, self.spare_bytes)
             if self.networks:
                 scratch["means"] = statistic_for(self.design, self.networks.means(values))
+            if self.second:
+                scratch["second"] = InBlocks(self.second, values, self.spare_bytes)
         return scratch["edges"]
 
     def by_modality(self, columns: np.ndarray) -> np.ndarray:
@@ -124,9 +135,19 @@ class LargestT:
         else:
             signed, z = self._strongest(self.statistic(scratch), labels)
             arrays = {"largest": z.max(axis=1), "statistic": z, "signed": signed}
+        if self.second and first:
+            arrays["second_largest"] = scratch["second"].survey(labels)[1]
+        elif self.second:
+            other, other_z = self._strongest(scratch["second"], labels)
+            least = np.minimum(z, other_z) * (signed * other > 0)
+            arrays |= {"largest": least.max(axis=1), "statistic": least}
+            arrays |= {"first_z": z, "second_signed": other}
+        squares = z**2 if self.networks or self.regions else z
+        if self.regions:
+            arrays["regions"] = self.regions.ratios(squares)
         if self.networks:
             signed, arrays["mean"] = self._strongest(scratch["means"], labels)
-            arrays |= {"any": self.networks.sums(z**2), **({} if first else {"of_mean": signed})}
+            arrays |= {"any": self.networks.sums(squares), **({} if first else {"of_mean": signed})}
         return arrays
 
     def _strongest(self, statistic: Statistic, labels: np.ndarray) -> list[np.ndarray]:
@@ -173,8 +194,19 @@ class LargestComponent:
             size, names = sizes[largest], names[largest]
             arrays["statistic"] = size[None].astype(float)
             arrays["signed"] = self.t_test.run(labels, first, scratch)["signed"]
-            arrays["component"] = _number_by_size(names, size)[None]
+            if self.method.is_threshold_free:
+                arrays["score"] = arrays["statistic"]
+            else:
+                arrays["component"] = _number_by_size(names, size)[None]
         return arrays
+
+
+def number_components(pairs: np.ndarray, is_kept: np.ndarray, signed: np.ndarray) -> np.ndarray:
+    """Return the number of each kept edge's connected set, with the two signs apart."""
+    ends = 2 * pairs + (signed < 0)[:, None]
+    graph = sparse.coo_array((np.ones(is_kept.sum()), ends[is_kept].T), (ends.max() + 1,) * 2)
+    names = connected_components(graph, directed=False)[1][ends[:, 0]]
+    return _number_by_size(names, np.bincount(names, is_kept)[names] * is_kept)
 
 
 def _number_by_size(names: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -232,6 +232,10 @@ class Design:
         own = self.create(replace(self.term, values=self.term.values[rows]), *blocks, people)
         return replace(own, straight=self.straight)
 
+    def with_covariate(self, values: np.ndarray) -> Self:
+        """Return it with a further (n,) covariate, for a statistic on the same resamples."""
+        return replace(self, covariates=np.column_stack([self.covariates, values]))
+
     @property
     def is_within(self) -> bool:
         """Whether people are compared with themselves."""

@@ -10,7 +10,7 @@ import pandas as pd
 from bids_conn.resampling.batches import digest
 
 #: The kinds of feature that every analysis knows. Each names a table, and a family of tests.
-EDGES, NETWORKS = "edges", "networks"
+EDGES, NETWORKS, REGIONS, MEASURES = "edges", "networks", "regions", "measures"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,10 @@ class Features:
         A row for each feature, with the columns that name it: two nodes, a region, a measure.
     kind : str
         The name of their table, and of their family of tests.
+    tier : str
+        The tiers of one family share its error rate equally, however many features each has.
+    covariate : (scans,) array, optional
+        A finding must be significant both with this among the covariates and without.
     """
 
     values: np.ndarray
@@ -43,6 +47,8 @@ class Features:
     people: np.ndarray | None = None
     columns: pd.DataFrame | None = None
     kind: str = EDGES
+    tier: str = ""
+    covariate: np.ndarray | None = None
 
     @property
     def n_edges(self) -> int:
@@ -63,10 +69,11 @@ class Features:
         """
         covariances = tuple(each if each is None else each[rows] for each in self.covariances)
         people = None if self.people is None else self.people[rows]
-        return replace(self, values=self.values[rows], covariances=covariances, people=people)
+        own = replace(self, values=self.values[rows], covariances=covariances, people=people)
+        return own if self.covariate is None else replace(own, covariate=self.covariate[rows])
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the content."""
-        layout = self.kind, self.modalities, self.pairs, self.people
+        layout = self.kind, self.modalities, self.pairs, self.people, self.tier, self.covariate
         return digest(self.values, self.covariances, *layout)

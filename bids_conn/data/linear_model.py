@@ -90,6 +90,15 @@ class LinearModel(Design):
             return self.permuted.draw_labels(permutations, seed)
         return draw_flips(self.families, permutations, seed)
 
+    def with_covariate(self, values: np.ndarray) -> Self:
+        curve = (values - values.mean())[:, None] ** [1, 2]
+        permuted = self.permuted and self.permuted.with_covariate(values)
+        return replace(self._with_columns(curve - curve.mean(axis=0)), permuted=permuted)
+
+    def _with_columns(self, further: np.ndarray) -> Self:
+        columns = self.columns + (MatrixColumn("", "", ADDED),) * further.shape[1]
+        return replace(self, matrix=np.hstack([self.matrix, further]), columns=columns)
+
     def only(self, term: str) -> Self:
         """Return the test of one term, in which all the others are nuisance terms."""
         return replace(self, tested=(term,))
@@ -102,9 +111,7 @@ class LinearModel(Design):
         """
         if (further := self.attendance.get(self.tested[0])) is None:
             return [self]
-        columns = self.columns + (MatrixColumn("", "", ADDED),) * further.shape[1]
-        matrix = np.hstack([self.matrix, further])
-        return [self, replace(self, matrix=matrix, columns=columns, attendance={})]
+        return [self, replace(self._with_columns(further), attendance={})]
 
     def columns_of(self, term: str) -> np.ndarray:
         """Tell which columns of the matrix a term has."""

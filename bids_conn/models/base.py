@@ -330,6 +330,10 @@ class EdgeTest:
 class ComponentTest(EdgeTest, ABC):
     """A method that tests sets of edges, by their size."""
 
+    #: Whether each edge has a score of its own in place of a size. Its sets are then those that
+    #: the significant edges form.
+    is_threshold_free: ClassVar[bool] = False
+
     @abstractmethod
     def components(self, t: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find the sets in one or more graphs for each label vector.

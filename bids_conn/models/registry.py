@@ -20,6 +20,7 @@ _MODULES = {
     "cpm": "cpm",
     "edgewise": "edge_tests:EDGEWISE",
     "nbs": "edge_tests:NBS",
+    "tfnbs": "edge_tests:TFNBS",
 }
 METHODS: dict[str, Description] = {
     name: resolve_name(f"bids_conn.models.{place}{'' if ':' in place else ':METHOD'}")

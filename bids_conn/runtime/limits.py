@@ -14,6 +14,8 @@ MAX_PERMUTATIONS = 100_000
 MAX_GROUPS = 50
 MAX_NETWORKS = 64
 MAX_REPEATS = 100
+#: Local efficiency takes time as the fourth power of the nodes.
+MAX_GRAPH_NODES = 1_200
 #: Of a model formula: its characters, its terms, the columns that one interaction joins, and the
 #: columns of the design matrix.
 MAX_FORMULA_LENGTH, MAX_TERMS, MAX_INTERACTION_ORDER, MAX_MODEL_COLUMNS = 2_000, 100, 4, 1_000

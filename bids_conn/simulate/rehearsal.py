@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.connectomes.graphs.measures import MEASURES, measure_scan
 from bids_conn.connectomes.structural import (
     ASSIGNMENTS,
     Parcellation,
@@ -69,8 +70,14 @@ def rehearse_streamlines() -> None:
         StreamlineCounter(atlas, rule).add(Streamlines.pack([np.eye(3)]))
 
 
+def rehearse_graph_measures() -> None:
+    """Measure one small graph in every way."""
+    measure_scan(np.arange(1.0, 7), "weights", np.arange(4) // 2, list(MEASURES), [0.8])
+
+
 REHEARSALS: list[Callable[[], None]] = [
     *(partial(rehearse_method, name) for name in METHODS),
     rehearse_large_forest,
     rehearse_streamlines,
+    rehearse_graph_measures,
 ]

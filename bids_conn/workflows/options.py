@@ -1,7 +1,7 @@
 """Every option, as data. The parser, the Boutiques descriptor and the manual are made from it."""
 
 from argparse import ArgumentTypeError
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -11,7 +11,14 @@ from bids_conn.models.registry import METHOD_OPTIONS, METHODS
 from bids_conn.option_types import POSITIVE, Choice, Number, Option
 from bids_conn.runtime.limits import MAX_PERMUTATIONS, MAX_REPEATS
 from bids_conn.runtime.machine import granted_cores, granted_megabytes
-from bids_conn.settings import ENTITIES, MATRIX_KINDS, AnalysisSettings
+from bids_conn.settings import (
+    ALL_MEASURES,
+    ENTITIES,
+    GRAPH_MEASURES,
+    MATRIX_KINDS,
+    REGIONAL_VALUES,
+    AnalysisSettings,
+)
 
 _COUNT = Number(int, 1)
 _SHARE = Number(float, 0, 1)
@@ -134,6 +141,9 @@ SECTIONS: dict[str, list[Option]] = {
         Option("--session-contrast", "A B", "Analyse each person's change from session A to B.",
                values.label("ses")),
         Option("--edges-of", "NODE…", "Keep only the edges that touch these nodes."),
+        Option("--edges", "FILE", "Keep only the edges in a table of node_a and node_b.",
+               values.path),
+        Option("--edges-within", "NETWORK…", "Keep only the edges among these networks' nodes."),
         Option("--networks", "FILE",
                "A table of name and network, which groups the nodes for the tests of networks. "
                "Unless given: the atlas's own.", values.path),
@@ -167,6 +177,16 @@ SECTIONS: dict[str, list[Option]] = {
                "Unless given: the test of single edges, the baseline, and the papers' methods for "
                "that kind of connectome or, for a score, those that are made for one.",
                Choice(METHODS)),
+        Option("--measures", "NAME…",
+               "Also test these graph measures, for the whole graph and each region. regional is a "
+               "morphological connectome's own values, and graph is all that apply.",
+               Choice([*GRAPH_MEASURES, REGIONAL_VALUES, ALL_MEASURES])),
+        Option("--density", "D…",
+               "The share of all edges that a graph keeps, or the two ends of a range to average "
+               "over.", _SHARE),
+        Option("--measures-file", "FILE",
+               "Also test your own measures: a table with a row for each scan, and a column of "
+               "numbers for each.", values.path),
         Option("--permutations", "N", "Permutations of the labels; 0 skips the tests.",
                Number(int, 0, MAX_PERMUTATIONS)),
         Option("--cv", "K…",
@@ -205,6 +225,8 @@ def as_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     own = {"nprocs": granted_cores(), "mem": granted_megabytes(), **given}
     if "within" in own:
         own["within"] = _within(*own["within"])
+    if "density" in own:
+        own["density"] = _density(own["density"], own.get("measures"))
     if of_methods := {o.field: own.pop(o.field) for o in METHOD_OPTIONS if o.field in own}:
         own["method_options"] = of_methods
     return own
@@ -252,3 +274,14 @@ def _within(entity: str, *labels: str) -> tuple[str, ...]:
             "For example: --within session pre post."
         )
     return name, *map(values.label(ENTITIES[name]), labels)
+
+
+def _density(given: Sequence[float], measures: Sequence[str] | None) -> tuple[float, ...]:
+    """Return one density, or the two ends of a range in rising order."""
+    if given[2:] or min(given) <= 0:
+        raise UsageError(
+            "--density takes one share above 0, or the two ends of a range, as in 0.1 0.3."
+        )
+    if not measures and tuple(given) != AnalysisSettings.density:
+        raise UsageError("--density is that of graph measures. Give --measures too.")
+    return tuple(sorted(given))

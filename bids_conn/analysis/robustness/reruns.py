@@ -19,7 +19,7 @@ from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.study.variable import FEWEST_PER_GROUP
 from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
 from bids_conn.data.design import Design, has_room
-from bids_conn.data.features import NETWORKS, Features
+from bids_conn.data.features import EDGES, NETWORKS, REGIONS, Features
 from bids_conn.models.base import Predictor
 from bids_conn.models.description import FORMULAS
 from bids_conn.models.registry import METHODS, baseline_for, methods_with
@@ -75,7 +75,10 @@ class Rerun:
             for each in self.analyses
         ]
         networks = [
-            a.networks and a.networks.of_edge for a in self.analyses if a.tests_single_edges
+            part
+            for a in self.analyses
+            if a.tests_single_edges
+            for part in (a.networks and a.networks.of_edge, bool(a.regions))
         ]
         # One by one, or the digest would depend on which of them share an object.
         parts = [
@@ -151,12 +154,15 @@ def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
     values, arrays = engine.tested_features(analysis.features, analysis.steps).values, Arrays()
     modalities = analysis.features.modalities
     for family, tests in result.families.items():
+        arrays |= prefixed(family, {"statistics": tests.statistics})
+        if family == REGIONS:  # they have no direction, and so no effect size
+            continue
         own = (
             analysis.networks.means(values) if analysis.networks and family == NETWORKS else values
         )
         sizes = effect_sizes(design, own)[EFFECT_SIZES[design.kind].column]
         by_modality = sizes.to_numpy(dtype=np.float32).reshape(modalities, -1)
-        arrays |= prefixed(family, {"statistics": tests.statistics, "effects": by_modality})
+        arrays |= prefixed(family, {"effects": by_modality})
     return arrays
 
 
@@ -181,12 +187,16 @@ def reference_models(results: Mapping[Planned, Result], design: Design) -> list[
 def repeated_tests(planned: Sequence[Planned]) -> list[Planned]:
     """Return the tests of edges. A model's edges are followed by the test that they had to pass."""
     tests = [each for each in planned if not each.is_model]
-    served = {each.connectome for each in tests if each.analysis.tests_single_edges}
+    served = {
+        each.connectome for each in tests if each.analysis.tests_single_edges and each.kind == EDGES
+    }
     (name,) = methods_with(tests="edges")
     for each in planned:
         if each.is_model and not each.analysis.on_categories and each.connectome not in served:
             served.add(each.connectome)
-            own = replace(each.analysis, method=METHODS[name].create({}), networks=None)
+            own = replace(
+                each.analysis, method=METHODS[name].create({}), networks=None, regions=None
+            )
             tests.append(Planned(each.connectome, name, own))
     return tests
 

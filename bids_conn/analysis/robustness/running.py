@@ -32,6 +32,7 @@ from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.loading import Study, load_other_connectomes
 from bids_conn.analysis.study.model_design import TooFewError, build_design
 from bids_conn.data.design import Design
+from bids_conn.data.features import EDGES
 from bids_conn.errors import BidsConnError
 from bids_conn.prediction import folds
 from bids_conn.resampling.batches import Arrays, Executor, local_executor
@@ -96,7 +97,7 @@ class Checker:
         for each in costly:
             outcomes[checks[0]].found[each] = each.connectome, figures(results[each], design)
         for check in (each for each in checks if each.data and quick):
-            outcomes[check] = self._on_other_data(check, list(quick))
+            outcomes[check] = self._on_other_data(check, [p for p in quick if p.kind == EDGES])
         tables["robustness"], survival = judge_checks(
             outcomes, results, design, self.study.variable.column
         )
@@ -213,5 +214,8 @@ def _moved(planned: Planned, connectomes: Sequence[Connectome]) -> Planned | Non
         return None
     other = min(alike, key=lambda each: each.atlas != planned.connectome.atlas)
     networks = planned.analysis.networks and other.network_pairs
-    analysis = replace(planned.analysis, features=other.features(), networks=networks)
+    regions = planned.analysis.regions and other.regions
+    analysis = replace(
+        planned.analysis, features=other.features(), networks=networks, regions=regions
+    )
     return Planned(other, planned.method, analysis)

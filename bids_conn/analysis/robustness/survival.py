@@ -19,7 +19,7 @@ from bids_conn.analysis.robustness.checks import Check
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.association.effects import EFFECT_SIZES
 from bids_conn.data.design import Design
-from bids_conn.data.features import EDGES, NETWORKS
+from bids_conn.data.features import EDGES, MEASURES, NETWORKS, REGIONS
 from bids_conn.io.store.results import FOLLOWED, NO_TESTS, PREDICTION, SURVIVAL
 from bids_conn.models.registry import METHODS
 from bids_conn.resampling.batches import Arrays
@@ -42,7 +42,7 @@ class FindingSet:
 
     #: A key of ``results.FOLLOWED``.
     kind: str
-    subject: Subject
+    test: Planned
     tests: FamilyTests
     #: Their positions among the tests. Each pair of networks has two tests: all means come first.
     positions: np.ndarray
@@ -54,7 +54,7 @@ class FindingSet:
     def create(
         cls,
         kind: str,
-        subject: Subject,
+        test: Planned,
         unchanged: Arrays,
         results: Mapping[Planned, Result],
         design: Design,
@@ -63,29 +63,30 @@ class FindingSet:
         alike = [
             result.families[_family(kind)]
             for each, result in results.items()
-            if each.subject == subject and kind in kinds_followed(each)
+            if each.follows(kind) == test.follows(kind) and kind in kinds_followed(each)
         ]
         is_finding = np.any([each.p_fwer <= ALPHA for each in alike], axis=0)
-        return cls(kind, subject, alike[0], np.flatnonzero(is_finding), unchanged, design)
+        return cls(kind, test, alike[0], np.flatnonzero(is_finding), unchanged, design)
 
     def fate(self, connectome: Connectome, found: Arrays, share_of_people: float) -> Fate:
         """Return which stay significant in a check, and the share of their effect size left."""
         (total, count, size), family = FOLLOWED[self.kind], _family(self.kind)
         if not len(self.positions):
             return Fate(np.empty(0, bool), np.empty(0, bool), {total: 0, count: 0})
-        names, there = (_names(self.kind, each) for each in (self.subject.connectome, connectome))
-        units, has_direction = self.positions % len(names), self.positions < len(names)
+        names, there = (self._names(each) for each in (self.test.connectome, connectome))
+        units, is_first_test = self.positions % len(names), self.positions < len(names)
         matched = there.get_indexer(names[units])
         if not (exists := matched >= 0).any():
             return Fate(exists, exists, {})
         statistics = self.tests.statistics.copy()
-        own = found[f"{family}.statistics"][matched + len(there) * ~has_direction]
+        own = found[f"{family}.statistics"][matched + len(there) * ~is_first_test]
         statistics[self.positions] = own
-        before = self._sizes(self.unchanged)[:, units]
-        strongest = np.abs(before).argmax(axis=0), np.arange(len(units))
-        before, after = before[strongest], self._sizes(found)[:, matched][strongest]
-        survives = self.tests.correct(statistics)[self.positions] <= ALPHA
-        survives &= exists & ((after * before > 0) | ~has_direction)
+        survives = exists & (self.tests.correct(statistics)[self.positions] <= ALPHA)
+        if (has_direction := is_first_test & (self.kind != REGIONS)).any():
+            before = self._sizes(self.unchanged)[:, units]
+            strongest = np.abs(before).argmax(axis=0), np.arange(len(units))
+            before, after = before[strongest], self._sizes(found)[:, matched][strongest]
+            survives &= (after * before > 0) | ~has_direction
         if not (sized := exists & has_direction).any():
             # Edges that go both ways have no mean to keep, only their z² beyond chance.
             sized, before = exists, _beyond_chance(self.tests.statistics[self.positions])
@@ -93,6 +94,20 @@ class FindingSet:
         left = after[sized] @ before[sized] / max(before[sized] @ before[sized], 1e-300)
         counts = {total: len(set(units[exists])), count: len(set(units[survives]))}
         return Fate(exists, survives, {**counts, size: left})
+
+    def _names(self, connectome: Connectome) -> pd.Index:
+        """Return what is tested in a connectome, by which another's tests are matched to these."""
+        if self.kind == MEASURES:  # they are never checked on other matrices
+            return pd.RangeIndex(len(self.tests.statistics))
+        atlas, nodes = connectome.atlas, connectome.nodes["name"].to_numpy()
+        if self.kind == "pairs":
+            pairs = connectome.network_pairs
+            atlas, ends = "", pairs.names if pairs else np.empty((0, 2), dtype=object)
+        elif self.kind == REGIONS:
+            ends = nodes[connectome.regions.nodes if connectome.regions else []][:, None]
+        else:
+            ends = nodes[connectome.pairs]
+        return pd.MultiIndex.from_arrays([np.full(len(ends), atlas), *np.sort(ends, axis=1).T])
 
     def _sizes(self, found: Arrays) -> np.ndarray:
         """Return effect sizes that grow as the difference does. η² is a square."""
@@ -103,30 +118,22 @@ class FindingSet:
 
 def kinds_followed(planned: Planned) -> list[str]:
     """Return the kinds of finding that an analysis can make and that the checks follow."""
+    if planned.kind != EDGES:
+        return [MEASURES] if planned.kind == MEASURES else []
     if planned.analysis.on_categories:  # those can differ where means and t do not
         return []
     if METHODS[planned.method].tests == "components":
         return ["components"]
-    has_pairs = planned.analysis.tests_single_edges and planned.analysis.networks
-    return ["edges", "pairs"] if has_pairs else ["edges"]
+    sets = {"pairs": planned.analysis.networks, REGIONS: planned.analysis.regions}
+    return [EDGES, *(kind for kind in sets if sets[kind] and planned.analysis.tests_single_edges)]
 
 
 def _family(kind: str) -> str:
-    return NETWORKS if kind == "pairs" else EDGES
+    return {"pairs": NETWORKS, "components": EDGES}.get(kind, kind)
 
 
 def _beyond_chance(root_mean_squares: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(root_mean_squares**2 - 1, 0))
-
-
-def _names(kind: str, connectome: Connectome) -> pd.Index:
-    if kind == "pairs":
-        pairs = connectome.network_pairs
-        atlas, ends = "", pairs.names if pairs else np.empty((0, 2), dtype=object)
-    else:
-        atlas, ends = connectome.atlas, connectome.nodes["name"].to_numpy()[connectome.pairs]
-    first, second = np.sort(ends, axis=1).T
-    return pd.MultiIndex.from_arrays([np.full(len(ends), atlas), first, second])
 
 
 class Obstacle(NamedTuple):
@@ -157,7 +164,7 @@ def judge_checks(
     """Take the checks' outcomes, that of the unchanged study first, and the main results."""
     main = next(iter(outcomes.values()))
     followed = {
-        test: [FindingSet.create(k, test.subject, found, results, design) for k in kinds]
+        test: [FindingSet.create(k, test, found, results, design) for k in kinds]
         for test, (_, found) in main.found.items()
         if not test.is_model and (kinds := kinds_followed(test))
     }
@@ -169,12 +176,12 @@ def judge_checks(
         share, of_edges = outcome.people / main.people, defaultdict[Subject, dict](dict)
         for test in (each for each in followed if each in outcome.found):
             connectome, found = outcome.found[test]
-            if test in results and test.analysis.tests_single_edges:
+            if test in results and test.analysis.tests_single_edges and test.kind == EDGES:
                 p = results[test].families[EDGES].correct(found[f"{EDGES}.statistics"])
                 of_edges[test.subject]["findings"] = np.sum(p <= ALPHA)
             for each in followed[test]:
                 fate = each.fate(connectome, found, share)
-                of_edges[test.subject] |= fate.columns
+                _add(of_edges[test.subject], fate.columns, each.kind)
                 fates[each] += [] if check.kind in NO_TESTS else [fate]
         for shown in _with_rows(main if outcome.obstacle else outcome):
             row = (
@@ -185,8 +192,19 @@ def judge_checks(
             rows.append(row)
     table = pd.DataFrame(rows)
     counts = ["findings", "permutations", *(n for each in FOLLOWED.values() for n in each[:2])]
-    survival = {(k.subject, k.kind): _survival(k, own) for k, own in fates.items() if own}
+    survival = {k.test.follows(k.kind): _survival(k, own) for k, own in fates.items() if own}
     return table.astype({name: "Int64" for name in counts if name in table}), survival
+
+
+def _add(row: dict[str, float], columns: Mapping[str, float], kind: str) -> None:
+    """Add a set of findings to any others of its kind, as those of two tests of components."""
+    total, count, size = FOLLOWED[kind]
+    before, own = row.get(total, 0), columns.get(total, 0)
+    if before and own:
+        row[size] = (row[size] * before + columns[size] * own) / (before + own)
+        row[total], row[count] = before + own, row[count] + columns[count]
+    elif not before:
+        row |= columns
 
 
 def _with_rows(outcome: CheckOutcome) -> list[Planned]:

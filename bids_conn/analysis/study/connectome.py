@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_conn.analysis.study.edge_choice import EdgeChoice
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.quality import sampled_edges
 from bids_conn.analysis.study.scans import Scans
-from bids_conn.association.networks import NetworkPairs, is_selected, region_sets
+from bids_conn.association.networks import NetworkPairs, region_sets
+from bids_conn.association.regions import Regions
 from bids_conn.data.design import within_people
 from bids_conn.data.features import Features
-from bids_conn.errors import DataError, UsageError, closest, listed, suggest
+from bids_conn.errors import DataError, closest, listed
 from bids_conn.io.atlases.known_atlases import old_version
 from bids_conn.io.atlases.nodes import read_networks
 from bids_conn.io.matching import NODE, match_names
@@ -38,6 +40,8 @@ class Connectome:
     feature_kind: str
     #: The nodes whose edges alone are kept, if any are named.
     edges_of: Sequence[str] = ()
+    #: Whether its edges were listed one by one. Then they alone are the hypothesis.
+    is_listed: bool = False
     _features: dict[bool, Features] = field(default_factory=dict, init=False)
 
     @property
@@ -76,9 +80,14 @@ class Connectome:
     @cached_property
     def network_pairs(self) -> NetworkPairs | None:
         """The pairs of networks that can be tested, if any."""
-        if self.nodes["network"].nunique() > MAX_NETWORKS:
+        if self.is_listed or self.nodes["network"].nunique() > MAX_NETWORKS:
             return None
         return NetworkPairs.create(region_sets(self.nodes, self.edges_of), self.pairs)
+
+    @cached_property
+    def regions(self) -> Regions | None:
+        """The regions that can be tested, if any."""
+        return None if self.is_listed else Regions.create(self.pairs)
 
     def describe(self) -> dict[str, Any]:
         """Return what it is made of, for ``settings.json`` and saved models."""
@@ -150,38 +159,31 @@ def check_joinable(parts: Sequence[Scans]) -> None:
 
 
 def join(
-    parts: Sequence[Scans], roster: list[str], feature_kind: str, edges_of: Sequence[str]
+    parts: Sequence[Scans], roster: list[str], feature_kind: str, choice: EdgeChoice | None = None
 ) -> Connectome:
     """Return the connectome on the nodes that all parts kept; it may be left without edges."""
     shared = set.intersection(*(set(part.nodes["name"][part.kept]) for part in parts))
     nodes = parts[0].nodes[parts[0].nodes["name"].isin(shared)].reset_index(drop=True)
     pairs = np.column_stack(np.triu_indices(len(nodes), 1))
-    if edges_of:
-        pairs = pairs[is_selected(nodes, edges_of).to_numpy()[pairs].any(axis=1)]
-    return Connectome(parts, roster, nodes, pairs, feature_kind, edges_of)
+    if not choice:
+        return Connectome(parts, roster, nodes, pairs, feature_kind)
+    pairs = pairs[choice.keeps(nodes, pairs)]
+    return Connectome(
+        parts, roster, nodes, pairs, feature_kind, choice.touching, bool(choice.listed)
+    )
 
 
 def sampled_values(scans: Scans, roster: list[str]) -> np.ndarray:
     """Return enough of a modality's edges to compare people by. Of two scans, their change."""
-    whole = join([scans], roster, "fisherz", ())
+    whole = join([scans], roster, "fisherz")
     values = replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
     return values if whole.people is None else values[np.diff(whole.people, append=-1) != 0]
-
-
-def named_nodes(edges_of: Sequence[str], scans: Sequence[Scans]) -> list[str]:
-    """Return the nodes that ``--edges-of`` stands for, or refuse a name that no modality has."""
-    found = [match_names(edges_of, each.nodes["name"], NODE, "--edges-of") for each in scans]
-    for name in edges_of:
-        if not any(name in matches for matches in found):
-            known = dict.fromkeys(node for each in scans for node in each.nodes["name"])
-            raise UsageError(f"--edges-of: there is no node '{name}'. {suggest(name, known)}")
-    return list(dict.fromkeys(node for matches in found for node in matches.values()))
 
 
 def note_untested(connectomes: Sequence[Connectome], ledger: Ledger) -> None:
     """Say what the tests of networks leave out."""
     left_out: dict[str, None] = {}
-    for each in connectomes:
+    for each in (own for own in connectomes if not own.is_listed):
         networks = each.nodes["network"]
         if networks.nunique() > MAX_NETWORKS:
             ledger.note(

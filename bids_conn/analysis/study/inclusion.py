@@ -12,6 +12,7 @@ import pandas as pd
 from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study.connectome import sampled_values
 from bids_conn.analysis.study.ledger import Ledger
+from bids_conn.analysis.study.measure_file import read_measure_file
 from bids_conn.analysis.study.measures import MEAN_FD
 from bids_conn.analysis.study.model import Model
 from bids_conn.analysis.study.participant_tables import (
@@ -115,6 +116,20 @@ class Listing(NamedTuple):
     ledger: Ledger
     #: By their names, the scans that the roster holds in place of people.
     visits: Mapping[str, Visit]
+    #: The columns of ``--measures-file``.
+    own_measures: pd.DataFrame | None = None
+
+    def with_own_measures(self, roster: list[str]) -> list[str]:
+        """Keep those who have every value of ``--measures-file``."""
+        if (table := self.own_measures) is None:
+            return roster
+        roster = self.ledger.keep(
+            roster, table.index, "No row in --measures-file.", "missing_measure"
+        )
+        for name in table.columns[table.isna().any()]:
+            reason = f"No value for {name} in --measures-file."
+            roster = self.ledger.keep(roster, having(table[name]), reason, "missing_measure")
+        return roster
 
     def with_connectomes(self, roster: list[str]) -> list[str]:
         """Return those of the roster who have a matrix, and record why the others have none."""
@@ -172,6 +187,8 @@ def list_participants(
         further_columns=[*further_columns, *named],
         visits=visits,
     )
+    path = settings.measures_file
+    own_measures = read_measure_file(path, settings, dataset, visits) if path else None
     owners = {name: visit.participant for name, visit in visits.items()}
     people = list(dict.fromkeys(owners.get(name, name) for name in table.cells.index))
     _check_running_numbers(table.path, people, dataset.matrices)
@@ -208,7 +225,7 @@ def list_participants(
             f"{table.path} lists {count:,} participants with connectomes, and the limit is "
             f"{limits.MAX_PARTICIPANTS:,}. Analyse a subset."
         )
-    return Listing(table, roster, dataset.subset(roster), ledger, visits)
+    return Listing(table, roster, dataset.subset(roster), ledger, visits, own_measures)
 
 
 def _check_running_numbers(

@@ -15,9 +15,9 @@ from bids_conn.analysis.study.connectome import (
     assign_networks,
     check_joinable,
     join,
-    named_nodes,
     note_old_names,
 )
+from bids_conn.analysis.study.edge_choice import choose_edges
 from bids_conn.analysis.study.inclusion import (
     ChosenRuns,
     Listing,
@@ -57,6 +57,8 @@ class Study:
     adjustment: adjusting.Adjustment
     measures: Measures
     ledger: Ledger
+    #: The columns of ``--measures-file``.
+    own_measures: pd.DataFrame | None = None
 
     @property
     def table(self) -> ParticipantTable:
@@ -123,6 +125,7 @@ def outline_study(
         else read_variable(settings, table)
     )
     candidates = variable.with_values(listing.without_dropouts(settings, variable), ledger)
+    candidates = listing.with_own_measures(candidates)
     variable, roster = variable.narrowed(listing.with_connectomes(candidates), ledger)
     if isinstance(variable, Model) and all(variable.variables.values()):
         named = settings.family
@@ -162,7 +165,8 @@ def load_study(outline: Outline) -> Study:
             "with themselves allows for that already."
         )
     connectomes = build_connectomes(settings, chosen.joins, scans, roster, ledger)
-    return Study(dataset, roster, roster, connectomes, variable, adjustment, measures, ledger)
+    known = variable, adjustment, measures, ledger, listing.own_measures
+    return Study(dataset, roster, roster, connectomes, *known)
 
 
 def load_connectomes(dataset: Dataset, settings: StudySettings) -> tuple[list[Connectome], Ledger]:
@@ -216,21 +220,31 @@ def build_connectomes(
     ledger: Ledger,
 ) -> list[Connectome]:
     """Join the modalities, and keep the edges that were asked for."""
-    edges_of = named_nodes(settings.edges_of, list(scans.values()))
     if settings.networks:
         assign_networks(settings.networks, list(scans.values()), ledger)
+    wanted = choose_edges(settings, list(scans.values()))
+    options = ("edges_of", "edges", "edges_within")
+    narrowing = joined(f"--{name.replace('_', '-')}" for name in options if getattr(settings, name))
     kinds = {each.example.kind for each in scans.values()}
     if settings.features != "fisherz" and "correlation" not in kinds:
         raise UsageError(f"--features {settings.features} needs a functional connectome.")
     connectomes = []
     for choice in choices:
         parts = [scans[modality] for modality in choice]
-        connectome = join(parts, roster, settings.features, edges_of)
+        connectome = join(parts, roster, settings.features, wanted)
         if len(connectome.pairs):
             connectomes.append(connectome)
         else:
-            ledger.note(f"{connectome.name} is not analysed: --edges-of leaves it no edge.")
+            ledger.note(f"{connectome.name} is not analysed: no edge of it meets {narrowing}.")
     if not connectomes:
-        raise DataError("The nodes in --edges-of are missing in too many. Raise --max-missing.")
+        raise DataError(
+            f"No edge meets {narrowing}. Choose others or, if their nodes are missing in too many, "
+            "raise --max-missing."
+        )
+    if lost := wanted.unanalysed([own.edges for own in connectomes]):
+        ledger.note(
+            f"Of the listed edges, {len(lost):,} cannot be analysed, for a missing node or by "
+            f"another option: {joined(lost, 5)}."
+        )
     note_old_names(connectomes, ledger)
     return connectomes

@@ -6,7 +6,7 @@ import os
 import tempfile
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
@@ -109,6 +109,42 @@ class Scans:
         self, roster: list[str], nodes: list[str], pairs: np.ndarray, features: str, gaps: bool
     ) -> np.ndarray:
         """Return (rows, edges) for ``pairs`` of ``nodes``: runs pooled, a change, or both scans."""
+        kind, of_run = self.example.kind, self._reader(nodes, pairs, features)
+        result = np.empty((len(roster), 2 if self.pairing.is_within else 1, len(pairs)))
+        is_change = bool(self.pairing.labels) and not self.pairing.is_within
+        for row, participant in enumerate(roster):
+            pooled = self._pool(participant, of_run)
+            scans = matrices.analysable(pooled, kind, with_gaps=gaps)
+            result[row] = scans[1] - scans[0] if is_change else scans
+        return result.reshape(-1, len(pairs))
+
+    def weights(
+        self, roster: list[str], nodes: list[str], pairs: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Yield each scan's (edges,) pooled runs: correlations as r, and counts as shares."""
+        of_run, is_z = self._reader(nodes, pairs, "fisherz"), self.example.kind == "correlation"
+        for participant in roster:
+            pooled = self._pool(participant, of_run)
+            yield from np.tanh(pooled) if is_z else pooled
+
+    def regional(self, roster: list[str], nodes: list[str]) -> np.ndarray:
+        """Return the (scans, nodes) values from which morphological networks were made."""
+
+        def of_run(run: RunEdges) -> np.ndarray:
+            stated = run.stored.sidecar.get("RegionalValues") or {}
+            if not np.isfinite(values := np.array([*map(stated.get, nodes)], dtype=float)).all():
+                raise DataError(
+                    f"The sidecar of {run.stored.path} lacks its RegionalValues. Run the "
+                    "participant level again."
+                )
+            return values
+
+        return np.vstack([self._pool(participant, of_run) for participant in roster])
+
+    def _reader(
+        self, nodes: list[str], pairs: np.ndarray, features: str
+    ) -> Callable[[RunEdges], np.ndarray]:
+        """Return the function that gives a run's values at ``pairs`` of ``nodes``."""
         positions = self._positions(nodes)
         low, high = np.sort(positions[pairs], axis=1).T
         columns = low * (2 * len(self.kept) - low - 1) // 2 + high - low - 1
@@ -121,13 +157,7 @@ class Scans:
             partial = matrices.partial_correlation(_covariance(run, positions))
             return matrices.poolable(partial[tuple(pairs.T)], kind)
 
-        result = np.empty((len(roster), 2 if self.pairing.is_within else 1, len(pairs)))
-        is_change = bool(self.pairing.labels) and not self.pairing.is_within
-        for row, participant in enumerate(roster):
-            pooled = self._pool(participant, of_run)
-            scans = matrices.analysable(pooled, kind, with_gaps=gaps)
-            result[row] = scans[1] - scans[0] if is_change else scans
-        return result.reshape(-1, len(pairs))
+        return of_run
 
     def matrix_as_stored(self, run: RunEdges) -> np.ndarray:
         """Return a run's (nodes, nodes) values, with the nodes in the order of its own file."""

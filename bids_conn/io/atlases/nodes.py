@@ -17,6 +17,7 @@ from bids_conn.io.files import read_start, read_text
 from bids_conn.io.matching import NODE, plain_name, restore_integer
 from bids_conn.io.tables.cells import is_missing, is_number, parse_number
 from bids_conn.io.tables.sheets import Row, read_rows, split_at_header
+from bids_conn.io.tables.tsv import unescape_formula
 from bids_conn.runtime.limits import MAX_NODE_LIST_BYTES
 
 NODE_COLUMNS = ["name", "x", "y", "z", "hemisphere", "network"]
@@ -226,6 +227,31 @@ def read_networks(path: Path) -> dict[str, str | None]:
         if networks.setdefault(cells[name], own) != own:
             raise DataError(f"{path} puts {cells[name]} in two networks. Keep one row for it.")
     return networks
+
+
+def read_edge_names(path: Path) -> list[tuple[str, str]]:
+    """Read ``--edges``: the two ends of each edge. Other columns are ignored."""
+
+    def ends(row: list[str]) -> list[int]:
+        keys = [re.sub(r"[\W_]", "", cell).casefold() for cell in row]
+        return [keys.index(name) for name in ("nodea", "nodeb") if name in keys]
+
+    rows = _uncommented(read_rows(path))
+    start = next((number for number, row in enumerate(rows) if len(ends(row)) == 2), len(rows))
+    if not rows[start + 1 :]:
+        raise DataError(
+            f"{path} needs a row for each edge, under the headers 'node_a' and 'node_b'. Add them."
+        )
+    header, edges = rows[start], []
+    first, second = ends(header)
+    for row in rows[start + 1 :]:
+        if not (max(first, second) < len(row) <= len(header) and row[first] and row[second]):
+            raise DataError(
+                f"{path} has a row that does not fit its header: {listed(row, 4)}. Give each row "
+                "two nodes, and separate the columns by tabs."
+            )
+        edges.append((unescape_formula(row[first]), unescape_formula(row[second])))
+    return edges
 
 
 def _read_node_table(path: Path) -> pd.DataFrame:

@@ -21,7 +21,7 @@ Status = Literal["done", "excluded", "failed"]
 _NUMERICAL_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn")
 _NUMERICAL_CODE = (
     *("kernels", "models", "association", "prediction"),
-    *("data", "resampling", "analysis"),
+    *("data", "resampling", "analysis", "connectomes/graphs"),
 )
 
 

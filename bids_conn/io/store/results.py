@@ -17,7 +17,7 @@ import pandas as pd
 from filelock import FileLock
 
 from bids_conn.association.effects import EFFECT_SIZES
-from bids_conn.data.features import EDGES, NETWORKS
+from bids_conn.data.features import EDGES, MEASURES, NETWORKS, REGIONS
 from bids_conn.errors import DataError, MissingInputError, listed
 from bids_conn.io.files import checksum, read_json, verify, write_json
 from bids_conn.io.store.migrations import migrate
@@ -45,6 +45,8 @@ FOLLOWED = {
     "edges": ("main_findings", "kept", "kept_size"),
     "components": ("component_edges", "component_kept", "component_size"),
     "pairs": ("main_pairs", "pairs_kept", "pairs_size"),
+    REGIONS: ("main_regions", "regions_kept", "regions_size"),
+    MEASURES: ("main_measures", "measures_kept", "measures_size"),
 }
 #: The columns of ``edges.tsv`` and ``networks.tsv`` that say how a finding fares in the checks.
 SURVIVAL = ("checks_survived", "checks_run")
@@ -61,6 +63,8 @@ _COLUMNS = {
     "atlas cv modality checks_survived checks_run term",
     "networks": "connectome network_a network_b test edges statistic higher_in p_uncorrected q_fdr "
     "p_fwer {effect} effect_low effect_high atlas modality checks_survived checks_run term",
+    "regions": "connectome term node statistic p_uncorrected q_fdr p_fwer atlas checks_survived "
+    "checks_run",
     "robustness": "check connectome method n estimate p_value findings kept ci_low ci_high "
     "p_fwer permutations main_findings kept_size atlas cv kind column note term",
     "comparisons": "first second difference ci_low ci_high first_row second_row",
@@ -82,6 +86,18 @@ _COLUMNS = {
     "means": "connectome atlas node_a node_b modality",
     "quality": "participant_id connectome atlas typicality outlier",
     "motion": "connectome atlas node_a node_b correlation distance",
+}
+MEAN_CONNECTIVITY = "mean_connectivity"
+#: An analysis has these if its settings have ``Measures``.
+_OF_MEASURES = {
+    MEASURES: "connectome term measure node statistic p_uncorrected q_fdr p_fwer higher_in "
+    "{effect} effect_low effect_high statistic_given_mean p_ignoring_mean atlas checks_survived "
+    "checks_run",
+    "measure_values": "participant_id session connectome measure node value atlas",
+    "measure_curves": "connectome atlas measure density set n mean ci_low ci_high",
+    "densities": "connectome atlas density scans disconnected too_sparse",
+    MEAN_CONNECTIVITY: "connectome term statistic p_uncorrected higher_in {effect} effect_low "
+    "effect_high atlas",
 }
 _OF_TWO = {
     "performance": "accuracy balanced_accuracy sensitivity specificity ppv npv auc",
@@ -134,9 +150,11 @@ _TEXT_COLUMNS = (
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
     *("low", "high", "group_a", "group_b", "adjusted", "network_a", "network_b", "test", "set"),
     *("check", "note", "first", "second", "role", "source", "obstacle", "term"),
+    *("node", "measure"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
 _LATER_TABLES = (
+    "regions",
     "networks",
     "percentiles",
     "means",
@@ -185,6 +203,7 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
         "effect": EFFECT_SIZES[kind].column,
         "metric": "" if kind in FORMULAS else TARGETS[kind].metric_column,
     }
+    shared |= _OF_MEASURES if "Measures" in settings else {}
     tables = {name: text.format(**names).split() for name, text in (own | shared).items()}
     for name, naming in settings.get("Features", {}).items():
         tables[name] = ["connectome", *naming, *_OF_FEATURES.format(**names).split()]
@@ -193,7 +212,7 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
 
 def is_free_name(name: str) -> bool:
     """Tell whether a further kind of feature may have a name for its table and family."""
-    taken = {*_COLUMNS, *OWN_COLUMNS[SEVERAL_GROUPS], *_OF_A_MODEL, PREDICTION}
+    taken = {*_COLUMNS, *OWN_COLUMNS[SEVERAL_GROUPS], *_OF_A_MODEL, *_OF_MEASURES, PREDICTION}
     return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and name not in taken
 
 
@@ -223,6 +242,7 @@ def as_stored(
 
 def _text_columns(settings: Mapping[str, Any], table: str) -> list[str]:
     naming = [column for own in settings.get("Features", {}).values() for column in own]
+    naming += ENTITIES if table == "measure_values" else []
     if kind_of(settings) not in FORMULAS:
         numbers = ("true", "predicted") if kind_of(settings) == SCORE else ()
         return [*(column for column in _TEXT_COLUMNS if column not in numbers), *naming]

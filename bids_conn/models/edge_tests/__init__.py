@@ -1,4 +1,4 @@
-"""Each edge's own test, and the network-based statistic (Zalesky et al. 2010)."""
+"""Each edge's own test, and the network-based statistics, with a threshold and without."""
 
 from bids_conn.models.description import (
     CLASSES,
@@ -36,6 +36,16 @@ NBS = Description(
     options=(
         Option("--nbs-threshold", "T", "the t that an edge must pass; 3.1 unless given.", POSITIVE),
     ),
+    tests="components",
+    memory=(0, 0),
+)
+TFNBS = Description(
+    estimator=f"{__name__}.tfnbs:ThresholdFreeNBS",
+    title="TFNBS",
+    sentence="Threshold-free network-based statistics [@baggio2018] were computed {on} from "
+    "{edge_test}, with E = 0.5, H = 2.25 and steps of 0.1, each sign apart. Edges with a "
+    "significant score were reported as connected components.",
+    targets=(*CLASSES, SCORE, *FORMULAS),
     tests="components",
     memory=(0, 0),
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_conn.kernels.jit import kernel
+from bids_conn.kernels.jit import inner_kernel, kernel
 from bids_conn.models.base import ComponentTest, EdgeTest
 
 
@@ -51,17 +51,18 @@ def _components(
         parents, counts = np.arange(n_nodes), np.zeros(n_nodes, np.int32)
         edges = np.nonzero(passing[graph])[0]
         for edge in edges:
-            parents[_root(parents, pairs[edge, 0])] = _root(parents, pairs[edge, 1])
+            parents[root_of(parents, pairs[edge, 0])] = root_of(parents, pairs[edge, 1])
         for edge in edges:
-            roots[graph, edge] = _root(parents, pairs[edge, 0])
+            roots[graph, edge] = root_of(parents, pairs[edge, 0])
             counts[roots[graph, edge]] += 1
         for edge in edges:
             sizes[graph, edge] = counts[roots[graph, edge]]
     return roots, sizes
 
 
-@kernel
-def _root(parents: np.ndarray, node: int) -> int:
+@inner_kernel
+def root_of(parents: np.ndarray, node: int) -> int:
+    """Return the node that stands for a node's component, and shorten the way there."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]

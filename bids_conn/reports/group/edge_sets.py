@@ -77,6 +77,14 @@ def significant_sets(findings: WordedFindings) -> list[EdgeSet]:
     return sets
 
 
+def sets_of_regions(findings: WordedFindings) -> list[EdgeSet]:
+    """Return the strongest edges of each connectome's significant regions."""
+    return [
+        build_edge_set(findings, "regions", rows.assign(weight=rows["score"], is_finding=False))
+        for _, rows in findings.region_edges.groupby(SUBJECT, sort=False)
+    ]
+
+
 @dataclass(frozen=True)
 class TopFive:
     """One hemisphere's ranking after Nebli and Rekik, with each edge's effect in every view."""

@@ -43,6 +43,8 @@ def explore(findings: WordedFindings, edges: pd.DataFrame) -> Explorer | None:
     # A region is one in all connectomes of its atlas. Cortical ones have a name in each hemisphere.
     regions = nodes.groupby(["atlas", "name", "hemisphere"], sort=False, dropna=False)
     nodes["number"] = regions.ngroup()
+    found = nodes.merge(findings.regions.rename(columns={"node": "name"}), on=[*CONNECTOME, "name"])
+    nodes["p_region"] = nodes["number"].map(found.groupby("number")["p_fwer"].min())
     numbers = nodes.set_index([*CONNECTOME, "name"])["number"].to_dict()
     plots = _Plots(findings)
     values = plots.of(edges[EDGE])
@@ -73,6 +75,7 @@ def explore(findings: WordedFindings, edges: pd.DataFrame) -> Explorer | None:
 def _node(node: Key) -> dict[str, Any]:
     point = [round(node[axis], 1) for axis in "xyz"]
     named = {"name": node["name"], "title": node["title"], "network": node["region_set"]}
+    named["region"] = p_text(node["p_region"]) if pd.notna(node["p_region"]) else None
     return named | {"point": point if np.isfinite(point).all() else None}
 
 

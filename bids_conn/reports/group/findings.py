@@ -26,6 +26,7 @@ from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.io.store.results import SavedAnalysis
 from bids_conn.models.description import SCORE
 from bids_conn.phrases import counted, joined
+from bids_conn.reports.group.measure_findings import MeasureResults, measure_results
 from bids_conn.reports.group.privacy import for_readers
 from bids_conn.reports.group.region_names import RegionSets, tested_sets
 from bids_conn.reports.templating import load_text
@@ -240,6 +241,18 @@ class WordedFindings(Findings):
         """Return those of one connectome."""
         return next(own for own in self.networks if own.label == self.connectome_label(key))
 
+    @cached_property
+    def measure_results(self) -> list[MeasureResults]:
+        """Each connectome's or file's measures, those with findings first."""
+        return measure_results(self)
+
+    @property
+    def measure_noun(self) -> str:
+        """What one of them is called."""
+        return (
+            "graph measure" if all(own.is_of_graphs for own in self.measure_results) else "measure"
+        )
+
     @property
     def pair_count(self) -> int:
         """How many pairs are findings. Two atlases may spell one network's name differently."""
@@ -247,7 +260,13 @@ class WordedFindings(Findings):
         return len({(self.side_of(row.connectome), row.place) for row in found})
 
     def name_places(self, rows: pd.DataFrame) -> list[str]:
-        """Say where each of one connectome's edges, or pairs of networks, lies."""
+        """Say where each of one connectome's findings of one kind lies."""
+        if "measure" in rows:
+            label = self.connectome_label(rows.iloc[0])
+            own = next(r for r in self.measure_results if self.connectome_label(r.key) == label)
+            return [f"in {own.phrase(row)}" for row in rows.to_dict("records")]
+        if "node" in rows:
+            return [f"at {node}" for node in rows["node"]]
         if PAIR[0] not in rows:
             return [f"between {a} and {b}" for a, b in rows[ENDS].to_numpy()]
         return [self.networks_of(rows.iloc[0]).sets.place(*pair) for pair in rows[PAIR].to_numpy()]
@@ -261,6 +280,9 @@ class WordedFindings(Findings):
         """Return what a claim's findings are counted as, in the singular and the plural."""
         if claim.kind == "edges":
             return "single edge", "single edges"
+        if claim.kind in ("regions", "measures"):
+            noun = "region" if claim.kind == "regions" else self.measure_noun
+            return noun, f"{noun}s"
         if claim.kind == "pairs":
             unit = self.networks_of(claim.main).sets.unit
             return f"pair of {unit}s", f"pairs of {unit}s"

@@ -49,6 +49,14 @@ def edge_rows(findings: WordedFindings, edges: pd.DataFrame) -> Rows:
     ]
 
 
+def with_region_titles(findings: WordedFindings, rows: pd.DataFrame) -> Rows:
+    """Return the first rows, with their connectome's label and their ``node``'s plain names."""
+    nodes = titled_nodes(findings).rename(columns={"name": "node"})
+    rows = rows.head(MOST_ROWS).merge(nodes[[*CONNECTOME, "node", "title", "network"]], "left")
+    rows = rows.fillna({"title": "", "network": ""})
+    return [row | {"label": findings.connectome_label(row)} for row in rows.to_dict("records")]
+
+
 def top_edges(findings: WordedFindings) -> pd.DataFrame:
     """Return the listed edges as a table to download, with four digits."""
     edges, effect = findings.listed_edges.head(MOST_ROWS), findings.columns.effect

@@ -59,7 +59,7 @@ class ModelFindings(WordedFindings):
             for side in term.sides
         }
         tables = dict(saved.tables)
-        for name in ("edges", "networks"):
+        for name in tables.keys() & {"edges", "networks", "measures", "mean_connectivity"}:
             rows = tables[name]
             directions = map(said.get, zip(rows["term"], rows["higher_in"], strict=True))
             tables[name] = rows.assign(higher_in=pd.array(list(directions), dtype="str"))
@@ -101,11 +101,13 @@ class ModelFindings(WordedFindings):
         return list(self.model_terms["term"][self.model_terms["source"] == ADDED])
 
     def counts_for(self, term: str) -> dict[str, int]:
-        """Return how many ``edges``, ``components`` and ``pairs`` of networks one term finds."""
+        """Return how many ``edges components pairs regions measures`` one term finds."""
         edges = self.edges[self.edges["term"] == term]
         pairs = (own.found[own.found["term"] == term] for own in self.networks)
         return {
             "edges": self.count_edges(edges),
+            "regions": int((self.regions["term"] == term).sum()),
+            "measures": int((self.conclusion.measures["term"] == term).sum()),
             "components": sum(component["term"] == term for component in self.components),
             "pairs": len(
                 {(self.side_of(r.connectome), r.place) for own in pairs for r in own.itertuples()}

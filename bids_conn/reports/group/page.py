@@ -64,9 +64,11 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
     explorers = {
         "edge-table": explore(findings, findings.listed_edges),
         "component-edge-table": explore(findings, findings.component_edges.assign(is_finding=True)),
+        "region-edge-table": explore(findings, findings.region_edges.assign(is_finding=True)),
     }
     has_places = any(explorer and explorer.has_places for explorer in explorers.values())
     robustness, checks = findings.fill("robustness.txt"), findings.tables["robustness"]
+    said = findings.fill("measures.txt")
     blocked = checks.dropna(subset="obstacle").groupby("check", sort=False)
     page = render(
         "group",
@@ -86,6 +88,7 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
         top_fives=top_fives(findings),
         colours=colours_by_group(findings.groups),
         listings=listings,
+        remarks=lambda own: tidy(said.beside_the_mean(own) + said.faults(own)),
         claims=[(claim, tidy(robustness.describe(claim))) for claim in verdict.claims],
         not_run=[tidy(robustness.not_run(rows.head(1))) for _, rows in blocked],
     )

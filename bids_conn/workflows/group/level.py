@@ -139,6 +139,12 @@ def _standardised(settings: _Settings, sessions: Iterable[str]) -> _Settings:
     check_hypothesis(settings)
     if settings.formula and settings.apply_model:
         raise UsageError("--apply-model predicts, and a linear model does not. Give --target.")
+    tested = settings.measures, settings.measures_file, settings.edges, settings.edges_within
+    if any(tested) and settings.apply_model:
+        raise UsageError(
+            "--apply-model predicts from the models' own edges, and tests nothing else. Leave out "
+            "--measures, --measures-file, --edges and --edges-within."
+        )
     if not settings.session_contrast and not settings.apply_model:
         return settings
     target, confounds = settings.target, tuple(map(standard_spelling, settings.confounds))

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from bids_conn.data.features import EDGES, NETWORKS
+from bids_conn.data.features import EDGES, MEASURES, NETWORKS, REGIONS
 from bids_conn.reports.group.figures import (
     accuracy,
     colouring,
     connections,
     matrices,
+    measures,
     model,
     predictions,
     quality,
@@ -22,13 +23,8 @@ from bids_conn.reports.group.findings import WordedFindings
 def draw_plates(findings: WordedFindings) -> Iterator[Plate]:
     """Yield every figure that the results allow. Call it within :func:`.sheet.house_style`."""
     for draw in (
-        *(
-            model.plates,
-            accuracy.plates,
-            predictions.plates,
-            robustness.plates,
-            matrices.pair_plates,
-        ),
+        *(model.plates, accuracy.plates, predictions.plates, robustness.plates),
+        *(matrices.pair_plates, connections.region_plates, measures.plates),
         *(connections.plates, colouring.stable_plates, connections.top_five_plates),
         *(values.plates, colouring.signature_plates, matrices.mean_plates, quality.plates),
     ):
@@ -38,6 +34,7 @@ def draw_plates(findings: WordedFindings) -> Iterator[Plate]:
 def draw_main_plate(findings: WordedFindings) -> Plate | None:
     """Draw the figure of the family that carries the headline, or else the first that there is."""
     own = {EDGES: connections.plates, NETWORKS: matrices.pair_plates}
+    own |= {REGIONS: connections.region_plates, MEASURES: measures.plates}
     leading = [
         own[family](findings) for family in findings.conclusion.families[:1] if family in own
     ]

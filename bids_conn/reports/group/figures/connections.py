@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap
 
 from bids_conn.association.networks import is_selected
 from bids_conn.phrases import counted, joined
-from bids_conn.reports.group.edge_sets import EdgeSet, significant_sets, top_fives
+from bids_conn.reports.group.edge_sets import EdgeSet, sets_of_regions, significant_sets, top_fives
 from bids_conn.reports.group.figures import graphs, sheet
 from bids_conn.reports.group.figures.sheet import FAINT, Plate
 from bids_conn.reports.group.findings import WordedFindings
@@ -27,6 +27,18 @@ def plates(findings: WordedFindings) -> Iterator[Plate]:
     for edge_set in significant_sets(findings)[:MOST_SETS]:
         yield _in_place(findings, edge_set)
         yield from _by_network(findings, edge_set)
+
+
+def region_plates(findings: WordedFindings) -> Iterator[Plate]:
+    """Yield the significant regions with their strongest edges."""
+    for edge_set in sets_of_regions(findings)[:MOST_SETS]:
+        names = joined(edge_set.edges["region"].unique(), 8)
+        caption = (
+            f"{edge_set.label}: the strongest edges of {names}. It is the regions that are "
+            "significant, so the edges are dashed. Width follows their statistic."
+        )
+        key = _key(findings, edge_set)
+        yield graphs.draw_edges(findings, edge_set, "regions", key, caption, edge_set.is_placed)
 
 
 def top_five_plates(findings: WordedFindings) -> Iterator[Plate]:
@@ -55,11 +67,13 @@ def _in_place(findings: WordedFindings, edge_set: EdgeSet) -> Plate:
     degrees = {edge_set.nodes["name"][node]: edge_set.degrees[node] for node in busiest}
     if hubs := [f"{name} ({degree})" for name, degree in degrees.items() if degree > 1]:
         caption += f" Nodes with the most edges: {joined(hubs)}."
-    key = {
-        findings.direction(group): {"color": colour, "linewidth": 2}
-        for group, colour in _sides(findings, edge_set).items()
-    }
+    key = _key(findings, edge_set)
     return graphs.draw_edges(findings, edge_set, edge_set.name, key, caption, edge_set.is_placed)
+
+
+def _key(findings: WordedFindings, edge_set: EdgeSet) -> dict[str, dict]:
+    sides = _sides(findings, edge_set).items()
+    return {findings.direction(group): {"color": own, "linewidth": 2} for group, own in sides}
 
 
 def _sides(findings: WordedFindings, edge_set: EdgeSet) -> dict[str, str]:
@@ -101,6 +115,8 @@ def _by_network(findings: WordedFindings, edge_set: EdgeSet) -> Iterator[Plate]:
     if edges_of := findings.edges_of:  # a pair without an analysed edge has no count
         is_touched = np.isin(kept, codes[is_selected(nodes, edges_of)])
         blank |= ~np.logical_or.outer(is_touched, is_touched)
+    if findings.options.get("edges") or findings.options.get("edges_within"):
+        blank |= ~counts.any(axis=0)
     for axes, matrix, colour in zip(grid, counts, sides.values(), strict=True):
         shades = LinearSegmentedColormap.from_list("", ["#f6f7f9", colour])
         cells = np.ma.masked_array(matrix, blank)

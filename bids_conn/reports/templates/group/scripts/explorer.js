@@ -80,8 +80,9 @@ function explore(root) {
   function aboutChoice(choice, lit, pair) {
     const count = `${lit.length.toLocaleString("en")} listed edge${lit.length === 1 ? "" : "s"}`;
     if ("node" in choice) {
-      const { label, network } = nodes[choice.node];
-      return [`${label}: ${count}. `, ...(network ? [link(network, { network }), "."] : [])];
+      const { label, network, region } = nodes[choice.node];
+      const tested = region ? `a significant region (corrected p = ${region}), with ` : "";
+      return [`${label}: ${tested}${count}. `, ...(network ? [link(network, { network }), "."] : [])];
     }
     if ("network" in choice) return [`${choice.network}: ${count}.`];
     const way = pair?.shifted ? `${data.directions[pair.side]}, ` : "";

@@ -47,6 +47,7 @@ function drawBrain(svg, scene, choose) {
   for (const [node, [cx, cy]] of places) {
     const isLit = scene.litNodes.has(node);
     const look = { r: isLit ? 3.2 : 2.2, fill: isLit || !scene.isNarrowed ? INK : FAINT, stroke: "#fff" };
+    if (node.region) shape(svg, "circle", { cx, cy, r: 5.5, fill: "none", stroke: INK, class: "region" });
     const dot = shape(svg, "circle", { cx, cy, ...look, "stroke-width": 0.5, class: isLit ? "lit" : "" });
     clickable(dot, node.label, () => choose({ node: node.index }));
   }

@@ -1,0 +1,125 @@
+"""The tests of measures, and their tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.measuring import Measured
+from bids_conn.analysis.plan import Planned, plan_tests
+from bids_conn.analysis.prediction_tables import stack
+from bids_conn.analysis.results import GroupResult
+from bids_conn.analysis.study.loading import Study
+from bids_conn.association.effects import adjusted, distributions
+from bids_conn.connectomes.graphs.measures import CONNECTED, REACHED
+from bids_conn.data.design import within_people
+from bids_conn.data.features import MEASURES, Features
+from bids_conn.io.store.results import MEAN_CONNECTIVITY
+from bids_conn.models.common.linear import NEGLIGIBLE_SPREAD
+
+
+def plan_measure_tests(measured: Sequence[Measured], like: Analysis, study: Study) -> list[Planned]:
+    """Return the tests of the whole graphs and of their regions, which share the error rate."""
+    planned = []
+    for own in measured:
+        for is_regional, columns in own.columns.groupby(own.columns["node"].notna()):
+            features = replace(
+                _features(own, own.values[:, columns.index], MEASURES),
+                columns=columns.reset_index(drop=True),
+                covariate=_mean_connectivity(own),
+                tier="regions" if is_regional else "whole graphs",
+            )
+            planned += plan_tests(own.connectome, features, like, study.design)
+    return planned
+
+
+def evaluate_mean_connectivity(
+    measured: Sequence[Measured], like: Analysis, engine: Engine
+) -> dict[Planned, Result]:
+    """Test it outside the overall test: it makes no finding, and only casts doubt on some."""
+    planned = []
+    for own in measured:
+        if own.mean_connectivity is not None and _mean_connectivity(own) is not None:
+            features = _features(own, own.mean_connectivity[:, None], MEAN_CONNECTIVITY)
+            features = replace(features, columns=pd.DataFrame(index=[0], data={"measure": "mean"}))
+            planned += plan_tests(own.connectome, features, like, engine.design)
+    return {each: engine.evaluate([each.analysis])[0] for each in planned}
+
+
+def _features(measured: Measured, values: np.ndarray, kind: str) -> Features:
+    people = measured.connectome.people
+    return Features(within_people(measured.as_analysed(values), people), people=people, kind=kind)
+
+
+def _mean_connectivity(measured: Measured) -> np.ndarray | None:
+    """None where all scans have the same, as shares of their streamlines do."""
+    means = measured.mean_connectivity
+    if means is None or np.ptp(means) <= 1e3 * NEGLIGIBLE_SPREAD * np.abs(means).max():
+        return None
+    return measured.as_analysed(means)
+
+
+def describe_measures(measured: Sequence[Measured]) -> list[dict[str, object]]:
+    """Return ``Measures`` of ``settings.json``."""
+    return [
+        {
+            "Connectome": own.connectome.name,
+            "Atlas": own.connectome.atlas,
+            "Source": "graph" if own.curves else "file" if own.are_changes else "regions",
+            "Names": list(own.columns["measure"].unique()),
+            "Densities": list(own.densities),
+        }
+        for own in measured
+    ]
+
+
+def measure_tables(run: GroupResult, measured: Sequence[Measured]) -> dict[str, pd.DataFrame]:
+    """Return each scan's values, the curves over density, and what the graphs lack at each."""
+    parts = defaultdict(list)
+    for own in measured:
+        parts["measure_values"].append(_values(run.study, own))
+        if own.curves:
+            planned = next(p for p in run.derived if p.connectome is own.connectome)
+            parts["measure_curves"] += _curves(run, planned, own)
+            parts["densities"].append(_densities(own))
+    return {name: stack(tables) for name, tables in parts.items()}
+
+
+def _values(study: Study, measured: Measured) -> pd.DataFrame:
+    scans, part = study.variable.identify(study.roster), measured.connectome.parts[0]
+    entity, labels, _ = part.pairing
+    if labels and len(measured.values) > len(study.roster):
+        scans = pd.DataFrame({"participant_id": np.repeat(study.roster, 2)})
+        scans[entity] = np.tile(labels, len(study.roster))
+    if "session" not in scans and not (labels and entity == "session"):
+        own = [part.runs[name][0].stored.entities.get("ses") for name in study.roster]
+        scans["session"] = np.repeat(np.array(own, dtype=object), len(scans) // len(own))
+    names = measured.connectome.named(measured.columns)
+    return scans.merge(names, "cross").assign(value=measured.values.ravel())
+
+
+def _curves(run: GroupResult, planned: Planned, measured: Measured) -> Iterator[pd.DataFrame]:
+    """Yield each set of people's mean, adjusted as the test is, with its 95% interval."""
+    design = run.designs[planned]
+    for name in (name for name in measured.curves if name not in (REACHED, CONNECTED)):
+        values = adjusted(design, _features(measured, measured.curves[name], MEASURES).values)
+        for label, own in distributions(design, values).items():
+            mean, error = own.mean(axis=0), own.std(axis=0) / np.sqrt(max(len(own) - 1, 1))
+            margin = special.stdtrit(max(len(own) - 1, 1), 0.975) * error
+            named = {"measure": name, "density": measured.densities, "set": label, "n": len(own)}
+            figures = {"mean": mean, "ci_low": mean - margin, "ci_high": mean + margin}
+            yield pd.DataFrame({**measured.connectome.key, **named, **figures})
+
+
+def _densities(measured: Measured) -> pd.DataFrame:
+    counts: Mapping[str, object] = {
+        "scans": len(measured.values),
+        "disconnected": np.sum(measured.curves[CONNECTED] < 1, axis=0),
+        "too_sparse": np.sum(measured.curves[REACHED] < 1, axis=0),
+    }
+    return pd.DataFrame({**measured.connectome.key, "density": measured.densities, **counts})

@@ -1,0 +1,1 @@
+"""Graph measures of weighted, undirected networks (Rubinov and Sporns 2010)."""
