@@ -48,6 +48,7 @@ CELLS = {
     "a trial with dropouts": Cell("--model group*session" + _GRAPH + _BOTH, (20, 20), 3),
     "20 and 60, H": Cell(_GROUPS + _BOTH, (20, 60), 1, "spread", 188),
     "the same, 8 whole-graph measures": Cell(_GROUPS, (20, 60), 1, "spread", 8),
+    "three groups, H": Cell(_GROUPS + _BOTH, (20, 30, 30), 1, "spread", 188),
     "group × age, H": Cell("--model group*age" + _BOTH, (15, 45), 1, "spread", 188),
     "the same, 3 whole-graph measures": Cell("--model group*age", (15, 45), 1, "spread", 3),
     "the same, 1 measure": Cell("--model group*age", (15, 45), 1, "spread", 1),
@@ -74,7 +75,7 @@ class Cohort(NamedTuple):
     whole: np.ndarray
     thirds: np.ndarray
     motion: np.ndarray
-    #: (people, measures), those of the whole graph first.
+    #: (people, measures), those of the whole graph first. A region's betweenness is a logarithm.
     measures: np.ndarray
 
 
@@ -87,6 +88,7 @@ def cohort() -> Cohort:
         own = measure_scan(
             edges, "correlation", NETWORKS, list(MEASURES), np.linspace(0.1, 0.3, 11)
         )
+        own["betweenness.nodes"] = np.log1p(own["betweenness.nodes"])
         regional = [own[name] for name in own if name.endswith(".nodes")]
         rows.append(np.hstack([[own[name].mean() for name in MEASURES], *regional]))
     thirds = abide_in_thirds()[:, :, kept]
@@ -153,11 +155,12 @@ def one_study(real: Cohort, name: str, number: int, store: KeptMeasures) -> dict
     if "measures" in best:
         found["measures"] = best["measures"] <= ALPHA
         found["topology"] = (
-            len(verdict.conclusion.measures) and not verdict.conclusion.is_topology_in_doubt
+            np.nan
+            if cell.measures
+            else (len(verdict.conclusion.measures) and not verdict.conclusion.is_topology_in_doubt)
         )
         found["their FDR"] = tables["measures"]["q_fdr"].min() <= ALPHA
-        if len(tables["mean_connectivity"]):
-            found["ignoring the mean"] = tables["measures"]["p_ignoring_mean"].min() <= ALPHA
+        found["a plain test"] = tables["measures"]["p_plain"].min() <= ALPHA
     return found
 
 
@@ -170,7 +173,7 @@ def measure(real: Cohort, name: str, numbers: Sequence[int]) -> list[dict[str, f
 def main() -> None:
     options = read_cell_options(__doc__, CELLS)
     columns = ["headline", "regions", "first region", "edges or TFNBS", "tfnbs", "measures"]
-    columns += ["their FDR", "topology", "ignoring the mean"]
+    columns += ["their FDR", "topology", "a plain test"]
 
     def row(name: str) -> list[str]:
         parts = np.array_split(options.studies, options.nprocs)

@@ -120,14 +120,15 @@ def correct_edges(
 def _largest(tests: Sequence[Statistics]) -> np.ndarray:
     """Return the largest statistic of each label vector, over some tests.
 
-    Where they have a second design, each quantile is the larger of the two designs', so a p is the
-    larger of their two.
+    Where a finding must pass further tests, each quantile is the largest of all theirs, so that a
+    p is the largest of their p.
     """
     largest = np.max([_of_every_vector(test, "largest") for test in tests], axis=0)
-    if any("second_largest" in test.null for test in tests):
-        second = np.max([t.null.get("second_largest", t.null["largest"]) for t in tests], axis=0)
-        order = 1 + np.argsort(largest[1:], kind="stable")
-        largest[order] = np.maximum(largest[order], np.sort(second))
+    order, own = 1 + np.argsort(largest[1:], kind="stable"), [t.null for t in tests if t.null]
+    further = [null.get("further_largest", null["largest"][:, None]) for null in own]
+    for k in range(max((maxima.shape[1] for maxima in further), default=0)):
+        others = np.max([maxima[:, min(k, maxima.shape[1] - 1)] for maxima in further], axis=0)
+        largest[order] = np.maximum(largest[order], np.sort(others))
     return largest
 
 
@@ -183,9 +184,8 @@ def association_result(
     """Return the result of testing features of a kind, given their p over the run and more."""
     p = _edge_p(test.observed["statistic"], test)
     others = {name: test.observed[name] for name in ["component", "score"] if name in test.observed}
-    if "second_signed" in test.observed:
-        alone = corrected.correct(test.observed["first_z"])
-        others |= {"second_statistic": test.observed["second_signed"], "first_p_fwer": alone}
+    if "alone" in test.observed:
+        others["p_plain"] = corrected.correct(test.observed["alone"])
     edges = {"score": np.abs(test.observed["signed"]), "p_selected": p, "p_fwer": corrected.p_fwer}
     return Result(
         pd.concat([pd.DataFrame(edges | others), more], axis=1),

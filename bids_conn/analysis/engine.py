@@ -295,8 +295,7 @@ class Engine:
             return self.design
         if (name := self._name(analysis)) not in self._models:
             values = self.tested_features(analysis.features, analysis.steps).values
-            with one_thread():
-                self._models[name] = fit_null_model(self.design.only(str(analysis.term)), values)
+            self._models[name] = _with_null_model(self.design.only(str(analysis.term)), values)
         return self._models[name]
 
     def _computations(self, analysis: Analysis) -> list[Computation]:
@@ -321,20 +320,18 @@ class Engine:
     def _t_test(self, analysis: Analysis) -> LargestT:
         features = analysis.features
         values = self.tested_features(features, analysis.steps).values
-        design, second = self.tested_design(analysis), None
+        design, further = self.tested_design(analysis), []
         if features.covariate is not None:
-            second = design.with_covariate(features.covariate)
-            with one_thread():
-                second = (
-                    fit_null_model(second, values) if isinstance(second, LinearModel) else second
-                )
+            further.append((design.with_covariate(features.covariate), values))
+        if features.normalised is not None:
+            further.append((design, features.normalised))
         return LargestT(
             design,
             values,
             features.modalities,
             self._name(analysis, "t"),
             self.spare_bytes,
-            second=second,
+            further=[(_with_null_model(*own), own[1]) for own in further],
         )
 
     def _in_full(self, analysis: Analysis) -> LargestT:
@@ -402,6 +399,11 @@ class Engine:
     def _name(self, analysis: Analysis, *content: object) -> str:
         steps = [digest(step) for step in analysis.steps]
         return digest(self._setting, analysis.features.fingerprint, steps, analysis.term, *content)
+
+
+def _with_null_model(design: Design, values: np.ndarray) -> Design:
+    with one_thread():
+        return fit_null_model(design, values) if isinstance(design, LinearModel) else design
 
 
 def _is_foreign(method: object) -> bool:

@@ -31,8 +31,6 @@ _MOST_DISTRIBUTIONS = 20_000
 #: Gives some columns of a (rows, modalities × edges) matrix.
 _Columns = Callable[[np.ndarray | slice], np.ndarray]
 _RANKED = 5
-#: What ``measures.tsv`` calls the results of the two designs.
-_BESIDE_THE_MEAN = {"second_statistic": "statistic_given_mean", "first_p_fwer": "p_ignoring_mean"}
 
 
 def _effect(design: Design) -> str:
@@ -44,7 +42,7 @@ def derived_tables(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
     design = run.study.design
     for planned, (features, result) in run.derived.items():
         effects = FeatureEffects.create(features, planned, run).effects
-        tests = result.edges.drop(columns=["score", "p_selected"]).rename(columns=_BESIDE_THE_MEAN)
+        tests = result.edges.drop(columns=["score", "p_selected"])
         table = with_survival(effects.assign(**tests), run.survival.get(planned.follows(MEASURES)))
         if features.modalities == 1:
             table = table.drop(columns="modality")

@@ -10,17 +10,19 @@ from scipy import special
 
 from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Analysis, Engine
-from bids_conn.analysis.measuring import Measured
+from bids_conn.analysis.measuring import ALL_EDGES, Measured
 from bids_conn.analysis.plan import Planned, plan_tests
 from bids_conn.analysis.prediction_tables import stack
 from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.study.loading import Study
 from bids_conn.association.effects import adjusted, distributions
-from bids_conn.connectomes.graphs.measures import CONNECTED, REACHED
+from bids_conn.connectomes.graphs.measures import CONNECTED, FACTS, REACHED
 from bids_conn.data.design import within_people
 from bids_conn.data.features import MEASURES, Features
 from bids_conn.io.store.results import MEAN_CONNECTIVITY
-from bids_conn.models.common.linear import NEGLIGIBLE_SPREAD
+from bids_conn.resampling.batches import Arrays
+
+_ROUNDING = 1e-9
 
 
 def plan_measure_tests(measured: Sequence[Measured], like: Analysis, study: Study) -> list[Planned]:
@@ -31,8 +33,14 @@ def plan_measure_tests(measured: Sequence[Measured], like: Analysis, study: Stud
             features = replace(
                 _features(own, own.values[:, columns.index], MEASURES),
                 columns=columns.reset_index(drop=True),
-                covariate=_mean_connectivity(own),
                 tier="regions" if is_regional else "whole graphs",
+            )
+            normalised = own.values if own.normalised is None else own.normalised
+            mean = _varying(own.means).get(ALL_EDGES)
+            features = replace(
+                features,
+                covariate=None if mean is None else own.as_analysed(mean),
+                normalised=_features(own, normalised[:, columns.index], MEASURES).values,
             )
             planned += plan_tests(own.connectome, features, like, study.design)
     return planned
@@ -44,9 +52,9 @@ def evaluate_mean_connectivity(
     """Test it outside the overall test: it makes no finding, and only casts doubt on some."""
     planned = []
     for own in measured:
-        if own.mean_connectivity is not None and _mean_connectivity(own) is not None:
-            features = _features(own, own.mean_connectivity[:, None], MEAN_CONNECTIVITY)
-            features = replace(features, columns=pd.DataFrame(index=[0], data={"measure": "mean"}))
+        for over, means in _varying(own.means).items():
+            features = _features(own, means[:, None], MEAN_CONNECTIVITY)
+            features = replace(features, columns=pd.DataFrame({"over": [over]}))
             planned += plan_tests(own.connectome, features, like, engine.design)
     return {each: engine.evaluate([each.analysis])[0] for each in planned}
 
@@ -56,12 +64,9 @@ def _features(measured: Measured, values: np.ndarray, kind: str) -> Features:
     return Features(within_people(measured.as_analysed(values), people), people=people, kind=kind)
 
 
-def _mean_connectivity(measured: Measured) -> np.ndarray | None:
-    """None where all scans have the same, as shares of their streamlines do."""
-    means = measured.mean_connectivity
-    if means is None or np.ptp(means) <= 1e3 * NEGLIGIBLE_SPREAD * np.abs(means).max():
-        return None
-    return measured.as_analysed(means)
+def _varying(means: Arrays) -> Arrays:
+    """Leave out a mean that all scans share, as that of the shares of their streamlines."""
+    return {name: own for name, own in means.items() if np.ptp(own) > _ROUNDING * np.abs(own).max()}
 
 
 def describe_measures(measured: Sequence[Measured]) -> list[dict[str, object]]:
@@ -106,7 +111,7 @@ def _values(study: Study, measured: Measured) -> pd.DataFrame:
 def _curves(run: GroupResult, planned: Planned, measured: Measured) -> Iterator[pd.DataFrame]:
     """Yield each set of people's mean, adjusted as the test is, with its 95% interval."""
     design = run.designs[planned]
-    for name in (name for name in measured.curves if name not in (REACHED, CONNECTED)):
+    for name in (name for name in measured.curves if name not in FACTS):
         values = adjusted(design, _features(measured, measured.curves[name], MEASURES).values)
         for label, own in distributions(design, values).items():
             mean, error = own.mean(axis=0), own.std(axis=0) / np.sqrt(max(len(own) - 1, 1))
@@ -119,7 +124,7 @@ def _curves(run: GroupResult, planned: Planned, measured: Measured) -> Iterator[
 def _densities(measured: Measured) -> pd.DataFrame:
     counts: Mapping[str, object] = {
         "scans": len(measured.values),
-        "disconnected": np.sum(measured.curves[CONNECTED] < 1, axis=0),
-        "too_sparse": np.sum(measured.curves[REACHED] < 1, axis=0),
+        "disconnected": np.sum(~measured.curves[CONNECTED], axis=0),
+        "too_sparse": np.sum(~measured.curves[REACHED], axis=0),
     }
     return pd.DataFrame({**measured.connectome.key, "density": measured.densities, **counts})

@@ -12,8 +12,9 @@ import pandas as pd
 
 from bids_conn.analysis.study.connectome import Connectome, join
 from bids_conn.analysis.study.loading import Study
-from bids_conn.connectomes.graphs.measures import CONNECTED, MEASURES, REACHED, measure_scan
+from bids_conn.connectomes.graphs.measures import FACTS, MEASURES, WEIGHT, measure_scan
 from bids_conn.errors import DataError, UsageError, listed
+from bids_conn.models.common.linear import reciprocal
 from bids_conn.resampling.batches import Arrays, Store, digest
 from bids_conn.runtime.limits import MAX_GRAPH_NODES
 from bids_conn.runtime.processes import one_thread
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 #: A range of densities is averaged over so many, evenly spaced.
 _DENSITIES = 11
 _FEWEST_NODES = 3
+#: What a mean connectivity is taken over.
+ALL_EDGES, KEPT_EDGES = "all edges", "the strongest edges"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +39,12 @@ class Measured:
     values: np.ndarray
     #: Whether the two scans of a contrast are already one row, their change.
     are_changes: bool = False
-    #: The rest is of graphs: each scan's mean edge, and by name the (scans, densities) values of
-    #: the whole graph.
-    mean_connectivity: np.ndarray | None = None
+    #: The rest is of graphs. Each scan's mean over all edges, and over those that its graphs keep.
+    means: Arrays = field(default_factory=dict)
+    #: The values, had every scan's graphs the same mean weight; betweenness as its logarithm.
+    normalised: np.ndarray | None = None
     densities: Sequence[float] = ()
+    #: By name, the (scans, densities) values of the whole graph.
     curves: Arrays = field(default_factory=dict)
 
     def as_analysed(self, values: np.ndarray) -> np.ndarray:
@@ -81,22 +86,30 @@ class GraphMeasures:
                 scans.append(arrays)
                 show(len(scans) / self._count)
         found = {name: np.array([own[name] for own in scans]) for name in scans[0]}
-        # Other weights than correlations are divided by the study's largest.
-        scale = 1.0 if self._kind == "correlation" else found["largest"].max()
-        for key in found:
-            if (name := key.removesuffix(".nodes")) in MEASURES and MEASURES[name].is_proportional:
-                found[key] = found[key] / scale
         of_nodes = [name for name in self.names if f"{name}.nodes" in found]
-        columns = [(name, None) for name in self.names]
-        columns += [(name, node) for name in of_nodes for node in self.connectome.nodes["name"]]
-        values = [found[name].mean(axis=1) for name in self.names]
+        named = [(name, None) for name in self.names]
+        named += [(name, node) for name in of_nodes for node in self.connectome.nodes["name"]]
+        columns = pd.DataFrame(named, columns=["measure", "node"])
+        whole = (found[name].mean(axis=1) for name in self.names)
+        values = np.column_stack([*whole, *(found[f"{name}.nodes"] for name in of_nodes)])
+        powers = np.array([MEASURES[name].is_proportional for name in columns["measure"]])
+        weight = found[WEIGHT].mean(axis=1)
+        # Other weights than correlations are divided by the study's largest.
+        scale = 1.0 if self._kind == "correlation" else found["largest"].max() or 1.0
+        found |= {
+            name: found[name] / scale ** MEASURES[name].is_proportional for name in self.names
+        }
+        normalised = values * reciprocal(weight)[:, None] ** powers
+        is_count = (columns["measure"] == "betweenness").to_numpy()  # its tail is long
+        normalised[:, is_count] = np.log1p(normalised[:, is_count])
         return Measured(
             self.connectome,
-            pd.DataFrame(columns, columns=["measure", "node"]),
-            np.column_stack([*values, *(found[f"{name}.nodes"] for name in of_nodes)]),
-            mean_connectivity=found["mean"],
+            columns,
+            values / scale**powers,
+            means={ALL_EDGES: found["mean"], KEPT_EDGES: weight},
+            normalised=normalised,
             densities=self.densities,
-            curves={name: found[name] for name in (*self.names, REACHED, CONNECTED)},
+            curves={name: found[name] for name in (*self.names, *FACTS)},
         )
 
     def seconds(self, store: Store) -> float:
@@ -137,7 +150,7 @@ class GraphMeasures:
         if lacking:
             kept = kept | measure_scan(edges, self._kind, self._networks, lacking, self.densities)
             store[key] = kept
-        wanted = {*self.names, REACHED, CONNECTED}
+        wanted = {*self.names, *FACTS}
         own = {name: kept[name] for name in kept if name.removesuffix(".nodes") in wanted}
         return own | {"mean": edges.mean(), "largest": np.abs(edges).max()}
 

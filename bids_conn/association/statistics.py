@@ -20,6 +20,8 @@ from bids_conn.models.common.linear import (
     unit_residuals,
 )
 
+#: Degrees of freedom at which t is z.
+_NORMAL = 1e6
 #: Beyond this t, the variance is a difference of terms that single precision cannot tell apart.
 _COARSE_T = 20
 #: Columns are taken in blocks of about this many entries, which stay in the cache.
@@ -41,7 +43,7 @@ class Statistic(Protocol):
         """Return every |z| to four digits or so, and each vector's largest exactly."""
 
 
-def statistic_for(design: Design, values: np.ndarray) -> Statistic:
+def statistic_for(design: Design, values: np.ndarray, corrects_skew: bool = False) -> Statistic:
     """Prepare the test of a design's term in each of (n, columns) values.
 
     Values of a term within people must have each person's mean taken out. A linear model must
@@ -50,11 +52,15 @@ def statistic_for(design: Design, values: np.ndarray) -> Statistic:
     if isinstance(design, LinearModel):
         if not design.permuted:
             return ScoreTest(values, FlippedScores(design))
-        return statistic_for(design.permuted, within_people(values, design.permuted.people))
+        return statistic_for(
+            design.permuted, within_people(values, design.permuted.people), corrects_skew
+        )
     if design.is_within:
         return PairedT(values, design)
     basis = confound_basis(design.confounds.terms)
-    return RobustT(values, basis) if design.term.columns.ndim == 1 else WelchF(values, basis)
+    if design.term.columns.ndim > 1:
+        return (EachAgainstRest if corrects_skew else WelchF)(values, basis)
+    return (SkewCorrectedT if corrects_skew else RobustT)(values, basis)
 
 
 class InBlocks:
@@ -168,6 +174,34 @@ class RobustT:
         changed = copy.copy(self)
         changed.residuals, changed.squares = change(self.residuals), change(self.squares)
         return changed
+
+
+class SkewCorrectedT(RobustT):
+    """That t after Hall's (1992) transformation, which takes the skewness from its distribution.
+
+    A small group with a large spread often lacks the tail of a skewed measure. Its mean and its
+    variance are then both too low, which permutations do not imitate.
+    """
+
+    def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        t, freedom = super().__call__(labels)
+        g = unit_residuals(labels.T.astype(np.float64), self.basis).T
+        r, kept = self.residuals, np.maximum(1 - np.sum(self.basis**2, axis=1) - g**2, 0.1)
+        b, weights = g @ r, (g / kept) ** 3
+        third = weights @ (r * self.squares) - 3 * b * ((weights * g) @ self.squares)
+        third += b * b * (3 * (weights * g**2) @ r - b * _row_sums(weights * g**3))
+        skewness = np.clip(third * (t * reciprocal(np.abs(b)) * np.sign(b)) ** 3, -1, 1)
+        return t + skewness * (t * t / 3 + 1 / 6) + skewness**2 * t * t * t / 27, freedom
+
+
+class EachAgainstRest(SkewCorrectedT):
+    """For several groups: the largest |z| of one against the rest, allowing for their number."""
+
+    def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        one_against_rest, groups = super().__call__, np.unique(labels)
+        z = np.max([normal_score(*one_against_rest(labels == code)) for code in groups], axis=0)
+        tail = np.minimum(special.log_ndtr(-z) + np.log(len(groups)), np.log(0.5))
+        return np.abs(special.ndtri_exp(tail)), np.array(_NORMAL)
 
 
 class PairedT(RobustT):

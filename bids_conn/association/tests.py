@@ -94,8 +94,8 @@ class LargestT:
     vector gives the |z| of each pair's ``mean`` and the sum of its edges' z², ``any``. Given
     ``regions``, it gives their ratios.
 
-    Given a ``second`` design, the real statistic is the smaller of the two, or zero if their signs
-    differ, and each permutation gives that design's largest too.
+    Given ``further`` tests that a finding must pass too, the real statistic is the smallest of
+    all, or zero if their signs differ, and each permutation also gives each one's largest.
     """
 
     design: Design
@@ -106,7 +106,8 @@ class LargestT:
     pools: Pools | None = None
     networks: NetworkPairs | None = None
     regions: Regions | None = None
-    second: Design | None = None
+    #: Each is a design, and values like its own. A t is corrected for skewness there.
+    further: Sequence[tuple[Design, np.ndarray]] = ()
     batch_size: int = 50
 
     def statistic(self, scratch: dict[Any, Any]) -> Statistic:
@@ -116,8 +117,7 @@ class LargestT:
             scratch["edges"] = InBlocks(self.design, values, self.spare_bytes)
             if self.networks:
                 scratch["means"] = statistic_for(self.design, self.networks.means(values))
-            if self.second:
-                scratch["second"] = InBlocks(self.second, values, self.spare_bytes)
+            scratch["further"] = [statistic_for(*own, corrects_skew=True) for own in self.further]
         return scratch["edges"]
 
     def by_modality(self, columns: np.ndarray) -> np.ndarray:
@@ -135,13 +135,13 @@ class LargestT:
         else:
             signed, z = self._strongest(self.statistic(scratch), labels)
             arrays = {"largest": z.max(axis=1), "statistic": z, "signed": signed}
-        if self.second and first:
-            arrays["second_largest"] = scratch["second"].survey(labels)[1]
-        elif self.second:
-            other, other_z = self._strongest(scratch["second"], labels)
-            least = np.minimum(z, other_z) * (signed * other > 0)
-            arrays |= {"largest": least.max(axis=1), "statistic": least}
-            arrays |= {"first_z": z, "second_signed": other}
+        if self.further and first:
+            maxima = [test.survey(labels)[1] for test in scratch["further"]]
+            arrays["further_largest"] = np.column_stack(maxima)
+        elif self.further:
+            others = [self._strongest(test, labels) for test in scratch["further"]]
+            least = np.min([z, *(own * (signed * t > 0) for t, own in others)], axis=0)
+            arrays |= {"largest": least.max(axis=1), "statistic": least, "alone": z}
         squares = z**2 if self.networks or self.regions else z
         if self.regions:
             arrays["regions"] = self.regions.ratios(squares)

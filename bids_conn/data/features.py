@@ -37,7 +37,9 @@ class Features:
     tier : str
         The tiers of one family share its error rate equally, however many features each has.
     covariate : (scans,) array, optional
-        A finding must be significant both with this among the covariates and without.
+        A finding must also be significant with this among the covariates.
+    normalised : array like ``values``, optional
+        A finding must also be significant in these, by a t that is corrected for skewness.
     """
 
     values: np.ndarray
@@ -49,6 +51,7 @@ class Features:
     kind: str = EDGES
     tier: str = ""
     covariate: np.ndarray | None = None
+    normalised: np.ndarray | None = None
 
     @property
     def n_edges(self) -> int:
@@ -68,12 +71,14 @@ class Features:
         rows : bool array, positions or slice
         """
         covariances = tuple(each if each is None else each[rows] for each in self.covariances)
-        people = None if self.people is None else self.people[rows]
-        own = replace(self, values=self.values[rows], covariances=covariances, people=people)
-        return own if self.covariate is None else replace(own, covariate=self.covariate[rows])
+        arrays = {
+            name: getattr(self, name) for name in ("values", "people", "covariate", "normalised")
+        }
+        chosen = {name: own[rows] for name, own in arrays.items() if own is not None}
+        return replace(self, covariances=covariances, **chosen)
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the content."""
-        layout = self.kind, self.modalities, self.pairs, self.people, self.tier, self.covariate
-        return digest(self.values, self.covariances, *layout)
+        layout = self.kind, self.modalities, self.pairs, self.people, self.tier
+        return digest(self.values, self.covariances, self.covariate, self.normalised, *layout)

@@ -10,9 +10,9 @@ from scipy.spatial.distance import squareform
 from bids_conn.connectomes.graphs import louvain, paths
 from bids_conn.connectomes.matrices import poolable
 
-#: What describes the graphs themselves: each density's share of its edges that the scan has, and
-#: whether every node can be reached.
-REACHED, CONNECTED = "reached", "connected"
+#: What describes the graph at each density: whether the scan has enough edges for it, whether
+#: every node can be reached, and the mean weight of its edges.
+REACHED, CONNECTED, WEIGHT = FACTS = "reached", "connected", "weight"
 
 
 class Graph:
@@ -122,16 +122,17 @@ def measure_scan(
     """Measure the graphs of a scan's upper triangle, of a kind of matrix.
 
     Each name gets the whole graph's value at each density, and ``NAME.nodes`` each node's mean
-    over them.
+    over them. So do the ``FACTS``.
     """
-    found: dict[str, list] = {name: [] for name in (*names, REACHED, CONNECTED)}
+    found: dict[str, list] = {name: [] for name in (*names, *FACTS)}
     whole = segregation(edges, networks, kind) if "segregation" in names else np.nan
     for density in densities:
         graph = Graph(strongest(edges, density), networks)
         for name in names:
             found[name].append(compute(graph) if (compute := MEASURES[name].compute) else whole)
-        found[REACHED].append(min(np.sum(edges > 0) / _edge_count(edges, density), 1))
-        found[CONNECTED].append(float(np.isfinite(graph.distances[0]).all()))
+        found[REACHED].append(np.sum(edges > 0) >= _edge_count(edges, density))
+        found[CONNECTED].append(np.isfinite(graph.distances[0]).all())
+        found[WEIGHT].append(graph.weights.sum() / max(np.count_nonzero(graph.weights), 1))
     arrays = {name: np.array(own) for name, own in found.items()}
     for name, own in [(name, own) for name, own in arrays.items() if own.ndim == 2]:
         arrays |= {name: own.mean(axis=1), f"{name}.nodes": own.mean(axis=0)}

@@ -91,12 +91,12 @@ MEAN_CONNECTIVITY = "mean_connectivity"
 #: An analysis has these if its settings have ``Measures``.
 _OF_MEASURES = {
     MEASURES: "connectome term measure node statistic p_uncorrected q_fdr p_fwer higher_in "
-    "{effect} effect_low effect_high statistic_given_mean p_ignoring_mean atlas checks_survived "
+    "{effect} effect_low effect_high p_plain atlas checks_survived "
     "checks_run",
     "measure_values": "participant_id session connectome measure node value atlas",
     "measure_curves": "connectome atlas measure density set n mean ci_low ci_high",
     "densities": "connectome atlas density scans disconnected too_sparse",
-    MEAN_CONNECTIVITY: "connectome term statistic p_uncorrected higher_in {effect} effect_low "
+    MEAN_CONNECTIVITY: "connectome term over statistic p_uncorrected higher_in {effect} effect_low "
     "effect_high atlas",
 }
 _OF_TWO = {
@@ -150,7 +150,7 @@ _TEXT_COLUMNS = (
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
     *("low", "high", "group_a", "group_b", "adjusted", "network_a", "network_b", "test", "set"),
     *("check", "note", "first", "second", "role", "source", "obstacle", "term"),
-    *("node", "measure"),
+    *("node", "measure", "over"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
 _LATER_TABLES = (

@@ -56,13 +56,14 @@ class MeasureResults:
     @property
     def explained(self) -> pd.DataFrame:
         """Those that would be significant, were mean connectivity not allowed for."""
-        rows = self.rows
-        return rows[(rows["p_ignoring_mean"] <= ALPHA) & (rows["p_fwer"] > ALPHA)]
+        rows = self.rows if self.is_of_graphs else self.rows[:0]
+        return rows[(rows["p_plain"] <= ALPHA) & (rows["p_fwer"] > ALPHA)]
 
     @cached_property
     def mean(self) -> dict[str, Any] | None:
-        """Its row of ``mean_connectivity.tsv``, if it has one."""
+        """Its first row of ``mean_connectivity.tsv``, or its first significant one."""
         rows = matching(self.findings.tables[MEAN_CONNECTIVITY], self.key, SUBJECT)
+        rows = rows.sort_values("p_uncorrected", key=lambda p: p > ALPHA, kind="stable")
         return next(iter(rows.to_dict("records")), None)
 
     @property
