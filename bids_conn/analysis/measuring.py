@@ -15,6 +15,7 @@ from bids_conn.analysis.study.loading import Study
 from bids_conn.connectomes.graphs.measures import FACTS, MEASURES, WEIGHT, measure_scan
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.models.common.linear import reciprocal
+from bids_conn.phrases import joined
 from bids_conn.resampling.batches import Arrays, Store, digest
 from bids_conn.runtime.limits import MAX_GRAPH_NODES
 from bids_conn.runtime.processes import one_thread
@@ -167,7 +168,7 @@ def plan_measures(
         if connectome.kinds == ["morphology"]:
             if {REGIONAL_VALUES, ALL_MEASURES} & set(asked):
                 planned.append(_regional_values(connectome))
-        elif names := _possible(of_graphs, connectome, study, asked):
+        elif names := _possible(of_graphs, connectome, asked):
             planned.append(GraphMeasures(connectome, names, densities))
     graphs = [own for own in planned if isinstance(own, GraphMeasures)]
     if REGIONAL_VALUES in asked and len(graphs) == len(planned):
@@ -176,6 +177,11 @@ def plan_measures(
         raise UsageError(
             "A morphological edge is a difference, so its graphs have no strongest edges. To test "
             f"the regions' own values, give --measures {REGIONAL_VALUES}."
+        )
+    if partly := [own.connectome.name for own in graphs if own.names != of_graphs]:
+        study.ledger.note(
+            f"Participation and segregation are not measured in {joined(partly)}, for want of "
+            "networks. Name them with --networks."
         )
     if seconds := sum(own.seconds(store) for own in graphs):
         logger.info("The graph measures will take roughly %s more.", duration(seconds / cores))
@@ -192,9 +198,7 @@ def _modalities(study: Study) -> Iterator[Connectome]:
         yield own if own and len(own.pairs) == len(whole.pairs) else whole
 
 
-def _possible(
-    names: Sequence[str], connectome: Connectome, study: Study, asked: Sequence[str]
-) -> list[str]:
+def _possible(names: Sequence[str], connectome: Connectome, asked: Sequence[str]) -> list[str]:
     """Return the graph measures that a connectome allows. One that was named must be."""
     if names and not _FEWEST_NODES <= len(connectome.nodes) <= MAX_GRAPH_NODES:
         raise DataError(
@@ -204,11 +208,11 @@ def _possible(
     sizes = connectome.nodes["network"].value_counts()
     has_networks = len(sizes) > 1 and sizes.max() > 1
     lacking = [name for name in names if MEASURES[name].needs_networks and not has_networks]
-    cause = f"{connectome.name} has no networks. Name them with --networks."
-    if set(lacking) & set(asked):
-        raise UsageError(f"--measures {listed(set(lacking) & set(asked))}: {cause}")
-    if lacking:
-        study.ledger.note(f"There is no {' or '.join(lacking)}, since {cause}")
+    if named := [name for name in lacking if name in asked]:
+        raise UsageError(
+            f"--measures {listed(named)}: {connectome.name} has no networks. Name them with "
+            "--networks."
+        )
     return [name for name in names if name not in lacking]
 
 

@@ -90,6 +90,11 @@ class InBlocks:
         """See :class:`Statistic`."""
         return np.hstack([part.t(labels) for part in self._parts()])
 
+    def rough_t(self, labels: np.ndarray) -> np.ndarray:
+        """Return the same, in single precision where that is quicker."""
+        parts = self._parts()
+        return np.hstack([(p.rough_t if isinstance(p, RobustT) else p.t)(labels) for p in parts])
+
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See :class:`Statistic`."""
         signed, z = zip(*(part.test(labels) for part in self._parts()), strict=True)
@@ -165,6 +170,13 @@ class RobustT:
             z[doubtful] = exact = self.test(labels[doubtful])[1]
             largest[doubtful] = exact.max(axis=1)
         return z, largest
+
+    def rough_t(self, labels: np.ndarray) -> np.ndarray:
+        """Return t in single precision."""
+        t = self._coarse.t(labels)
+        if (doubtful := np.abs(t).max(axis=1) > _COARSE_T).any():
+            t[doubtful] = self.t(labels[doubtful])
+        return t
 
     @cached_property
     def _coarse(self) -> Self:

@@ -110,7 +110,7 @@ class LargestT:
     further: Sequence[tuple[Design, np.ndarray]] = ()
     batch_size: int = 50
 
-    def statistic(self, scratch: dict[Any, Any]) -> Statistic:
+    def statistic(self, scratch: dict[Any, Any]) -> InBlocks:
         """Return the test, which is prepared once in each place."""
         if not scratch:
             values = np.asarray(self.values)
@@ -186,7 +186,8 @@ class LargestComponent:
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
-        t = self.t_test.by_modality(self.t_test.statistic(scratch).t(labels))
+        test, is_rough = self.t_test.statistic(scratch), first and self.method.is_threshold_free
+        t = self.t_test.by_modality((test.rough_t if is_rough else test.t)(labels))
         names, sizes = self.method.components(t, np.ascontiguousarray(self.pairs, dtype=np.int64))
         arrays = {"largest": sizes.max(axis=(1, 2)).astype(float)}
         if first == 0:

@@ -66,11 +66,15 @@ def choose_edges(settings: ConnectomeSettings, scans: Sequence[Scans]) -> EdgeCh
 def _match_nodes(
     names: Sequence[str], scans: Sequence[Scans], source: str | Path
 ) -> list[dict[str, str]]:
-    found = [match_names(names, each.nodes["name"], NODE, source) for each in scans]
+    found = []
+    for known in (list(each.nodes["name"]) for each in scans):
+        # One by one, since a list of edges may spell one node in two ways.
+        own = (match_names([name], known, NODE, source) for name in dict.fromkeys(names))
+        found.append({name: node for match in own for name, node in match.items()})
     for name in names:
         if not any(name in matches for matches in found):
-            known = dict.fromkeys(node for each in scans for node in each.nodes["name"])
-            raise UsageError(f"{source}: there is no node '{name}'. {suggest(name, known)}")
+            every = dict.fromkeys(node for each in scans for node in each.nodes["name"])
+            raise UsageError(f"{source}: there is no node '{name}'. {suggest(name, every)}")
     return found
 
 

@@ -13,6 +13,8 @@ from bids_conn.models.edge_tests.estimators import root_of
 HEIGHT, STEP = 2.25, 0.1
 #: The number of thresholds. Groups without any spread have an all but infinite t.
 _MOST_STEPS = 500
+#: Of a step. Sparse counts give a t of just 1 or 2, which must not pass or fail by rounding.
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def _enhance(t: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     for graph in range(len(t)):
         firsts = np.full(_MOST_STEPS + 1, -1, np.int32)
         for edge in range(len(pairs)):
-            levels[edge] = int(min(abs(t[graph, edge]) / STEP, _MOST_STEPS))
+            levels[edge] = int(min(abs(t[graph, edge]) / STEP + _ROUNDING, _MOST_STEPS))
             offsets[edge] = n_nodes * (t[graph, edge] < 0)
         for edge in range(len(pairs)):
             following[edge] = firsts[levels[edge]]

@@ -57,7 +57,9 @@ class MeasureResults:
     def explained(self) -> pd.DataFrame:
         """Those that would be significant, were mean connectivity not allowed for."""
         rows = self.rows if self.is_of_graphs else self.rows[:0]
-        return rows[(rows["p_plain"] <= ALPHA) & (rows["p_fwer"] > ALPHA)]
+        return rows[(rows["p_plain"] <= ALPHA) & (rows["p_fwer"] > ALPHA)].sort_values(
+            "node", key=pd.notna, kind="stable"
+        )
 
     @cached_property
     def mean(self) -> dict[str, Any] | None:
