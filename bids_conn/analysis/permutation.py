@@ -140,8 +140,8 @@ def permutation_test(
     Parameters
     ----------
     estimator : classifier or regressor
-        One of this package's, any of scikit-learn's or a pipeline, ``Edgewise()`` or
-        ``NetworkBasedStatistic()``.
+        One of this package's, any of scikit-learn's or a pipeline, ``Edgewise()``,
+        ``NetworkBasedStatistic()`` or ``ThresholdFreeNBS()``.
     X : (participants, edges) array or DataFrame
         Where it has an index of ids, the other arguments that have one are matched to it.
     y : (participants,) array
