@@ -15,6 +15,7 @@ from bids_conn.analysis.findings import (
     artefacts,
     imbalances,
     matching,
+    shares_a_subject,
     significant_pairs,
 )
 from bids_conn.connectomes.morphological import scales_with_head
@@ -148,10 +149,10 @@ def conclude(findings: Findings) -> Conclusion:
     """Decide what an analysis claims, and what casts doubt on it."""
     families, claims = _significant_families(findings), _check_claims(findings)
     outcome, measures = _choose_outcome(findings, families), findings.measures
-    is_doubtful = _among(measures, findings.shifted_means)
+    is_doubtful = shares_a_subject(measures, findings.shifted_means)
     in_doubt = families == [MEASURES] and len(measures) > 0 and bool(is_doubtful.all())
     measures = measures if in_doubt else measures[~is_doubtful]
-    leads = [c for c in claims if c.kind != MEASURES or _among(c.rows, measures).any()]
+    leads = [c for c in claims if c.kind != MEASURES or shares_a_subject(c.rows, measures).any()]
     if findings.best and findings.best["significant"]:
         best = [findings.best[column] for column in ANALYSIS]
         leads = [c for c in claims if c.is_prediction and list(c.main[ANALYSIS]) == best]
@@ -187,12 +188,6 @@ def conclude(findings: Findings) -> Conclusion:
         is_topology_in_doubt=in_doubt,
         only_unadjusted=_only_unadjusted(findings),
     )
-
-
-def _among(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
-    """Tell which rows are about a connectome and term that some of the others are about."""
-    subjects = {*map(tuple, others[SUBJECT].to_numpy())}
-    return np.array([tuple(own) in subjects for own in rows[SUBJECT].to_numpy()], dtype=bool)
 
 
 def _significant_families(findings: Findings) -> list[str]:

@@ -370,6 +370,11 @@ class Findings:
             parts.append(edges_of_regions(matching(edges, rows.iloc[0], SUBJECT), rows["node"]))
         return pd.concat(parts or [edges[:0]])
 
+    @property
+    def edges_of_lone_regions(self) -> pd.DataFrame:
+        """Those in the connectomes that have no listed edge, beside which a region could show."""
+        return self.region_edges[~shares_a_subject(self.region_edges, self.listed_edges)]
+
     @cached_property
     def measures(self) -> pd.DataFrame:
         """The significant measures: those of whole graphs, and then of regions, strongest first."""
@@ -532,6 +537,12 @@ def strongest_first(rows: pd.DataFrame, effect: str) -> pd.DataFrame:
     """Sort by the size of the effect. One that is undefined has no spread, and leads."""
     sizes = rows[effect].astype(float).abs().fillna(np.inf)
     return rows.iloc[np.argsort(-sizes, kind="stable")]
+
+
+def shares_a_subject(rows: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Tell which rows are about a connectome and term that some of the others are about."""
+    subjects = {*map(tuple, others[SUBJECT].to_numpy())}
+    return np.array([tuple(own) in subjects for own in rows[SUBJECT].to_numpy()], dtype=bool)
 
 
 def edges_of_regions(edges: pd.DataFrame, regions: Iterable[str]) -> pd.DataFrame:

@@ -95,7 +95,8 @@ def test_the_t_without_skew_is_hall_s_and_holds_the_tail_together_with_welch_s()
     design = Design.create(Term.factor(labels))
     (_, plain), (t, z) = (statistic_for(design, values, own).test(labels[None]) for own in (0, 1))
     np.testing.assert_allclose(t[0], hall_t(values[:20], values[20:]), 0.01, 0.002)
-    assert np.mean(np.minimum(z, plain) > 3.09) < 0.002 < np.mean(plain > 3.09)
+    most = stats.binom.ppf(0.995, 40_000, 2 * stats.norm.sf(3.09))
+    assert np.sum(np.minimum(z, plain) > 3.09) <= most < np.sum(plain > 3.09)
 
 
 def test_several_groups_each_against_the_rest_hold_their_level():

@@ -64,7 +64,9 @@ def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
     explorers = {
         "edge-table": explore(findings, findings.listed_edges),
         "component-edge-table": explore(findings, findings.component_edges.assign(is_finding=True)),
-        "region-edge-table": explore(findings, findings.region_edges.assign(is_finding=True)),
+        "region-edge-table": explore(
+            findings, findings.edges_of_lone_regions.assign(is_finding=True)
+        ),
     }
     has_places = any(explorer and explorer.has_places for explorer in explorers.values())
     robustness, checks = findings.fill("robustness.txt"), findings.tables["robustness"]

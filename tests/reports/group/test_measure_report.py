@@ -21,6 +21,13 @@ def test_the_explorer_shows_a_region_that_has_no_significant_edge(visit, tmp_pat
     )
 
 
+def test_beside_significant_edges_there_is_one_explorer_and_it_rings_the_region(visit, tmp_path):
+    page = visit(analysed(modular(tmp_path, region=0.08), "--target group").folder)
+    assert (
+        page.locator(".explorer").count() == page.locator("#edge-table circle.region").count() == 1
+    )
+
+
 def test_graph_measures_have_their_table_curves_and_methods(visit, tmp_path):
     options = f"--measures graph --method edgewise nbs tfnbs --networks {name_networks(tmp_path)}"
     folder = analysed(modular(tmp_path, rewired=0.3), f"--target group {options}").folder

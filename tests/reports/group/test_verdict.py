@@ -197,15 +197,15 @@ def test_applied_models(say):
     assert "Predicted: control (func: lasso ensemble)" in one
 
 
-def with_regions(saved, p_values, has_table=True):
-    """Add a family of tests, with one region for each p in each of two connectomes."""
-    regions = pd.DataFrame({"region": list("abcd"), "statistic": 3.0, "p_fwer": p_values})
-    both = pd.concat(regions.assign(connectome=name) for name in ("func", "dwi"))
+def with_parcels(saved, p_values, has_table=True):
+    """Add a family of tests, with one parcel for each p in each of two connectomes."""
+    parcels = pd.DataFrame({"parcel": list("abcd"), "statistic": 3.0, "p_fwer": p_values})
+    both = pd.concat(parcels.assign(connectome=name) for name in ("func", "dwi"))
     best = min(p_values)
     overall = pd.DataFrame(
-        {"family": ["edges", "regions", "overall"], "p_value": [0.6, best, best]}
+        {"family": ["edges", "parcels", "overall"], "p_value": [0.6, best, best]}
     )
-    tables = saved.tables | {"overall": overall} | ({"regions": both} if has_table else {})
+    tables = saved.tables | {"overall": overall} | ({"parcels": both} if has_table else {})
     return dataclasses.replace(saved, folder=None, tables=tables)
 
 
@@ -213,26 +213,26 @@ def with_regions(saved, p_values, has_table=True):
 @pytest.mark.parametrize(
     ("p_values", "has_table", "count", "verb"),
     [
-        ([0.01, 0.02, 0.05, 0.3], True, "3 regions", "differ"),
-        ([0.01, 0.2, 0.2, 0.3], True, "1 region", "differs"),
-        ([0.01, 0.2, 0.2, 0.3], False, "some regions", "differ"),
+        ([0.01, 0.02, 0.05, 0.3], True, "3 parcels", "differ"),
+        ([0.01, 0.2, 0.2, 0.3], True, "1 parcel", "differs"),
+        ([0.01, 0.2, 0.2, 0.3], False, "some parcels", "differ"),
     ],
 )
 def test_a_further_family_is_claimed(tmp_path, methods, p_values, has_table, count, verb):
     saved = Made(methods=methods, connectomes=("func", "dwi"), found=0, p_fwer=0.4).save(tmp_path)
-    found = verdict_of(with_regions(saved, p_values, has_table))
+    found = verdict_of(with_parcels(saved, p_values, has_table))
     assert found.headline.startswith(
         f"The connectomes differ between patient and control in {count} ("
     )
-    assert found.statements["Regions"].startswith(
+    assert found.statements["Parcels"].startswith(
         f"{count.capitalize()} {verb} between patient and"
     )
-    assert found.conclusion.families == ["regions"] and found.tone != "null"
+    assert found.conclusion.families == ["parcels"] and found.tone != "null"
 
 
 def test_a_further_family_that_is_not_significant_is_not_claimed(tmp_path):
-    found = verdict_of(with_regions(Made(found=0, p_fwer=0.4).save(tmp_path), [0.06] * 4))
-    assert found.tone == "null" and "Regions" not in found.statements
+    found = verdict_of(with_parcels(Made(found=0, p_fwer=0.4).save(tmp_path), [0.06] * 4))
+    assert found.tone == "null" and "Parcels" not in found.statements
 
 
 def test_a_notebook_shows_the_verdict_and_one_figure_with_all_text_escaped(tmp_path):

@@ -138,5 +138,5 @@ def test_an_interaction_computed_from_the_covariates_is_refused(tmp_path, capsys
     options = "--target both --method edgewise --permutations 99"
     assert study.run(f"{options} --confounds arm sex") == 65
     message = " ".join(capsys.readouterr().err.split())
-    assert "both cannot be tested: given arm and sex" in message and "--where" in message
+    assert "both cannot be tested: given arm and sex" in message and "--model" in message
     assert not (tmp_path / "out" / "group" / "both").exists()

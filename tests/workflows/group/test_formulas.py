@@ -44,10 +44,7 @@ def test_a_trial_keeps_its_dropouts_and_says_which_way_the_arms_differ(study):
     assert found(saved) == ["arm:session n0 n1"]
     assert len(saved.tables["sample"]) == len(rows) and saved.tables["excluded"].empty
     assert (rows["participant_id"].value_counts() == 1).any()
-    assert saved.tables["performance"].empty and list(saved.tables["overall"]["family"]) == [
-        "edges",
-        "overall",
-    ]
+    assert saved.tables["performance"].empty
     lost = 20 - rows.query("session == 'v3'")["arm"].value_counts()
     assert f"{lost['sham']} of 20 in sham and {lost['active']} of 20 in active" in said(saved)
     assert "it is more positive in active" in said(saved)

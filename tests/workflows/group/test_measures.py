@@ -38,7 +38,7 @@ def test_both_tests_of_components_run_together_and_are_checked(tmp_path):
     found = significant(saved.tables["edges"]).query("method != 'edgewise'")
     assert set(found["method"]) == {"nbs", "tfnbs"} and found["checks_run"].eq(1).all()
     assert saved.tables["robustness"]["component_edges"].eq(len(found)).all()
-    assert " NBS finds 1 component" in said(saved) and "TFNBS finds 1 component" in said(saved)
+    assert " NBS finds 2 components" in said(saved) and "TFNBS finds 2 components" in said(saved)
 
 
 def test_each_scan_s_values_are_bctpy_s_and_are_kept_for_the_next_analysis(tmp_path, monkeypatch):

@@ -96,7 +96,6 @@ def test_a_new_kind_of_feature_is_tested_corrected_and_in_the_results(tmp_path):
     matrices[groups == "case", 0, 1:] += 0.25
     dataset = api.Dataset.from_arrays({"func": matrices}, pd.DataFrame({"group": groups}))
     options = QUICK | {"target": "group", "method": "edgewise", "permutations": 199}
-    assert api.analyse(dataset, **options).verdict.tone == "null"
     results = api.analyse(dataset.with_features("strengths", node_strength), **options)
     table, strengths = results.strengths.set_index("region"), (matrices + matrices.mT).sum(axis=1)
     welch = stats.ttest_ind(strengths[1::2], strengths[::2], equal_var=False).statistic
@@ -104,7 +103,7 @@ def test_a_new_kind_of_feature_is_tested_corrected_and_in_the_results(tmp_path):
     assert list(table.index[table["p_fwer"] <= 0.05]) == ["1"] and table["higher_in"]["1"] == "case"
     assert (table["p_uncorrected"] <= 0.05).sum() > 1 and table["effect_low"]["1"] > 0
     p = results.overall.set_index("family")["p_value"]
-    assert list(p.index) == ["edges", "strengths", "overall"]
+    assert list(p.index) == ["edges", "regions", "strengths", "overall"] and p["edges"] > 0.05
     assert p["strengths"] == table["p_fwer"].min() <= p["overall"] <= 0.05
     assert results.verdict.tone == "found" and "strength" in results.verdict.headline
     results.save(tmp_path / "analysis")

@@ -102,7 +102,7 @@ def test_where_keeps_those_who_meet_every_condition(study, conditions, kept):
         (
             "--target y --method svm ridge",
             64,
-            "svm cannot analyse a score. Choose from: elrc, forest, ridge, cpm, edgewise, nbs.",
+            "svm cannot analyse a score. Choose from: elrc, forest, ridge, cpm, edgewise, nbs,",
         ),
         ("--target text --method cpm", 64, "cpm cannot analyse several groups. Choose from: elrc"),
         ("--target y --where age", 64, "in quotes"),

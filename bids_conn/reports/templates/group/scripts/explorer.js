@@ -52,7 +52,8 @@ function explore(root) {
       const opacity = !isLit ? 0.12 : edge.finding || lit.length <= 30 ? 0.9 : 0.5;
       return { edge, isLit: isLit && isNarrowed, opacity, width: Math.max(0.6, widest * edge.weight) };
     });
-    const used = [...new Set(lines.flatMap((line) => line.edge.ends))];
+    const regions = nodes.filter((node) => node.region && (!inBrain || node.point));
+    const used = [...new Set([...lines.flatMap((line) => line.edge.ends), ...regions])];
     used.sort((a, b) => a.network.localeCompare(b.network) || a.index - b.index);
     const litNodes = new Set(isNarrowed ? lit.flatMap((edge) => edge.ends) : []);
     return { inBrain, isNarrowed, lines, nodes: used, litNodes, named };
