@@ -3,6 +3,7 @@
 It is worked out before any matrix is read, from bounds that ``benchmarks/resources.py`` checks.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from bids_conn.analysis.study.inclusion import PROCESS_MEGABYTES, Shape, require
 from bids_conn.models.base import Predictor
 from bids_conn.models.registry import METHODS
 from bids_conn.resampling.batches import SPARE_BYTES
-from bids_conn.settings import AnalysisSettings, MethodSettings
+from bids_conn.settings import ALL_MEASURES, AnalysisSettings, MethodSettings
 
 _WORKER_MEGABYTES = 260
 #: What is worked on a block of columns at a time.
 _BLOCKS_MEGABYTES = 50
 #: A batch of permutations holds some hundreds of numbers for each column, and for each row.
 _BATCH_BYTES_A_COLUMN, _BATCH_BYTES_A_ROW = 3200, 20_000
+#: What a scan's measure of a region takes, on its way into ``measure_values.tsv`` and back.
+_BYTES_A_VALUE = 200
 #: Copies of the matrix that fitting a tangent space, colourings or ComBat takes.
 _COSTLY_COPIES = 3
 
@@ -91,7 +94,10 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
         working += shape.megabytes  # a check's copy of its rows
     own = shape.tables(len(names) * max(1, len(asked.cv)))
     own += sum(METHODS[name].library_megabytes for name in names)
-    return Need(shared + own, shared, working)
+    # At most six measures have a value for each region, and a contrast has two scans in a row.
+    count = 6 if ALL_MEASURES in asked.measures else len(asked.measures)
+    values = 2 * shape.people * math.sqrt(2 * shape.edges) * len(shape.kinds) * count
+    return Need(shared + own + 1e-6 * _BYTES_A_VALUE * values, shared, working)
 
 
 def _working(name: str, kind: str, shape: Shape) -> float:
