@@ -90,10 +90,12 @@ class InBlocks:
         """See :class:`Statistic`."""
         return np.hstack([part.t(labels) for part in self._parts()])
 
-    def rough_t(self, labels: np.ndarray) -> np.ndarray:
-        """Return the same, in single precision where that is quicker."""
-        parts = self._parts()
-        return np.hstack([(p.rough_t if isinstance(p, RobustT) else p.t)(labels) for p in parts])
+    def signed_z(self, labels: np.ndarray, roughly: bool) -> np.ndarray:
+        """Return z with the statistic's sign; ``roughly``, in single precision where that helps."""
+        tests = (
+            p.rough_test if roughly and isinstance(p, RobustT) else p.test for p in self._parts()
+        )
+        return np.hstack([np.copysign(z, t) for t, z in (test(labels) for test in tests)])
 
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See :class:`Statistic`."""
@@ -163,20 +165,16 @@ class RobustT:
 
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find the edge in single precision, and test it in double, so that ties stay exact."""
-        t, z = self._coarse.test(labels)
+        z = self.rough_test(labels)[1]
         best = self._with(lambda matrix: matrix[:, z.argmax(axis=1)])
-        largest = best.test(labels)[1].diagonal().copy()
-        if (doubtful := np.abs(t, out=t).max(axis=1) > _COARSE_T).any():
-            z[doubtful] = exact = self.test(labels[doubtful])[1]
-            largest[doubtful] = exact.max(axis=1)
-        return z, largest
+        return z, best.test(labels)[1].diagonal().copy()
 
-    def rough_t(self, labels: np.ndarray) -> np.ndarray:
-        """Return t in single precision."""
-        t = self._coarse.t(labels)
+    def rough_test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return t and |z| in single precision."""
+        t, z = self._coarse.test(labels)
         if (doubtful := np.abs(t).max(axis=1) > _COARSE_T).any():
-            t[doubtful] = self.t(labels[doubtful])
-        return t
+            t[doubtful], z[doubtful] = self.test(labels[doubtful])
+        return t, z
 
     @cached_property
     def _coarse(self) -> Self:

@@ -13,6 +13,7 @@ and for the real labels each edge's ``statistic`` to compare with it.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -130,15 +131,16 @@ class LargestT:
             z, largest = self.statistic(scratch).survey(labels)
             z = self.by_modality(z).max(axis=1)
             arrays = {"largest": largest}
+            further = [test.survey(labels) for test in scratch["further"]]
+            if further:
+                arrays["further_largest"] = np.column_stack([own for _, own in further])
             if self.pools:
-                arrays["histogram"] = self.pools.count(z)[None]
+                highest = reduce(np.maximum, (own for own, _ in further), z)
+                arrays["histogram"] = self.pools.count(highest)[None]
         else:
             signed, z = self._strongest(self.statistic(scratch), labels)
             arrays = {"largest": z.max(axis=1), "statistic": z, "signed": signed}
-        if self.further and first:
-            maxima = [test.survey(labels)[1] for test in scratch["further"]]
-            arrays["further_largest"] = np.column_stack(maxima)
-        elif self.further:
+        if self.further and not first:
             others = [self._strongest(test, labels) for test in scratch["further"]]
             least = np.min([z, *(own * (signed * t > 0) for t, own in others)], axis=0)
             arrays |= {"largest": least.max(axis=1), "statistic": least, "alone": z}
@@ -186,8 +188,9 @@ class LargestComponent:
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""
-        test, is_rough = self.t_test.statistic(scratch), first and self.method.is_threshold_free
-        t = self.t_test.by_modality((test.rough_t if is_rough else test.t)(labels))
+        test, takes_z = self.t_test.statistic(scratch), self.method.is_threshold_free
+        # With unequal spreads the real t has fewer degrees of freedom, and so a longer tail.
+        t = self.t_test.by_modality(test.signed_z(labels, first > 0) if takes_z else test.t(labels))
         names, sizes = self.method.components(t, np.ascontiguousarray(self.pairs, dtype=np.int64))
         arrays = {"largest": sizes.max(axis=(1, 2)).astype(float)}
         if first == 0:

@@ -42,8 +42,8 @@ def test_tfnbs_is_corrected_by_each_permutation_s_largest_and_keeps_the_signs_ap
     values += np.outer(LABELS, 1.5 * (PAIRS < 4).all(axis=1) - 1.5 * (PAIRS[:, 0] > 8))
     engine = Engine(Design.create(Term.factor(LABELS)), 39)
     (result,) = engine.evaluate([Analysis(Features(values, pairs=PAIRS), api.ThresholdFreeNBS())])
-    t = [stats.ttest_ind(values[y == 1], values[y == 0], equal_var=False)[0] for y in engine.labels]
-    scores = np.array([*map(plain_tfnbs, t)])
+    t, z = statistic_for(engine.design, values).test(engine.labels)
+    scores = np.array([*map(plain_tfnbs, np.sign(t) * z)])
     np.testing.assert_allclose(result.edges["score"], scores[0])
     p = np.mean(scores.max(axis=1)[:, None] >= scores[0], axis=0)
     np.testing.assert_allclose(result.edges["p_fwer"], p)

@@ -43,8 +43,8 @@ TFNBS = Description(
     estimator=f"{__name__}.tfnbs:ThresholdFreeNBS",
     title="TFNBS",
     sentence="Threshold-free network-based statistics [@baggio2018] were computed {on} from "
-    "{edge_test}, with E = 0.5, H = 2.25 and steps of 0.1, each sign apart. Edges with a "
-    "significant score were reported as connected components.",
+    "{edge_test}, as z-scores, with E = 0.5, H = 2.25 and steps of 0.1, each sign apart. Edges "
+    "with a significant score were reported as connected components.",
     targets=(*CLASSES, SCORE, *FORMULAS),
     tests="components",
     memory=(0, 0),

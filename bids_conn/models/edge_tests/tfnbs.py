@@ -19,7 +19,7 @@ _ROUNDING = 1e-4
 
 @dataclass(frozen=True)
 class ThresholdFreeNBS(ComponentTest):
-    """Each edge's t, enhanced by the size of its component at every threshold that it passes.
+    """Each edge's signed z, enhanced by its component's size at every threshold that it passes.
 
     The score is the sum of extent^0.5 × threshold^2.25 × 0.1 over thresholds 0.1 apart, with the
     two signs apart (Baggio et al. 2018). It has no parameters. Give it to ``permutation_test``,
