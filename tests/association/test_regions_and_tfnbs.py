@@ -47,7 +47,9 @@ def test_tfnbs_is_corrected_by_each_permutation_s_largest_and_keeps_the_signs_ap
     np.testing.assert_allclose(result.edges["score"], scores[0])
     p = np.mean(scores.max(axis=1)[:, None] >= scores[0], axis=0)
     np.testing.assert_allclose(result.edges["p_fwer"], p)
-    assert result.edges["component"].value_counts().to_dict() == {1: 6, 2: 3}
+    numbers = result.edges["component"]
+    assert {*numbers[(PAIRS < 4).all(axis=1)]} == {1} and {*numbers[PAIRS[:, 0] > 8]} == {2}
+    assert list(numbers.notna()) == list(p <= 0.05)
 
 
 def regions_of(shift, permutations=199):

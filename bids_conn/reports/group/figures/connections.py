@@ -102,6 +102,8 @@ def _by_network(findings: WordedFindings, edge_set: EdgeSet) -> Iterator[Plate]:
     ends = codes[edge_set.pairs]
     involved = np.bincount(ends.ravel(), minlength=len(names))
     kept = np.sort(np.argsort(-involved, kind="stable")[:_MOST_NETWORKS])
+    if findings.options.get("edges") or findings.options.get("edges_within"):
+        kept = kept[involved[kept] > 0]  # the others may have no analysed edge
     counts = np.zeros((len(sides), len(names), len(names)), dtype=int)
     side = pd.Index(list(sides)).get_indexer(edge_set.edges["higher_in"]).clip(0)
     np.add.at(counts, (side, ends.max(axis=1), ends.min(axis=1)), 1)
@@ -115,8 +117,6 @@ def _by_network(findings: WordedFindings, edge_set: EdgeSet) -> Iterator[Plate]:
     if edges_of := findings.edges_of:  # a pair without an analysed edge has no count
         is_touched = np.isin(kept, codes[is_selected(nodes, edges_of)])
         blank |= ~np.logical_or.outer(is_touched, is_touched)
-    if findings.options.get("edges") or findings.options.get("edges_within"):
-        blank |= ~counts.any(axis=0)
     for axes, matrix, colour in zip(grid, counts, sides.values(), strict=True):
         shades = LinearSegmentedColormap.from_list("", ["#f6f7f9", colour])
         cells = np.ma.masked_array(matrix, blank)
