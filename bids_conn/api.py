@@ -30,7 +30,8 @@ from bids_conn.models.infs.estimator import InfiniteFeatureSelection, InfsSvm
 from bids_conn.models.lasso.estimator import LassoEnsemble, LassoEnsembleRegressor
 from bids_conn.models.logistic.estimator import Logistic
 from bids_conn.models.ridge.estimator import Ridge
-from bids_conn.reports.group.findings import WordedFindings
+from bids_conn.reports.group.figures.sheet import house_style
+from bids_conn.reports.group.page import report_of
 from bids_conn.runtime.machine import granted_megabytes
 from bids_conn.settings import StudySettings
 from bids_conn.workflows.group.level import analyse
@@ -200,9 +201,7 @@ def draw_figures(folder: str | PathLike[str]) -> dict[str, "Figure"]:
     dict of matplotlib.figure.Figure
         By the names that their files have in ``figures/``.
     """
-    from bids_conn.reports.group.figures import draw_plates, sheet
-
-    with sheet.house_style():
-        return {
-            plate.name: plate.figure for plate in draw_plates(WordedFindings(load_analysis(folder)))
-        }
+    report = report_of(load_analysis(folder))
+    with house_style():
+        pages = (report, *report.pages.values())
+        return {page.stem + own.name: own.figure for page in pages for own in page.plates()}

@@ -178,7 +178,11 @@ class TableSettings(Selection):
     session_column: str | None = None
     #: Labels, and the absolute paths of lists of them.
     exclude: tuple[str, ...] = ()
+    #: The one column to test, or else the several ``scores``.
     target: str | None = None
+    scores: tuple[str, ...] = ()
+    #: What ``--target`` was given, if that may be more than one column's name.
+    targets: tuple[str, ...] = ()
     target_kind: str | None = None
     model: str | None = None
     test: tuple[str, ...] = ()
@@ -233,6 +237,7 @@ class AnalysisSettings(StudySettings, MethodSettings):
     scheduler: str | None = None
     scheduler_config: Path | None = None
     apply_model: Path | None = None
+    replicate: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bids_conn import api
+from bids_conn.analysis.replication.record import read_findings
 from bids_conn.cli.main import main
 
 
@@ -40,6 +41,14 @@ def test_stored_results_are_drawn_again(group, tmp_path):
     assert ("Rerun the analysis" in report) == (saved.settings["FormatVersion"] == 2)
     *families, overall = saved.tables["overall"]["p_value"]
     assert min(families) <= overall <= min(len(families) * min(families), 1)
+
+
+def test_stored_results_can_be_replicated(group, tmp_path, capsys):
+    folder = tmp_path / "out" / "group" / "group"
+    (question,) = read_findings(folder)["Questions"]
+    assert len(question["Models"]) == len(api.load_analysis(folder).tables["performance"])
+    assert group("--replicate", folder) == 18
+    assert "was in the first study" in capsys.readouterr().err
 
 
 def test_stored_matrices_are_analysed_again(group):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,17 +14,20 @@ from bids_conn.analysis.balance_table import balance_table
 from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Engine
+from bids_conn.analysis.evidence import correct, with_overall_test
 from bids_conn.analysis.feature_tables import edge_tables
 from bids_conn.analysis.final_models import fit_models
 from bids_conn.analysis.measure_tests import (
+    curve_table,
     describe_measures,
     evaluate_mean_connectivity,
-    measure_tables,
     plan_measure_tests,
+    scan_tables,
 )
 from bids_conn.analysis.measuring import GraphMeasures, Measured, measure_all, plan_measures
 from bids_conn.analysis.model_tables import design_table
 from bids_conn.analysis.plan import Planned, is_made_for_joins, plan_analyses, plan_derived
+from bids_conn.analysis.planning import network_alpha, planning_table
 from bids_conn.analysis.prediction_tables import comparisons, prediction_tables
 from bids_conn.analysis.provenance import describe_result, describe_run
 from bids_conn.analysis.resources import Allowance, allot_resources
@@ -36,7 +40,7 @@ from bids_conn.analysis.study.connectome import note_untested
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.loading import Study, load_study, outline_study
 from bids_conn.association.power import detectable_effect
-from bids_conn.data.features import EDGES
+from bids_conn.data.features import EDGES, NETWORKS
 from bids_conn.data.linear_model import ADDED, LinearModel
 from bids_conn.errors import UsageError
 from bids_conn.io.store.migrations import migrate
@@ -74,24 +78,14 @@ class Plan(NamedTuple):
 
 def plan_analysis(dataset: Dataset, settings: AnalysisSettings, store: Store) -> Plan:
     """Read the study, choose the methods and checks, and say what will run for how long."""
-    asked = settings.only(MethodSettings)
-    if settings.networks and asked.method:  # networks are tested along with single edges
-        asked = replace(asked, method=(*asked.method, *methods_with(tests="edges")))
-    study, allowed = _load(dataset, settings, asked)
+    asked = methods_asked(settings)
+    study, allowed = load_within_memory(dataset, settings, asked)
     planned = plan_analyses(asked, study.connectomes, study.design, bool(settings.connectome))
     note_untested([p.connectome for p in planned if p.analysis.tests_single_edges], study.ledger)
-    _introduce(study, planned)
+    introduce(study, [each.key for each in planned])
     planned += plan_derived(study.connectomes, dataset.derived, planned[0].analysis, study.design)
-    if allowed.processes < settings.nprocs:
-        cores = allowed.processes, settings.nprocs
-        logger.info("Using %d of %d cores, to stay within memory.", *cores)
-    tables, checks = {"balance": balance_table(study), **quality_tables(study)}, []
-    if asked.permutations and asked.robustness == "auto":
-        of_checks = replace(settings.only(StudySettings), mem=allowed.for_other_data)
-        schemes = [each.analysis.scheme for each in planned if each.is_model]
-        checks = plan_checks(study, of_checks, tables, schemes)
-        names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
-        logger.info("Robustness will be checked: %s.", joined(names, 8) or "no check applies")
+    tables = {"balance": balance_table(study), **quality_tables(study)}
+    checks = choose_checks(study, settings, allowed, tables, planned)
     with study.adjustment.explaining_immobility(study.variable):
         resources = allowed.processes, store, allowed.spare_bytes
         engine = Engine(study.design, asked.permutations, asked.seed, *resources)
@@ -104,58 +98,86 @@ def run_analysis(plan: Plan, executor: AbstractContextManager[Executor | None]) 
     """Run the tests and their checks, on any cluster that is given, and fit the models."""
     settings, study, engine, planned, seconds, checks, tables, measures = plan
     provenance = describe_run(settings, study)
-    _note_limits(study.ledger, engine, settings)
-    measured, like = measure_all(measures, engine.store, engine.processes), planned[0].analysis
-    planned = planned + plan_measure_tests(measured, like, study)
+    note_limits(study.ledger, engine, settings)
+    measured = measure_all(measures, engine.store, engine.processes)
+    provenance |= {"Measures": describe_measures(measured)} if measured else {}
+    planned = planned + plan_measure_tests(measured, planned[0].analysis, study)
     seconds = [*seconds, *[0] * (len(planned) - len(seconds))]
     with executor as pool:
-        ran = pace.run_with_progress(engine, [p.analysis for p in planned], pool, seconds)
-        found = dict(zip(planned, ran, strict=True))
-        results = {p: found[p] for p in found if p.kind == EDGES}
-        survival: Survival = {}
-        if settings.permutations:  # a learning curve alone is not worth waiting for a cluster
-            checker = Checker(
-                study, engine, {p: found[p] for p in found if kinds_followed(p) or p in results}
-            )
-            checked, survival = checker.run(checks, pool if checks else None)
-            tables = tables | checked
-    found |= evaluate_mean_connectivity(measured, like, engine)
-    has_models = any(each.is_model for each in results)
+        evidence = pace.run_with_progress(engine, [p.analysis for p in planned], pool, seconds)
+        results = with_overall_test(correct(evidence))
+        found = dict(zip(planned, results, strict=True))
+        checked, survival = run_checks(study, engine, found, checks, pool)
+    has_models = any(each.is_model for each in planned)
     logger.info(
         "%s the tables.", "Fitting the final models, and making" if has_models else "Making"
     )
-    provenance |= {"Measures": describe_measures(measured)} if measured else {}
-    run = _complete(study, provenance, engine, results)
-    derived = {
-        p: (engine.tested_features(p.analysis.features, p.analysis.steps), found[p])
-        for p in found
-        if p not in results
-    }
-    designs = {p: engine.tested_design(p.analysis) for p in found}
-    run = replace(run, derived=derived, designs=designs, survival=survival)
-    return tabulate(replace(run, tables=tables | measure_tables(run, measured)))
+    run = complete(study, provenance, engine, found, measured, network_alpha(results))
+    tables = tables | checked | scan_tables(study, measured) | dict(run.tables)
+    return tabulate(replace(run, tables=tables, survival=survival))
+
+
+def methods_asked(settings: AnalysisSettings) -> MethodSettings:
+    """Return the settings of the methods. Networks are tested along with single edges."""
+    asked = settings.only(MethodSettings)
+    if settings.networks and asked.method:
+        return replace(asked, method=(*asked.method, *methods_with(tests="edges")))
+    return asked
+
+
+def choose_checks(
+    study: Study,
+    settings: AnalysisSettings,
+    allowed: Allowance,
+    tables: Mapping[str, pd.DataFrame],
+    planned: Sequence[Planned],
+) -> list[Check]:
+    """Return the checks of robustness, given the tables of balance and quality, and name them."""
+    if not settings.permutations or settings.robustness != "auto":
+        return []
+    of_checks = replace(settings.only(StudySettings), mem=allowed.for_other_data)
+    schemes = [each.analysis.scheme for each in planned if each.is_model]
+    checks = plan_checks(study, of_checks, tables, schemes)
+    names = dict.fromkeys(_KINDS_OF_CHECK.get(each.kind, each.name) for each in checks[1:])
+    of = f" of {study.variable.column}" if study.variable.battery else ""
+    logger.info("Robustness%s will be checked: %s.", of, joined(names, 8) or "no check applies")
+    return checks
+
+
+def run_checks(
+    study: Study,
+    engine: Engine,
+    found: Mapping[Planned, Result],
+    checks: Sequence[Check],
+    pool: Executor | None,
+) -> tuple[dict[str, pd.DataFrame], Survival]:
+    """Return ``learning`` and ``robustness``, and the checks that each finding survives."""
+    if not engine.permutations:
+        return {}, {}
+    followed = {p: found[p] for p in found if kinds_followed(p) or p.kind == EDGES}
+    # A learning curve alone is not worth waiting for a cluster.
+    return Checker(study, engine, followed).run(checks, pool if checks else None)
 
 
 def tabulate(run: GroupResult) -> Results:
     """Turn what the engine found into the tables and settings that a finished analysis has."""
     record = {"FormatVersion": FORMAT_VERSION, **describe_result(run)}
-    tables = (
-        prediction_tables(run)
-        | edge_tables(run)
-        | sample_tables(run)
-        | design_table(run)
-        | dict(run.tables)
-    )
-    tables["overall"] = overall_table(next(iter(run.results.values())).overall)
-    tables["comparisons"] = comparisons(run)
+    tables = prediction_tables(run) | edge_tables(run) | sample_tables(run) | design_table(run)
+    for result in islice(run.results.values(), 1):
+        tables["overall"] = overall_table(result.overall)
+    tables |= {"comparisons": comparisons(run), **run.tables}
+    if run.study.design.kind not in FORMULAS:
+        named = tables.keys() & {EDGES, NETWORKS}
+        tables |= {name: tables[name].assign(target=run.study.variable.column) for name in named}
     stored = as_stored(record, tables)
     migrate(record, stored)  # the matrices may be those of an earlier release
     return Results(None, record, stored, run.models)
 
 
-def _load(
+def load_within_memory(
     dataset: Dataset, settings: AnalysisSettings, asked: MethodSettings
 ) -> tuple[Study, Allowance]:
+    """Return the study and what its run may use, or refuse one that is too large."""
     wants_join = not (asked.method or settings.formula) or any(map(is_made_for_joins, asked.method))
     if settings.formula and (asked.cv or asked.repeats > 1):
         raise UsageError(
@@ -180,10 +202,14 @@ def _load(
             "--harmonise combat needs two or more sites, and everyone is at one. Leave it out, or "
             "name another column with --site."
         )
+    if allowed.processes < settings.nprocs:
+        cores = allowed.processes, settings.nprocs
+        logger.info("Using %d of %d cores, to stay within memory.", *cores)
     return study, allowed
 
 
-def _introduce(study: Study, planned: Sequence[Planned]) -> None:
+def introduce(study: Study, analyses: Sequence[Mapping[str, str | None]]) -> None:
+    """Log who is analysed, what is adjusted for, and the methods that these keys name."""
     variable, adjustment = study.variable, study.adjustment
     source = f", from {study.table.path}" if study.table.path.exists() else ""
     logger.info(
@@ -203,7 +229,8 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
         automatic = ", ".join(adjustment.automatic)
         logger.info("Adjusted automatically: %s. --confounds none turns that off.", automatic)
     for connectome in study.connectomes:
-        methods = dict.fromkeys(each.method for each in planned if each.connectome is connectome)
+        own = (key for key in analyses if connectome.key.items() <= key.items())
+        methods = dict.fromkeys(str(key["method"]) for key in own)
         logger.info(
             "%s on %s, %d nodes and %d edges: %s.",
             *(connectome.name, connectome.atlas, len(connectome.nodes), len(connectome.pairs)),
@@ -211,7 +238,8 @@ def _introduce(study: Study, planned: Sequence[Planned]) -> None:
         )
 
 
-def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
+def note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
+    """Note what the permutations and the folds cannot do in this study."""
     if (
         engine.permutations
         and engine.design.shuffled
@@ -230,11 +258,17 @@ def _note_limits(ledger: Ledger, engine: Engine, asked: MethodSettings) -> None:
         )
 
 
-def _complete(
-    study: Study, provenance: Mapping[str, Any], engine: Engine, results: Mapping[Planned, Result]
+def complete(
+    study: Study,
+    provenance: Mapping[str, Any],
+    engine: Engine,
+    found: Mapping[Planned, Result],
+    measured: Sequence[Measured],
+    of_networks: float,
 ) -> GroupResult:
-    """Add all that takes a fit on everyone."""
-    models, results = fit_models(study, engine, results)
+    """Add all that takes a fit on everyone. ``of_networks`` is :func:`~.planning.network_alpha`."""
+    found = {**found, **evaluate_mean_connectivity(measured, next(iter(found)).analysis, engine)}
+    models, results = fit_models(study, engine, {p: found[p] for p in found if p.kind == EDGES})
     usual = steps_for(harmonise=next(iter(results)).analysis.harmonise)
     edges = {c: engine.tested_features(c.features(), usual) for c in study.connectomes}
     within = edges if study.design.is_within else {}
@@ -261,7 +295,14 @@ def _complete(
         first, design = results[tests[0]], engine.tested_design(tests[0].analysis)
         largest = first.families[EDGES].family.largest[-1, 1:]
         with one_thread():
-            detectable = detectable_effect(design, engine.labels, largest, first.edge_threshold)
-    return GroupResult(
-        study, provenance, results, models, edges, levels, categories, alone, detectable
-    )
+            detectable = detectable_effect(design, engine.resamples, largest, first.edge_threshold)
+    derived = {
+        p: (engine.tested_features(p.analysis.features, p.analysis.steps), found[p])
+        for p in found
+        if p not in results
+    }
+    designs = {p: engine.reported_design(p.analysis) for p in found}
+    fitted = models, edges, levels, categories, alone, detectable, derived, designs
+    run = GroupResult(study, provenance, results, *fitted)
+    tables = {"planning": planning_table(run, engine, of_networks)}
+    return replace(run, tables=tables | {"measure_curves": curve_table(run, measured)})

@@ -11,6 +11,7 @@ from bids_conn.analysis.analyse import tabulate
 from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.engine import Analysis, Engine
 from bids_conn.analysis.plan import Planned
+from bids_conn.analysis.planning import planning_for_models
 from bids_conn.analysis.provenance import describe_run
 from bids_conn.analysis.results import GroupResult, Results
 from bids_conn.analysis.sample_tables import print_roles
@@ -28,19 +29,42 @@ logger = logging.getLogger(__name__)
 
 
 def plan_application(
-    dataset: Dataset, settings: AnalysisSettings, source: Path
+    dataset: Dataset,
+    settings: AnalysisSettings,
+    source: Path,
+    score: str | None = None,
+    are_new: bool = False,
 ) -> tuple[Study, list[tuple[Model, Connectome]]]:
-    """Return who can be predicted, and each of the chosen models with its connectome."""
-    models = _chosen(settings.method, settings.connectome, read_models(source))
-    own = settings.only(StudySettings)
-    study, connectomes = load_for_models(dataset, own, models, analysis_of(source))
-    print_roles(study)
+    """Return who can be predicted, and each of the chosen models with its connectome.
+
+    Of several scores' models, those of ``score`` or else of the target are taken. Participants who
+    ``are_new`` have been checked against the training set already.
+    """
+    saved = read_models(source, score or settings.target)
+    models, own = _chosen(settings.method, settings.connectome, saved), settings.only(StudySettings)
+    study, connectomes = load_for_models(
+        dataset, own, models, None if are_new else analysis_of(source)
+    )
+    if not are_new:
+        print_roles(study)
     return study, list(zip(models, connectomes, strict=True))
 
 
 def apply_models(dataset: Dataset, settings: AnalysisSettings, source: Path) -> Results:
     """Predict everyone; with ``--target``, also score the predictions and test them."""
-    study, models = plan_application(dataset, settings, source)
+    run = evaluate_models(dataset, settings, source)
+    return tabulate(replace(run, tables={"planning": planning_for_models(run)}))
+
+
+def evaluate_models(
+    dataset: Dataset,
+    settings: AnalysisSettings,
+    source: Path,
+    score: str | None = None,
+    are_new: bool = False,
+) -> GroupResult:
+    """Return the predictions and their tests, for the arguments of :func:`plan_application`."""
+    study, models = plan_application(dataset, settings, source, score, are_new)
     trained, analysis = models[0][0].description, analysis_of(source)
     provenance = describe_run(settings, study)
     provenance["AppliedModel"] = {"Folder": str(analysis), "Participants": trained["Participants"]}
@@ -69,7 +93,7 @@ def apply_models(dataset: Dataset, settings: AnalysisSettings, source: Path) -> 
     for each, result in zip(scores, engine.evaluate([p.analysis for p in scores]), strict=True):
         predicted, baseline = target.scores_and_baseline(scores[each])
         results[each] = replace(result.adding(n), scores=predicted, baseline=baseline)
-    return tabulate(GroupResult(study, provenance, results))
+    return GroupResult(study, provenance, results)
 
 
 def _chosen(methods: Sequence[str], connectomes: Sequence[str], models: list[Model]) -> list[Model]:

@@ -191,6 +191,8 @@ def conclude(findings: Findings) -> Conclusion:
 
 
 def _significant_families(findings: Findings) -> list[str]:
+    if findings.has_only_summaries:
+        return [name for name, p in findings.family_p.items() if p <= findings.alpha]
     found = {
         PREDICTION: len(findings.predicting),
         EDGES: len(findings.edges) or len(findings.component_edges),
@@ -233,6 +235,8 @@ def _scaling_views(findings: Findings) -> list[str]:
     tables += [findings.regions, findings.measures]
     tables += [*map(significant_pairs, findings.network_pairs), *findings.other_findings.values()]
     found = {name for rows in tables for name in rows["connectome"]}
+    if findings.has_only_summaries and findings.alpha:
+        found = {own["Connectome"] for own in findings.settings["Connectomes"]}
     views = {
         part["Name"]
         for connectome in findings.settings["Connectomes"]

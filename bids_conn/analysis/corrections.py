@@ -49,6 +49,8 @@ class Result:
         The tests of pairs of networks and of regions, which the command line runs.
     edge_threshold : float
         The |z| at which an edge passes its own test and the overall one; NaN if none can.
+    has_single_edges : bool
+        Whether each edge had a test of its own.
     families : dict
         By the name of each family of tests that it is part of, its statistics there.
     overall : dict of str to float
@@ -67,6 +69,7 @@ class Result:
     edge_threshold: float = np.nan
     families: Mapping[str, FamilyTests] = field(default_factory=dict)
     overall: Mapping[str, float] = field(default_factory=dict)
+    has_single_edges: bool = False
 
     @property
     def outputs(self) -> np.ndarray:
@@ -302,14 +305,17 @@ def _one_if_constant(statistic: np.ndarray, p: np.ndarray) -> np.ndarray:
     return np.where((statistic > 0) | np.isnan(p), p, 1.0)
 
 
-def overall_test(results: Iterable[Result]) -> dict[str, float]:
+def overall_test(results: Sequence[Result]) -> dict[str, float]:
     """Return each family's best corrected p, and the overall p.
 
     A family joins by being among the ``families`` of a result.
     """
-    families = _families(results)
-    best = {name: p for name, (_, p) in families.items()}
-    return best | {OVERALL: overall_p(list(families.values()))}
+    return best_of_families(results) | {OVERALL: overall_p(list(_families(results).values()))}
+
+
+def best_of_families(results: Iterable[Result]) -> dict[str, float]:
+    """Return the smallest corrected p that these results have in each family."""
+    return {name: p for name, (_, p) in _families(results).items()}
 
 
 def edge_threshold(results: Iterable[Result]) -> float:

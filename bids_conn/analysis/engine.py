@@ -6,30 +6,15 @@ fold, and hands the rest to an executor in batches.
 
 import logging
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
 
 import joblib
 import numpy as np
-import pandas as pd
 
-from bids_conn.analysis.corrections import (
-    Result,
-    association_result,
-    correct_edges,
-    correct_networks,
-    correct_predictions,
-    correct_regions,
-    edge_threshold,
-    network_tables,
-    overall_test,
-    prediction_result,
-    region_tables,
-    uncorrected_edges,
-    with_edges,
-)
+from bids_conn.analysis.corrections import Result
+from bids_conn.analysis.evidence import Evidence, Resampled, correct, with_overall_test
 from bids_conn.association.networks import NetworkPairs
 from bids_conn.association.regions import Regions
 from bids_conn.association.score_test import fit_null_model
@@ -38,11 +23,10 @@ from bids_conn.association.tests import (
     LargestComponent,
     LargestT,
     Pools,
-    number_components,
 )
 from bids_conn.data.design import Design
-from bids_conn.data.features import EDGES, NETWORKS, REGIONS, Features
-from bids_conn.data.linear_model import LinearModel
+from bids_conn.data.features import Features
+from bids_conn.data.linear_model import LinearModel, as_linear_model
 from bids_conn.models.adapter import Wrapper
 from bids_conn.models.base import ComponentTest, EdgeTest, Predictor, parameters_of
 from bids_conn.prediction import folds
@@ -57,14 +41,13 @@ from bids_conn.resampling.batches import (
     Computation,
     Executor,
     Reporter,
-    Statistics,
     Store,
     digest,
     local_executor,
     run_computations,
 )
 from bids_conn.resampling.mobility import ImmobileLabelsError, cannot_move
-from bids_conn.resampling.pvalues import ALPHA, FamilyTests
+from bids_conn.resampling.sign_flips import draw_flips
 from bids_conn.runtime.processes import one_thread
 
 logger = logging.getLogger(__name__)
@@ -101,8 +84,8 @@ class Analysis:
 
     @property
     def on_categories(self) -> bool:
-        """Whether its method works on categories that a step makes of the values."""
-        return any(step.gives_categories for step in self.steps)
+        """Whether its method works on categories, which a step makes or has made of the values."""
+        return self.features.values.dtype == np.int8 or any(s.gives_categories for s in self.steps)
 
     @property
     def colouring(self) -> str | None:
@@ -135,25 +118,17 @@ class Engine:
     store: Store = field(default_factory=dict[str, Arrays])
     #: What each process may keep between batches. It changes the time, and no result.
     spare_bytes: float = SPARE_BYTES
-    #: (1 + permutations, n): the target's real values, then the permuted ones.
-    labels: np.ndarray = field(init=False)
+    #: For a design that flips signs: (1 + permutations, n) codes that it shares with others.
+    flips: np.ndarray | None = None
     #: The costly steps that were fitted on everyone.
     memory: Memory = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        with one_thread():
-            self.labels = self.design.draw_labels(self.permutations, self.seed)
-            shuffled = self.design.shuffled
-            is_stuck = shuffled and cannot_move(self.labels, shuffled.confounds.terms)
-        if is_stuck:
-            raise ImmobileLabelsError(
-                "The permutations keep repeating the real labels, so no effect could be "
-                "significant. Either the study is too small, or the confounds, sites and families "
-                "together determine the labels. Add participants, or adjust for less."
-            )
         design = self.design
-        blocks = design.sites, design.families
-        self._setting = digest(design.kind, design.covariates, *blocks, self.seed)
+        blocks = design.sites, design.families, design.flips_signs
+        self._setting = digest(
+            design.kind, design.term.values, design.covariates, *blocks, self.seed
+        )
         if isinstance(design, LinearModel):
             self._setting = digest(
                 self._setting,
@@ -163,9 +138,38 @@ class Engine:
                 design.owners,
                 dict(design.attendance),
             )
+        if self.flips is None and design.flips_signs:
+            self.flips = draw_flips(design.families, self.permutations, self.seed)
+        #: What the features' own tests take: the flips, or else the permuted labels.
+        self.resamples = self.labels if self.flips is None else self.flips
+        self.release()
+
+    def release(self) -> None:
+        """Let go of all that was made of the features. The labels stay."""
+        self.memory = {}
         self._models: dict[str, Design] = {}
         self._fold_stacks: dict[str, np.ndarray] = {}
         self._needs: dict[Analysis, list[Computation]] = {}
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """(1 + permutations, n): the target's real values, then the permuted ones."""
+        with one_thread():
+            labels = self.design.draw_labels(self.permutations, self.seed)
+            shuffled = self.design.shuffled
+            is_stuck = shuffled and cannot_move(labels, shuffled.confounds.terms)
+        if is_stuck:
+            raise ImmobileLabelsError(
+                "The permutations keep repeating the real labels, so no effect could be "
+                "significant. Either the study is too small, or the confounds, sites and families "
+                "together determine the labels. Add participants, or adjust for less."
+            )
+        return labels
+
+    def labels_of(self, computation: Computation) -> np.ndarray:
+        """Return the label vectors on which a computation runs."""
+        is_test = isinstance(computation, LargestT | LargestComponent)
+        return self.resamples if is_test else self.labels
 
     def evaluate(
         self,
@@ -180,6 +184,15 @@ class Engine:
         pair. Each other kind of feature is a family too, and ``overall`` allows for all the
         families. ``progress`` is told how many label vectors each analysis has finished.
         """
+        return with_overall_test(correct(self.resample(analyses, executor, progress)))
+
+    def resample(
+        self,
+        analyses: Sequence[Analysis],
+        executor: Executor | None = None,
+        progress: Reporter = lambda done: None,
+    ) -> list[Evidence]:
+        """Run every analysis on every label vector, and correct nothing yet."""
         needs = self.needs(analyses)
         wanted = {each.fingerprint: each for need in needs for each in need}
         foreign = any(_is_foreign(analysis.method) for analysis in analyses)
@@ -189,55 +202,20 @@ class Engine:
         def report(done: Sequence[float]) -> None:
             progress([done[position] for position in leading])
 
-        ran = run_computations(list(wanted.values()), self.labels, execute, self.store, report)
-        found = dict(zip(wanted, ran, strict=True))
-
-        features = {
-            c.fingerprint: a.features for a, own in zip(analyses, needs, strict=True) for c in own
-        }
-
-        def of_type(kind: str, *types: type) -> dict[str, Statistics]:
-            own = (name for name in found if features[name].kind == kind)
-            return {name: found[name] for name in own if isinstance(wanted[name], types)}
-
-        models = correct_predictions(of_type(EDGES, CrossValidation, FixedSplit))
-        tests = {name: each for name, each in wanted.items() if isinstance(each, LargestT)}
-        edges: dict[str, FamilyTests] = {}
-        pooled: dict[str, pd.DataFrame] = {}
-        for kind in dict.fromkeys(own.kind for own in features.values()):
-            single, tiers = of_type(kind, LargestT, LargestChiSquare), defaultdict[str, dict](dict)
-            for name in single:
-                tiers[features[name].tier][name] = single[name]
-            edges |= correct_edges(list(tiers.values()), of_type(kind, LargestComponent))
-            in_full = {k: (t.pools, found[k]) for k, t in tests.items() if t.pools and k in single}
-            pooled |= uncorrected_edges(in_full)
-        of_pairs = {k: (t.networks, found[k]) for k, t in tests.items() if t.networks}
-        of_regions = {k: found[k] for k, t in tests.items() if t.regions}
-        sets = {NETWORKS: correct_networks(of_pairs), REGIONS: correct_regions(of_regions)}
-        tables = {NETWORKS: network_tables(of_pairs, sets[NETWORKS])}
-        tables[REGIONS] = region_tables(of_regions, sets[REGIONS])
-        results = []
+        labels = [*map(self.labels_of, wanted.values())]
+        ran = run_computations([*wanted.values()], labels, execute, self.store, report)
+        found, evidence = dict(zip(wanted, ran, strict=True)), []
         for analysis, need in zip(analyses, needs, strict=True):
-            name, kind = need[0].fingerprint, analysis.features.kind
+            tests = [
+                Resampled.create(wanted[own.fingerprint], found[own.fingerprint], analysis.features)
+                for own in need
+            ]
             if isinstance(analysis.method, Predictor):
                 target, n_folds = analysis.target(self.design), analysis.count_folds(self.design)
-                result = prediction_result(target, n_folds, found[name], models[name])
-                if n_folds:
-                    result = with_edges(result, found[name], edges[need[1].fingerprint])
+                evidence.append(Evidence(tests, target, n_folds))
             else:
-                result = association_result(kind, found[name], edges[name], pooled.get(name))
-            if isinstance(test := need[0], LargestComponent) and test.method.is_threshold_free:
-                given = edges[name].p_fwer <= ALPHA, found[name].observed["signed"]
-                result.edges["component"] = number_components(test.pairs, *given)
-            own: dict[str, Any] = {
-                family: tables[family][name] for family in sets if name in sets[family]
-            }
-            families = {**result.families, **{family: sets[family][name] for family in own}}
-            results.append(replace(result, families=families, **own))
-        overall = overall_test(results)
-        has_edges = of_type(EDGES, LargestT, LargestChiSquare)
-        threshold = edge_threshold(results) if has_edges else np.nan
-        return [replace(each, overall=overall, edge_threshold=threshold) for each in results]
+                evidence.append(Evidence(tests))
+        return evidence
 
     def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
         """Return what must run for each analysis. Costly steps are fitted now, if they are not."""
@@ -274,7 +252,7 @@ class Engine:
                 method, target, scheme, self.seed, 1, terms, (), train, "", draws
             )
             with one_thread():
-                scores = unadjusted.run(self.labels[:1], 0, {})["scores"][0]
+                scores = unadjusted.run(design.term.values[None], 0, {})["scores"][0]
         return scores
 
     def fit_on_everyone(
@@ -291,12 +269,22 @@ class Engine:
 
     def tested_design(self, analysis: Analysis) -> Design:
         """Return the design as an analysis tests it: one term, with what it pools over features."""
-        if not isinstance(self.design, LinearModel):
-            return self.design
+        design = self.design
+        if not (isinstance(design, LinearModel) or design.flips_signs):
+            return design
         if (name := self._name(analysis)) not in self._models:
             values = self.tested_features(analysis.features, analysis.steps).values
-            self._models[name] = _with_null_model(self.design.only(str(analysis.term)), values)
+            model = (
+                design.only(str(analysis.term))
+                if isinstance(design, LinearModel)
+                else as_linear_model(design)
+            )
+            self._models[name] = _with_null_model(model, values)
         return self._models[name]
+
+    def reported_design(self, analysis: Analysis) -> Design:
+        """Return the design whose effect sizes an analysis reports."""
+        return self.design if self.design.flips_signs else self.tested_design(analysis)
 
     def _computations(self, analysis: Analysis) -> list[Computation]:
         """Return what must run: for a model, its cross-validation and the edges' own test."""

@@ -62,9 +62,8 @@ class FeatureEffects:
         for name, own in distributions(self.design, self.values(self.columns[positions])).items():
             ranks = np.rint(np.array([*PERCENTILES.values()]) / 100 * (len(own) - 1)).astype(int)
             picked = np.sort(own, axis=0)[ranks].astype(np.float32)
-            tables.append(
-                names.assign(set=name, n=len(own), **dict(zip(PERCENTILES, picked, strict=True)))
-            )
+            figures = pd.DataFrame(picked.T, names.index, list(PERCENTILES))
+            tables.append(pd.concat([names.assign(set=name, n=len(own)), figures], axis=1))
         return pd.concat(tables or [names[:0]]).sort_index(kind="stable")
 
 

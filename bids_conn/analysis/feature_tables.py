@@ -9,7 +9,7 @@ import pandas as pd
 
 from bids_conn.analysis.feature_effects import FeatureEffects, findings_among
 from bids_conn.analysis.findings import EDGE, MOST_ROWS, PAIR, edges_of_regions, strongest_first
-from bids_conn.analysis.model_tables import contrasts, model_tables
+from bids_conn.analysis.model_tables import coefficient_table, contrasts, model_tables
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.prediction_tables import stack
 from bids_conn.analysis.results import GroupResult
@@ -227,6 +227,8 @@ def _parts(run: GroupResult) -> Iterator[tuple[str, pd.DataFrame]]:
         yield from value_tables(run, subject.connectome, described, tables)
         if isinstance(described.design, LinearModel):
             yield from _over_all_edges(run, planned[0])
+            if described.design.has_joint_test:
+                yield "coefficients", coefficient_table(planned[0], described)
 
 
 def _over_all_edges(run: GroupResult, planned: Planned) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -155,6 +155,7 @@ def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model
         "AtlasNodes": list(connectome.parts[0].nodes["name"]),
         "Participants": len(study.roster),
     }
+    description |= {"Scores": list(study.variable.battery)} if study.variable.battery else {}
     return Model(description, connectome.pairs, steps, fitted, baseline), figures
 
 

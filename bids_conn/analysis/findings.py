@@ -93,6 +93,10 @@ class Findings:
         }
         lacking = {name: np.nan for name in _OPTIONAL if name not in self.tables["edges"]}
         self.tables["edges"] = self.tables["edges"].assign(**lacking)
+        #: All the scores that share its correction; none if its target was tested alone.
+        self.scores: list[str] = self.design.get("Scores", [])
+        #: Whether no edge has a result here: in a replication, or for several scores together.
+        self.has_only_summaries = not self.is_applied and self.tables["edges"].empty
         self.has_several_terms = len(self.design.get("Tested", ())) > 1
         sources = [*saved.settings["Connectomes"], *saved.settings.get("Measures", ())]
         count = len({(own["Connectome"], own["Atlas"]) for own in sources})
@@ -529,6 +533,7 @@ class Findings:
 
 def distinguishing(keys: pd.DataFrame) -> list[str]:
     """Return which of ``atlas`` and ``cv`` it takes to tell a run's analyses apart."""
+    keys = keys.reindex(columns=ANALYSIS)
     within = {"atlas": ["connectome"], "cv": ["connectome", "method"]}
     return [name for name, by in within.items() if (keys.groupby(by)[name].nunique() > 1).any()]
 

@@ -1,6 +1,5 @@
 """The tests of measures, and their tables."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -83,16 +82,18 @@ def describe_measures(measured: Sequence[Measured]) -> list[dict[str, object]]:
     ]
 
 
-def measure_tables(run: GroupResult, measured: Sequence[Measured]) -> dict[str, pd.DataFrame]:
-    """Return each scan's values, the curves over density, and what the graphs lack at each."""
-    parts = defaultdict(list)
-    for own in measured:
-        parts["measure_values"].append(_values(run.study, own))
-        if own.curves:
-            planned = next(p for p in run.derived if p.connectome is own.connectome)
-            parts["measure_curves"] += _curves(run, planned, own)
-            parts["densities"].append(_densities(own))
-    return {name: stack(tables) for name, tables in parts.items()}
+def scan_tables(study: Study, measured: Sequence[Measured]) -> dict[str, pd.DataFrame]:
+    """Return each scan's values, and what the graphs lack at each density."""
+    return {
+        "measure_values": stack([_values(study, own) for own in measured]),
+        "densities": stack([_densities(own) for own in measured if own.curves]),
+    }
+
+
+def curve_table(run: GroupResult, measured: Sequence[Measured]) -> pd.DataFrame:
+    """Return the whole graphs' measures over density."""
+    tests = {each.connectome: each for each in reversed([*run.derived])}
+    return stack([t for m in measured if m.curves for t in _curves(run, tests[m.connectome], m)])
 
 
 def _values(study: Study, measured: Measured) -> pd.DataFrame:

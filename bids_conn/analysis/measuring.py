@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import joblib
@@ -47,6 +47,19 @@ class Measured:
     densities: Sequence[float] = ()
     #: By name, the (scans, densities) values of the whole graph.
     curves: Arrays = field(default_factory=dict)
+
+    def within(self, connectome: Connectome) -> "Measured":
+        """Return the measures of those who are in a narrower copy of its connectome."""
+        is_kept = np.isin(self.connectome.roster, connectome.roster)
+        rows = is_kept.repeat(len(self.values) // len(is_kept))
+        return replace(
+            self,
+            connectome=connectome,
+            values=self.values[rows],
+            means={name: own[rows] for name, own in self.means.items()},
+            normalised=None if self.normalised is None else self.normalised[rows],
+            curves={name: own[rows] for name, own in self.curves.items()},
+        )
 
     def as_analysed(self, values: np.ndarray) -> np.ndarray:
         """Return the study's rows of one of its arrays: under a contrast, each person's change."""

@@ -29,6 +29,15 @@ def design_table(run: GroupResult) -> dict[str, pd.DataFrame]:
     return {"design": rows.join(matrix.rename(columns={name: f"{name}_coded" for name in rows}))}
 
 
+def coefficient_table(planned: Planned, described: FeatureEffects) -> pd.DataFrame:
+    """Return each edge's coefficients, which say the direction that η² does not."""
+    assert isinstance(described.design, LinearModel)
+    estimates = TermEstimates(described.design).coefficients(described.plain)
+    rows = [described.names.assign(modality=name) for name in planned.connectome.modalities]
+    columns = {f"estimate_{name}": own.astype(np.float32) for name, own in estimates.items()}
+    return pd.concat([pd.concat(rows, ignore_index=True), pd.DataFrame(columns)], axis=1)
+
+
 def model_tables(
     run: GroupResult,
     described: FeatureEffects,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.evidence import Evidence
 from bids_conn.data.features import Features
 from bids_conn.prediction.crossvalidation import CrossValidation
 from bids_conn.prediction.folds import count_folds
@@ -31,8 +31,13 @@ _STARTING, _REPORT, _A_ROW = 3.0, 3.0, 8e-6
 _Samples = dict[object, tuple[Features, float]]
 
 
-def estimate_time(engine: Engine, analyses: Sequence[Analysis], checks: int = 0) -> list[float]:
-    """Log the run's expected time, and return each analysis's seconds for all label vectors."""
+def estimate_time(
+    engine: Engine, analyses: Sequence[Analysis], checks: int = 0, targets: int = 1
+) -> list[float]:
+    """Log the run's expected time, and return each analysis's seconds for all label vectors.
+
+    Each of so many ``targets`` gets these analyses.
+    """
     seconds, further, timed = [0.0] * len(analyses), dict[object, float](), set[str]()
     with one_thread(), showing_progress("Timing one fold of each analysis") as show:
         samples: _Samples = {}
@@ -42,7 +47,7 @@ def estimate_time(engine: Engine, analyses: Sequence[Analysis], checks: int = 0)
             for a in stand_ins
         ]
         for computation, *_ in engine.needs(small):  # loads the kernels
-            evaluate_portion(computation, Portion(0, 0, engine.labels[:1]), {})
+            evaluate_portion(computation, Portion(0, 0, engine.labels_of(computation)[:1]), {})
         for k, (own, needs) in enumerate(zip(analyses, engine.needs(stand_ins), strict=True)):
             show(k / len(analyses))
             if step := engine.costly_step(own):  # fitted in each fold, and on everyone
@@ -56,8 +61,8 @@ def estimate_time(engine: Engine, analyses: Sequence[Analysis], checks: int = 0)
                 real, permutation = _time_batch(engine, computation)
                 seconds[k] += real + engine.permutations * permutation
                 further[computation.fingerprint] = refits * real
-    cores, rows = engine.processes, sum(own.features.n_edges for own in analyses)
-    total = (sum(seconds) + sum(further.values())) / cores + _STARTING * (cores > 1)
+    cores, rows = engine.processes, targets * sum(own.features.n_edges for own in analyses)
+    total = targets * (sum(seconds) + sum(further.values())) / cores + _STARTING * (cores > 1)
     message = "Expected time for %d permutations on %d core(s): roughly %s."
     logger.info(message, engine.permutations, cores, duration(total + _REPORT + _A_ROW * rows))
     return seconds
@@ -68,16 +73,17 @@ def run_with_progress(
     analyses: Sequence[Analysis],
     executor: Executor | None = None,
     seconds: Sequence[float] = (),
-) -> list[Result]:
-    """Evaluate the analyses under a progress bar, on which each weighs its expected ``seconds``."""
+    of: str = "",
+) -> list[Evidence]:
+    """Resample the analyses under a progress bar, on which each weighs its expected ``seconds``."""
     for analysis in analyses:
         if step := engine.costly_step(analysis):
             with showing_progress(step.capitalize()) as show:
                 engine.fold_stack(analysis, show)
-    weights, vectors = seconds if any(seconds) else None, len(engine.labels)
-    what = "Permutations" if engine.permutations else "The real labels"
+    weights, vectors = seconds if any(seconds) else None, 1 + engine.permutations
+    what = ("Permutations" if engine.permutations else "The real labels") + (of and f" of {of}")
     with showing_progress(what) as show:
-        results = engine.evaluate(
+        results = engine.resample(
             analyses, executor, lambda done: show(np.average(done, weights=weights) / vectors)
         )
     logger.info("%s: 100%% done.", what)
@@ -92,10 +98,11 @@ def _time_batch(engine: Engine, work: Computation) -> tuple[float, float]:
         prepared_again = work.share_prepared_again / work.batch_size
         work = replace(work, spare_bytes=work.solver_bytes)  # keeps only the first fold's solver
     # A tenth of a short run is as much as its estimate is worth.
-    labels = engine.labels[1 : 1 + min(size, math.ceil(engine.permutations / 10))]
+    drawn = engine.labels_of(work)
+    labels = drawn[1 : 1 + min(size, math.ceil(engine.permutations / 10))]
     name = f"{work.fingerprint}-seconds-{len(labels)}"
     if (saved := engine.store.get(name)) is None:
-        first, scratch = Portion(0, 0, engine.labels[:1]), dict[Any, Any]()
+        first, scratch = Portion(0, 0, drawn[:1]), dict[Any, Any]()
         times = [time.process_time()]
         engine.store[key_of(work, first)] = evaluate_portion(work, first, scratch)
         times.append(time.process_time())

@@ -15,7 +15,7 @@ from bids_conn.data.features import MEASURES, Features
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.models.base import EdgeTest, Predictor
-from bids_conn.models.description import Description
+from bids_conn.models.description import SEVERAL_SCORES, Description
 from bids_conn.models.registry import METHODS, methods_for, methods_with
 from bids_conn.prediction.folds import Scheme, count_folds
 from bids_conn.prediction.steps.sequence import steps_for
@@ -71,8 +71,10 @@ def able_methods(asked: Sequence[str], kind: str) -> dict[str, Description]:
     """Return the methods that take a kind of target, or refuse an asked one that does not."""
     able = methods_for(kind)
     if unable := [name for name in asked if name not in able]:
+        needs_several = {*unable} & {*methods_for(SEVERAL_SCORES)}
+        remedy = "Give --target several scores, or choose" if needs_several else "Choose"
         raise UsageError(
-            f"{listed(unable)} cannot analyse {kind}. Choose from: {listed(able, 30)}."
+            f"{listed(unable)} cannot analyse {kind}. {remedy} from: {listed(able, 30)}."
         )
     return able
 
@@ -168,10 +170,7 @@ def _with_schemes(
     coloured = METHODS[name].uses_categories(len(connectome.parts))
     method = create_method(settings, name, design.kind, len(connectome.parts))
     features, usual = connectome.features(with_gaps=coloured), usual_folds(method, coloured)
-    schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
-    schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
-    for scheme in schemes:
-        count_folds(design, scheme)  # refuses now what would fail later
+    schemes = read_schemes(settings, design, usual)
     if not isinstance(method, Predictor):
         schemes = schemes[:1]  # it serves only the model of the confounds alone
     steps = steps_for(settings.colouring if coloured else None, settings.harmonise)
@@ -182,6 +181,15 @@ def _with_schemes(
         for scheme, term in product(schemes, _terms(design))
     ]
     return [Planned(connectome, name, each) for each in analyses]
+
+
+def read_schemes(settings: MethodSettings, design: Design, usual: int) -> list[Scheme]:
+    """Return those of ``--cv``, or else the usual number of folds. Refuse one that cannot work."""
+    schemes = [_scheme(text) for text in dict.fromkeys(settings.cv)]
+    schemes = schemes or [max(2, min(usual, count_folds(design, "loo")))]
+    for scheme in schemes:
+        count_folds(design, scheme)
+    return schemes
 
 
 def _terms(design: Design) -> Sequence[str | None]:

@@ -7,6 +7,7 @@ import platform
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import requires, version
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def describe_run(settings: AnalysisSettings, study: Study) -> dict[str, Any]:
         "Created": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         "Simulated": any(each.sidecar.get("Simulated") for each in matrices.values()),
         "Settings": as_saved(settings),
-        "Software": software_versions(),
+        "Software": dict(software_versions()),
         "Code": code_fingerprint(),
         "Connectomes": [each.describe() for each in connectomes],
         "Inputs": {str(k).removeprefix(f"{study.dataset.folder}/"): v for k, v in inputs.items()},
@@ -142,6 +143,7 @@ def _describe_terms(run: GroupResult) -> dict[str, Any]:
     }
 
 
+@cache
 def software_versions() -> dict[str, str]:
     """Return the versions of this package, Python and every direct dependency."""
     needed = [each for each in requires("bids-conn") or [] if "extra" not in each]

@@ -61,13 +61,17 @@ def allot_resources(
     terms: int = 1,
 ) -> Allowance:
     """Return as many processes as fit in ``--mem``, or refuse a study for which one does not."""
+    scores = len(settings.scores)
     chosen = choose_methods(asked, [each.kinds for each in shapes], kind, bool(settings.connectome))
     needs = [
-        _need(asked, kind, sites, shape, names * terms)
+        _need(asked, kind, sites, shape, names * terms * max(scores, 1))
         for shape, names in zip(shapes, chosen, strict=True)
     ]
     held, shared, working = zip(*needs, strict=True)
-    need = Need(sum(held), sum(shared), max(working))
+    # Each of several scores keeps its labels, and the one at hand has its own rows of the matrices.
+    of_scores = 9e-6 * scores * asked.permutations * shapes[0].rows
+    of_scores += sum(shape.held for shape in shapes) * bool(scores)
+    need = Need(sum(held) + of_scores, sum(shared), max(working))
     require_memory(settings.mem, need.with_workers(0), shapes[0].people)
     fitting = (n for n in range(settings.nprocs, 1, -1) if need.with_workers(n) <= settings.mem)
     workers = next(fitting, 0)
@@ -93,7 +97,7 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
         working += 1e-6 * (_BATCH_BYTES_A_COLUMN * columns + _BATCH_BYTES_A_ROW * shape.rows)
         working += shape.megabytes  # a check's copy of its rows
     own = shape.tables(len(names) * max(1, len(asked.cv)))
-    own += sum(METHODS[name].library_megabytes for name in names)
+    own += sum(METHODS[name].library_megabytes for name in set(names))
     # At most six measures have a value for each region, and a contrast has two scans in a row.
     count = 6 if ALL_MEASURES in asked.measures else len(asked.measures)
     values = 2 * shape.people * math.sqrt(2 * shape.edges) * len(shape.kinds) * count
@@ -113,7 +117,7 @@ def _fold_stacks(
 ) -> dict[tuple[bool, str], float]:
     """Return the megabytes of everyone's tangent edges or colours in every fold of each scheme."""
     stacks, modalities = {}, len(shape.kinds)
-    for name in names:
+    for name in dict.fromkeys(names):
         method = create_method(asked, name, kind, modalities)
         coloured = METHODS[name].uses_categories(modalities)
         if isinstance(method, Predictor) and (coloured or shape.covariances):

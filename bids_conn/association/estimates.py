@@ -5,7 +5,7 @@ Satterthwaite's degrees of freedom (Bell and McCaffrey 2002).
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations, product
+from itertools import combinations, compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -141,6 +141,15 @@ class TermEstimates:
         found = self.estimate(values, [Combination({}, own.astype(float))])
         names = {"estimate": "estimate", "estimate_low": "ci_low", "estimate_high": "ci_high"}
         return {name: found[column].to_numpy() for name, column in names.items()}
+
+    def coefficients(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the estimate of each of the term's columns, by its name."""
+        own = self.model.columns_of(self.model.tested[0])
+        # Whitening is symmetric, so the few rows of the solver can take it in place of the values.
+        estimates = self.model.whiten(self._solver[own].T).T @ values
+        return dict(
+            zip((c.name for c in compress(self.model.columns, own)), estimates, strict=True)
+        )
 
     def contrasts(self) -> list[Combination]:
         """Return each pair of the first factor's levels, at each pair of any other's."""

@@ -201,7 +201,9 @@ class SkewCorrectedT(RobustT):
         third = weights @ (r * self.squares) - 3 * b * ((weights * g) @ self.squares)
         third += b * b * (3 * (weights * g**2) @ r - b * _row_sums(weights * g**3))
         skewness = np.clip(third * (t * reciprocal(np.abs(b)) * np.sign(b)) ** 3, -1, 1)
-        return t + skewness * (t * t / 3 + 1 / 6) + skewness**2 * t * t * t / 27, freedom
+        # The transformation levels off, and would hide a very large effect. So it may only halve.
+        bend = skewness * t / 3
+        return t * np.maximum(1 + bend + bend * bend / 3, 0.5) + skewness / 6, freedom
 
 
 class EachAgainstRest(SkewCorrectedT):

@@ -195,6 +195,8 @@ class Design:
     people: np.ndarray | None = None
     #: The positions of the covariates that get no spline, as a formula's terms do not.
     straight: tuple[int, ...] = ()
+    #: Whether its features are tested by sign flips, which scores with different gaps can share.
+    flips_signs: bool = False
 
     @classmethod
     def create(
@@ -230,7 +232,7 @@ class Design:
         blocks = self.covariates[rows], self.sites[rows], self.families[rows]
         people = None if self.people is None else self.people[rows]
         own = self.create(replace(self.term, values=self.term.values[rows]), *blocks, people)
-        return replace(own, straight=self.straight)
+        return replace(own, straight=self.straight, flips_signs=self.flips_signs)
 
     def with_covariate(self, values: np.ndarray) -> Self:
         """Return it with a further (n,) covariate, for a statistic on the same resamples."""

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from bids_conn.data.clusters import Clusters
 from bids_conn.data.design import Design, Knots
+from bids_conn.data.formula import Predictor
 from bids_conn.data.model_matrix import CodedPredictor
-from bids_conn.models.common.linear import column_space, reciprocal
+from bids_conn.models.common.linear import column_space, confound_basis, reciprocal
 from bids_conn.models.description import JOINT_TERMS, SINGLE_TERMS
 from bids_conn.resampling.sign_flips import draw_flips
 
@@ -19,6 +20,7 @@ INTERCEPT = "intercept"
 #: Where a column comes from. An added one is a square, or a product with a covariate.
 OF_FORMULA, COVARIATE, SPLINE, ADDED = "formula", "covariate", "spline", "added"
 PERMUTATIONS, SWAPS, SIGN_FLIPS = "permutations", "swaps", "sign flips"
+_TERM = "term"
 
 
 class MatrixColumn(NamedTuple):
@@ -139,6 +141,29 @@ class LinearModel(Design):
         own = self.whiten(self.matrix[:, self.columns_of(term)])
         axes, triangle = np.linalg.qr(own - self.null_basis @ (self.null_basis.T @ own))
         return axes * np.sign(triangle.diagonal())
+
+
+def as_linear_model(design: Design) -> LinearModel:
+    """Return a design between people as the linear model that the sign-flip score test takes."""
+    coded, terms = CodedPredictor.create(Predictor(_TERM), design.term), design.confounds.terms
+    basis = confound_basis(terms)
+    nuisance = column_space(basis - basis.mean(axis=0)) if basis.shape[1] > 1 else basis[:, :0]
+    columns = [MatrixColumn(INTERCEPT, INTERCEPT, OF_FORMULA)]
+    columns += [MatrixColumn(name, _TERM, OF_FORMULA) for name in coded.names]
+    columns += [MatrixColumn("", "", COVARIATE)] * nuisance.shape[1]
+    return LinearModel(
+        design.term,
+        design.covariates,
+        design.sites,
+        design.families,
+        matrix=np.hstack([np.ones((len(terms), 1)), coded.columns, nuisance]),
+        columns=tuple(columns),
+        predictors={_TERM: (coded,)},
+        tested=(_TERM,),
+        has_joint_test=len(coded.names) > 1,
+        splines={},
+        owners=np.arange(len(terms)),
+    )
 
 
 def unit_basis(columns: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from bids_conn.option_types import Option
 
 #: The kinds of target, as messages name them.
 TWO_GROUPS, SEVERAL_GROUPS, SCORE = "two groups", "several groups", "a score"
-TWO_SCANS = "two scans of each person"
+TWO_SCANS, SEVERAL_SCORES = "two scans of each person", "several scores"
 #: A formula whose tested terms have one column each, and one that has a term of several.
 SINGLE_TERMS, JOINT_TERMS = "a linear model", "a linear model with a joint test"
 FORMULAS = (SINGLE_TERMS, JOINT_TERMS)
@@ -40,8 +40,8 @@ class Description:
         For a kind of target, the fields that are different then.
     options : tuple of Option
         Each sets the estimator's parameter of the same name. Methods may share one.
-    tests : {"predictions", "edges", "components"}
-        The p of a component says nothing of any one edge.
+    tests : {"predictions", "edges", "components", "scores"}
+        The p of a component says nothing of any one edge, nor that of all scores of any one score.
     default_for : tuple of {"single", "morphology", "joined"}
         The kinds of connectome on which it runs unless ``--method`` is given.
     is_baseline : bool
@@ -68,7 +68,7 @@ class Description:
     targets: tuple[str, ...] = CLASSES
     by_target: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     options: tuple[Option, ...] = ()
-    tests: Literal["predictions", "edges", "components"] = "predictions"
+    tests: Literal["predictions", "edges", "components", "scores"] = "predictions"
     default_for: tuple[str, ...] = ()
     is_baseline: bool = False
     categories: Literal["never", "joined", "always"] = "never"

@@ -18,6 +18,7 @@ _MODULES = {
     "gp": "filtered:GAUSSIAN_PROCESS",
     "ridge": "ridge",
     "cpm": "cpm",
+    "pls": "pls",
     "edgewise": "edge_tests:EDGEWISE",
     "nbs": "edge_tests:NBS",
     "tfnbs": "edge_tests:TFNBS",

@@ -139,19 +139,20 @@ def local_executor(processes: int, *, fresh: bool = False) -> Executor:
 
 def run_computations(
     computations: Sequence[Computation],
-    labels: np.ndarray,
+    labels: Sequence[np.ndarray],
     executor: Executor,
     store: Store,
     progress: Reporter,
 ) -> list[Statistics]:
-    """Run every computation on (1 + permutations, n) labels, saving each batch as it arrives.
+    """Run each computation on its (1 + permutations, n) labels, saving each batch as it arrives.
 
     Those with equal fingerprints run once. Results and ``progress`` have an entry for every one.
     """
     distinct = [*{work.fingerprint: work for work in computations}.values()]
     places = {work.fingerprint: index for index, work in enumerate(distinct)}
     positions = [places[work.fingerprint] for work in computations]
-    portions = [own for k, work in enumerate(distinct) for own in _portions(k, work, labels)]
+    drawn = [*dict(zip(positions, labels, strict=True)).values()]
+    portions = [own for k, work in enumerate(distinct) for own in _portions(k, work, drawn[k])]
     keys = [key_of(distinct[portion.computation], portion) for portion in portions]
     results = {i: saved for i, key in enumerate(keys) if (saved := store.get(key)) is not None}
     # The first piece of each was only timed a moment ago.
@@ -178,7 +179,7 @@ def run_computations(
     collected: list[list[Arrays]] = [[] for _ in distinct]
     for i, portion in enumerate(portions):
         collected[portion.computation].append(results.pop(i))
-    found = [_collect(work, own, labels) for work, own in zip(distinct, collected, strict=True)]
+    found = [*map(_collect, distinct, collected, drawn)]
     return [found[position] for position in positions]
 
 

@@ -12,6 +12,7 @@ MAX_PARTICIPANTS = 20_000
 MAX_NODES = 2_000
 MAX_PERMUTATIONS = 100_000
 MAX_GROUPS = 50
+MAX_TARGETS = 500
 MAX_NETWORKS = 64
 MAX_REPEATS = 100
 #: Local efficiency takes time as the fourth power of the nodes.

@@ -101,10 +101,11 @@ SECTIONS: dict[str, list[Option]] = {
                "Tables from aparcstats2table or ENIGMA, and any that holds eTIV.", values.path),
     ],
     "Group level: the question": [
-        Option("--target", "COLUMN",
-               "The column of the participants table to predict: groups, or a score. With "
+        Option("--target", "COLUMN…",
+               "The column of the participants table to predict: groups, or a score. Several "
+               "scores, or a pattern such as 'NEO_*', are tested under one correction. With "
                "--session-contrast, one that changes is written change(x), baseline(x) or "
-               "mean(x)."),
+               "mean(x).", str, True),
         Option("--target-kind", "KIND",
                "Unless given: text, two values or codes with Levels are groups, and ten or more "
                "distinct numbers are a score.", Choice(["groups", "score"])),
@@ -211,6 +212,10 @@ SECTIONS: dict[str, list[Option]] = {
                "Predict with the models of the finished analysis in DIR; --target is optional. "
                "Categories are matched by their meaning, and other units are refused.",
                values.path),
+        Option("--replicate", "DIR",
+               "Test the findings of the finished analysis in DIR in this study, and apply its "
+               "models. Its question and covariates are kept, unless options name them anew.",
+               values.path),
         Option("--report-only", "",
                "Redraw the report of a finished analysis from its tables, recomputing nothing."),
     ],
@@ -223,6 +228,9 @@ OPTIONS = [option for section in SECTIONS.values() for option in section]
 def as_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings' fields for options that have been read, with this machine's defaults."""
     own = {"nprocs": granted_cores(), "mem": granted_megabytes(), **given}
+    if targets := own.pop("target", ()):
+        is_plain = len(targets) == 1 and not {*"*?,"} & {*targets[0]}
+        own |= {"target": targets[0]} if is_plain else {"targets": targets}
     if "within" in own:
         own["within"] = _within(*own["within"])
     if "density" in own:

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.simulations.coupling import coupled_study
 from bids_conn.analysis import pace
 from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.evidence import correct
 from bids_conn.analysis.permutation import permutation_test
 from bids_conn.association.tests import LargestT
 from bids_conn.data.design import Design, Term
@@ -168,7 +169,7 @@ def test_colourings_are_timed_on_a_sample_which_changes_no_result(monkeypatch):
     )
     seconds = pace.estimate_time(timed, [own])
     assert widths == {50}
-    (after,) = pace.run_with_progress(timed, [own], None, seconds)
+    (after,) = correct(pace.run_with_progress(timed, [own], None, seconds))
     (plain,) = Engine(adjusted_design(), 5).evaluate([own])
     assert after.edges.equals(plain.edges)
     assert np.array_equal(after.null, plain.null)

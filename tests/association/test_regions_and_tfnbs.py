@@ -2,6 +2,7 @@
 
 import bct
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -88,7 +89,7 @@ def hall_t(first, second):
         [stats.kstat(own, 3, axis=0) / len(own) ** 2 for own in (first, second)], axis=0
     )
     t, skew = stats.ttest_ind(second, first, equal_var=False)[0], third[0] / variance**1.5
-    return t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
+    return t * np.maximum(1 + skew * t / 3 + skew**2 * t**2 / 27, 0.5) + skew / 6
 
 
 def test_the_t_without_skew_is_hall_s_and_holds_the_tail_together_with_welch_s():
@@ -99,6 +100,15 @@ def test_the_t_without_skew_is_hall_s_and_holds_the_tail_together_with_welch_s()
     np.testing.assert_allclose(t[0], hall_t(values[:20], values[20:]), 0.01, 0.002)
     most = stats.binom.ppf(0.995, 40_000, 2 * stats.norm.sf(3.09))
     assert np.sum(np.minimum(z, plain) > 3.09) <= most < np.sum(plain > 3.09)
+
+
+def test_the_t_without_skew_hides_no_overwhelming_effect():
+    rng = np.random.default_rng(0)
+    score = rng.normal(size=40)
+    values = 3 * score[:, None] + rng.normal(size=(40, 2000))
+    design = Design.create(Term.score(score))
+    plain, corrected = (statistic_for(design, values, own).t(score[None]) for own in (0, 1))
+    assert (corrected / (plain - 1 / 3)).min() == pytest.approx(0.5, abs=0.01)
 
 
 def test_several_groups_each_against_the_rest_hold_their_level():

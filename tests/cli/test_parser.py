@@ -10,6 +10,7 @@ from bids_conn.workflows.options import OPTIONS
 
 def test_every_setting_is_an_option_and_every_option_a_setting():
     fields = {name for level in LEVELS for name in options_of(level)} - {"method_options"}
+    fields -= {"targets", "scores"}  # --target fills these too
     assert {option.field for option in OPTIONS} == fields - {"bids_dir", "output_dir"}
 
 

@@ -24,16 +24,19 @@ def visit(browser, tmp_path):
     """Open a report away from its folder. Any request, error or dialog fails the test."""
     page, faults = browser.new_page(offline=True), []
     address = (tmp_path / "alone.html").as_uri()
-    page.on(
-        "request", lambda r: r.url.startswith((address, "data:", "blob:")) or faults.append(r.url)
-    )
+    allowed = [address, "data:", "blob:"]
+    page.on("request", lambda r: r.url.startswith(tuple(allowed)) or faults.append(r.url))
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error.message))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
 
-    def open_report(folder):
-        shutil.copy(folder / "report.html", tmp_path / "alone.html")
-        page.goto(address)
+    def open_report(folder, in_place=None):
+        """``in_place`` names a page to open where it is, with its links."""
+        if in_place:
+            allowed.append(folder.as_uri())
+        else:
+            shutil.copy(folder / "report.html", tmp_path / "alone.html")
+        page.goto((folder / in_place).as_uri() if in_place else address)
         assert page.evaluate("[...document.images].every(each => each.naturalWidth > 0)")
         return page
 

@@ -126,7 +126,7 @@ def run_reruns(
     reruns: Sequence[Rerun], executor: Executor, store: Store, progress: Reporter
 ) -> list[list[Arrays] | None]:
     """Return what each analysis of each rerun gives; None for a rerun that failed."""
-    found = run_computations(reruns, np.zeros((1, 1)), executor, store, progress)
+    found = run_computations(reruns, [np.zeros((1, 1))] * len(reruns), executor, store, progress)
     for fault in {str(own.observed[_FAULT]) for own in found if _FAULT in own.observed}:
         logger.warning("A check failed, and is left out: %s", fault)
     return [
@@ -148,7 +148,7 @@ def _as_given(folds: np.ndarray, strata: np.ndarray) -> np.ndarray:
 
 
 def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
-    design = engine.tested_design(analysis)
+    design = engine.reported_design(analysis)
     if result.performance:
         return figures(result, design)
     values, arrays = engine.tested_features(analysis.features, analysis.steps).values, Arrays()

@@ -134,7 +134,7 @@ class Adjustment:
             bool(e.get("Calls")) for e in self.coding(roster) for _ in range(entry_width(e))
         ]
         straight = (*np.flatnonzero(of_calls).tolist(), *range(len(of_calls), covariates.shape[1]))
-        return replace(design, straight=straight)
+        return replace(design, straight=straight, flips_signs=bool(variable.battery))
 
     @contextmanager
     def explaining_immobility(self, variable: Variable) -> Iterator[None]:

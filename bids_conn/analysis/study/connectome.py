@@ -96,6 +96,7 @@ class Connectome:
             "Atlas": self.atlas,
             "Features": self.feature_kind if "correlation" in self.kinds else None,
             "NodeCount": len(self.nodes),
+            "AtlasNodeCount": len(self.parts[0].nodes),
             "EdgeCount": len(self.pairs),
             "Modalities": [
                 {"Name": part.modality.name, "Atlas": part.modality.atlas, **part.example.recipe}

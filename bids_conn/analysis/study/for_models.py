@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from bids_conn.analysis.dataset import Dataset
 from bids_conn.analysis.study import adjustment as adjusting
-from bids_conn.analysis.study.adjustment import adjust_automatically, read_column
+from bids_conn.analysis.study.adjustment import adjust_automatically
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.analysis.study.inclusion import (
     choose_modalities,
@@ -19,23 +17,33 @@ from bids_conn.analysis.study.inclusion import (
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.measures import Measures
-from bids_conn.analysis.study.model_columns import ModelColumn, check_order, read_model_variable
+from bids_conn.analysis.study.model_columns import (
+    OF_MODELS,
+    ModelColumn,
+    paired_as_before,
+    read_target_as_before,
+)
+from bids_conn.analysis.study.overlap import NewSample, OverlapWords
 from bids_conn.analysis.study.participant_tables import with_motion_names
-from bids_conn.analysis.study.relatives import allow_for_relatives, find_families
+from bids_conn.analysis.study.relatives import allow_for_relatives
 from bids_conn.analysis.study.scans import Scans
 from bids_conn.analysis.study.selection import Modality
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.atlases import known_atlases
-from bids_conn.io.files import checksum
 from bids_conn.io.matching import NODE, match_names
-from bids_conn.io.phenotypes.participants import having, one_each
+from bids_conn.io.phenotypes.participants import having
 from bids_conn.io.phenotypes.session_summaries import with_summaries
 from bids_conn.io.store.matrices import StoredMatrix, differences
 from bids_conn.io.store.model_files import Model
-from bids_conn.io.store.results import SETTINGS, read_result_table, read_settings
-from bids_conn.models.description import SCORE, TWO_SCANS
+from bids_conn.io.store.results import SETTINGS
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.settings import StudySettings
+
+_WORDS = OverlapWords(
+    "the training set",
+    "their predictions are no test and count in no score",
+    ": predicted, but not scored",
+)
 
 
 def independent_of_training(analysis: Path, study: Study) -> list[str]:
@@ -49,100 +57,20 @@ def independent_of_training(analysis: Path, study: Study) -> list[str]:
             "the training set or a relative of one. The scores hold only if there is none."
         )
         return study.roster
-    record = read_settings(analysis)
-    trained = read_result_table(analysis, "sample", record).set_index("participant_id")
-    copies = _copies(record, study)
-    namesakes = sorted(set(study.roster).intersection(trained.index) - copies.keys())
-    kept_an_id = any(here == there for here, there in copies.items())
-    shares_ids = kept_an_id or _is_same_study(analysis, record, study)
-    roster = _leave_out(
-        study,
-        study.roster,
-        sorted([*copies, *namesakes] if shares_ids else copies),
-        "were in the training set",
-        "Was in the training set: predicted, but not scored.",
-    )
-    if namesakes and not shares_ids:
-        study.ledger.note(
-            f"{len(namesakes)} participant(s) have the id of someone in the training set, but are "
-            f"in another dataset and count as other people: {listed(namesakes, 20)}. If they are "
-            "the same people, take them out of the table."
-        )
-    families = _families(study, record)
-    if families is None:
-        return roster
-    families = one_each(families)
-    members = [*copies, *trained.index] if shares_ids else list(copies)
-    known = pd.concat([trained["family"], families.reindex(members)]).dropna()
-    known_names = {str(name).casefold() for name in known}
-    return _leave_out(
-        study,
-        roster,
-        [
-            name
-            for name, family in families[roster].dropna().items()
-            if family.casefold() in known_names
-        ],
-        f"share their {families.name} with someone in the training set (if each study numbers its "
-        "own families, make the names unique)",
-        "Is related to someone in the training set: predicted, but not scored.",
-    )
-
-
-def _copies(record: dict[str, Any], study: Study) -> dict[str, str]:
-    """Return those who have a scan of the training set, each with its id there."""
-    owners = {
-        sha256: Path(name).name.partition("_")[0]
-        for name, sha256 in record["Inputs"].items()
-        if Path(name).name.startswith("sub-")
-    }
+    known = study.dataset, study.table, study.roster, study.adjustment.family, study.ledger
     matrices = (each for connectome in study.connectomes for each in connectome.matrices())
-    return {each.participant: owners[each.sha256] for each in matrices if each.sha256 in owners}
-
-
-def _is_same_study(analysis: Path, record: dict[str, Any], study: Study) -> bool:
-    """A path alone does not tell: in a container, every study has the same."""
-    if (folder := study.dataset.folder) and analysis.resolve().is_relative_to(folder.resolve()):
-        return True
-    table = study.table.path
-    return table.is_file() and record["Inputs"].get(str(table)) == checksum(table)
-
-
-def _families(study: Study, record: dict[str, Any]) -> pd.Series | None:
-    table, column = study.table, record["Design"]["Family"]
-    if study.adjustment.family is not None:
-        return study.adjustment.family
-    if column and table.has(column):
-        return read_column(table, column, as_categories=True)
-    found = find_families(table, list(table.cells.index.unique()))
-    if column and found is None:
-        study.ledger.note(
-            f"Training knew its families ({column}), and this table names none, so everyone counts "
-            "as unrelated to the training set. If some are related, name the column with --family."
-        )
-    return found
-
-
-def _leave_out(
-    study: Study, roster: list[str], names: Sequence[str], cause: str, reason: str
-) -> list[str]:
-    if names:
-        study.ledger.note(
-            f"{len(names)} participant(s) {cause}, so their predictions are no test and count in "
-            f"no score: {listed(names, 20)}."
-        )
-    return study.ledger.keep(roster, set(roster) - set(names), reason, "")
+    return NewSample(*known).independent_of(analysis, matrices, _WORDS)
 
 
 def load_for_models(
-    dataset: Dataset, settings: StudySettings, models: Sequence[Model], analysis: Path
+    dataset: Dataset, settings: StudySettings, models: Sequence[Model], analysis: Path | None
 ) -> tuple[Study, list[Connectome]]:
     """Apply the models' own rules of inclusion; return the study, and each model's connectome.
 
-    ``analysis`` is the folder of the analysis that trained them.
+    ``analysis`` is the folder of the analysis that trained them; None if everyone is new to it.
     """
     trained = models[0].description
-    settings = _paired_as_in_training(settings, trained)
+    settings = paired_as_before(settings, trained, OF_MODELS)
     columns = [entry["Column"] for entry in filter(None, [*trained["Confounds"], trained["Site"]])]
     columns += [each.source for each in models[0].codebook.covariates.values() if each.source]
     need_table = bool(settings.target or settings.where)
@@ -152,7 +80,8 @@ def load_for_models(
     parts = [[_find(each, stored) for each in model.description["Modalities"]] for model in models]
     dataset = listing.dataset
     if not settings.denoise:
-        dataset = dataclasses.replace(dataset, matrices=_as_in_training(stored, models))
+        made_before = [part for model in models for part in model.description["Modalities"]]
+        dataset = dataclasses.replace(dataset, matrices=as_denoised_before(stored, made_before))
     joins = [*dict.fromkeys(map(tuple, parts))]  # models of one connectome share its matrix
     chosen = choose_modalities(settings, joins, dataset, roster, table, ledger)
     require_memory_to_read(settings.mem, chosen.shapes)
@@ -176,9 +105,9 @@ def load_for_models(
         features = model.description["Features"] or "fisherz"
         connectome = Connectome([scans[each] for each in own], roster, nodes, model.pairs, features)
         built.setdefault(tuple(own), connectome)
-    variable = read_model_variable(settings, table, models[0], ledger)
+    variable = read_target_as_before(settings, table, trained, models[0].codebook.target, ledger)
     study = Study(dataset, roster, [], list(built.values()), variable, adjustment, measures, ledger)
-    scored = independent_of_training(analysis, study)
+    scored = independent_of_training(analysis, study) if analysis else roster
     study = dataclasses.replace(
         study,
         scored=variable.with_values(scored, ledger) if settings.target or settings.within else [],
@@ -188,32 +117,6 @@ def load_for_models(
         adjust_automatically(adjustment, measures, variable, study.scored, ledger)
     scored = adjustment.complete(study.scored, ledger)
     return dataclasses.replace(study, scored=scored), [built[tuple(own)] for own in parts]
-
-
-def _paired_as_in_training(settings: StudySettings, trained: Mapping[str, Any]) -> StudySettings:
-    """Return the settings with the models' two scans, unless they have other labels here."""
-    if settings.session_contrast and not trained["SessionContrast"]:
-        raise UsageError("The models were not trained on a change. Leave out --session-contrast.")
-    if trained["Kind"] != TWO_SCANS:
-        if settings.within:
-            raise UsageError(f"The models predict {trained['Target']}. Leave out --within.")
-        contrast = settings.session_contrast or tuple(trained["SessionContrast"])
-        if contrast and [each.casefold() for each in reversed(contrast)] == [
-            each.casefold() for each in trained["SessionContrast"]
-        ]:
-            raise UsageError(
-                f"The models were trained on the change from {contrast[1]} to {contrast[0]}. Give "
-                f"--session-contrast {contrast[1]} {contrast[0]}."
-            )
-        # The models' score is an amount, whatever Levels its codes have here.
-        is_score = trained["Kind"] == SCORE and not settings.groups
-        kind = settings.target_kind or ("score" if is_score else None)
-        return dataclasses.replace(settings, session_contrast=contrast, target_kind=kind)
-    if settings.target:
-        raise UsageError("The models tell two scans of one person apart. Leave out --target.")
-    check_order(settings.within[1:], trained["Groups"], f"--within {trained['Target']}")
-    within = settings.within or (trained["Target"], *trained["Groups"])
-    return dataclasses.replace(settings, within=within)
 
 
 def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
@@ -228,21 +131,20 @@ def _find(made: Mapping[str, Any], stored: Sequence[StoredMatrix]) -> Modality:
     return Modality(made["Name"], made["Atlas"] if made["Atlas"] in atlases else atlases[0])
 
 
-def _as_in_training(
-    stored: Sequence[StoredMatrix], models: Sequence[Model]
+def as_denoised_before(
+    stored: Sequence[StoredMatrix], parts: Sequence[Mapping[str, Any]]
 ) -> Sequence[StoredMatrix]:
-    """Of several denoising strategies on disk, keep the one that training used."""
-    for model in models:
-        for made in model.description["Modalities"]:
-            others = [each for each in stored if each.connectome != made["Name"]]
-            own = [each for each in stored if each.connectome == made["Name"]]
-            same = [each for each in own if each.sidecar.get("Denoise") == made.get("Denoise")]
-            stored = others + (same or own)
+    """Of several denoising strategies on disk, keep the one that each modality had before."""
+    for made in parts:
+        others = [each for each in stored if each.connectome != made["Name"]]
+        own = [each for each in stored if each.connectome == made["Name"]]
+        same = [each for each in own if each.sidecar.get("Denoise") == made.get("Denoise")]
+        stored = others + (same or own)
     return stored
 
 
-def _as_the_model_names(scans: Scans, theirs: list[str]) -> list[str]:
-    """Return the nodes' names. A model may have Schaefer's old ones, or only numbers."""
+def names_as_before(scans: Scans, theirs: list[str]) -> list[str]:
+    """Return the nodes as an earlier study named them: by Schaefer's old names too, or numbers."""
     own = list(scans.nodes["name"])
     is_giga = str(scans.example.recipe.get("Denoise")).startswith("giga")
     if is_giga and set(theirs) == {str(number + 1) for number in range(len(own))}:
@@ -255,7 +157,7 @@ def _as_the_model_names(scans: Scans, theirs: list[str]) -> list[str]:
 
 def _match(model: Model, made: Mapping[str, Any], scans: Scans, ledger: Ledger) -> None:
     """Check a modality against a model, and mark the nodes that the model needs."""
-    scans.nodes["name"] = _as_the_model_names(scans, model.description["AtlasNodes"])
+    scans.nodes["name"] = names_as_before(scans, model.description["AtlasNodes"])
     names, needed = set(scans.nodes["name"]), model.description["Nodes"]
     lacking = [name for name in needed if name not in names]
     foreign = sorted(names - set(model.description["AtlasNodes"]))

@@ -1,6 +1,6 @@
 """From the participant level's files and the participants table to who and what is analysed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -34,6 +34,7 @@ from bids_conn.analysis.study.model_design import ModelBuilder, build_design
 from bids_conn.analysis.study.participant_tables import with_motion_names
 from bids_conn.analysis.study.relatives import allow_for_relatives
 from bids_conn.analysis.study.scans import Scans
+from bids_conn.analysis.study.scores import read_scores
 from bids_conn.analysis.study.selection import Join, Modality, choose_connectomes
 from bids_conn.analysis.study.variable import Variable, read_variable
 from bids_conn.data.design import Design
@@ -105,11 +106,26 @@ class Outline(NamedTuple):
     most_sites: int
 
 
+def read_hypothesis(settings: StudySettings, listing: Listing) -> Variable:
+    """Return the model, the several scores or the one variable that the options name."""
+    if formula := read_formula(settings):
+        return read_model(settings, formula, listing.table, listing.visits, listing.ledger)
+    return (read_scores if settings.scores else read_variable)(settings, listing.table)
+
+
 def outline_study(
-    dataset: Dataset, settings: StudySettings, wants_join: bool = True, needs_site: str = ""
+    dataset: Dataset,
+    settings: StudySettings,
+    wants_join: bool = True,
+    needs_site: str = "",
+    read: Callable[[StudySettings, Listing], Variable] = read_hypothesis,
+    eligible: Callable[[Listing], list[str]] = lambda listing: listing.roster,
 ) -> Outline:
-    """Apply the rules of inclusion that need only the table and the sidecars."""
-    formula = read_formula(settings)
+    """Apply the rules of inclusion that need only the table and the sidecars.
+
+    A replication has its own way to ``read`` the hypothesis, and to tell who is ``eligible``.
+    """
+    formula, asked = read_formula(settings), settings
     if formula:
         confounds = tuple(name for name in settings.confounds if not is_term(name))
         settings = replace(settings, family=family_column(formula, settings), confounds=confounds)
@@ -119,11 +135,7 @@ def outline_study(
     need_table = not only_scans or bool(settings.where)
     listing = list_participants(dataset, settings, need_table=need_table, formula=formula)
     table, ledger = listing.table, listing.ledger
-    variable: Variable = (
-        read_model(settings, formula, table, listing.visits, ledger)
-        if formula
-        else read_variable(settings, table)
-    )
+    variable, listing = read(asked, listing), listing._replace(roster=eligible(listing))
     candidates = variable.with_values(listing.without_dropouts(settings, variable), ledger)
     candidates = listing.with_own_measures(candidates)
     variable, roster = variable.narrowed(listing.with_connectomes(candidates), ledger)

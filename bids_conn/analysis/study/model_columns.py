@@ -1,8 +1,8 @@
-"""Read a new study's target and covariates as saved models meant them."""
+"""Read a new study's target and covariates as saved models, or a first study, meant them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,28 @@ from bids_conn.io.phenotypes.codebook import CategoryMatch, ColumnCoding, is_cod
 from bids_conn.io.phenotypes.columns import same_units
 from bids_conn.io.phenotypes.participants import ParticipantTable, header_key
 from bids_conn.io.phenotypes.session_summaries import CHANGE, parse_summary, require_one_value
-from bids_conn.io.store.model_files import Model
-from bids_conn.models.description import SCORE
+from bids_conn.models.description import SCORE, TWO_SCANS
 from bids_conn.settings import StudySettings
 
 _MEASURED_UNITS = {MEAN_FD: "mm", MEAN_FD_CHANGE: "mm", HEAD_SIZE: "mm3"}
+
+_Settings = TypeVar("_Settings", bound=StudySettings)
+
+
+class Origin(NamedTuple):
+    """How messages speak of where a column was first used."""
+
+    whose: str
+    when: str
+    #: Starts of sentences, before the target and before the data.
+    predicts: str
+    was_made: str
+
+
+OF_MODELS = Origin("the models'", "in training", "The models predict", "The models were")
+OF_FIRST_STUDY = Origin(
+    "the first study's", "in the first study", "The first study tested", "The first analysis was"
+)
 
 
 def coding_of(name: str, measures: Measures, categories: Iterable[str] = ()) -> ColumnCoding:
@@ -54,6 +71,7 @@ class ModelColumn:
     categories: Sequence[str] | None
     #: None if the models are too old to know it.
     coding: ColumnCoding | None
+    origin: Origin = OF_MODELS
 
     @classmethod
     def of_entry(
@@ -130,10 +148,10 @@ class ModelColumn:
                 self.then.spell(match.contradicted),
             )
             raise DataError(
-                f"{table.sidecar_of(now.source)}: {now.source} has {listed(here)}, where the "
-                f"models' {self.name} has {listed(there)}, and no category here has that meaning. "
-                "If one is the same under other words, give it the models' words in the column's "
-                f"Levels{or_else}."
+                f"{table.sidecar_of(now.source)}: {now.source} has {listed(here)}, where "
+                f"{self.origin.whose} {self.name} has {listed(there)}, and no category here has "
+                "that meaning. If one is the same under other words, give it "
+                f"{self.origin.whose} words in the column's Levels{or_else}."
             )
 
     def note_match(self, match: CategoryMatch, now: ColumnCoding, ledger: Ledger) -> None:
@@ -141,8 +159,8 @@ class ModelColumn:
         recoded = {a: b for a, b in match.by_meaning.items() if a.casefold() != b.casefold()}
         if recoded:
             ledger.note(
-                f"{now.source} is coded otherwise than in training, and was matched by meaning: "
-                f"{self.spell_pairs(recoded, now)}."
+                f"{now.source} is coded otherwise than {self.origin.when}, and was matched by "
+                f"meaning: {self.spell_pairs(recoded, now)}."
             )
         codes = {a: b for a, b in match.by_name.items() if is_code(a)}
         if any(a in self.then.meanings or b in now.meanings for a, b in codes.items()):
@@ -154,7 +172,7 @@ class ModelColumn:
     def spell_pairs(self, pairs: Mapping[str, str], now: ColumnCoding) -> str:
         """Write "2 (control) here is the models' 1 (control)", for each pair."""
         both = zip(now.spell(pairs.values()), self.then.spell(pairs), strict=True)
-        return listed(f"{here} here is the models' {there}" for here, there in both)
+        return listed(f"{here} here is {self.origin.whose} {there}" for here, there in both)
 
     def check_units(self, table: ParticipantTable, now: ColumnCoding, ledger: Ledger) -> None:
         """Refuse other units than training's, and say so if only one study states any."""
@@ -189,15 +207,43 @@ def _spoken(source: str | None) -> str:
     return f"the column {source}" if source else "the participant level's measure"
 
 
-def read_model_variable(
-    settings: StudySettings, table: ParticipantTable, model: Model, ledger: Ledger
+def paired_as_before(settings: _Settings, trained: Mapping[str, Any], origin: Origin) -> _Settings:
+    """Return the settings with the earlier two scans, unless they have other labels here."""
+    before = tuple(trained["SessionContrast"])
+    if settings.session_contrast and not before:
+        raise UsageError(f"{origin.was_made} not of a change. Leave out --session-contrast.")
+    if trained["Kind"] != TWO_SCANS:
+        if settings.within:
+            raise UsageError(f"{origin.predicts} {trained['Target']}. Leave out --within.")
+        contrast = settings.session_contrast or before
+        if contrast and [*map(str.casefold, reversed(contrast))] == [*map(str.casefold, before)]:
+            raise UsageError(
+                f"{origin.was_made} of the change from {contrast[1]} to {contrast[0]}. Give "
+                f"--session-contrast {contrast[1]} {contrast[0]}."
+            )
+        # The earlier score is an amount, whatever Levels its codes have here.
+        is_score = trained["Kind"] == SCORE and not settings.groups
+        kind = settings.target_kind or ("score" if is_score else None)
+        return replace(settings, session_contrast=contrast, target_kind=kind)
+    if settings.target:
+        raise UsageError(f"{origin.was_made} of two scans of one person. Leave out --target.")
+    check_order(settings.within[1:], trained["Groups"], f"--within {trained['Target']}", origin)
+    return replace(settings, within=settings.within or (trained["Target"], *trained["Groups"]))
+
+
+def read_target_as_before(
+    settings: StudySettings,
+    table: ParticipantTable,
+    trained: Mapping[str, Any],
+    coding: ColumnCoding | None,
+    ledger: Ledger,
+    origin: Origin = OF_MODELS,
 ) -> Variable:
-    """Return the models' variable, with their groups in their order under the names here."""
+    """Return the earlier variable, with its groups in their order under the names here."""
     if settings.within:
         return read_within(table, settings.pairing)
-    trained = model.description
     names, is_score = tuple(trained["Groups"]), trained["Kind"] == SCORE
-    target = ModelColumn(trained["Target"], names, model.codebook.target)
+    target = ModelColumn(trained["Target"], names, coding, origin)
     if not settings.target:
         unknown = pd.Series(np.nan, index=table.cells.index)
         if is_score:
@@ -206,14 +252,16 @@ def read_model_variable(
     asked = settings.target_kind or ("groups" if settings.groups else None)
     if asked and is_score != (asked == "score"):
         raise UsageError(
-            f"The models predict {trained['Kind']}. Leave out --target-kind and --groups."
+            f"{origin.predicts} {trained['Kind']}. Leave out --target-kind and --groups."
         )
     column = table.column(settings.target)
     require_one_value(table, column, is_score)
-    _check_summary(column, target.name)
-    target.note_stand_in(column, ledger)
+    _check_summary(column, target.name, origin)
+    if origin == OF_MODELS:  # a replication's effects are standardised, and its report names both
+        target.note_stand_in(column, ledger)
+        if is_score:
+            target.check_units(table, ColumnCoding.from_table(table, column, ()), ledger)
     if is_score:
-        target.check_units(table, ColumnCoding.from_table(table, column, ()), ledger)
         return read_score(table, column)
     if settings.groups:
         return _named_groups(table, column, settings.groups, target, ledger)
@@ -226,19 +274,19 @@ def read_model_variable(
     return replace(groups, meanings=_meanings(groups.levels or (), {**now.meanings, **absent}))
 
 
-def check_order(given: Sequence[str], trained: Sequence[str], option: str) -> None:
+def check_order(given: Sequence[str], trained: Sequence[str], option: str, origin: Origin) -> None:
     """Refuse the models' own names in another order, which would exchange their predictions."""
     here, there = ([name.casefold() for name in names] for names in (given, trained))
     if here != there and sorted(here) == sorted(there):
         cause = f"positive class is {trained[1]}" if len(trained) == 2 else "groups have an order"
-        raise UsageError(f"The models' {cause}. Give {option} {' '.join(trained)}.")
+        raise UsageError(f"{origin.whose.capitalize()} {cause}. Give {option} {' '.join(trained)}.")
 
 
 def _meanings(names: Sequence[str], stated: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(stated.get(name, name) for name in names)
 
 
-def _check_summary(column: str, trained: str) -> None:
+def _check_summary(column: str, trained: str, origin: Origin) -> None:
     """Refuse to score a model of a change against a baseline, and the like."""
     here, there = parse_summary(column), parse_summary(trained)
     if here and there:
@@ -249,8 +297,8 @@ def _check_summary(column: str, trained: str) -> None:
         )
     if differs:
         raise UsageError(
-            f"The models predict {trained}, and {column} is another quantity. Give the --target "
-            "that is theirs."
+            f"{origin.predicts} {trained}, and {column} is another quantity. Give the --target "
+            "that is the same."
         )
 
 
@@ -262,8 +310,8 @@ def _named_groups(
     spelled = listed(target.then.spell(names), 50)
     if len(asked) != len(names):
         raise UsageError(
-            f"The models have {len(names)} groups: {spelled}. Give --groups their names here, in "
-            "that order."
+            f"There were {len(names)} groups {target.origin.when}: {spelled}. Give --groups their "
+            "names here, in that order."
         )
     groups = read_groups(table, column, asked, need_all=False)
     match, now = target.match(table, column, groups.values)
@@ -271,14 +319,14 @@ def _named_groups(
     unconfirmed = {a: b for a, b in given.items() if match.by_meaning.get(a) != b}
     if wrong := {a: b for a, b in unconfirmed.items() if b in match.by_meaning.values()}:
         raise UsageError(
-            f"--groups says that {target.spell_pairs(wrong, now)}, against their meanings. The "
-            f"models' groups are {spelled}: give those in that order, or mend "
-            f"{table.sidecar_of(column)}."
+            f"--groups says that {target.spell_pairs(wrong, now)}, against their meanings. "
+            f"{target.origin.whose.capitalize()} groups are {spelled}: give those in that order, "
+            f"or mend {table.sidecar_of(column)}."
         )
     # Codes that each study explains in its own words may well be in another order.
     are_explained_codes = now.meanings and target.then.meanings and all(map(is_code, names))
     if unconfirmed and not are_explained_codes:
-        check_order(groups.levels or (), names, "--groups")
+        check_order(groups.levels or (), names, "--groups", target.origin)
     if any(a in target.then.meanings or b in now.meanings for a, b in unconfirmed.items()):
         ledger.note(
             f"--groups says that {target.spell_pairs(unconfirmed, now)}, which the sidecars' "

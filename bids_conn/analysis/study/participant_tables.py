@@ -53,7 +53,8 @@ def read_table(
     named = {role: name for role, name in options.items() if name}
     conditions = [*map(parse_condition, settings.where)]
     covariates = [name for role, name in named.items() if role not in (Role.ID, Role.SESSION)]
-    expected = [settings.target or "", *covariates, *settings.confounds, *further_columns]
+    expected = [settings.target or "", *settings.scores, *covariates, *settings.confounds]
+    expected += further_columns
     expected += [each.column for each in conditions]
     expected += [name for text in settings.confounds for name in columns_in(text)]
     expected += [each.variable for each in map(parse_summary, expected) if each]
@@ -113,8 +114,9 @@ def with_named_summaries(
     confounds = with_motion_names(settings, table).confounds
     conditions = (parse_condition(each).column for each in settings.where)
     confounds += tuple(name for text in confounds for name in columns_in(text))
-    names = (settings.target, settings.site, settings.family, *confounds, *conditions, *of_model)
-    scores = [settings.target] if settings.target and settings.target_kind == "score" else []
+    targets = [settings.target] if settings.target else settings.scores
+    names = (*targets, settings.site, settings.family, *confounds, *conditions, *of_model)
+    scores = targets if settings.target_kind == "score" else []
     return with_summaries(table, filter(None, names), settings.session_contrast, scores)
 
 

@@ -51,6 +51,8 @@ class Variable:
     is_chosen: bool = True
     #: Everyone has a scan at each level.
     is_within: bool = False
+    #: The scores that share its correction, itself among them; none if it is tested alone.
+    battery: tuple[str, ...] = ()
 
     @property
     def tests(self) -> list[str]:
@@ -75,7 +77,7 @@ class Variable:
     @property
     def columns(self) -> set[str]:
         """The columns of the hypothesis, which cannot be covariates too."""
-        return {self.column}
+        return {self.column, *self.battery}
 
     def owner_of(self, name: str) -> str:
         """Return the participant whom a name of the roster stands for."""
@@ -177,6 +179,7 @@ class Variable:
         design = self.design(roster)
         names = list(design.term.names)
         described = {"Target": self.column, "Kind": design.kind, "Groups": names}
+        described |= {"Scores": list(self.battery)} if self.battery else {}
         if self.levels is not None:
             return described | {"Meanings": list(self.meanings)}
         extremes = [roster[row] for row in design.term.outliers] if roster else []
@@ -267,9 +270,8 @@ def check_hypothesis(settings: StudySettings) -> None:
         raise UsageError(f"{option} names one {entity} twice. Name different ones.")
 
     def first_given(*names: str) -> str:
-        return next(
-            (f"--{name.replace('_', '-')}" for name in names if getattr(settings, name)), ""
-        )
+        given = vars(settings) | {"target": settings.target or settings.targets}
+        return next((f"--{name.replace('_', '-')}" for name in names if given[name]), "")
 
     of_target = "target", "target_kind", "groups"
     if settings.model is not None and (given := first_given(*of_target, "within")):

@@ -64,7 +64,7 @@ def run_app() -> list[str]:
         _run("participant", options | {"matrices": matrices})
     if options.get("dry_run"):
         return ["This was a dry run."]
-    if not any(map(options.get, ("target", "within", "model", "apply_model"))):
+    if not any(map(options.get, ("target", "within", "model", "apply_model", "replicate"))):
         return ["The connectomes are built. Each participant has a page of checks in the output."]
     if not options.get("participants_file"):
         named = [parse_condition(str(text)).column for text in options.get("where", ())]
@@ -110,6 +110,8 @@ def _options(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _split(text: str, option: option_types.Option) -> list[str]:
     """Split text at commas or else at spaces, unless it is one file's name."""
+    if option.field == "target":  # a name may hold spaces, and only the table can tell
+        return [text]
     outside = r"(?![^()]*\))"  # of brackets, as in poly(age, 2)
     parts = re.split(f",{outside}", text)
     words = [

@@ -5,6 +5,7 @@ Images are linked, and matrices written with their nodes' names. Apps write ever
 """
 
 import filecmp
+import fnmatch
 import json
 import re
 import shutil
@@ -188,6 +189,9 @@ def stage_participants(
     It has a row for each session or task, if ``within`` names that.
     """
     people: dict[tuple[str, ...], dict[str, Any]] = {}
+    keys = list(dict.fromkeys(key for item in inputs for key in item.meta))
+    patterns = [part.strip() for text in columns for part in text.split(",")]
+    columns = [*columns, *(key for text in patterns for key in fnmatch.filter(keys, text))]
     for item in (item for item in inputs if item.meta.get("subject") not in (None, "")):
         name = f"sub-{item.entities['sub']}"
         scan = {key: item.entities.get(SCAN_KEYS[key], "") for key in within if key in SCAN_KEYS}

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -186,7 +187,9 @@ def categories(table: ParticipantTable, column: str, named: Sequence[str] = ()) 
         return first.mask(first.index.isin(moved), first.index.to_series().map(moved))
     cells = settled_cells(table, column)
     keys = cells.map({cell: category_key(table, column, cell, named) for cell in cells.unique()})
-    spellings = cells.map(_tidy).groupby(keys).agg(lambda same: same.mode().iloc[0])
+    counts = Counter(zip(keys, map(_tidy, cells), strict=True))
+    # The commonest spelling comes last, and of equally common ones the first in the alphabet.
+    spellings = dict(sorted(sorted(counts, reverse=True), key=counts.__getitem__))
     return _for_everyone(table, column, keys.map(spellings))
 
 

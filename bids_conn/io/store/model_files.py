@@ -13,9 +13,10 @@ import numpy as np
 from bids_conn.data.covariate_coding import coded_width
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
-from bids_conn.errors import DataError, MissingInputError
+from bids_conn.errors import DataError, MissingInputError, UsageError, listed
 from bids_conn.io.files import checksum, verify, write_text
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
+from bids_conn.io.phenotypes.participants import header_key
 from bids_conn.io.store import results
 from bids_conn.io.store.results import MODELS, REPAIR, SETTINGS
 from bids_conn.models.base import fitted_arrays, restore_fitted
@@ -88,12 +89,18 @@ class Model:
 
 
 def write_model(folder: Path, model: Model) -> Path:
-    """Save a model in an analysis's ``models`` folder, and return its description's path."""
-    parts = [model.description[key] for key in ("Connectome", "Atlas", "Method")]
+    """Save a model in an analysis's ``models``, and return its description's path.
+
+    Those of several scores have a folder for each.
+    """
+    folder, description = folder / MODELS, model.description
+    if scores := description.get("Scores"):
+        folder /= distinct_stems(scores)[description["Target"]]
+    parts = [description[key] for key in ("Connectome", "Atlas", "Method")]
     stem = re.sub(r"[^\w+-]", "_", "_".join(parts))
-    while (folder / MODELS / f"{stem}.json").exists():  # names that differ only in punctuation
+    while (folder / f"{stem}.json").exists():  # names that differ only in punctuation
         stem += "_"
-    path, arrays = folder / MODELS / f"{stem}.json", {"pairs": model.pairs}
+    path, arrays = folder / f"{stem}.json", {"pairs": model.pairs}
     arrays |= prefixed("classifier", fitted_arrays(model.classifier))
     for step in model.steps:
         arrays |= step.arrays()
@@ -110,23 +117,45 @@ def write_model(folder: Path, model: Model) -> Path:
     return path
 
 
+def distinct_stems(names: Sequence[str]) -> dict[str, str]:
+    """Return a name for each one's files, distinct even where letter case is ignored."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^\w+-]", "_", name)[:100]
+        while stem.casefold() in map(str.casefold, stems.values()):
+            stem += "_"
+        stems[name] = stem
+    return stems
+
+
 def analysis_of(folder: Path) -> Path:
-    """Return the analysis's folder, given either that or its ``models``."""
-    return folder.parent if folder.name == MODELS and not (folder / SETTINGS).exists() else folder
+    """Return the analysis's folder, given that, its ``models``, or one score's folder in those."""
+    if (folder / SETTINGS).exists():
+        return folder
+    return next((own.parent for own in (folder, folder.parent) if own.name == MODELS), folder)
 
 
-def read_models(folder: Path) -> list[Model]:
-    """Load the models of a finished analysis, or those that were published without it."""
+def read_models(folder: Path, target: str | None = None) -> list[Model]:
+    """Load the models of a finished analysis, or those that were published without it.
+
+    Of several scores, ``target`` or the folder must name one.
+    """
     analysis, design = analysis_of(folder), None
     if (analysis / SETTINGS).exists():
         settings = results.read_settings(analysis)
         design = settings["Design"]
-        paths = [analysis / MODELS / Path(name).name for name in settings["Models"]]
+        paths = [
+            analysis / MODELS / name.lstrip("/").replace("..", "") for name in settings["Models"]
+        ]
+        paths = _of_one_score([path for path in paths if path.is_relative_to(folder)], target)
         for path in paths:
-            verify(path, settings.get("Files", {}).get(f"{MODELS}/{path.name}"), REPAIR)
+            verify(
+                path, settings.get("Files", {}).get(path.relative_to(analysis).as_posix()), REPAIR
+            )
     else:
-        arrays = sorted(analysis.glob(f"{MODELS}/*.npz")) or sorted(folder.glob("*.npz"))
-        paths = [path.with_suffix(".json") for path in arrays]
+        inner = folder / MODELS if (folder / MODELS).is_dir() else folder
+        arrays = sorted(inner.glob("*.npz")) or sorted(inner.glob("*/*.npz"))
+        paths = _of_one_score([path.with_suffix(".json") for path in arrays], target)
     if not paths:
         raise MissingInputError(
             f"{folder} has no saved model. Give OUTPUT_DIR/group/NAME of a finished analysis that "
@@ -141,6 +170,22 @@ def read_models(folder: Path) -> list[Model]:
         for model in models:
             model.description.setdefault(CODEBOOK, _codebook_of(design).to_json())
     return models
+
+
+def _of_one_score(paths: list[Path], target: str | None) -> list[Path]:
+    if len({path.parent for path in paths}) < 2:
+        return paths
+    first = {path.parent: path for path in reversed(paths)}
+    folders = {
+        str(results.read_versioned(p).get("Target")): own for own, p in sorted(first.items())
+    }
+    for name, own in folders.items():
+        if header_key(name) == header_key(target or ""):
+            return [path for path in paths if path.parent == own]
+    raise UsageError(
+        f"{paths[0].parents[1]} has the models of several scores: {listed(folders, 30)}. Name one "
+        f"with --target, or give its folder, such as {paths[0].parent}."
+    )
 
 
 def _codebook_of(design: Mapping[str, Any]) -> Codebook:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +61,10 @@ _COLUMNS = {
     "overall": "family p_value",
     "performance": "connectome method n * ci_low ci_high p_value p_fwer permutations atlas cv",
     "edges": "connectome method node_a node_b score higher_in {effect} p_selected p_fwer "
-    "atlas cv modality checks_survived checks_run term",
+    "atlas cv modality checks_survived checks_run term target",
     "networks": "connectome network_a network_b test edges statistic higher_in p_uncorrected q_fdr "
-    "p_fwer {effect} effect_low effect_high atlas modality checks_survived checks_run term",
+    "p_fwer {effect} effect_low effect_high atlas modality checks_survived checks_run term "
+    "target",
     "regions": "connectome term node statistic p_uncorrected q_fdr p_fwer atlas checks_survived "
     "checks_run",
     "robustness": "check connectome method n estimate p_value findings kept ci_low ci_high "
@@ -86,6 +88,26 @@ _COLUMNS = {
     "means": "connectome atlas node_a node_b modality",
     "quality": "participant_id connectome atlas typicality outlier",
     "motion": "connectome atlas node_a node_b correlation distance",
+    "planning": "level effect n basis term alpha correction",
+}
+#: A run of several scores has this key in its settings, with each score's own part of them.
+TARGETS_KEY = "Targets"
+#: Its tables that are about everyone. In all others, ``target`` says whose each row is.
+OF_EVERY_SCORE = (
+    *("overall", "sample", "roles", "excluded", "nodes", "quality", "motion"),
+    *("measure_values", "densities"),
+)
+_OF_SCORES = {
+    "score_weights": "connectome method target weight lowest highest atlas cv",
+    "edge_weights": "connectome method node_a node_b weight modality atlas cv",
+}
+#: A replication has this key in its settings.
+REPLICATION = "Replication"
+_OF_A_REPLICATION = {
+    "replication": "level findings same_sign significant size_kept p_value size_low size_high "
+    "power power_at_half",
+    "replicated": "level connectome term node_a node_b network_a network_b node first_effect "
+    "effect statistic p_uncorrected p_fwer",
 }
 MEAN_CONNECTIVITY = "mean_connectivity"
 #: An analysis has these if its settings have ``Measures``.
@@ -115,6 +137,7 @@ _OF_A_MODEL = {
     "p_fwer higher_in atlas modality",
     "simple_effects": f"{_OF_A_FEATURE} group effect estimate ci_low ci_high",
     "marginal_means": f"{_OF_A_FEATURE} group level value estimate ci_low ci_high",
+    "coefficients": "connectome atlas term node_a node_b modality",
     "network_values": "connectome atlas term network_a network_b modality participant_id value",
 }
 #: By the kind of design: what stands for ``*``, and any tables of its own.
@@ -150,7 +173,7 @@ _TEXT_COLUMNS = (
     *("network", "group", "site", "family", "column", "negative", "positive", "methods"),
     *("low", "high", "group_a", "group_b", "adjusted", "network_a", "network_b", "test", "set"),
     *("check", "note", "first", "second", "role", "source", "obstacle", "term"),
-    *("node", "measure", "over"),
+    *("node", "measure", "over", "basis", "correction"),
 )
 #: An analysis that lists no such file is older than these tables, which then have no rows.
 _LATER_TABLES = (
@@ -163,6 +186,7 @@ _LATER_TABLES = (
     "learning",
     "overall",
     "roles",
+    "planning",
 )
 _SETTINGS_KEYS = {
     "": "Name Created Simulated Settings Software Code Connectomes Inputs Design Analyses "
@@ -204,6 +228,9 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
         "metric": "" if kind in FORMULAS else TARGETS[kind].metric_column,
     }
     shared |= _OF_MEASURES if "Measures" in settings else {}
+    shared |= _OF_A_REPLICATION if REPLICATION in settings else {}
+    if TARGETS_KEY in settings:
+        shared |= _OF_SCORES | {"sample": _COLUMNS["sample"].replace("*", "")}
     tables = {name: text.format(**names).split() for name, text in (own | shared).items()}
     for name, naming in settings.get("Features", {}).items():
         tables[name] = ["connectome", *naming, *_OF_FEATURES.format(**names).split()]
@@ -213,6 +240,7 @@ def columns_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
 def is_free_name(name: str) -> bool:
     """Tell whether a further kind of feature may have a name for its table and family."""
     taken = {*_COLUMNS, *OWN_COLUMNS[SEVERAL_GROUPS], *_OF_A_MODEL, *_OF_MEASURES, PREDICTION}
+    taken |= {*_OF_SCORES, *_OF_A_REPLICATION}
     return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and name not in taken
 
 
@@ -228,21 +256,40 @@ def as_stored(
     stored = {}
     for name, columns in columns_of(settings).items():
         text = _text_columns(settings, name)
-        table = tables.get(name, pd.DataFrame()).reset_index(drop=True)
-        extra = [column for column in table.columns if column not in columns]
-        table = table.reindex(columns=[*columns, *extra])
-        for column, values in table.items():
-            if column in text:
-                table[column] = values.astype("str")
-            elif values.dtype == "Int64":  # a count with gaps
-                table[column] = values.astype(float if values.hasnans else int)
-        stored[name] = table.infer_objects()
+        if name in tables and len(tables[name].columns):
+            stored[name] = _as_read_table(tables[name], columns, text)
+        else:
+            stored[name] = _empty_table(tuple(columns), tuple(text)).copy(deep=False)
     return stored
+
+
+def _as_read_table(
+    table: pd.DataFrame, columns: Sequence[str], text: Sequence[str]
+) -> pd.DataFrame:
+    table = table.reset_index(drop=True)
+    own = dict.fromkeys(columns, pd.Series(np.nan, table.index)) | dict(table.items())
+    return pd.DataFrame({name: _as_read(own[name], name in text) for name in own}, copy=False)
+
+
+@cache
+def _empty_table(columns: tuple[str, ...], text: tuple[str, ...]) -> pd.DataFrame:
+    return _as_read_table(pd.DataFrame(), columns, text)
+
+
+def _as_read(values: pd.Series, is_text: bool) -> pd.Series:
+    if is_text:
+        return values if values.dtype == "str" else values.astype("str")
+    if values.dtype == "Int64":  # a count with gaps
+        return values.astype(float if values.hasnans else int)
+    return values.infer_objects() if values.dtype == object else values.copy(deep=False)
 
 
 def _text_columns(settings: Mapping[str, Any], table: str) -> list[str]:
     naming = [column for own in settings.get("Features", {}).values() for column in own]
     naming += ENTITIES if table == "measure_values" else []
+    naming += ["target"] if table != "sample" else []
+    if table in ("planning", *_OF_A_REPLICATION):  # elsewhere, an effect is a contrast's name
+        return [*_TEXT_COLUMNS, "level", "target"]
     if kind_of(settings) not in FORMULAS:
         numbers = ("true", "predicted") if kind_of(settings) == SCORE else ()
         return [*(column for column in _TEXT_COLUMNS if column not in numbers), *naming]
@@ -266,7 +313,8 @@ def write_analysis(
     """
     for name, table in tables.items():
         write_table(folder / f"{name}.tsv", table)
-    files = [*(folder / f"{name}.tsv" for name in tables), *sorted(folder.glob(f"{MODELS}/*"))]
+    files = [folder / f"{name}.tsv" for name in tables]
+    files += sorted(filter(Path.is_file, folder.glob(f"{MODELS}/**/*")))
     checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
     write_versioned(folder / SETTINGS, {**settings, "Files": checksums})
 
@@ -320,6 +368,8 @@ def read_result_table(folder: Path, name: str, settings: Mapping[str, Any]) -> p
     if "term" not in table:  # an analysis from before there were terms tested its target
         later["term"] = settings["Design"]["Target"]
         later |= {"p_fwer": np.nan} if name == "contrasts" else {}
+    if "target" not in table:
+        later |= {"target": settings["Design"]["Target"]} if name in (EDGES, NETWORKS) else {}
     table = table.assign(**{column: later[column] for column in later if column in columns})
     numeric = [each for each in columns if each not in text]
     damaged = [each for each in columns if each not in table] or [

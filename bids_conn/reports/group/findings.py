@@ -21,7 +21,9 @@ from bids_conn.analysis.findings import (
     matching,
     significant_pairs,
 )
+from bids_conn.analysis.planning import THIS_STUDY
 from bids_conn.association.power import POWER
+from bids_conn.data.linear_model import SIGN_FLIPS
 from bids_conn.io.atlases.known_atlases import aal_regions
 from bids_conn.io.store.results import SavedAnalysis
 from bids_conn.models.description import SCORE
@@ -184,8 +186,15 @@ class WordedFindings(Findings):
         return f" Differences between sites do not count: {figures} taken within them."
 
     @property
+    def flips_signs(self) -> bool:
+        """Whether its features were tested by the sign-flip score test."""
+        return bool(self.scores) or self.design.get("Resampling") == SIGN_FLIPS
+
+    @property
     def edge_test(self) -> str:
         """The name of the edges' own statistic."""
+        if self.flips_signs:
+            return "a sign-flip score test"
         return str(self.words.edge_test[bool(self.adjusted_for)])
 
     @property
@@ -193,6 +202,9 @@ class WordedFindings(Findings):
         """What the corrected p of an edge allows for."""
         if self.is_version_1:
             return "the edges of one method and connectome, but not for trying several"
+        if self.scores or self.is_formula:
+            further = "score" if self.scores else "term"
+            return f"every edge, connectome, method and {further} that was tested"
         return "every edge, connectome and method that was tested"
 
     def title_of(self, **fields: object) -> str:
@@ -245,6 +257,12 @@ class WordedFindings(Findings):
     def measure_results(self) -> list[MeasureResults]:
         """Each connectome's or file's measures, those with findings first."""
         return measure_results(self)
+
+    @cached_property
+    def planned(self) -> list[Key]:
+        """The rows of ``planning.tsv`` that are for this study's own effects."""
+        rows = matching(self.tables["planning"], {"basis": THIS_STUDY}, ["basis"])
+        return list(rows.to_dict("records"))
 
     @property
     def measure_noun(self) -> str:

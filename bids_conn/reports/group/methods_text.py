@@ -96,18 +96,35 @@ class MethodsText:
         return "\n\n".join(["# Methods", *paragraphs, *ending]) + "\n"
 
 
-def write_methods(findings: WordedFindings) -> MethodsText:
-    """Describe the data, the methods and the tests of one analysis."""
+def write_methods(
+    findings: WordedFindings,
+    template: str = "methods.txt",
+    everyone: WordedFindings | None = None,
+    **context: object,
+) -> MethodsText:
+    """Describe the data, the methods and the tests of one analysis.
+
+    Of several scores, ``findings`` are those of one, and ``everyone`` has the whole sample.
+    """
     bibliography, conditions = Bibliography(findings.settings), findings.options.get("where") or ()
+    context |= {
+        "cite": bibliography.cite,
+        "conditions": [str(parse_condition(text)).replace("!=", "≠") for text in conditions],
+        "name_atlas": partial(_name_atlas, bibliography),
+        "name_columns": partial(_name_columns, findings),
+        "name_connectomes": partial(_name_connectomes, findings),
+    }
     written = findings.fill(
-        "methods.txt",
-        cite=bibliography.cite,
+        template,
+        data=(everyone or findings).fill("methods_data.txt", **context),
+        everyone=everyone,
         colourings=list(map(bibliography.resolve, describe_rules(findings))),
-        conditions=[str(parse_condition(text)).replace("!=", "≠") for text in conditions],
-        method_sentences=_describe_methods(findings, bibliography),
-        name_atlas=partial(_name_atlas, bibliography),
-        name_columns=partial(_name_columns, findings),
-        name_connectomes=partial(_name_connectomes, findings),
+        method_sentences=[
+            sentence
+            for own in filter(None, [findings, everyone])
+            for sentence in _describe_methods(own, bibliography)
+        ],
+        **context,
     )
     return MethodsText(list(filter(None, map(tidy, written.paragraphs))), bibliography)
 

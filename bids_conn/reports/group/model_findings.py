@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_conn.analysis.findings import ENDS, PAIR, SUBJECT, Key, matching, strongest_first
 from bids_conn.analysis.study.visits import MOST_NAMED_VISITS
-from bids_conn.data.linear_model import ADDED, SIGN_FLIPS
+from bids_conn.data.linear_model import ADDED
 from bids_conn.io.store.results import SavedAnalysis
 from bids_conn.models.description import FORMULAS
 from bids_conn.reports.group.findings import WordedFindings
@@ -72,19 +72,6 @@ class ModelFindings(WordedFindings):
 
     def as_stored(self, higher_in: pd.Series) -> pd.Series:
         return higher_in.map(self._sides)
-
-    @property
-    def flips_signs(self) -> bool:
-        """Whether it was tested by the sign-flip score test."""
-        return bool(self.design["Resampling"] == SIGN_FLIPS)
-
-    @property
-    def edge_test(self) -> str:
-        return str(self.words.edge_test[not self.flips_signs])
-
-    @property
-    def correction_scope(self) -> str:
-        return "every edge, connectome, method and term that was tested"
 
     @cached_property
     def model_terms(self) -> pd.DataFrame:

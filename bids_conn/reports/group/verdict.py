@@ -16,6 +16,8 @@ class Verdict:
     cautions: list[str]
     #: The same, as data.
     conclusion: Conclusion
+    #: The clauses of the headline that cast doubt on it.
+    caveats: list[str]
 
     @property
     def tone(self) -> Tone:
@@ -38,9 +40,12 @@ class Verdict:
         return render("group", "notebook.html", verdict=self, picture=None)
 
 
-def write_verdict(findings: WordedFindings) -> Verdict:
+def write_verdict(
+    findings: WordedFindings, template: str = "verdict.txt", **context: object
+) -> Verdict:
     """Put an analysis's conclusion into words."""
-    written = findings.fill("verdict.txt")
+    written = findings.fill(template, **context)
     statements = {topic: tidy(text) for topic, text in written.statements.items() if tidy(text)}
     cautions = list(filter(None, map(tidy, written.cautions)))
-    return Verdict(tidy(written.headline), statements, cautions, findings.conclusion)
+    caveats = list(filter(None, map(tidy, written.caveats)))
+    return Verdict(tidy(written.headline), statements, cautions, findings.conclusion, caveats)

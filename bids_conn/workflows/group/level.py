@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bids_conn.analysis import results
 from bids_conn.analysis.analyse import plan_analysis, run_analysis
 from bids_conn.analysis.applying import apply_models, plan_application
+from bids_conn.analysis.battery.running import plan_battery, run_battery
 from bids_conn.analysis.dataset import Dataset
+from bids_conn.analysis.replication.running import plan_replication, replicate
+from bids_conn.analysis.study.scores import with_matched_targets
 from bids_conn.analysis.study.variable import check_hypothesis
 from bids_conn.errors import UsageError
 from bids_conn.io.matching import SESSION, match_names
 from bids_conn.io.phenotypes.session_summaries import standard_spelling
 from bids_conn.io.store.records import Checkpoints, code_fingerprint
-from bids_conn.resampling.batches import Store
+from bids_conn.io.store.results import REPLICATION
+from bids_conn.resampling.batches import Executor, Store
 from bids_conn.runtime.progress import logging_to
 from bids_conn.settings import AnalysisSettings, GroupSettings
 from bids_conn.workflows.group import publishing
@@ -59,6 +64,7 @@ def analyse(
     --------
     >>> results = analyse(dataset, target="group", confounds=["age"], permutations=99)
     >>> results = analyse(dataset, model="arm*session + age")
+    >>> results = analyse(dataset, target=["NEO_*", "raven_score"])
     >>> results.edges.query("p_fwer <= 0.05")
     """
     is_alone = settings is None or (isinstance(settings, AnalysisSettings) and not options)
@@ -69,14 +75,28 @@ def analyse(
     work = Path(work_dir).absolute() if work_dir else None
     if settings.scheduler and not work:
         raise UsageError("A scheduler needs a work_dir that the cluster's nodes can reach.")
-    if settings.apply_model:
-        return Results(**vars(apply_models(dataset, settings, settings.apply_model)))
     store: Store = Checkpoints(work / "permutations" / code_fingerprint()) if work else {}
-    plan = plan_analysis(dataset, settings, store)
     cluster = (
         executor_for(settings.scheduler, settings.scheduler_config, work) if work else nullcontext()
     )
-    return Results(**vars(run_analysis(plan, cluster)))
+    return Results(**vars(run_settings(dataset, settings, store, cluster)))
+
+
+def run_settings(
+    dataset: Dataset,
+    settings: AnalysisSettings,
+    store: Store,
+    cluster: AbstractContextManager[Executor | None],
+) -> results.Results:
+    """Run whichever kind of analysis the settings ask for."""
+    settings = _with_targets(settings, dataset)
+    if settings.apply_model:
+        return apply_models(dataset, settings, settings.apply_model)
+    if settings.replicate:
+        return replicate(dataset, settings, settings.replicate)
+    if settings.scores:
+        return run_battery(plan_battery(dataset, settings, store), cluster)
+    return run_analysis(plan_analysis(dataset, settings, store), cluster)
 
 
 def run_group_level(settings: GroupSettings) -> None:
@@ -85,7 +105,8 @@ def run_group_level(settings: GroupSettings) -> None:
     folders = settings.output_dir.glob("sub-*/ses-*")
     settings = _standardised(settings, (folder.name.removeprefix("ses-") for folder in folders))
     if settings.report_only:
-        if not (settings.target or settings.within or settings.model or settings.analysis_name):
+        question = settings.target or settings.targets or settings.within or settings.model
+        if not (question or settings.analysis_name):
             raise UsageError(
                 "--report-only needs the analysis's --target, --within, --model or --analysis-name."
             )
@@ -96,24 +117,39 @@ def run_group_level(settings: GroupSettings) -> None:
     if settings.dry_run:
         _rehearse(dataset, settings)
         return
-    folder = publishing.analysis_folder(settings, "applied")
+    folder = publishing.analysis_folder(
+        settings, "replication" if settings.replicate else "applied"
+    )
     with logging_to(settings.output_dir / "logs" / f"group_{folder.name}.log"):
-        results = analyse(dataset, settings, work_dir=settings.work_dir)
+        found = analyse(dataset, settings, work_dir=settings.work_dir)
         if settings.apply_model:
-            folder = publishing.application_folder(settings, results.settings["Design"]["Target"])
+            folder = publishing.follow_up_folder(settings, found.settings["Design"]["Target"])
+        elif settings.replicate:
+            folder = publishing.follow_up_folder(settings, found.settings[REPLICATION]["Name"])
         logger.info("Saving the results and drawing the report.")
-        publishing.announce(publishing.write_results(results, folder), folder)
+        publishing.announce(publishing.write_results(found, folder), folder)
 
 
 def _rehearse(dataset: Dataset, settings: AnalysisSettings) -> None:
     """Say who would be analysed, and how long it would take."""
+    settings = _with_targets(settings, dataset)
     if settings.apply_model:
         study, models = plan_application(dataset, settings, settings.apply_model)
         counts = len(models), len(study.roster)
         logger.info("%d model(s) would predict %d participant(s), in seconds.", *counts)
+    elif settings.replicate:
+        study = plan_replication(dataset, settings, settings.replicate).study
+        logger.info("The replication would take seconds.")
     else:
-        study = plan_analysis(dataset, settings, {}).study
+        study = (plan_battery if settings.scores else plan_analysis)(dataset, settings, {}).study
     study.ledger.list_exclusions()
+
+
+def _with_targets(settings: AnalysisSettings, dataset: Dataset) -> AnalysisSettings:
+    settings = with_matched_targets(settings, dataset)
+    if settings.scores and settings.apply_model:
+        raise UsageError("--apply-model takes one --target. For several, give --replicate.")
+    return settings
 
 
 def _standardised(settings: _Settings, sessions: Iterable[str]) -> _Settings:
@@ -140,6 +176,13 @@ def _standardised(settings: _Settings, sessions: Iterable[str]) -> _Settings:
     if settings.formula and settings.apply_model:
         raise UsageError("--apply-model predicts, and a linear model does not. Give --target.")
     tested = settings.measures, settings.measures_file, settings.edges, settings.edges_within
+    if settings.replicate and (
+        any(tested) or settings.edges_of or settings.networks or settings.apply_model
+    ):
+        raise UsageError(
+            "--replicate tests the first study's findings and models, and nothing else. Leave out "
+            "--apply-model, --measures, --measures-file, --networks and the --edges options."
+        )
     if any(tested) and settings.apply_model:
         raise UsageError(
             "--apply-model predicts from the models' own edges, and tests nothing else. Leave out "
@@ -148,4 +191,5 @@ def _standardised(settings: _Settings, sessions: Iterable[str]) -> _Settings:
     if not settings.session_contrast and not settings.apply_model:
         return settings
     target, confounds = settings.target, tuple(map(standard_spelling, settings.confounds))
+    settings = replace(settings, targets=tuple(map(standard_spelling, settings.targets)))
     return replace(settings, target=target and standard_spelling(target), confounds=confounds)

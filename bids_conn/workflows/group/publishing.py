@@ -11,19 +11,23 @@ from typing import Any
 
 from bids_conn.analysis import results
 from bids_conn.analysis.provenance import as_saved
+from bids_conn.analysis.replication.record import FINDINGS, describe_findings, has_own_findings
 from bids_conn.data.formula import parse_formula, term_name
 from bids_conn.errors import DataError, MissingInputError, UsageError
 from bids_conn.io.phenotypes.request import parse_condition
 from bids_conn.io.store.model_files import write_model
 from bids_conn.io.store.results import (
+    MODELS,
+    REPLICATION,
     publish,
     read_analysis,
     read_settings,
     staged,
     write_analysis,
+    write_versioned,
 )
 from bids_conn.phrases import joined
-from bids_conn.reports.group.page import notebook_html, verdict_of, write_report
+from bids_conn.reports.group.page import notebook_html, report_of, write_report
 from bids_conn.reports.group.verdict import Verdict
 from bids_conn.reports.index import write_index
 from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
@@ -49,7 +53,7 @@ class Results(results.Results):
     @cached_property
     def verdict(self) -> Verdict:
         """The report's conclusion, which prints as text."""
-        return verdict_of(self)
+        return report_of(self).verdict
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the tables, models and report. Another analysis that is there is moved aside.
@@ -72,16 +76,20 @@ class Results(results.Results):
         return self.verdict.text()
 
     def _repr_html_(self) -> str:
-        return notebook_html(self)
+        return notebook_html(report_of(self))
 
 
 def write_results(found: results.Results, folder: Path) -> Verdict:
     """Write the models, the tables and the report out of sight, and then move them to a folder."""
     with staged(folder) as staging:
-        models = [write_model(staging, model).name for model in found.models]
+        paths = [write_model(staging, model) for model in found.models]
+        models = [path.relative_to(staging / MODELS).as_posix() for path in paths]
         record = {"Name": folder.name, **found.settings, "Models": models}
         write_analysis(staging, record, found.tables)
-        verdict = write_report(read_analysis(staging), staging)  # just as --report-only would
+        saved = read_analysis(staging)  # just as --report-only would
+        if has_own_findings(record):
+            write_versioned(staging / FINDINGS, describe_findings(saved))
+        verdict = write_report(saved, staging)
         if aside := publish(staging, folder):
             logger.info("An earlier analysis with other settings or inputs is now in %s", aside)
     return verdict
@@ -100,7 +108,8 @@ def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
         "test": [term.replace(":", "-x-").replace(" ", "") for term in settings.test],
         "where": [parse_condition(each).slug for each in settings.where],
     }
-    target = settings.target or _spelled(settings.model) or next(iter(settings.within), unnamed)
+    target = settings.target or "+".join(settings.targets).replace("*", "all")
+    target = target or _spelled(settings.model) or next(iter(settings.within), unnamed)
     made = [f"{key}-{'+'.join(map(str, values))}" for key, values in choices.items() if any(values)]
     name = settings.analysis_name or re.sub(r"[^\w+-]", "_", "_".join([target, *made]))[:200]
     return settings.output_dir / "group" / name
@@ -113,18 +122,19 @@ def _spelled(formula: str | None) -> str:
     return "+".join(map(term_name, outermost)).replace(":", "-x-").replace(")", "")
 
 
-def application_folder(settings: GroupSettings, target: str) -> Path:
-    """Return that of applied models, which never takes the place of one that trained or tested."""
-    folder = analysis_folder(settings, f"{target}_applied")
+def follow_up_folder(settings: GroupSettings, name: str) -> Path:
+    """Return that of a replication or of applied models. It takes no other analysis's place."""
+    key, word = (REPLICATION, "replication") if settings.replicate else ("AppliedModel", "applied")
+    folder = analysis_folder(settings, f"{name}_{word}")
     with suppress(MissingInputError, DataError):
-        if "AppliedModel" in read_settings(folder):
+        if key in read_settings(folder):
             return folder
-    return folder.with_name(f"{folder.name}_applied") if folder.exists() else folder
+    return folder.with_name(f"{folder.name}_{word}") if folder.exists() else folder
 
 
 def redraw(settings: GroupSettings) -> None:
     """Draw a finished analysis's report and figures again, from its tables."""
-    folder = analysis_folder(settings)
+    folder = follow_up_folder(settings, "") if settings.replicate else analysis_folder(settings)
     saved = read_analysis(folder)
     announce(write_report(saved, folder), folder)
     if changed := _options_changed(settings, saved.settings["Settings"]):

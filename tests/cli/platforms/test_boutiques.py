@@ -62,7 +62,8 @@ def test_every_input_reaches_the_parser_as_text(tmp_path):
     launch(tmp_path, invocation, programs=tmp_path)
     parsed = vars(build_parser().parse_args((tmp_path / "arguments").read_text().splitlines()))
     assert parsed.keys() >= {option.field for option in OPTIONS}
-    assert (parsed["target"], parsed["groups"]) == (f"-{AWKWARD}", [AWKWARD, AWKWARD])
+    assert parsed["target"] == [f"-{AWKWARD}", AWKWARD, AWKWARD]
+    assert parsed["groups"] == [AWKWARD, AWKWARD]
     assert parsed["output_dir"].name == parsed["nodes"].name == parsed["timeseries"] == AWKWARD
     assert not (tmp_path / "x").exists()
 

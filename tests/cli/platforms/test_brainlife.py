@@ -149,7 +149,7 @@ def test_a_network_keeps_its_order_and_weights():
         ({"conmat": ["absent", "absent"]}, 66, "does not exist"),
         ({"_inputs": [{"keys": ["conmat"], "meta": {"subject": "a"}}] * 2}, 65, "same subject"),
         ({"_inputs": [{"keys": ["conmat"]}] * 2}, 65, "has no subject"),
-        ({"target": ["a", "b"]}, 64, "takes one value"),
+        ({"site": ["a", "b"]}, 64, "takes one value"),
         (
             {"conmat": [], "network": "in/0/label.json", "_inputs": [NETWORK]},
             65,

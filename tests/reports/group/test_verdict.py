@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_conn.reports.group.findings import WordedFindings
-from bids_conn.reports.group.page import notebook_html, verdict_of
+from bids_conn.reports.group.page import notebook_html, report_of
 from bids_conn.reports.wording import p_text
 from tests.reports.group.group_analysis import Made, applied, hostile, unscored, verdict
 
@@ -220,7 +220,7 @@ def with_parcels(saved, p_values, has_table=True):
 )
 def test_a_further_family_is_claimed(tmp_path, methods, p_values, has_table, count, verb):
     saved = Made(methods=methods, connectomes=("func", "dwi"), found=0, p_fwer=0.4).save(tmp_path)
-    found = verdict_of(with_parcels(saved, p_values, has_table))
+    found = report_of(with_parcels(saved, p_values, has_table)).verdict
     assert found.headline.startswith(
         f"The connectomes differ between patient and control in {count} ("
     )
@@ -231,13 +231,13 @@ def test_a_further_family_is_claimed(tmp_path, methods, p_values, has_table, cou
 
 
 def test_a_further_family_that_is_not_significant_is_not_claimed(tmp_path):
-    found = verdict_of(with_parcels(Made(found=0, p_fwer=0.4).save(tmp_path), [0.06] * 4))
+    found = report_of(with_parcels(Made(found=0, p_fwer=0.4).save(tmp_path), [0.06] * 4)).verdict
     assert found.tone == "null" and "Parcels" not in found.statements
 
 
 def test_a_notebook_shows_the_verdict_and_one_figure_with_all_text_escaped(tmp_path):
     saved = dataclasses.replace(hostile().save(tmp_path), folder=None)
-    found, fragment = verdict_of(saved), notebook_html(saved)
+    found, fragment = report_of(saved).verdict, notebook_html(report_of(saved))
     assert str(found) == repr(found) == found.text()
     assert fragment.count("<img") == 1 and "Figure: performance" in fragment
     for shown in (fragment, found._repr_html_()):
@@ -252,7 +252,7 @@ def test_a_check_is_known_by_its_fields_and_not_by_its_words(tmp_path, obstacle,
     rows |= {"connectome": "func", "atlas": "AAL116", "method": "logistic", "cv": "5"}
     table = pd.DataFrame(rows).assign(estimate=0.8, p_fwer=0.02, obstacle=[None, None, obstacle])
     made = Made(methods=("logistic",), changes={"robustness": lambda _: table})
-    found = verdict_of(made.save(tmp_path))
+    found = report_of(made.save(tmp_path)).verdict
     assert ("but dose cannot be told apart" in found.headline) == is_doubted
     assert [list(claim.checks["outcome"]) for claim in found.claims] == [["holds"]]
 

@@ -80,7 +80,8 @@ class SmallStudy:
 
     def load(self, options=""):
         """Return who and what would be analysed."""
-        settings = parse_settings(self.arguments(f"--target group {options}"))
+        target = "" if "--target " in options else "--target group"
+        settings = parse_settings(self.arguments(f"{target} {options}"))
         needs_site = "--cv site" if "site" in settings.cv else ""
         study = loaded(settings, needs_site)
         assert len(study.design.sites) == len(study.roster)

@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
 
-from bids_conn.reports.group.page import verdict_of
+from bids_conn.reports.group.page import report_of
 from tests.workflows.group.design_studies import people
 
 NODES, MODULES = [f"n{k}" for k in range(24)], np.arange(24) // 6
 FIRST, SECOND = np.triu_indices(24, 1)
 
 
-def modular(root, n=60, region=0.0, rewired=0.0, scale=1.0, shift=0.0, **columns):
+def modular(root, n=60, region=0.0, rewired=0.0, scale=1.0, shift=0.0, seed=0, **columns):
     """In cases, n3's edges move both ways, a share of all edges swap places, or all change."""
     study = people(root, n, group=np.resize(["control", "case"], n), **columns)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for name, group in zip(study.ids, study.people["group"], strict=True):
         edges = rng.normal(0.1 + 0.3 * (MODULES[FIRST] == MODULES[SECOND]), 0.07)
         edges = edges * rng.uniform(0.9, 1.1) + rng.normal(0, 0.02)
@@ -39,4 +39,4 @@ def analysed(study, options):
 
 
 def said(saved):
-    return " ".join(verdict_of(saved).text().split())
+    return " ".join(report_of(saved).verdict.text().split())

@@ -6,7 +6,7 @@ import pytest
 
 from bids_conn import api
 from bids_conn.analysis.study import loading
-from bids_conn.reports.group.page import verdict_of
+from bids_conn.reports.group.page import report_of
 from tests.workflows.group.design_studies import found_edges, two_scans
 from tests.workflows.group.formula_studies import on_disk, stored_trial, trial
 from tests.workflows.group.group_study import SmallStudy, symmetric
@@ -21,7 +21,7 @@ def analysed(study, model, *options, name="it"):
 
 
 def said(saved):
-    return " ".join(verdict_of(saved).text().split())
+    return " ".join(report_of(saved).verdict.text().split())
 
 
 def found(saved, method="edgewise"):
@@ -104,7 +104,7 @@ def test_a_check_finds_the_covariate_whose_own_change_makes_the_interaction(tmp_
     saved = analysed(on_disk(tmp_path, table, values), "arm*session", "--robustness", "auto")
     assert found(saved) == ["arm:session n0 n1"]
     assert saved.tables["robustness"].query("column == 'age'")["kept"].tolist() == [0]
-    assert "age" in verdict_of(saved).headline
+    assert "age" in report_of(saved).verdict.headline
 
 
 def test_a_null_result_states_its_power(tmp_path):

@@ -32,7 +32,7 @@ def finished(tmp_path_factory):
 def test_the_folder_holds_the_expected_files(finished):
     names = {path.name for path in finished.folder.iterdir()}
     others = {"settings.json", "report.html", "figures", "models", "methods.md", "references.bib"}
-    others |= {"verdict.txt", "top_edges.tsv"}
+    others |= {"verdict.txt", "top_edges.tsv", "findings.json"}
     assert names == others | {f"{name}.tsv" for name in columns_of({"Design": {}})}
     models = {path.name for path in (finished.folder / "models").iterdir()}
     methods = ("elrc", "forest", "logistic")

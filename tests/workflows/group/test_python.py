@@ -7,7 +7,7 @@ from scipy import stats
 
 from bids_conn import api
 from bids_conn.errors import DataError, UsageError
-from bids_conn.reports.group.page import verdict_of
+from bids_conn.reports.group.page import report_of
 from tests.workflows.group.group_study import NODES, SmallStudy, symmetric
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -47,7 +47,7 @@ def test_arrays_give_the_command_line_s_tables_and_verdict_and_no_file(tmp_path,
                 for each in (results, saved)
             )
             pd.testing.assert_frame_equal(own, other, check_dtype=False, atol=1e-6, obj=name)
-        assert str(results.verdict) == str(verdict_of(saved))
+        assert str(results.verdict) == str(report_of(saved).verdict)
     assert not any((tmp_path / "empty").iterdir())
 
 
@@ -169,7 +169,7 @@ def test_bad_arrays_are_refused_by_name(change, message):
         ({"confound": "age"}, "no option 'confound'.*confounds"),
         ({"method": "edgewize"}, "method: 'edgewize' is not known.*edgewise"),
         ({"permutations": -1}, "permutations: '-1' is not a whole number"),
-        ({"target": ["group", "age"]}, "target takes 1 value"),
+        ({"site": ["group", "age"]}, "site takes 1 value"),
         ({"trust_node_order": "no"}, "True or False"),
         ({"target": "grup"}, "the table.*group"),
     ],

@@ -11,7 +11,8 @@ async function savePng(picture, name) {
 }
 
 const [folder, file] = location.pathname.split("/").slice(-2).map(decodeURIComponent);
-if (file !== "report.html" || !folder.startsWith(document.querySelector("h1").textContent)) {
+const home = document.querySelector("h1").dataset;
+if (file !== home.file || !folder.startsWith(home.folder)) {
   for (const link of document.querySelectorAll("a.beside")) {
     const text = Object.assign(document.createElement("span"), { className: "absent" });
     text.title = "In the analysis's folder, which is not with this page";

@@ -1,0 +1,1 @@
+"""Test a finished analysis's findings in a new study."""
