@@ -6,15 +6,18 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
 import psutil
+
+from bids_conn.errors import DataError
 
 
 def real_data() -> Path:
@@ -78,6 +81,30 @@ def read_cell_options(description: str | None, cells: Iterable[str]) -> argparse
     options = parser.parse_args()
     options.studies = range(options.first, options.first + options.studies)
     return options
+
+
+def run_studies(
+    study: Callable[..., Mapping[str, float]], options: argparse.Namespace, *given: object
+) -> pd.DataFrame:
+    """Return the figures of each study that is not refused. It gets ``given``, and its number."""
+
+    def run_part(numbers: Sequence[int]) -> list[Mapping[str, float]]:
+        rows = []
+        for number in numbers:
+            try:
+                rows.append(study(*given, int(number)))
+            except DataError as error:
+                print(f"Study {number} was refused: {error}", file=sys.stderr)
+        return rows
+
+    calls = map(joblib.delayed(run_part), np.array_split(options.studies, options.nprocs))
+    return pd.DataFrame(chain(*joblib.Parallel(options.nprocs)(calls))).astype(float)
+
+
+def rates(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Return the means of some columns, with nothing for one that is absent."""
+    means = table.reindex(columns=columns).mean()
+    return list(means.map("{:.3f}".format, na_action="ignore").fillna(""))
 
 
 def cpu_seconds(job: Callable[[], object], repeats: int = 3) -> float:

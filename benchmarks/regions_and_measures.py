@@ -4,25 +4,21 @@ A study draws real ABIDE scans on 30 nodes. Nothing differs in it but what its c
 """
 
 import tempfile
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 from scipy.stats import zscore
 
 from benchmarks.command_line import analyse
-from benchmarks.common import abide, abide_in_thirds, print_table, read_cell_options
+from benchmarks.common import print_table, rates, read_cell_options, run_studies
+from benchmarks.real_scans import ENDS, NETWORKS, real_scans
 from bids_conn.connectomes.graphs.measures import MEASURES, measure_scan
 from bids_conn.resampling.batches import Arrays
 from bids_conn.resampling.pvalues import ALPHA
 
-NODES = np.random.default_rng(0).choice(116, 30, replace=False)
-NETWORKS = np.arange(len(NODES)) * 4 // len(NODES)
-ENDS = np.array(np.triu_indices(len(NODES), 1))
 _GROUPS, _GRAPH = "--target group", " --measures graph"
 _BOTH = " --method edgewise tfnbs"
 
@@ -82,17 +78,15 @@ class Cohort(NamedTuple):
 @cache
 def cohort() -> Cohort:
     """Read ABIDE, and measure each whole scan."""
-    (values, table), kept = abide(), np.isin(np.triu_indices(116, 1), NODES).all(axis=0)
-    values, rows = values[:, kept], []
-    for edges in np.tanh(values):
+    real, rows = real_scans(), []
+    for edges in np.tanh(real.whole[:, 0]):
         own = measure_scan(
             edges, "correlation", NETWORKS, list(MEASURES), np.linspace(0.1, 0.3, 11)
         )
         own["betweenness.nodes"] = np.log1p(own["betweenness.nodes"])
         regional = [own[name] for name in own if name.endswith(".nodes")]
         rows.append(np.hstack([[own[name].mean() for name in MEASURES], *regional]))
-    thirds = abide_in_thirds()[:, :, kept]
-    return Cohort(values[:, None], thirds, table["mean_fd"].to_numpy(), np.array(rows))
+    return Cohort(real.whole, real.thirds, real.table["mean_fd"].to_numpy(), np.array(rows))
 
 
 def changed(
@@ -110,7 +104,7 @@ def changed(
     return np.arctanh({"weaker": 0.8 * r, "global signal": 0.85 * r + 0.15}.get(difference, r))
 
 
-def one_study(real: Cohort, name: str, number: int, store: KeptMeasures) -> dict[str, float]:
+def one_study(real: Cohort, name: str, store: KeptMeasures, number: int) -> dict[str, float]:
     """Return which tests find anything."""
     cell, rng = CELLS[name], np.random.default_rng([*name.encode(), number])
     source, n = real.thirds if cell.visits > 1 else real.whole, sum(cell.sizes)
@@ -164,25 +158,16 @@ def one_study(real: Cohort, name: str, number: int, store: KeptMeasures) -> dict
     return found
 
 
-def measure(real: Cohort, name: str, numbers: Sequence[int]) -> list[dict[str, float]]:
-    """Return the figures of some studies of one cell."""
-    store = KeptMeasures()
-    return [one_study(real, name, number, store) for number in numbers]
-
-
 def main() -> None:
     options = read_cell_options(__doc__, CELLS)
     columns = ["headline", "regions", "first region", "edges or TFNBS", "tfnbs", "measures"]
     columns += ["their FDR", "topology", "a plain test"]
 
     def row(name: str) -> list[str]:
-        parts = np.array_split(options.studies, options.nprocs)
-        calls = (joblib.delayed(measure)(cohort(), name, part) for part in parts)
-        table = pd.DataFrame(
-            [own for part in joblib.Parallel(options.nprocs)(calls) for own in part]
-        )
-        means = table.reindex(columns=columns).astype(float).mean()
-        return [name, *means.map("{:.3f}".format, na_action="ignore").fillna("")]
+        return [
+            name,
+            *rates(run_studies(one_study, options, cohort(), name, KeptMeasures()), columns),
+        ]
 
     print_table(["study", *columns], map(row, options.cells))
 
