@@ -64,7 +64,7 @@ def test_the_test_is_one_sided(first, tmp_path):
 def test_an_opposite_effect_fails_and_the_power_is_stated(first, tmp_path):
     saved = replicated(SmallStudy.create(tmp_path / "b", shift=-0.3, seed=1), first)
     assert level(saved)["p_value"] > 0.99 and level(saved)["size_kept"] < 0
-    assert said(saved).startswith("No evidence that the findings of first replicate")
+    assert said(saved).startswith("No evidence that the first study's findings replicate")
     assert "over 99% power for effects of the first study's size" in said(saved)
 
 
@@ -149,7 +149,7 @@ def test_every_design_replicates_without_being_named_again(tmp_path, make, optio
     first = first_of(make(tmp_path / "a"), options)
     saved = replicated(make(tmp_path / "b", seed=1), first)
     assert level(saved)["p_value"] == 1 / 200 and level(saved)["size_kept"] > 0.5
-    assert said(saved).startswith("The findings of first replicate")
+    assert said(saved).startswith("The first study's findings replicate")
 
 
 def test_another_pattern_among_three_groups_is_no_replication(tmp_path):

@@ -24,7 +24,10 @@ def plates(parts: Mapping[str, WordedFindings]) -> Iterator[Plate]:
         for results in part.networks:
             by_label.setdefault(results.label, []).append(results)
     found = [label for label, own in by_label.items() if any(r.has_findings for r in own)]
-    for label in [*dict.fromkeys([*found, *by_label])][: sheet.matrices_to_draw(len(found))]:
+    drawn = [*dict.fromkeys([*found, *by_label])][: sheet.matrices_to_draw(len(found))]
+    if len(drawn) < len(by_label):
+        note += f" Of {len(by_label)} connectomes, {len(drawn)} are drawn; networks.tsv has all."
+    for label in drawn:
         yield _against_networks(shown, by_label[label], note)
     if not by_label and not next(iter(shown.values())).has_only_summaries:
         yield _strongest_edges(shown, note)
