@@ -32,8 +32,9 @@ class DirectedResult(NamedTuple):
     effects: np.ndarray
     z: np.ndarray
     p: np.ndarray
-    #: The standard error of the mean of those effects.
+    #: The standard error of the mean of those effects, and its degrees of freedom.
     error: float
+    freedom: float
     #: (1 + resamples,) the largest z among the findings, and the z of all together.
     largest: np.ndarray
     together: np.ndarray
@@ -64,9 +65,14 @@ class DirectedTest:
             together.append(z[:, -1])
         p = np.where(len(labels) > 1, reached / len(labels), np.nan)
         effects, error = self._effects()
-        return DirectedResult(
-            effects, real[:-1], p, error, np.concatenate(largest), np.concatenate(together)
-        )
+        maxima = np.concatenate(largest), np.concatenate(together)
+        return DirectedResult(effects, real[:-1], p, error, self._freedom, *maxima)
+
+    @property
+    def _freedom(self) -> float:
+        """Satterthwaite's: a robust variance rests on the clusters that carry the term."""
+        weights = np.bincount(self._term.clusters, np.sum(self._term.axes**2, axis=1))
+        return max(float(weights.sum() ** 2 / (weights @ weights)) - 1, 1)
 
     @cached_property
     def _term(self) -> TestedColumns:
@@ -128,6 +134,7 @@ class DirectedTest:
         errors *= reciprocal(np.linalg.norm(errors, axis=0))
         shares = self._means[:, [-1]].toarray()
         influence = np.sum(term.axes * (errors @ (directions.T * shares)), axis=1)
+        leverage = np.sum(term.basis**2, axis=1) + np.sum(term.axes**2, axis=1)
+        influence /= np.sqrt(np.maximum(1 - leverage, 1e-8))
         error = np.linalg.norm(np.bincount(term.clusters, influence))
-        error *= np.sqrt(len(errors) / max(term.freedom - len(directions), 1))
         return (sizes @ self._means)[:-1], float(unit * error)

@@ -87,7 +87,8 @@ def _summary(alike: Sequence[Tested], findings: pd.DataFrame, alpha: float) -> d
     effects = np.concatenate([own.result.effects for own in alike])
     kept = effects.sum() / (counts @ before)
     # Several terms' errors are added whole, as if they were perfectly correlated.
-    margin = special.ndtri(0.975) * (counts @ errors) / (counts @ before)
+    quantiles = special.stdtrit([own.result.freedom for own in alike], 0.975)
+    margin = counts @ (quantiles * errors) / (counts @ before)
     power, at_half = special.ndtr(np.max(before / errors) / np.array([1, 2]) + special.ndtri(alpha))
     return {
         "findings": len(effects),
