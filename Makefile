@@ -8,6 +8,7 @@ install: .venv/compiled
 
 .venv/compiled: .venv/installed $(shell find bids_conn -name '*.py')
 	$(BIN)/python -m bids_conn.cli.precompile
+	$(BIN)/python -m compileall -q bids_conn
 	touch $@
 
 .venv/installed: requirements.lock requirements-dev.lock setup.cfg

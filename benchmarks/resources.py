@@ -58,7 +58,9 @@ def run(*arguments: object) -> Usage:
 def import_arguments(root: Path, size: Size) -> tuple[object, ...]:
     folder = root / "-".join(map(str, size))
     template = write_study(folder / "in", *size)
-    source = ("--timeseries", template) if size[3] else ("--matrices", f"func={template}")
+    (names := folder / "nodes.txt").write_text("\n".join(f"node{k}" for k in range(size[1])))
+    series = "--timeseries", template, "--nodes", names
+    source = series if size[3] else ("--matrices", f"func={template}")
     return folder / "in", folder / "out", "participant", *source
 
 

@@ -113,6 +113,7 @@ def load_connectomes(
     participants: Sequence[str] = (),
     edges_of: Sequence[str] = (),
     max_missing: float = StudySettings.max_missing,
+    logarithm: bool = False,
 ) -> Connectomes:
     """Read the participant level's output into a participants-by-edges array.
 
@@ -133,6 +134,8 @@ def load_connectomes(
         Only the edges that touch these nodes.
     max_missing : float, default=0.05
         A node that more than this share of the participants lack is dropped.
+    logarithm : bool, default=False
+        Give the matrix logarithm of correlations, as ``--features log`` gives it to a model.
 
     Returns
     -------
@@ -152,7 +155,8 @@ def load_connectomes(
         mem=granted_megabytes(),
     )
     (found, *_), ledger = loading.load_connectomes(Dataset.from_output(output_dir), settings)
-    values, edges = found.features().values, found.edges.astype(str)
+    values = (found.logarithms if logarithm else found.features()).values.astype(float, copy=False)
+    edges = found.edges.astype(str)
     return Connectomes(values, found.roster, edges, found.pairs, found.nodes, ledger.table())
 
 

@@ -147,7 +147,7 @@ class ConnectomeSettings(Selection):
     edges: Path | None = None
     edges_within: tuple[str, ...] = ()
     networks: Path | None = None
-    features: str = "fisherz"
+    features: str = "auto"
     max_missing: float = 0.05
     max_mean_fd: float | None = None
     trust_node_order: bool = False

@@ -85,7 +85,7 @@ def test_the_commands_on_real_data(tmp_path, monkeypatch, real_data):
         Path(name).symlink_to(real_data / name)
     run_pages(REAL[:1], "--robustness", "none")
     # The tutorial has drawn these cohorts, and the other page is about their tables.
-    monkeypatch.setattr(publishing, "write_report", lambda saved, _: report_of(saved).verdict)
+    monkeypatch.setattr(publishing, "write_report", lambda saved, *_: report_of(saved).verdict)
     monkeypatch.setattr(publishing, "write_index", lambda _: None)
     run_pages(REAL[1:], "--robustness", "none", folds="2")
     sample = (tmp_path / "abide-out" / "group" / "diagnosis" / "sample.tsv").read_text()

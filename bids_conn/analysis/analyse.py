@@ -197,6 +197,8 @@ def load_within_memory(
         settings, asked, variable.kind, outline.most_sites, shapes, len(variable.tests)
     )
     study = load_study(outline)
+    for connectome in study.connectomes:
+        connectome.threads = allowed.processes
     if wants_combat and not study.design.sites.any():
         raise UsageError(
             "--harmonise combat needs two or more sites, and everyone is at one. Leave it out, or "

@@ -76,8 +76,10 @@ def evaluate_models(
         name = "{Method} on {Connectome} ({Atlas})".format(**model.description)
         provenance["Inputs"][f"The model {name}"] = model.description["SHA256"]
         features = connectome.features(with_gaps=bool(model.description["Colouring"]))
-        (own,) = target.decision_scores(model.score(features, confounds)[None])
+        logarithms = connectome.logarithms if model.takes_logarithms else None
+        (own,) = target.decision_scores(model.score(logarithms or features, confounds)[None])
         fixed = Analysis(features, model.classifier, steps=model.steps, fixed_scores=own[is_scored])
+        fixed = replace(fixed, logarithms=logarithms)
         scores[Planned(connectome, model.description["Method"], fixed)] = own
     permutations = settings.permutations if study.design.is_testable else 0
     try:

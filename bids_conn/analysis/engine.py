@@ -41,6 +41,7 @@ from bids_conn.resampling.batches import (
     Computation,
     Executor,
     Reporter,
+    Statistics,
     Store,
     digest,
     local_executor,
@@ -71,6 +72,13 @@ class Analysis:
     regions: Regions | None = None
     #: Which of a linear model's tested terms.
     term: str | None = None
+    #: The matrix logarithms that a model is fitted on. Its edges are still those of ``features``.
+    logarithms: Features | None = None
+
+    @property
+    def inputs(self) -> Features:
+        """What a model is fitted on."""
+        return self.logarithms or self.features
 
     @property
     def tests_single_edges(self) -> bool:
@@ -217,6 +225,15 @@ class Engine:
                 evidence.append(Evidence(tests))
         return evidence
 
+    def predict(self, analysis: Analysis) -> Result:
+        """Return how well a model predicts the real labels, and test none of its edges."""
+        assert isinstance(analysis.method, Predictor)
+        validation = self._cross_validation(analysis, analysis.method)
+        real = validation.run(self.labels[:1], 0, {})
+        found = Statistics({name: rows[0] for name, rows in real.items()}, {})
+        test = Resampled.create(validation, found, analysis.features)
+        return correct([Evidence([test], validation.target, analysis.count_folds(self.design))])[0]
+
     def needs(self, analyses: Sequence[Analysis]) -> list[list[Computation]]:
         """Return what must run for each analysis. Costly steps are fitted now, if they are not."""
         for analysis in analyses:
@@ -327,7 +344,7 @@ class Engine:
         test, networks, regions = self._t_test(analysis), analysis.networks, analysis.regions
         name = digest(test.fingerprint, "in full", networks and networks.of_edge, bool(regions))
         # As they came: a step may turn the zeros of an absent connection into other values.
-        pools = Pools.create(test.by_modality(analysis.features.values))
+        pools = Pools.create(analysis.features.values, test.modalities)
         return replace(test, pools=pools, networks=networks, regions=regions, fingerprint=name)
 
     def _cross_validation(self, analysis: Analysis, method: Predictor) -> CrossValidation:
@@ -336,18 +353,21 @@ class Engine:
         steps = [step for step in analysis.steps if step.is_needed(features, design.confounds)]
         absorbs = method.absorbs_confounds and isinstance(scheme, int)
         is_absorbed = all(absorbs and isinstance(step, Regression) for step in steps)
+        name = _identity(method), scheme, analysis.draws, analysis.inputs.fingerprint
+        is_stacked = self.costly_step(analysis)
         return CrossValidation(
             method=method,
             target=analysis.target(design),
             scheme=scheme,
             seed=self.seed,
             n_edges=features.n_edges,
-            values=self.fold_stack(analysis) if self.costly_step(analysis) else features.values,
+            values=self.fold_stack(analysis) if is_stacked else analysis.inputs.values,
             steps=steps,
             fixed_train=None if is_absorbed and not method.needs_fixed_folds else train,
-            fingerprint=self._name(analysis, _identity(method), scheme, analysis.draws),
+            fingerprint=self._name(analysis, *name),
             draws=analysis.draws,
             spare_bytes=self.spare_bytes,
+            edges=features.values if analysis.logarithms else None,
         )
 
     def fold_stack(

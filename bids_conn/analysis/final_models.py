@@ -21,14 +21,15 @@ from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.model_columns import coding_of
 from bids_conn.association.balance import is_measure
 from bids_conn.data.design import Confounds, Design
-from bids_conn.data.features import Features
+from bids_conn.data.features import LOGARITHM, Features
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
 from bids_conn.io.store.model_files import CODEBOOK, Model
 from bids_conn.models.base import fitted_parts
+from bids_conn.models.common.views import Matrix
 from bids_conn.prediction.crossvalidation import Baseline
 from bids_conn.prediction.steps.base import Step
 from bids_conn.prediction.steps.bounded_leverage import bound_confounds, bound_scores
-from bids_conn.prediction.steps.sequence import apply_steps, fit_steps, steps_for
+from bids_conn.prediction.steps.sequence import fit_lazily, steps_for, view_after
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 from bids_conn.runtime.processes import one_thread
 
@@ -40,7 +41,7 @@ class Shareable(NamedTuple):
     coding: dict[str, Any]
     steps: list[Step]
     #: (participants, columns): everyone, taken through the steps as a new participant would be.
-    values: np.ndarray
+    values: Matrix
     #: The target's codes, or what the baseline leaves of a score, with outliers shrunk.
     labels: np.ndarray
     baseline: Baseline | None
@@ -65,7 +66,7 @@ def fit_shareable(
     as_new = Confounds(
         *(np.where(is_recoded, *pair) for pair in zip(recoded, coded(), strict=True))
     )
-    steps, _ = fit_steps(
+    steps = fit_lazily(
         steps_for(colouring, harmonise),
         features,
         recoded,
@@ -73,8 +74,8 @@ def fit_shareable(
         engine.processes,
         engine.memory,
         bounded=bounded,
-    )
-    values = np.ascontiguousarray(apply_steps(steps, features, as_new))
+    ).steps
+    values = view_after(steps, features, as_new)
     baseline, labels = None, term.values
     if is_score:
         baseline = Baseline.fit(term.values[None], bounded, everyone)
@@ -120,7 +121,7 @@ def fit_models(
         analysis, key = each.analysis, (each.connectome, each.method)  # schemes share the model
         if key not in fitted:
             with one_thread():
-                shared = shareable(analysis.features, analysis.colouring, analysis.harmonise)
+                shared = shareable(analysis.inputs, analysis.colouring, analysis.harmonise)
                 fitted[key] = _fit_model(study, each, shared)
         completed[each] = results[each].adding(fitted[key][1])
         if analysis.on_categories:
@@ -133,8 +134,9 @@ def fit_models(
 
 def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model, dict[str, float]]:
     """Return the model of all participants, and its further columns of ``performance.tsv``."""
-    (coding, steps, values, labels, baseline, removed), connectome = shared, planned.connectome
+    (coding, steps, matrix, labels, baseline, removed), connectome = shared, planned.connectome
     method = clone(planned.analysis.method)
+    values = matrix if method.reads_blocks else np.ascontiguousarray(matrix)
     extra = {"removed": removed.terms} if has_fit_parameter(method, "removed") else {}
     fitted = method.fit(values, labels, study.design.families, **extra)
     parts, pairing = fitted_parts(fitted), connectome.parts[0].pairing
@@ -144,6 +146,7 @@ def _fit_model(study: Study, planned: Planned, shared: Shareable) -> tuple[Model
     description = {
         "Method": planned.method,
         **connectome.describe(),
+        **({"Features": LOGARITHM} if planned.analysis.logarithms else {}),
         "Colouring": planned.analysis.colouring,
         "SessionContrast": [] if pairing.is_within else list(pairing.labels),
         "Target": study.variable.column,

@@ -42,10 +42,7 @@ def estimate_time(
     with one_thread(), showing_progress("Timing one fold of each analysis") as show:
         samples: _Samples = {}
         stand_ins, steps = zip(*(_stand_in(engine, own, samples) for own in analyses), strict=True)
-        small = [
-            replace(a, features=_few_edges(a.features), networks=None, regions=None)
-            for a in stand_ins
-        ]
+        small = [_in_small(own) for own in stand_ins]
         for computation, *_ in engine.needs(small):  # loads the kernels
             evaluate_portion(computation, Portion(0, 0, engine.labels_of(computation)[:1]), {})
         for k, (own, needs) in enumerate(zip(analyses, engine.needs(stand_ins), strict=True)):
@@ -94,7 +91,7 @@ def _time_batch(engine: Engine, work: Computation) -> tuple[float, float]:
     """Return the seconds of the real labels and of a permutation, from their first fold alone."""
     size, sets, in_piece, prepared_again = work.batch_size, 1, 1, 0.0
     if isinstance(work, CrossValidation):
-        size, sets, in_piece = work.method.batch_size, work.sets, work.sets // work.pieces
+        size, sets, in_piece = work.rows_at_once, work.sets, work.sets // work.pieces
         prepared_again = work.share_prepared_again / work.batch_size
         work = replace(work, spare_bytes=work.solver_bytes)  # keeps only the first fold's solver
     # A tenth of a short run is as much as its estimate is worth.
@@ -134,6 +131,12 @@ def _stand_in(engine: Engine, analysis: Analysis, samples: _Samples) -> tuple[An
         features = replace(features, covariances=())
         analysis = replace(analysis, features=features, steps=() if by_edge else analysis.steps)
     return analysis, seconds
+
+
+def _in_small(analysis: Analysis) -> Analysis:
+    features, logarithms = analysis.features, analysis.logarithms
+    few, of_few = _few_edges(features), logarithms and _few_edges(logarithms)
+    return replace(analysis, features=few, logarithms=of_few, networks=None, regions=None)
 
 
 def _few_edges(features: Features) -> Features:

@@ -11,7 +11,7 @@ import pandas as pd
 from bids_conn.analysis.engine import Analysis
 from bids_conn.analysis.study.connectome import Connectome
 from bids_conn.data.design import Design, within_people
-from bids_conn.data.features import MEASURES, Features
+from bids_conn.data.features import LOGARITHM, MEASURES, Features
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.models.base import EdgeTest, Predictor
@@ -84,12 +84,18 @@ def plan_analyses(
 ) -> list[Planned]:
     """Return every combination that was asked for, or the defaults for each connectome."""
     chosen = choose_methods(settings, [c.kinds for c in connectomes], design.kind, by_name)
-    return [
-        planned
+    planned = [
+        own
         for connectome, names in zip(connectomes, chosen, strict=True)
         for name in names
-        for planned in _with_schemes(settings, connectome, name, design)
+        for own in _with_schemes(settings, connectome, name, design)
     ]
+    if connectomes[0].feature_kind == LOGARITHM and not any(p.analysis.logarithms for p in planned):
+        raise UsageError(
+            "--features log is for models that predict from edge values, and none would run. "
+            "Tests of edges are always of Fisher's z. Leave it out, or add such a --method."
+        )
+    return planned
 
 
 def plan_derived(
@@ -176,6 +182,8 @@ def _with_schemes(
     steps = steps_for(settings.colouring if coloured else None, settings.harmonise)
     more: dict[str, Any] = {"repeats": settings.repeats, "networks": connectome.network_pairs}
     more["regions"] = connectome.regions
+    if isinstance(method, Predictor) and not coloured:
+        more["logarithms"] = connectome.logarithms_for(METHODS[name].prefers_logarithms)
     analyses = [
         Analysis(features, method, scheme, steps, term=term, **more)
         for scheme, term in product(schemes, _terms(design))

@@ -20,6 +20,7 @@ from bids_conn.analysis.results import GroupResult
 from bids_conn.analysis.study.loading import Study
 from bids_conn.analysis.study.participant_tables import exclusion_files
 from bids_conn.data.design import Design
+from bids_conn.data.features import LOGARITHM
 from bids_conn.data.formula import term_name
 from bids_conn.data.linear_model import LinearModel
 from bids_conn.io.files import checksum
@@ -43,7 +44,7 @@ def describe_run(settings: AnalysisSettings, study: Study) -> dict[str, Any]:
     files += filter(None, [settings.networks, settings.edges, settings.measures_file])
     for path, matrix in matrices.items():
         files.append(path.with_suffix(".json"))
-        if settings.features != "fisherz" and "Timeseries" in matrix.sidecar:
+        if settings.features in ("partial", "tangent") and "Timeseries" in matrix.sidecar:
             files.append(path.with_name(matrix.sidecar["Timeseries"]))
     inputs = {path: checksum(path) for path in files if path.is_absolute() and path.is_file()}
     inputs |= {path: matrix.sha256 for path, matrix in matrices.items()}
@@ -98,6 +99,7 @@ def describe_result(run: GroupResult) -> dict[str, Any]:
                 "term": run.term_of(p),
                 "colouring": p.analysis.colouring,
                 "parameters": parameters_of(p.analysis.method),
+                **({"features": LOGARITHM} if p.analysis.logarithms else {}),
             }
             for p in run.results
         ],

@@ -22,6 +22,7 @@ from bids_conn.models.common.linear import (
     column_blocks,
     column_space,
     confound_basis,
+    is_explained,
     reciprocal,
     unit_residuals,
 )
@@ -84,9 +85,10 @@ def adjusted(design: Design, values: np.ndarray) -> np.ndarray:
     basis, term = _basis(design), design.term.columns.reshape(len(values), -1).astype(np.float64)
     g = (term - basis @ (basis.T @ term)) * unit_residuals(term, basis).any(axis=0)
     residuals = values - basis @ (basis.T @ values)
-    residuals[:, ~unit_residuals(values, basis).any(axis=0)] = 0
-    slopes = np.linalg.pinv(g, rcond=1e-8) @ residuals
-    return residuals + (term - term.mean(axis=0) - g) @ slopes + values.mean(axis=0)
+    residuals[:, is_explained(residuals, values)] = 0
+    slopes = np.vstack([np.linalg.pinv(g, rcond=1e-8) @ residuals, values.mean(axis=0)])
+    residuals += np.column_stack([term - term.mean(axis=0) - g, np.ones(len(g))]) @ slopes
+    return residuals
 
 
 def distributions(design: Design, values: np.ndarray) -> dict[str, np.ndarray]:

@@ -40,12 +40,12 @@ class NetworkPairs:
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
         """Add (any, edges) values up, pair by pair."""
-        return np.asarray(self._members @ rows.T).T
+        return np.array([self._members @ row for row in rows])  # all at once would copy them
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """Turn (n, modalities × edges) values into (n, modalities × pairs) means."""
-        by_modality = values.reshape(-1, len(self.of_edge))
-        return (self.sums(by_modality) / self.sizes).reshape(len(values), -1)
+        sums = (self.sums(row.reshape(-1, len(self.of_edge))) for row in values)
+        return np.array([np.ravel(own / self.sizes) for own in sums])
 
     @cached_property
     def _members(self) -> sparse.csr_array:

@@ -32,7 +32,7 @@ class Regions:
         What moves all edges together, as the global signal does, then costs little power. Taking
         the mean from z instead would make a finding of a region that a global effect has spared.
         """
-        sums = np.asarray(self._members @ squares.T).T
+        sums = np.array([self._members @ row for row in squares])
         return sums / np.maximum(sums.mean(axis=1, keepdims=True), 1e-300)
 
     @cached_property

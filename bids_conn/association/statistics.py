@@ -1,6 +1,7 @@
 """Each feature's own test statistic, for many label vectors at once, by matrix products."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol, Self
@@ -66,23 +67,24 @@ def statistic_for(design: Design, values: np.ndarray, corrects_skew: bool = Fals
 class InBlocks:
     """A statistic that is prepared for some columns at a time.
 
-    Prepared, a block takes three times its own memory. As many are kept as there are bytes to
+    Prepared, a block takes up to three times its own memory. As many are kept as there are bytes to
     spare, and the others are prepared for each batch. The results are the same either way.
     """
 
     def __init__(self, design: Design, values: np.ndarray, spare_bytes: float) -> None:
-        self._values = values
+        self._values, copies = values, 1.0
         self._prepare: Callable[[np.ndarray], Statistic] = partial(statistic_for, design)
         if isinstance(design, LinearModel) and not design.permuted:
-            self._prepare = partial(ScoreTest, flipped=FlippedScores(design))
+            self._prepare, copies = partial(ScoreTest, flipped=FlippedScores(design)), 3.0
         self._blocks = column_blocks(values.shape[1], len(values), BLOCK_ENTRIES)
-        self._room = spare_bytes / (3 * values.nbytes) * len(self._blocks)
+        self._room = spare_bytes / (8 * copies * math.prod(values.shape)) * len(self._blocks)
         self._kept: dict[int, Statistic] = {}
 
-    def _parts(self) -> Iterator[Statistic]:
+    def _parts(self, keep: bool = True) -> Iterator[Statistic]:
         for number, block in enumerate(self._blocks):
-            part = self._kept.get(number) or self._prepare(self._values[:, block])
-            if number + 1 <= self._room:
+            if not (part := keep and self._kept.get(number)):
+                part = self._prepare(self._values[:, block])
+            if keep and number + 1 <= self._room:
                 self._kept[number] = part
             yield part
 
@@ -93,13 +95,15 @@ class InBlocks:
     def signed_z(self, labels: np.ndarray, roughly: bool) -> np.ndarray:
         """Return z with the statistic's sign; ``roughly``, in single precision where that helps."""
         tests = (
-            p.rough_test if roughly and isinstance(p, RobustT) else p.test for p in self._parts()
+            p.rough_test if roughly and isinstance(p, RobustT) else p.test
+            for p in self._parts(keep=roughly)
         )
         return np.hstack([np.copysign(z, t) for t, z in (test(labels) for test in tests)])
 
     def test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See :class:`Statistic`."""
-        signed, z = zip(*(part.test(labels) for part in self._parts()), strict=True)
+        # Only the real labels come here, and the others need less.
+        signed, z = zip(*(part.test(labels) for part in self._parts(keep=False)), strict=True)
         return np.hstack(signed), np.hstack(z)
 
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,8 +123,12 @@ class RobustT:
     def __init__(self, values: np.ndarray, basis: np.ndarray) -> None:
         #: (n, rank): an orthonormal basis of all that the model holds but the label.
         self.basis = basis
-        self.residuals = unit_residuals(values, basis)
-        self.squares = self.residuals**2
+        self.values = values
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """(n, columns) of unit norm."""
+        return unit_residuals(self.values, self.basis)
 
     def __call__(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return t and its Welch-Satterthwaite degrees of freedom.
@@ -131,24 +139,25 @@ class RobustT:
         leverage = np.sum(self.basis**2, axis=1) + g**2
         weights = g**2 / np.maximum(1 - leverage, 1e-8)
         g, weights = (each.astype(self.residuals.dtype) for each in (g, weights))
-        effect = g @ self.residuals
+        effect, squares = g @ self.residuals, np.square(self.residuals)
         if labels.dtype.kind == "f":
-            variance, freedom = self._variance(weights, g, effect)
+            variance, freedom = self._variance(weights, g, effect, squares)
         else:
-            parts = [self._variance(weights * (labels == k), g, effect) for k in np.unique(labels)]
+            classes = (weights * (labels == k) for k in np.unique(labels))
+            parts = [self._variance(own, g, effect, squares) for own in classes]
             variance = np.add.reduce([share for share, _ in parts])
             freedom = variance**2 / sum(share**2 / own for share, own in parts)
         effect /= np.sqrt(variance, out=variance)
         return effect, freedom
 
     def _variance(
-        self, weights: np.ndarray, g: np.ndarray, effect: np.ndarray
+        self, weights: np.ndarray, g: np.ndarray, effect: np.ndarray, squares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the part of var b that these weights give, and its degrees of freedom."""
         cross = (2 * weights * g) @ self.residuals
         cross -= effect * _row_sums(weights * g**2)
         cross *= effect
-        share = weights @ self.squares
+        share = weights @ squares
         share -= cross
         effective_n = _row_sums(weights) ** 2 / np.maximum(_row_sums(weights**2), 1e-30)
         # Groups without any spread get a large, finite t.
@@ -166,23 +175,23 @@ class RobustT:
     def survey(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find the edge in single precision, and test it in double, so that ties stay exact."""
         z = self.rough_test(labels)[1]
-        best = self._with(lambda matrix: matrix[:, z.argmax(axis=1)])
+        best = self._of(self.values[:, z.argmax(axis=1)], np.float64)
         return z, best.test(labels)[1].diagonal().copy()
 
     def rough_test(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return t and |z| in single precision."""
         t, z = self._coarse.test(labels)
         if (doubtful := np.abs(t).max(axis=1) > _COARSE_T).any():
-            t[doubtful], z[doubtful] = self.test(labels[doubtful])
+            t[doubtful], z[doubtful] = self._of(self.values, np.float64).test(labels[doubtful])
         return t, z
 
     @cached_property
     def _coarse(self) -> Self:
-        return self._with(lambda matrix: matrix.astype(np.float32))
+        return self._of(self.values, np.float32)
 
-    def _with(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+    def _of(self, values: np.ndarray, precision: type) -> Self:
         changed = copy.copy(self)
-        changed.residuals, changed.squares = change(self.residuals), change(self.squares)
+        changed.residuals = unit_residuals(values, self.basis).astype(precision, copy=False)
         return changed
 
 
@@ -198,7 +207,7 @@ class SkewCorrectedT(RobustT):
         g = unit_residuals(labels.T.astype(np.float64), self.basis).T
         r, kept = self.residuals, np.maximum(1 - np.sum(self.basis**2, axis=1) - g**2, 0.1)
         b, weights = g @ r, (g / kept) ** 3
-        third = weights @ (r * self.squares) - 3 * b * ((weights * g) @ self.squares)
+        third = weights @ (r * r * r) - 3 * b * ((weights * g) @ (r * r))
         third += b * b * (3 * (weights * g**2) @ r - b * _row_sums(weights * g**3))
         skewness = np.clip(third * (t * reciprocal(np.abs(b)) * np.sign(b)) ** 3, -1, 1)
         # The transformation levels off, and would hide a very large effect. So it may only halve.

@@ -12,7 +12,7 @@ and for the real labels each edge's ``statistic`` to compare with it.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ from bids_conn.association.regions import Regions
 from bids_conn.association.statistics import ChiSquare, InBlocks, Statistic, statistic_for
 from bids_conn.data.design import Design
 from bids_conn.models.base import ComponentTest
-from bids_conn.resampling.batches import SPARE_BYTES, Arrays
+from bids_conn.resampling.batches import MOST_RESULTS, SPARE_BYTES, Arrays
 
 #: At z = 4, one bin changes p by 2%. All past the last bin count as equal.
 _BINS_A_UNIT, _BINS = 200, 2000
@@ -48,10 +48,14 @@ class Pools:
     of_edge: np.ndarray
 
     @classmethod
-    def create(cls, values: np.ndarray) -> Self:
-        """Take (n, modalities, edges) values."""
-        tied = np.maximum(*(np.mean(values == each, axis=0) for each in (0, values.min(axis=0))))
-        varies, of_edge = (tied < 1).any(axis=0), np.zeros(values.shape[2], dtype=np.intp)
+    def create(cls, values: np.ndarray, modalities: int) -> Self:
+        """Take (n, modalities × edges) values."""
+        least = reduce(np.minimum, values)
+        usual, ties = np.array([0 * least, least]), np.zeros((2, len(least)), dtype=np.int32)
+        for row in values:
+            ties += row == usual
+        tied = ties.max(axis=0).reshape(modalities, -1) / len(values)
+        varies, of_edge = (tied < 1).any(axis=0), np.zeros(tied.shape[1], dtype=np.intp)
         if not varies.any():
             return cls([()], of_edge)
         degrees = (np.searchsorted(_SHARES_TIED, tied) + (tied == 1)).T[varies]
@@ -62,8 +66,9 @@ class Pools:
 
     def count(self, z: np.ndarray) -> np.ndarray:
         """Return the (pools, bins) histogram of (vectors, edges) |z|."""
-        cells = _bins(z) + _BINS * self.of_edge
-        return np.bincount(cells.ravel(), minlength=_BINS * len(self.kinds)).reshape(-1, _BINS)
+        starts, cells = _BINS * self.of_edge, _BINS * len(self.kinds)
+        counts = (np.bincount(_bins(row) + starts, minlength=cells) for row in z)
+        return reduce(np.add, counts).reshape(-1, _BINS)
 
 
 def pooled_p(tests: Sequence[tuple[Pools, np.ndarray, np.ndarray]]) -> list[np.ndarray]:
@@ -109,15 +114,17 @@ class LargestT:
     regions: Regions | None = None
     #: Each is a design, and values like its own. A t is corrected for skewness there.
     further: Sequence[tuple[Design, np.ndarray]] = ()
-    batch_size: int = 50
+    batch_size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.batch_size = int(np.clip(MOST_RESULTS // self.values.shape[1], 1, 50))
 
     def statistic(self, scratch: dict[Any, Any]) -> InBlocks:
         """Return the test, which is prepared once in each place."""
         if not scratch:
-            values = np.asarray(self.values)
-            scratch["edges"] = InBlocks(self.design, values, self.spare_bytes)
+            scratch["edges"] = InBlocks(self.design, self.values, self.spare_bytes)
             if self.networks:
-                scratch["means"] = statistic_for(self.design, self.networks.means(values))
+                scratch["means"] = statistic_for(self.design, self.networks.means(self.values))
             scratch["further"] = [statistic_for(*own, corrects_skew=True) for own in self.further]
         return scratch["edges"]
 
@@ -129,7 +136,7 @@ class LargestT:
         """Evaluate permutations ``first`` onwards."""
         if first > 0:
             z, largest = self.statistic(scratch).survey(labels)
-            z = self.by_modality(z).max(axis=1)
+            z = self.by_modality(z).max(axis=1) if self.modalities > 1 else z
             arrays = {"largest": largest}
             further = [test.survey(labels) for test in scratch["further"]]
             if further:
@@ -184,7 +191,10 @@ class LargestComponent:
     pairs: np.ndarray
     method: ComponentTest
     fingerprint: str
-    batch_size: int = 50
+    batch_size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.batch_size = self.t_test.batch_size
 
     def run(self, labels: np.ndarray, first: int, scratch: dict[Any, Any]) -> Arrays:
         """Evaluate permutations ``first`` onwards."""

@@ -1,7 +1,12 @@
 """The ``bids-conn`` command. Heavy imports come late, so that ``--help`` is instant."""
 
+import atexit
+import gc
 import logging
+import sys
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 
 from bids_conn.cli.parser import parse_settings
 from bids_conn.cli.terminal import run_command
@@ -21,13 +26,22 @@ def run_level(argv: Sequence[str] | None) -> None:
     find_writable_folders(settings.work_dir)
     with reading_within(settings.mem):
         if isinstance(settings, ParticipantSettings):
-            from bids_conn.workflows.participant.level import run_participant_level
-
-            run_participant_level(settings)
+            _load("bids_conn.workflows.participant.level").run_participant_level(settings)
         else:
-            from bids_conn.workflows.group.level import run_group_level
+            _load("bids_conn.workflows.group.level").run_group_level(settings)
 
-            run_group_level(settings)
+
+def _load(name: str) -> ModuleType:
+    """Import a level. Searching the libraries' objects for garbage would take a second in all."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+        atexit.register(gc.freeze)
+    return sys.modules[name]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,6 +8,10 @@ _ROUNDING = 1e-3
 _LARGEST_R = 0.99999
 #: Streamline counts are scaled to this total, which is the same for every participant and study.
 COMMON_TOTAL = 1e6
+#: The identity's share of a matrix whose logarithm is taken. It bounds the smallest eigenvalues.
+_SHRINKAGE = 0.2
+#: Rounding to two decimals leaves no eigenvalue of a true correlation matrix much under this.
+_LEAST_EIGENVALUE = -0.1
 
 
 def is_filled(matrix: np.ndarray) -> np.ndarray:
@@ -64,6 +68,14 @@ def analysable(pooled: np.ndarray, kind: str, *, with_gaps: bool) -> np.ndarray:
         present = np.where(pooled == 0, np.nan, pooled)
         return np.log(present) if kind == "counts" else present
     return np.log1p(pooled * COMMON_TOTAL) if kind == "counts" else pooled
+
+
+def matrix_logarithm(correlations: np.ndarray) -> np.ndarray | None:
+    """Return logm(0.8 R + 0.2 I), or None if R is not positive semi-definite."""
+    spectrum, axes = np.linalg.eigh(correlations)
+    if spectrum[0] < _LEAST_EIGENVALUE:
+        return None
+    return (axes * np.log((1 - _SHRINKAGE) * spectrum + _SHRINKAGE)) @ axes.T
 
 
 def shrunk_covariance(series: np.ndarray) -> np.ndarray:

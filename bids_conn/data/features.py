@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
 
+from bids_conn.models.common.views import SomeRows
 from bids_conn.resampling.batches import digest
 
 #: The kinds of feature that every analysis knows. Each names a table, and a family of tests.
 EDGES, NETWORKS, REGIONS, MEASURES = "edges", "networks", "regions", "measures"
+#: Three values of ``--features``. Under each, the edges that are tested are Fisher's z.
+AUTOMATIC, FISHER_Z, LOGARITHM = "auto", "fisherz", "log"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,7 @@ class Features:
     Attributes
     ----------
     values : (scans, modalities × features) array
-        float64, one modality after another; int8 once they are categories. NaN means no
+        Floating-point, one modality after another; int8 once they are categories. NaN means no
         connection, and occurs only in features that are to become categories.
     modalities : int
     pairs : (edges, 2) array, optional
@@ -40,6 +43,8 @@ class Features:
         A finding must also be significant with this among the covariates.
     normalised : array like ``values``, optional
         A finding must also be significant in these, by a t that is corrected for skewness.
+    are_logarithms : bool
+        Whether correlations are given as their matrix logarithm, and not as Fisher's z.
     """
 
     values: np.ndarray
@@ -52,6 +57,7 @@ class Features:
     tier: str = ""
     covariate: np.ndarray | None = None
     normalised: np.ndarray | None = None
+    are_logarithms: bool = False
 
     @property
     def n_edges(self) -> int:
@@ -76,6 +82,18 @@ class Features:
         }
         chosen = {name: own[rows] for name, own in arrays.items() if own is not None}
         return replace(self, covariances=covariances, **chosen)
+
+    def view(self, rows: np.ndarray) -> Self:
+        """Return the same without copying the values, which can then be read only in parts.
+
+        Parameters
+        ----------
+        rows : positions
+        """
+        others = replace(self, values=self.values[:, :0]).subset(rows)
+        viewed = replace(others, values=cast(np.ndarray, SomeRows(self.values, rows)))
+        vars(viewed)["fingerprint"] = digest(self.fingerprint, rows)
+        return viewed
 
     @cached_property
     def fingerprint(self) -> str:

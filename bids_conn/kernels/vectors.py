@@ -42,7 +42,7 @@ def aligned_zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
 
 
 class Vector(types.Type):
-    """The numba type of ``LANES`` values: floats, int32 or boolean."""
+    """The numba type of ``LANES`` values: floats, integers or boolean."""
 
     def __init__(self, dtype: types.Type) -> None:
         self.dtype = dtype
@@ -212,6 +212,47 @@ def look_up(context: Any, builder: Any, result: Any, kinds: Any, values: Any) ->
     name = f"llvm.masked.gather.v{LANES}i32.v{LANES}p0"
     gather = cgutils.get_or_insert_function(builder.module, kind, name)
     return builder.call(gather, [addresses, cgutils.int32_t(4), _MASK(1), _INTS(None)])
+
+
+@operation(lambda sums, pairs, pair: sums)
+def add_pair_products(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``add_pair_products(sums, pairs, pair)``: add each lane's inner product with one pair.
+
+    Each int32 holds two int16. The compiler knows this pattern as one instruction.
+    """
+    halves, wide = (ir.VectorType(ir.IntType(width), 2 * LANES) for width in (16, 32))
+    factors = values[1], _spread(context, builder, values[2], kinds[2], result)
+    products = builder.mul(*(builder.sext(builder.bitcast(f, halves), wide) for f in factors))
+    even, odd = (_shuffle(builder, products, products, [*range(k, 2 * LANES, 2)]) for k in (0, 1))
+    return builder.add(values[0], builder.add(even, odd))
+
+
+@operation(lambda vector: Vector(types.int32))
+def integers(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """Return unsigned bytes as int32."""
+    return builder.zext(values[0], _INTS)
+
+
+@operation(lambda counters, found, wanted, amounts: counters)
+def count_bytes(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """``count_bytes(counters, found, wanted, amounts)``: add amounts where the two are equal.
+
+    All are int32, and each of their four bytes counts by itself.
+    """
+    as_bytes = ir.VectorType(ir.IntType(8), 4 * LANES)
+    counters, found, wanted, amounts = (
+        builder.bitcast(_spread(context, builder, value, kind, result), as_bytes)
+        for value, kind in zip(values, kinds, strict=True)
+    )
+    added = builder.select(builder.icmp_unsigned("==", found, wanted), amounts, as_bytes(None))
+    return builder.bitcast(builder.add(counters, added), _INTS)
+
+
+@operation(lambda vector: vector)
+def root(context: Any, builder: Any, result: Any, kinds: Any, values: Any) -> Any:
+    """Return the square roots of float32 lanes."""
+    kind, name = ir.FunctionType(_SINGLES, [_SINGLES]), f"llvm.sqrt.v{LANES}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
 @operation(lambda vector: types.float64)

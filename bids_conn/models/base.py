@@ -20,6 +20,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds
+from bids_conn.models.common.views import AdjustedMatrix
 from bids_conn.runtime.limits import MAX_GROUPS
 
 #: A score closer to zero than this is rounding, and counts as zero: the negative class.
@@ -34,7 +35,8 @@ class Data(NamedTuple):
     Attributes
     ----------
     values : (n, columns) array
-        C-contiguous and finite: float64, or int8 for colourings.
+        C-contiguous and finite: float64, or int8 for colourings. A method that reads blocks may get
+        an :class:`~.views.AdjustedMatrix` instead.
     confounds : (n, q) float64 array
         Without an intercept, only for a method that absorbs confounds. Within a training set
         columns may be constant or collinear (every site has its own).
@@ -43,12 +45,15 @@ class Data(NamedTuple):
         that the solver will see. They cost degrees of freedom.
     families : (n,) int array
         Relatives share a number.
+    edges : (n, columns) AdjustedMatrix
+        Where the values are matrix logarithms, Fisher's z: what an activation pattern is taken of.
     """
 
     values: np.ndarray
     confounds: np.ndarray | None = None
     removed: np.ndarray | None = None
     families: np.ndarray | None = None
+    edges: AdjustedMatrix | None = None
 
 
 class Batch(NamedTuple):
@@ -191,6 +196,10 @@ class Predictor(BaseEstimator, ABC):
     #: Outer and inner folds are drawn without labels. Each solver then sees one outer fold
     #: only (S = 1, the same ``train`` and ``inner`` in every row of every batch).
     needs_fixed_folds: ClassVar[bool] = False
+    #: It reads the matrix only in the ways that an :class:`~.views.AdjustedMatrix` allows.
+    reads_blocks: ClassVar[bool] = False
+    #: What its solver keeps for each value of a matrix of numbers, any adjusted copy included.
+    bytes_a_value: ClassVar[int] = 16
 
     random_state: Seed
 
@@ -249,6 +258,13 @@ class Predictor(BaseEstimator, ABC):
         families = np.unique(np.arange(n) if groups is None else groups, return_inverse=True)[1]
         return families, np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
+    def _training_data(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(X, AdjustedMatrix) and self.reads_blocks:
+            return validate_data(self, X, np.asarray(y), skip_check_array=True)
+        X = X[:, :] if isinstance(X, AdjustedMatrix) else X
+        checks |= {"dtype": np.float64, "order": "C", "force_writeable": True}
+        return validate_data(self, X, y, **checks)
+
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return validate_data(
@@ -305,7 +321,7 @@ class Method(Classifier, Predictor):
             Confounds that were regressed out of ``X``.
         """
         y, groups = in_order_of(X, y, "y"), in_order_of(X, groups, "groups")
-        values, y = validate_data(self, X, y, dtype=np.float64, order="C", force_writeable=True)
+        values, y = self._training_data(X, y)
         self.classes_, labels = class_codes(y)
         families, rng = self._draws(groups, len(labels))
         self.__dict__.pop("estimators_", None)

@@ -47,6 +47,8 @@ class Description:
     is_baseline : bool
         Whether the checks of robustness repeat it. A classifier then also predicts from the
         confounds alone.
+    prefers_logarithms : bool
+        Whether ``--features auto`` fits it on the matrix logarithm of correlations.
     categories : {"never", "joined", "always"}
         When it works on categories in place of values. A last, label-free step then makes them
         (:attr:`~.Step.gives_categories`), and the parameter ``categorical`` is true.
@@ -71,6 +73,7 @@ class Description:
     tests: Literal["predictions", "edges", "components", "scores"] = "predictions"
     default_for: tuple[str, ...] = ()
     is_baseline: bool = False
+    prefers_logarithms: bool = False
     categories: Literal["never", "joined", "always"] = "never"
     columns: Mapping[str, str] = field(default_factory=dict)
     shows: Literal["signatures", "ranking"] | None = None

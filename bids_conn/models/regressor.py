@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import validate_data
 
 from bids_conn.models.base import Batch, Data, Outcome, Predictor, Solver, in_order_of
-from bids_conn.models.common.linear import confound_basis, reciprocal, training_spread
+from bids_conn.models.common.linear import confound_basis
 
 
 class Regressor(RegressorMixin, Predictor):
@@ -53,9 +52,7 @@ class Regressor(RegressorMixin, Predictor):
             Confounds that were regressed out of ``X`` and ``y``, and so cost degrees of freedom.
         """
         y, groups = in_order_of(X, y, "y"), in_order_of(X, groups, "groups")
-        values, y = validate_data(
-            self, X, y, dtype=np.float64, order="C", force_writeable=True, ensure_min_samples=2
-        )
+        values, y = self._training_data(X, y, ensure_min_samples=2)
         score = y.astype(np.float64)
         self.mean_ = float(score.mean())
         families, rng = self._draws(groups, len(score))
@@ -91,35 +88,24 @@ class LinearRegressor(Regressor):
         return values @ self.coef_ + self.offset_
 
 
-class Standardised(NamedTuple):
-    """A training set of m participants, and the others in its terms."""
+class TrainingSet(NamedTuple):
+    """The m participants of some data who train a fold."""
 
-    #: (m, edges), with a mean of 0 and a standard deviation of 1; 0 for a constant edge.
+    data: Data
+    #: (n,) bool.
     train: np.ndarray
-    #: (others, edges).
-    others: np.ndarray
-    #: (edges,) the training set's standard deviations.
-    spread: np.ndarray
     #: (m, rank): an orthonormal basis of the intercept and the confounds that were removed.
     basis: np.ndarray
     #: (m,) family numbers.
     families: np.ndarray
 
 
-def standardise(data: Data, train: np.ndarray) -> Standardised:
-    """Centre and scale everyone by an (n,) training set."""
-    known, size = data.values[train], int(train.sum())
-    centre, spread = known.mean(axis=0), training_spread(known)
-    precision = reciprocal(spread)
-    known -= centre
-    known *= precision
-    return Standardised(
-        known,
-        (data.values[~train] - centre) * precision,
-        spread,
-        confound_basis(np.empty((size, 0)) if data.removed is None else data.removed[train]),
-        np.arange(size) if data.families is None else data.families[train],
-    )
+def training_set(data: Data, train: np.ndarray) -> TrainingSet:
+    """Return the training set that an (n,) mask names."""
+    size = int(train.sum())
+    basis = confound_basis(np.empty((size, 0)) if data.removed is None else data.removed[train])
+    families = np.arange(size) if data.families is None else data.families[train]
+    return TrainingSet(data, train, basis, families)
 
 
 #: From (L, m) training scores, and whether details are wanted, to an outcome whose scores and
@@ -132,9 +118,10 @@ class OneFoldRegressor(LinearRegressor):
 
     batch_size = 200
     needs_fixed_folds = True
+    reads_blocks = True
 
     @abstractmethod
-    def _solver(self, fold: Standardised) -> FoldSolver:
+    def _solver(self, fold: TrainingSet) -> FoldSolver:
         """Do the work that the score does not change."""
 
     def bind(self, data: Data) -> Solver:
@@ -150,7 +137,7 @@ class OneFoldRegressor(LinearRegressor):
         def solve(batch: Batch) -> Outcome:
             nonlocal prepared
             train = batch.train[0, 0]
-            prepared = prepared or self._solver(standardise(data, train))
+            prepared = prepared or self._solver(training_set(data, train))
             found = prepared(batch.labels[:, 0, train], batch.detailed)
 
             def of_everyone(held_out: np.ndarray) -> np.ndarray:

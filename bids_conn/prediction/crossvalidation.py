@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +12,13 @@ import numpy as np
 from bids_conn.data.design import Confounds, Design
 from bids_conn.data.features import Features
 from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Solver
+from bids_conn.models.common.views import AdjustedMatrix, Matrix
 from bids_conn.prediction import folds
 from bids_conn.prediction.steps.base import Step, prefixed, under
 from bids_conn.prediction.steps.confounds import Regression
-from bids_conn.prediction.steps.sequence import fit_steps
+from bids_conn.prediction.steps.sequence import fit_lazily, view_after
 from bids_conn.prediction.targets import Target
-from bids_conn.resampling.batches import SPARE_BYTES, Arrays
+from bids_conn.resampling.batches import MOST_RESULTS, SPARE_BYTES, Arrays
 
 #: What is left of a score is rounding, if it is smaller than this share of the score.
 _ROUNDING = 1e-12
@@ -185,11 +186,18 @@ class CrossValidation:
     draws: int = 1
     #: Memory that a process may spend on keeping its folds' solvers between batches.
     spare_bytes: float = SPARE_BYTES
+    #: (n, columns) Fisher's z, where the values are matrix logarithms; see :attr:`~.Data.edges`.
+    edges: np.ndarray | None = None
     batch_size: int = field(init=False)
 
     def __post_init__(self) -> None:
-        own = self.method.batch_size
-        self.batch_size = own * math.ceil(_LONG_BATCH / own) if self.share_prepared_again else own
+        own, most = self.rows_at_once, min(_LONG_BATCH, MOST_RESULTS // self.values.shape[-1])
+        self.batch_size = own * max(most // own, 1) if self.share_prepared_again else own
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many label vectors the method is given together."""
+        return min(self.method.batch_size, max(MOST_RESULTS // (2 * self.values.shape[-1]), 1))
 
     @property
     def design(self) -> Design:
@@ -248,7 +256,7 @@ class CrossValidation:
             if first == 0:
                 in_fold = ~train.reshape(by_round)[0]
                 fold_of[rounds] += in_fold.any(axis=1) * (1 + first_fold + in_fold.argmax(axis=1))
-            del solver  # before the next is made
+            del solver, outcome  # before the next is made
         return prefixed("scores", totals) | prefixed("edges", sums) | {"folds": fold_of}
 
     def _finish(self, labels: np.ndarray, first: int, tally: Arrays) -> Arrays:
@@ -314,7 +322,7 @@ class CrossValidation:
         design = self.design
         if not scratch:
             confounds = design.confounds.terms if design.is_adjusted else None
-            data = Data(np.asarray(self.values), confounds, families=design.families)
+            data = Data(self._readable(self._matrix(self.values)), confounds, None, design.families)
             scratch[None] = self.method.bind(data)
         each = self._fits * labels.shape[1] * math.prod(self.target.output_shape)
         for rows in _slices(len(labels), max(1, _MOST_SCORES // each)):
@@ -341,14 +349,30 @@ class CrossValidation:
             splits = self._splits_within(number, train, labels, first)
             draw, fold = divmod(number, n_folds)
             rounds = slice(draw * members, (draw + 1) * members)
-            for rows in _slices(len(labels), self.method.batch_size):
+            for rows in _slices(len(labels), self.rows_at_once):
                 yield _Part(rows, solver, splits[rows], rounds, fold)
             del solver
 
     def _fold_data(self, fold: int, train: np.ndarray) -> Data:
         is_regressed = any(isinstance(step, Regression) for step in self.steps)
         removed = self.design.confounds.terms if is_regressed else None
-        return Data(self._fold_values(fold, train), removed=removed, families=self.design.families)
+        values = self.values[fold] if self.values.ndim == 3 else self.values
+        edges: Any = None if self.edges is None else self._matrix(self.edges, train)
+        own = self._matrix(values, None if self.values.ndim == 3 else train)
+        return Data(self._readable(own), None, removed, self.design.families, edges)
+
+    def _matrix(self, values: np.ndarray, train: np.ndarray | None = None) -> Matrix:
+        """Return values after the steps, if there is a training set to fit those on."""
+        features = Features(values, values.shape[1] // self.n_edges)
+        confounds = self.design.confounds
+        if train is None:
+            return view_after((), features, confounds)
+        return fit_lazily(self.steps, features, confounds, train).matrix(confounds)
+
+    def _readable(self, matrix: Matrix) -> Any:
+        if not (self.method.reads_blocks and isinstance(matrix, AdjustedMatrix)):
+            return np.asarray(matrix)
+        return replace(matrix, precision=matrix.source.dtype.type)
 
     def _splits_within(
         self, fold: int, train: np.ndarray, labels: np.ndarray, first: int
@@ -360,20 +384,18 @@ class CrossValidation:
             for k, row in enumerate(labels, first)
         ]
 
-    def _fold_values(self, fold: int, train: np.ndarray) -> np.ndarray:
-        values = np.asarray(self.values)
-        if values.ndim == 3:
-            return values[fold] if values.dtype == np.int8 else values[fold].astype(np.float64)
-        features = Features(values, values.shape[1] // self.n_edges)
-        return fit_steps(self.steps, features, self.design.confounds, train)[1].values
-
     @property
     def solver_bytes(self) -> int:
         """About how much memory a fold's solver holds."""
         n, columns = self.values.shape[-2:]
-        cell = 4 if self.values.dtype == np.int8 else 16
+        cell = 4.0 if self.values.dtype == np.int8 else self.method.bytes_a_value
+        if self.method.reads_blocks and self.values.ndim == 2:
+            # Each step but the regression leaves a copy, and that leaves its slopes.
+            copies = sum(not isinstance(step, Regression) for step in self.steps)
+            slopes = (2 + self.design.confounds.terms.shape[1]) / n
+            cell += 8 * (copies + slopes) * (1 if self.edges is None else 2)
         decompositions = 24 * n * min(n, 2 * columns) if self.method.needs_fixed_folds else 0
-        return cell * n * columns + decompositions
+        return 1 + int(cell * n * columns) + decompositions
 
     @property
     def _solvers_kept(self) -> int:

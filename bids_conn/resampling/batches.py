@@ -13,13 +13,15 @@ import joblib
 import numpy as np
 
 from bids_conn.errors import ReadWriteError
-from bids_conn.runtime.processes import joblib_workers, one_thread
+from bids_conn.runtime.processes import in_forks, joblib_workers, one_thread, workers_share_memory
 
 logger = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 #: What a process may keep between batches, unless it is told how much memory there is.
 SPARE_BYTES = 1.5e9
+#: A batch has fewer label vectors than usual if they would give more numbers than this.
+MOST_RESULTS = 2**24
 
 
 class Computation(Protocol):
@@ -106,9 +108,18 @@ def evaluate_portion(computation: Computation, portion: Portion, scratch: dict[A
 def local_executor(processes: int, *, fresh: bool = False) -> Executor:
     """Return an executor that uses this machine. Large arrays are shared, not copied.
 
-    Workers outlive a call, with the modules that they have loaded, unless they must be ``fresh``.
+    Workers are forks where those are safe. Otherwise they outlive a call, with the modules that
+    they have loaded, unless they must be ``fresh``: the user's code may not survive a fork.
     """
     workers = joblib_workers(fresh=fresh)
+
+    def execute_in_forks(
+        computations: Sequence[Computation], portions: Sequence[Portion]
+    ) -> Finished:
+        def run(i: int) -> Arrays:
+            return run_portion(computations[portions[i].computation], portions[i], i)[1]
+
+        return in_forks(run, len(portions), processes)
 
     def execute(computations: Sequence[Computation], portions: Sequence[Portion]) -> Finished:
         calls = (
@@ -134,7 +145,8 @@ def local_executor(processes: int, *, fresh: bool = False) -> Executor:
         finally:
             vars(_local).clear()
 
-    return execute
+    can_fork = processes > 1 and workers_share_memory() and not fresh
+    return execute_in_forks if can_fork else execute
 
 
 def run_computations(

@@ -18,7 +18,7 @@ from scipy.special import softmax
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 
-from bids_conn.kernels.jit import kernel
+from bids_conn.kernels.jit import inner_kernel, kernel
 from bids_conn.resampling.pvalues import permutation_p
 
 _SWEEPS = 100
@@ -272,14 +272,14 @@ def _run_chain(
                     _offer_swap(order, members, one, other, size, target, slopes, rng)
 
 
-@kernel
+@inner_kernel
 def _shuffle(items: np.ndarray, start: int, stop: int, rng: np.random.Generator) -> None:
     for i in range(stop - 1, start, -1):
         j = start + int(rng.random() * (i - start + 1))
         items[i], items[j] = items[j], items[i]
 
 
-@kernel
+@inner_kernel
 def _offer_swap(
     order: np.ndarray,
     members: np.ndarray,

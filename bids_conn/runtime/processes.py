@@ -9,10 +9,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Generator
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -24,6 +25,9 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
     *("BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS"),
 )
+Result = TypeVar("Result")
+#: In a fork, the function that it was started for.
+_inherited: list[Callable[[int], object]] = []
 
 
 def use_one_thread() -> None:
@@ -56,6 +60,33 @@ def worker_pool(
     """
     context = multiprocessing.get_context(START_METHOD if inherit else "spawn")
     return ProcessPoolExecutor(processes, context, partial(_start, os.getpid(), prepare))
+
+
+def in_forks(
+    function: Callable[[int], Result], count: int, processes: int
+) -> Generator[tuple[int, Result], None, None]:
+    """Yield each number below ``count`` with the function's result, as that arrives.
+
+    Forks start at once, and share the function's data. They end when the generator is closed.
+    """
+    pool = worker_pool(min(processes, count), partial(_inherit, function))
+    try:
+        numbers = {pool.submit(_call_inherited, number): number for number in range(count)}
+        for future in as_completed(numbers):
+            yield numbers.pop(future), future.result()
+    finally:
+        for worker in pool._processes.values():  # a call may have minutes to go
+            worker.kill()
+        pool.shutdown(cancel_futures=True)
+
+
+def _inherit(function: Callable[[int], object]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    _inherited.append(function)
+
+
+def _call_inherited(number: int) -> Any:
+    return _inherited[-1](number)
 
 
 def joblib_workers(*, fresh: bool = False) -> Callable[[], AbstractContextManager]:

@@ -148,8 +148,11 @@ SECTIONS: dict[str, list[Option]] = {
         Option("--networks", "FILE",
                "A table of name and network, which groups the nodes for the tests of networks. "
                "Unless given: the atlas's own.", values.path),
-        Option("--features", "KIND", "What a functional edge is.",
-               Choice(["fisherz", "partial", "tangent"])),
+        Option("--features", "KIND",
+               "What a functional edge is. log fits the models on the matrix logarithm, and tests "
+               "edges as Fisher's z. auto does that for logistic and ridge, where the matrices are "
+               "true correlations of known scan length.",
+               Choice(["auto", "fisherz", "log", "partial", "tangent"])),
         Option("--analysis-name", "NAME",
                "The folder in OUTPUT_DIR/group; unless given, the target and the choices made.",
                values.folder_name),

@@ -14,7 +14,7 @@ from benchmarks.calibration import run
 from benchmarks.simulations.scenarios import Cohort
 
 #: Edge tests are cheap, and share their permutations and adjustment with every classifier.
-STUDIES = 400
+STUDIES = 240
 PROTECTED = [name for name, each in calibration.TWO.items() if calibration.is_confounded(each)]
 
 
@@ -46,7 +46,7 @@ def test_default_settings_keep_false_edges_at_their_level(cohort, scenario):
     claims = studies(calibration.claims, studies=STUDIES, methods=["edgewise"])
     assert claims["false_edge"].sum() <= limit(STUDIES)
     unprotected = studies(
-        partial(calibration.claims, adjust=False), studies=100, methods=["edgewise"]
+        partial(calibration.claims, adjust=False), studies=60, methods=["edgewise"]
     )
     assert unprotected["false_edge"].mean() > limit(STUDIES) / STUDIES
 

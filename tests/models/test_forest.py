@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import rankdata
+from scipy.stats import hypergeom, rankdata
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -32,6 +32,7 @@ from bids_conn.models.forest.split import (
     merge_exchange,
     networks_up_to,
 )
+from bids_conn.models.forest.tiles import FEWEST_TILED, empty_tiles, fill_tiles
 from tests.models.fold_batches import fold_batch, planted
 
 
@@ -51,10 +52,15 @@ def test_networks_sort_every_sequence_of_zeros_and_ones(length):
 
 
 def search_of(ranks, classes=2):
+    """Every column is a candidate. Whole tiles of them are laid out, as in a large study."""
     (p, n), networks = ranks.shape, networks_up_to(ranks.shape[1])
     keys, cuts = np.zeros((networks.length[-1], 16), np.int32), np.zeros(16, np.int32)
-    pool = np.arange(p, dtype=np.uint32)
-    return Search(ranks, n, p, networks, pool, keys, cuts, empty_histogram(classes, n))
+    count = p // 16 if p % 16 == 0 else 1
+    pool, tiles = np.arange(count if count > 1 else p, dtype=np.uint32), empty_tiles(count, n)
+    if count > 1:
+        tiles.columns.flat = np.random.default_rng(0).permutation(p)
+        fill_tiles(ranks, np.arange(n, dtype=np.uint32), tiles)
+    return Search(ranks, n, p, networks, pool, tiles, keys, cuts, empty_histogram(classes, n))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +71,7 @@ def split():
 @settings(max_examples=80)
 @given(
     n=st.sampled_from([2, 3, 9, 40, 131, 256]),
-    p=st.sampled_from([1, 5, 16, 17, 39]),
+    p=st.sampled_from([1, 5, 16, 17, 39, 48]),
     levels=st.sampled_from([1, 2, 4, 1000]),
     seed=st.integers(0, 2**32),
 )
@@ -91,7 +97,7 @@ def test_the_split_is_the_best_of_an_exhaustive_search(split, n, p, levels, seed
 
 @given(
     n=st.sampled_from([2, 9, 40, 256]),
-    p=st.sampled_from([1, 5, 17]),
+    p=st.sampled_from([1, 5, 17, 32]),
     count=st.sampled_from([1, 3, 4]),
     seed=st.integers(0, 2**32),
 )
@@ -133,7 +139,7 @@ def binned_split():
 
 
 @given(
-    p=st.sampled_from([1, 5, 16, 19]),
+    p=st.sampled_from([1, 5, 16, 19, 48]),
     classes=st.sampled_from([1, 2, 3, 5]),
     levels=st.sampled_from([1, 3, 256]),
     seed=st.integers(0, 2**32),
@@ -142,6 +148,7 @@ def test_a_large_node_s_split_is_the_best_between_bins(binned_split, p, classes,
     rng, n = np.random.default_rng(seed), 400
     ranks = (rng.integers(levels, size=(p, n)) * (LEVELS // levels)).astype(np.uint8)
     labels, draws = rng.integers(classes, size=n, dtype=np.int8), rng.integers(1, 5, n, np.int32)
+    labels = np.sort(labels) if seed % 2 else labels  # long runs overflow a byte
     truth = np.eye(classes, dtype=np.int32)[:, labels]
     truth = rng.integers(-(2**23) + 1, 2**23, (1, n), np.int32) if classes == 1 else truth
     counts = np.where(labels == 0, -draws, draws) if classes == 2 else draws
@@ -161,6 +168,18 @@ def test_a_large_node_s_split_is_the_best_between_bins(binned_split, p, classes,
     if options:
         assert gain(ranks[column] <= below) == pytest.approx(max(options), rel=1e-3)
     assert not search.histogram.cells.any()
+
+
+def test_a_large_study_s_roots_try_as_many_columns_as_a_small_one_s_and_favour_none():
+    # Any of these columns separates the classes, and is chosen if it is among the 33 candidates.
+    p, rng = FEWEST_TILED + 70, np.random.default_rng(0)
+    labels, perfect = np.arange(300) % 2, np.r_[:10, p - 10 : p]
+    values = rng.random((300, p))
+    values[:, perfect] += 2 * labels[:, None]
+    model = RandomForest(10_000, random_state=0).fit(values, labels)
+    chosen = np.bincount(model.node_column_[model.roots_], minlength=p)[perfect]
+    assert chosen.sum() / 10_000 == pytest.approx(hypergeom.sf(0, p, 20, 33), abs=0.02)
+    np.testing.assert_allclose(chosen, chosen.mean(), rtol=0.25)
 
 
 def test_quantiles_are_those_of_the_training_set_and_keep_zeros_apart():

@@ -16,7 +16,13 @@ from bids_conn.errors import DataError, UsageError
 from bids_conn.models.base import Batch, Data
 from bids_conn.models.lasso import METHOD, solvers
 from bids_conn.models.lasso.estimator import MOST_ON_WHOLE_PATH, LassoEnsemble
-from bids_conn.models.lasso.problems import Problems, balanced_subsamples, prepare, scale_matrix
+from bids_conn.models.lasso.problems import (
+    Problems,
+    balanced_subsamples,
+    largest_penalties,
+    prepare,
+    scale_matrix,
+)
 from tests.models.fold_batches import fold_batch, planted
 
 KINDS = ["normal", "copies", "near copies", "binary", "sparse", "low rank", "offset", "confounded"]
@@ -173,6 +179,29 @@ def test_absorbing_confounds_equals_regressing_them_out_first(effect):
     np.testing.assert_array_equal(absorbed.edge_scores[0], selections)
     assert selections[:3].all()
     assert not selections[10:12].any()
+
+
+@given(kind=st.sampled_from(KINDS), n=st.sampled_from([5, 33, 120]), seed=st.integers(0, 2**32))
+def test_scales_and_the_largest_penalty_are_those_of_explicit_regression(kind, n, seed):
+    rng = np.random.default_rng(seed)
+    data, targets = awkward(kind, n, 90, rng), rng.choice([-1.0, 1.0], (30, n))
+    train = (rng.random((30, n)) < 0.8) | (np.arange(n) < 4)
+    for rows, matrix, sets in prepare(scale_matrix(data), train):
+        found = largest_penalties(matrix, sets, targets[rows], train[rows])
+        for row, largest in zip(rows, found, strict=True):
+            z, y = standardised(data, train[row])[train[row]], targets[row, train[row]]
+            assert largest == pytest.approx(abs(y @ z).max() / len(y), abs=1e-4)
+
+
+def test_a_held_out_outlier_that_loosens_every_bound_hides_no_column():
+    values, labels = planted(30, 30, 400, effect=1.5)
+    batch = fold_batch(labels)
+    batch = Batch(batch.labels, *(field[:, :1] for field in batch[1:4]))
+    before = LassoEnsemble().bind(Data(values.copy()))(batch)
+    values[np.flatnonzero(~batch.train[0, 0])[0], 3:] = 1e5  # all but the planted columns
+    after = LassoEnsemble().bind(Data(values))(batch)
+    assert before.edge_scores[0, :3].any()
+    np.testing.assert_array_equal(after.edge_scores, before.edge_scores)
 
 
 def test_the_units_of_confounds_do_not_matter():

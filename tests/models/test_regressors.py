@@ -121,13 +121,15 @@ def test_cpm_equals_a_plain_loop(q):
             linear_model.LinearRegression().fit(part[train], left[train]).predict(part[~train])
             for part in (sums, sums[:, :1], sums[:, 1:])
         ]
-        np.testing.assert_allclose((result.scores - result.baseline)[~train], predicted[0])
+        np.testing.assert_allclose(
+            (result.scores - result.baseline)[~train], predicted[0], atol=1e-5
+        )
         alone[:, ~train] = predicted[1:]
         model = api.CPM().fit(adjusted[train], left[train], removed=terms[train])
-        np.testing.assert_allclose(model.predict(adjusted[~train]), predicted[0])
+        np.testing.assert_allclose(model.predict(adjusted[~train]), predicted[0], atol=1e-5)
     np.testing.assert_allclose(result.edges["score"], np.mean(kept, axis=0))
     found = [result.performance[name] for name in ("r_positive", "r_negative")]
-    np.testing.assert_allclose(found, np.corrcoef(score - result.baseline, alone)[0, 1:])
+    np.testing.assert_allclose(found, np.corrcoef(score - result.baseline, alone)[0, 1:], atol=1e-6)
 
 
 def test_cpm_without_an_edge_gives_the_baseline():

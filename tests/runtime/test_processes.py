@@ -4,6 +4,7 @@ import ast
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -61,6 +62,19 @@ def test_a_worker_starts_as_chosen_and_ends_with_its_killed_parent(tmp_path, met
             finally:
                 for each in (each for each in started if not ended(each)):
                     each.kill()
+
+
+@pytest.mark.skipif(not processes.workers_share_memory(), reason="forks are not used here")
+def test_forks_pass_on_a_fault_and_do_not_finish_their_work_after_it():
+    def work(number):
+        time.sleep(600 * number)
+        raise LookupError(number)
+
+    before = psutil.Process().children()
+    with pytest.raises(LookupError, match=r"^0$"):
+        list(processes.in_forks(work, 3, 2))
+    assert set(psutil.Process().children()) <= set(before)
+    assert dict(processes.in_forks(lambda k: k * k, 5, 2)) == {k: k * k for k in range(5)}
 
 
 def test_only_one_module_starts_workers():

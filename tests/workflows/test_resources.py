@@ -1,11 +1,13 @@
 """A refusal for want of memory comes before anything is loaded, and names an amount that does."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
 from scipy.io import savemat
 
+from benchmarks import resources
 from benchmarks.simulations.matrices import write_study
 from bids_conn.cli.main import main
 from bids_conn.errors import DataError
@@ -54,6 +56,17 @@ def test_the_group_level_s_amount_is_just_enough_and_changes_no_table(
     assert "Using 1 of 2 cores" in capsys.readouterr().out
     assert main([*arguments, "--analysis-name", "roomy", "--nprocs", "1"]) == 0
     assert tables(study, "tight") == tables(study, "roomy")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+def test_the_amount_is_above_the_real_peak_by_at_most_a_half(tmp_path):
+    size = 120, 400, 1, True  # 77 MB, and with the methods' own arrays half of the peak
+    resources.run(*resources.import_arguments(tmp_path, size))
+    options = "--target group --trees 20 --ensemble-size 1 --permutations 50 --cv 2"
+    arguments = resources.group_arguments(tmp_path, size, f"{options} --robustness none")
+    amount = resources.needed(*arguments)
+    peak = resources.run(*arguments, "--mem", amount).peak_megabytes
+    assert peak <= amount <= 1.5 * peak
 
 
 def test_saved_models_of_one_connectome_need_the_memory_of_one(tmp_path, capsys):

@@ -90,7 +90,8 @@ def study_of(study: Study, score: Variable) -> tuple[Study, Callable[[Connectome
 
     @cache
     def narrowed(connectome: Connectome) -> Connectome:
-        return connectome if roster == study.roster else replace(connectome, roster=roster)
+        is_whole = roster == study.roster
+        return connectome if is_whole else replace(connectome, roster=roster, whole=connectome)
 
     connectomes = [*map(narrowed, study.connectomes)]
     own = replace(study, roster=roster, scored=roster, connectomes=connectomes)

@@ -25,6 +25,7 @@ from bids_conn.analysis.study.model_columns import (
 from bids_conn.analysis.study.overlap import NewSample, OverlapWords
 from bids_conn.analysis.study.participant_tables import read_table
 from bids_conn.analysis.study.variable import Variable
+from bids_conn.data.features import FISHER_Z, LOGARITHM
 from bids_conn.data.formula import Predictor, is_term
 from bids_conn.errors import NothingSelectedError, UsageError, listed, suggest
 from bids_conn.io.phenotypes.codebook import ColumnCoding
@@ -97,7 +98,9 @@ class FirstStudy:
             settings = replace(settings, target=None if others else name, scores=scores)
             settings = paired_as_before(settings, before, OF_FIRST_STUDY)
         if settings.features == AnalysisSettings.features:
-            settings = replace(settings, features=options["features"] or settings.features)
+            # Saved models bring their own kind. These are the edges that are tested.
+            of_edges = FISHER_Z if options["features"] == LOGARITHM else options["features"]
+            settings = replace(settings, features=of_edges or settings.features)
         return self._with_covariates(settings, dataset)
 
     def _with_formula(self, settings: AnalysisSettings, first: Key) -> AnalysisSettings:

@@ -7,7 +7,7 @@ reruns go side by side, and each is saved when it ends.
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import pandas as pd
 
 from bids_conn.analysis.corrections import Result
 from bids_conn.analysis.engine import Analysis, Engine
+from bids_conn.analysis.evidence import correct
 from bids_conn.analysis.plan import Planned
 from bids_conn.analysis.study.variable import FEWEST_PER_GROUP
 from bids_conn.association.effects import EFFECT_SIZES, effect_sizes
@@ -26,6 +27,7 @@ from bids_conn.models.registry import METHODS, baseline_for, methods_with
 from bids_conn.prediction import folds
 from bids_conn.prediction.folds import GivenFolds
 from bids_conn.prediction.steps.base import prefixed, under
+from bids_conn.prediction.steps.confounds import Regression
 from bids_conn.prediction.steps.sequence import TangentSpace
 from bids_conn.prediction.targets import target_for
 from bids_conn.resampling.batches import (
@@ -97,16 +99,20 @@ class Rerun:
         return {name: each[None] for name, each in arrays.items()}
 
     def _evaluate(self) -> Arrays:
-        engine = Engine(self.design, 0, self.seed, spare_bytes=0)
-        of_rows = cache(self._of_rows)
-        analyses = [self._changed(each, of_rows(each.features)) for each in self.analyses]
         arrays: Arrays = {}
-        for number, result in enumerate(engine.evaluate(analyses)):
-            arrays |= prefixed(str(number), _summary(engine, analyses[number], result))
+        for number, analysis in enumerate(self.analyses):
+            engine = Engine(self.design, 0, self.seed, spare_bytes=0)
+            found = _summary(engine, self._changed(analysis, self._of_rows(analysis)))
+            arrays |= prefixed(str(number), found)
         return arrays
 
-    def _of_rows(self, features: Features) -> Features:
-        return features if len(self.rows) == len(features.values) else features.subset(self.rows)
+    def _of_rows(self, analysis: Analysis) -> Features:
+        features = analysis.features
+        if len(self.rows) == len(features.values):
+            return features
+        needed = [s for s in analysis.steps if s.is_needed(features, self.design.confounds)]
+        reads_parts = all(isinstance(step, Regression) for step in needed)
+        return features.view(self.rows) if reads_parts else features.subset(self.rows)
 
     def _changed(self, analysis: Analysis, features: Features) -> Analysis:
         folds, scheme, method = self.folds, analysis.scheme, analysis.method
@@ -147,10 +153,11 @@ def _as_given(folds: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return folds
 
 
-def _summary(engine: Engine, analysis: Analysis, result: Result) -> Arrays:
+def _summary(engine: Engine, analysis: Analysis) -> Arrays:
     design = engine.reported_design(analysis)
-    if result.performance:
-        return figures(result, design)
+    if isinstance(analysis.method, Predictor):
+        return figures(engine.predict(analysis), design)
+    (result,) = correct(engine.resample([analysis]))
     values, arrays = engine.tested_features(analysis.features, analysis.steps).values, Arrays()
     modalities = analysis.features.modalities
     for family, tests in result.families.items():
@@ -194,19 +201,22 @@ def repeated_tests(planned: Sequence[Planned]) -> list[Planned]:
     for each in planned:
         if each.is_model and not each.analysis.on_categories and each.connectome not in served:
             served.add(each.connectome)
-            own = replace(
-                each.analysis, method=METHODS[name].create({}), networks=None, regions=None
-            )
+            unused: dict[str, Any] = dict.fromkeys(("networks", "regions", "logarithms"))
+            own = replace(each.analysis, method=METHODS[name].create({}), **unused)
             tests.append(Planned(each.connectome, name, own))
     return tests
 
 
-def at_one_reference(engine: Engine, planned: Planned) -> Planned:
-    """Take tangent edges at the mean of everyone, which uses no label, instead of each fold's."""
-    features = planned.analysis.features
+def as_repeated(engine: Engine, planned: Planned) -> Planned:
+    """Return an analysis without what no check needs.
+
+    A model's edges are not followed, so it keeps only the matrix that it is fitted on. Tangent
+    edges are taken at the mean of everyone, which uses no label, instead of each fold's.
+    """
+    features = planned.analysis.inputs
     if features.in_tangent_space:
         features = engine.fit_on_everyone(features, [TangentSpace()])[1]
-    return replace(planned, analysis=replace(planned.analysis, features=features))
+    return replace(planned, analysis=replace(planned.analysis, features=features, logarithms=None))
 
 
 def _best_first(results: Mapping[Planned, Result], design: Design) -> list[Planned]:

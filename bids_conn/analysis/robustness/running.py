@@ -15,7 +15,7 @@ from bids_conn.analysis.results import Survival
 from bids_conn.analysis.robustness.checks import Check
 from bids_conn.analysis.robustness.reruns import (
     Rerun,
-    at_one_reference,
+    as_repeated,
     figures,
     learning_reruns,
     learning_table,
@@ -75,7 +75,7 @@ class Checker:
         repeated = [*repeated_models(results, design), *repeated_tests(list(results))]
         # Categories cost as much as in the main analysis, so only an adjustment is worth them.
         costly = {each: each for each in repeated if each.analysis.on_categories}
-        quick = {p: at_one_reference(self.engine, p) for p in repeated if p not in costly}
+        quick = {p: as_repeated(self.engine, p) for p in repeated if p not in costly}
         outcomes = {check: CheckOutcome(self._people(check)) for check in checks}
         pieces = []
         for check in (each for each in checks if not each.data):
@@ -182,7 +182,7 @@ class Checker:
                 raise _CannotRunError("most participants lack those matrices")
             engine = Engine(self._design(check), 0, processes=self.engine.processes)
             moved = {p: own for p in repeated if (own := _moved(p, connectomes))}
-            pieces = self._reruns(check, {p: at_one_reference(engine, moved[p]) for p in moved})
+            pieces = self._reruns(check, {p: as_repeated(engine, moved[p]) for p in moved})
         except _CannotRunError as error:
             return CheckOutcome(self._people(check), Obstacle(*error.args))
         except TooLargeError:
@@ -215,7 +215,7 @@ def _moved(planned: Planned, connectomes: Sequence[Connectome]) -> Planned | Non
     other = min(alike, key=lambda each: each.atlas != planned.connectome.atlas)
     networks = planned.analysis.networks and other.network_pairs
     regions = planned.analysis.regions and other.regions
-    analysis = replace(
-        planned.analysis, features=other.features(), networks=networks, regions=regions
-    )
+    logarithms = planned.analysis.logarithms and other.logarithms
+    analysis = replace(planned.analysis, features=other.features(), logarithms=logarithms)
+    analysis = replace(analysis, networks=networks, regions=regions)
     return Planned(other, planned.method, analysis)

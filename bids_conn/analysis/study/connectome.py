@@ -1,5 +1,7 @@
 """Join modalities, choose edges and assign networks: the matrices that methods see."""
 
+import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,11 +14,11 @@ import pandas as pd
 from bids_conn.analysis.study.edge_choice import EdgeChoice
 from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.quality import sampled_edges
-from bids_conn.analysis.study.scans import Scans
+from bids_conn.analysis.study.scans import NoLogarithmError, Scans
 from bids_conn.association.networks import NetworkPairs, region_sets
 from bids_conn.association.regions import Regions
 from bids_conn.data.design import within_people
-from bids_conn.data.features import Features
+from bids_conn.data.features import AUTOMATIC, FISHER_Z, LOGARITHM, Features
 from bids_conn.errors import DataError, closest, listed
 from bids_conn.io.atlases.known_atlases import old_version
 from bids_conn.io.atlases.nodes import read_networks
@@ -24,6 +26,9 @@ from bids_conn.io.matching import NODE, match_names
 from bids_conn.io.store.matrices import StoredMatrix
 from bids_conn.phrases import counted, joined
 from bids_conn.runtime.limits import MAX_NETWORKS
+from bids_conn.runtime.processes import one_thread
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -36,12 +41,16 @@ class Connectome:
     nodes: pd.DataFrame
     #: (edges, 2) rows of ``nodes``.
     pairs: np.ndarray
-    #: ``fisherz``, ``partial`` or ``tangent``; it concerns functional parts only.
+    #: The value of ``--features``; it concerns functional parts only.
     feature_kind: str
     #: The nodes whose edges alone are kept, if any are named.
     edges_of: Sequence[str] = ()
     #: Whether its edges were listed one by one. Then they alone are the hypothesis.
     is_listed: bool = False
+    #: The connectome of a longer roster, if this is a part of one.
+    whole: "Connectome | None" = None
+    #: How many may work out the logarithms.
+    threads: int = 1
     _features: dict[bool, Features] = field(default_factory=dict, init=False)
 
     @property
@@ -63,6 +72,11 @@ class Connectome:
     def kinds(self) -> list[str]:
         """What each part's matrices hold."""
         return [part.example.kind for part in self.parts]
+
+    @property
+    def edge_kind(self) -> str:
+        """What a tested edge of a functional part is."""
+        return FISHER_Z if self.feature_kind in (AUTOMATIC, LOGARITHM) else self.feature_kind
 
     @property
     def people(self) -> np.ndarray | None:
@@ -94,7 +108,7 @@ class Connectome:
         return {
             "Connectome": self.name,
             "Atlas": self.atlas,
-            "Features": self.feature_kind if "correlation" in self.kinds else None,
+            "Features": self.edge_kind if "correlation" in self.kinds else None,
             "NodeCount": len(self.nodes),
             "AtlasNodeCount": len(self.parts[0].nodes),
             "EdgeCount": len(self.pairs),
@@ -128,12 +142,52 @@ class Connectome:
             self._features[with_gaps] = replace(features, values=values, people=people)
         return self._features[with_gaps]
 
+    def logarithms_for(self, is_preferred: bool) -> Features | None:
+        """Return the matrix logarithms, if a model that does or does not prefer them gets them."""
+        if "correlation" not in self.kinds:
+            return None
+        if self.feature_kind == AUTOMATIC:
+            return self.logarithms if is_preferred and self._suits_logarithms else None
+        return self.logarithms if self.feature_kind == LOGARITHM else None
+
+    @cached_property
+    def _suits_logarithms(self) -> bool:
+        if self.whole:
+            return self.whole._suits_logarithms
+        # Each entry of a logarithm rests on all edges, which a hypothesis about some must not see.
+        if len(self.pairs) < math.comb(len(self.nodes), 2):
+            return False
+        try:
+            return self.logarithms is not None
+        except NoLogarithmError:
+            logger.info("%s has matrices without a logarithm, so models get Fisher's z.", self.name)
+            return False
+
+    @cached_property
+    def logarithms(self) -> Features:
+        """The matrix in float32, with the matrix logarithm in place of any correlations."""
+        if self.whole:
+            return self.whole.logarithms.subset(
+                pd.Index(self.whole.roster).get_indexer(self.roster)
+            )
+        given = self.roster, list(self.nodes["name"]), self.pairs
+        with one_thread():
+            blocks = [
+                part.logarithms(*given, self.threads)
+                if kind == "correlation"
+                else part.values(*given, FISHER_Z, gaps=False)
+                for part, kind in zip(self.parts, self.kinds, strict=True)
+            ]
+        values = blocks[0] if len(blocks) == 1 else np.hstack(blocks, dtype=np.float32)
+        values = within_people(values, self.people).astype(np.float32, copy=False)
+        return Features(values, len(blocks), self.pairs, (), self.people, are_logarithms=True)
+
     def scans(self) -> Features:
         """Return the matrix before each person's mean is taken from their two scans."""
         return self.features() if self.people is None else self._read(False)
 
     def _read(self, with_gaps: bool) -> Features:
-        names, kind = list(self.nodes["name"]), self.feature_kind
+        names, kind = list(self.nodes["name"]), self.edge_kind
         blocks = [
             part.values(self.roster, names, self.pairs, kind, with_gaps) for part in self.parts
         ]
@@ -176,7 +230,7 @@ def join(
 
 def sampled_values(scans: Scans, roster: list[str]) -> np.ndarray:
     """Return enough of a modality's edges to compare people by. Of two scans, their change."""
-    whole = join([scans], roster, "fisherz")
+    whole = join([scans], roster, FISHER_Z)
     values = replace(whole, pairs=whole.pairs[sampled_edges(len(whole.pairs))]).features().values
     return values if whole.people is None else values[np.diff(whole.people, append=-1) != 0]
 

@@ -32,6 +32,7 @@ from bids_conn.analysis.study.selection import Join, Modality, choose_runs, is_o
 from bids_conn.analysis.study.variable import Variable
 from bids_conn.analysis.study.visits import by_visit, find_visits
 from bids_conn.association.balance import imbalance_p
+from bids_conn.data.features import AUTOMATIC, FISHER_Z
 from bids_conn.data.formula import Formula
 from bids_conn.errors import DataError, NothingSelectedError, UsageError, listed
 from bids_conn.io.phenotypes.columns import listed_measures
@@ -48,7 +49,7 @@ from bids_conn.settings import ConnectomeSettings, Pairing, StudySettings
 #: The interpreter, the libraries, the compiled kernels and the report's figures.
 PROCESS_MEGABYTES = 450
 #: One analysis's row for one edge, in all the tables and in the report.
-_ROW_BYTES = 600
+_ROW_BYTES = 400
 
 
 class TooLargeError(DataError):
@@ -65,6 +66,8 @@ class Shape(NamedTuple):
     scans_each: int
     #: The matrices of covariances that the tangent space needs of each person.
     covariances: int
+    #: ``--features``, or ``fisherz`` where that surely gives no matrix logarithms.
+    features: str
 
     @property
     def rows(self) -> int:
@@ -92,7 +95,7 @@ class Shape(NamedTuple):
 def require_memory_to_read(granted: int, shapes: Sequence[Shape]) -> None:
     """Refuse connectomes that cannot be held, adjusted and put through one linear model."""
     held = sum(shape.held + shape.tables(1) for shape in shapes)
-    working = max(4 * shape.megabytes for shape in shapes)
+    working = max(2.5 * shape.megabytes for shape in shapes)
     require_memory(granted, PROCESS_MEGABYTES + held + working, shapes[0].people)
 
 
@@ -317,18 +320,30 @@ def choose_modalities(
         roster,
         {modality: {name: runs[name] for name in roster} for modality, runs in chosen.items()},
         choices,
-        [_shape(settings, dataset, each, len(roster)) for each in examples],
+        [_shape(settings, dataset, each, len(roster), table) for each in examples],
     )
 
 
 def _shape(
-    settings: ConnectomeSettings, dataset: Dataset, parts: Sequence[StoredMatrix], people: int
+    settings: ConnectomeSettings,
+    dataset: Dataset,
+    parts: Sequence[StoredMatrix],
+    people: int,
+    table: ParticipantTable,
 ) -> Shape:
     kinds, pairing = tuple(each.kind for each in parts), settings.pairing
     edges = math.comb(len(dataset.nodes_of(parts[0])), 2)
     tangent = kinds.count("correlation") if settings.features == "tangent" else 0
     scans = max(1, len(pairing.labels))
-    return Shape(kinds, people, edges, scans if pairing.is_within else 1, tangent * scans)
+    has_length = table.columns_for(Role.SCAN_LENGTH) or any(
+        each.sidecar.get("RetainedVolumes") for each in parts
+    )
+    is_plain = "correlation" not in kinds or (settings.features == AUTOMATIC and not has_length)
+    features, scans_each = (
+        FISHER_Z if is_plain else settings.features,
+        scans if pairing.is_within else 1,
+    )
+    return Shape(kinds, people, edges, scans_each, tangent * scans, features)
 
 
 def drop_duplicates(

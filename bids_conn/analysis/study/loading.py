@@ -38,6 +38,7 @@ from bids_conn.analysis.study.scores import read_scores
 from bids_conn.analysis.study.selection import Join, Modality, choose_connectomes
 from bids_conn.analysis.study.variable import Variable, read_variable
 from bids_conn.data.design import Design
+from bids_conn.data.features import AUTOMATIC, FISHER_Z
 from bids_conn.data.formula import is_term
 from bids_conn.errors import DataError, UsageError
 from bids_conn.io.phenotypes.participants import ParticipantTable, changes_within, header_key
@@ -177,6 +178,13 @@ def load_study(outline: Outline) -> Study:
             "with themselves allows for that already."
         )
     connectomes = build_connectomes(settings, chosen.joins, scans, roster, ledger)
+    for connectome in (
+        connectomes if settings.features == AUTOMATIC and not settings.formula else ()
+    ):
+        # The logarithm shows how long a scan was, which must not pass for an effect.
+        functional = (part for part in connectome.parts if part.example.kind == "correlation")
+        if not all(measures.covers_length_of(part, roster) for part in functional):
+            connectome.feature_kind = FISHER_Z
     known = variable, adjustment, measures, ledger, listing.own_measures
     return Study(dataset, roster, roster, connectomes, *known)
 
@@ -238,7 +246,7 @@ def build_connectomes(
     options = ("edges_of", "edges", "edges_within")
     narrowing = joined(f"--{name.replace('_', '-')}" for name in options if getattr(settings, name))
     kinds = {each.example.kind for each in scans.values()}
-    if settings.features != "fisherz" and "correlation" not in kinds:
+    if settings.features not in (AUTOMATIC, FISHER_Z) and "correlation" not in kinds:
         raise UsageError(f"--features {settings.features} needs a functional connectome.")
     connectomes = []
     for choice in choices:

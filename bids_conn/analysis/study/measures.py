@@ -55,6 +55,16 @@ class Measures:
                 )
         return self._of_scans([each.where(each > 0) for each in listed], VOLUMES, Scans.volumes)
 
+    def covers_length_of(self, scans: Scans, roster: list[str]) -> bool:
+        """Tell whether everyone's scan length in a modality is known, and can be adjusted for."""
+        if not self.scan_length or self.scan_length[0][roster].isna().any():
+            return False
+        if self.table.has(str(self.scan_length[0].name)):
+            return True
+        own, *every = (np.array([*map(each.volumes, roster)]) for each in (scans, *self.scans))
+        measured = next(volumes for volumes in every if not np.isnan(volumes).all())
+        return bool(np.ptp(own) == 0 or np.array_equal(own, measured))
+
     def _of_scans(
         self, listed: list[pd.Series], name: str, recorded: Callable[[Scans, str], np.ndarray]
     ) -> list[pd.Series]:

@@ -6,12 +6,13 @@ import os
 import tempfile
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
 from typing import IO, NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
@@ -21,6 +22,7 @@ from bids_conn.analysis.study.ledger import Ledger
 from bids_conn.analysis.study.selection import Modality, is_of
 from bids_conn.connectomes import matrices
 from bids_conn.connectomes.node_order import Anatomy, Rival, typical_matrix
+from bids_conn.data.features import FISHER_Z
 from bids_conn.errors import DataError, UsageError, listed
 from bids_conn.io.atlases.known_atlases import with_aal_networks
 from bids_conn.io.store.matrices import StoredMatrix, read_series
@@ -34,6 +36,10 @@ SPOOLED_BYTES = 2**24
 _MOST_AVERAGED = 50
 #: Matrices that fit less than this share of what the better ones do are checked on their own.
 _POOR_FIT = 0.7
+
+
+class NoLogarithmError(DataError):
+    """A matrix of correlations is not positive semi-definite."""
 
 
 class RunEdges(NamedTuple):
@@ -110,19 +116,52 @@ class Scans:
     ) -> np.ndarray:
         """Return (rows, edges) for ``pairs`` of ``nodes``: runs pooled, a change, or both scans."""
         kind, of_run = self.example.kind, self._reader(nodes, pairs, features)
-        result = np.empty((len(roster), 2 if self.pairing.is_within else 1, len(pairs)))
+        pooled = (self._pool(participant, of_run) for participant in roster)
+        scans = (matrices.analysable(own, kind, with_gaps=gaps) for own in pooled)
+        return self._rows(scans, len(roster), len(pairs), np.float64)
+
+    def logarithms(
+        self, roster: list[str], nodes: list[str], pairs: np.ndarray, threads: int
+    ) -> np.ndarray:
+        """Return the same, in float32, of the matrix logarithm of the nodes' correlations."""
+        of_run = self._reader(nodes, np.column_stack(np.triu_indices(len(nodes), 1)), FISHER_Z)
+        places = pairs[:, 0] * len(nodes) + pairs[:, 1]
+
+        def of_scan(participant: str, edges: np.ndarray) -> np.ndarray:
+            logarithm = matrices.matrix_logarithm(squareform(edges) + np.eye(len(nodes)))
+            if logarithm is None:
+                raise NoLogarithmError(
+                    f"{self.runs[participant][0].stored.path} is not positive semi-definite, as a "
+                    "true correlation matrix is, so its logarithm cannot be used. It may have been "
+                    "thresholded or rescaled. Import the correlations as they were computed, or "
+                    "train with --features fisherz."
+                )
+            return logarithm.take(places)
+
+        def of_participant(name: str, pooled: np.ndarray) -> np.ndarray:
+            return np.array([of_scan(name, edges) for edges in pooled])
+
+        # A mean of r is still a correlation matrix, and a mean of z need not be.
+        calls = (
+            joblib.delayed(of_participant)(name, self._pool(name, lambda run: np.tanh(of_run(run))))
+            for name in roster
+        )
+        found = joblib.Parallel(threads, backend="threading", return_as="generator")(calls)
+        return self._rows(found, len(roster), len(pairs), np.float32)
+
+    def _rows(self, scans: Iterable[np.ndarray], people: int, edges: int, kind: type) -> np.ndarray:
+        """Stack each person's (scans, edges) values, or the change in them."""
+        result: np.ndarray = np.empty((people, 2 if self.pairing.is_within else 1, edges), kind)
         is_change = bool(self.pairing.labels) and not self.pairing.is_within
-        for row, participant in enumerate(roster):
-            pooled = self._pool(participant, of_run)
-            scans = matrices.analysable(pooled, kind, with_gaps=gaps)
-            result[row] = scans[1] - scans[0] if is_change else scans
-        return result.reshape(-1, len(pairs))
+        for row, own in enumerate(scans):
+            result[row] = own[1] - own[0] if is_change else own
+        return result.reshape(-1, edges)
 
     def weights(
         self, roster: list[str], nodes: list[str], pairs: np.ndarray
     ) -> Iterator[np.ndarray]:
         """Yield each scan's (edges,) pooled runs: correlations as r, and counts as shares."""
-        of_run, is_z = self._reader(nodes, pairs, "fisherz"), self.example.kind == "correlation"
+        of_run, is_z = self._reader(nodes, pairs, FISHER_Z), self.example.kind == "correlation"
         for participant in roster:
             pooled = self._pool(participant, of_run)
             yield from np.tanh(pooled) if is_z else pooled

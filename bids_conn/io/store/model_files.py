@@ -12,7 +12,7 @@ import numpy as np
 
 from bids_conn.data.covariate_coding import coded_width
 from bids_conn.data.design import Confounds
-from bids_conn.data.features import Features
+from bids_conn.data.features import LOGARITHM, Features
 from bids_conn.errors import DataError, MissingInputError, UsageError, listed
 from bids_conn.io.files import checksum, verify, write_text
 from bids_conn.io.phenotypes.codebook import Codebook, ColumnCoding
@@ -64,6 +64,11 @@ class Model:
     baseline: Baseline | None = None
 
     @property
+    def takes_logarithms(self) -> bool:
+        """Whether it was fitted on the matrix logarithm of correlations."""
+        return self.description.get("Features") == LOGARITHM
+
+    @property
     def codebook(self) -> Codebook:
         """The meanings and units of the target and the covariates in training."""
         entry = self.description.get(CODEBOOK)
@@ -77,10 +82,17 @@ class Model:
         Parameters
         ----------
         features : Features
-            Their (participants, modalities × edges) values.
+            Their (participants, modalities × edges) values, of the kind that the description's
+            ``Features`` names.
         confounds : Confounds
             Their (participants, q) covariates and their sites, coded as in training.
         """
+        if features.are_logarithms != self.takes_logarithms:
+            wanted = self.takes_logarithms
+            raise ValueError(
+                f"This model {'was' if wanted else 'was not'} fitted on matrix logarithms. Give "
+                f"load_connectomes logarithm={wanted}, and Features are_logarithms={wanted}."
+            )
         values = apply_steps(self.steps, features, confounds)
         if self.baseline is None:
             return self.classifier.decision_function(values)

@@ -66,17 +66,6 @@ def _spectrum(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return energy[kept], axes[:, kept]
 
 
-def column_weights(train: np.ndarray, components: Components, slopes: np.ndarray) -> np.ndarray:
-    """Turn (..., r) slopes on principal components into (..., d) weights on ``train``'s columns."""
-    return weighted_sum(train, (slopes / components.energy) @ components.train.T)
-
-
-def weighted_sum(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return (..., d) sums of (m, d) points about their mean, for (..., m) weights."""
-    parts = (points[:, block] for block in column_blocks(points.shape[1], len(points)))
-    return np.concatenate([weights @ (part - part.mean(axis=0)) for part in parts], axis=-1)
-
-
 def confound_basis(confounds: np.ndarray) -> np.ndarray:
     """Return (n, rank) orthonormal columns that span the intercept and (n, q) confounds."""
     varying = confounds[:, np.ptp(confounds, axis=0) > 0]
@@ -88,9 +77,18 @@ def unit_residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """Project (n, columns) values off a basis, to unit norm; to zero where nothing is left."""
     residuals = basis @ (basis.T @ values)
     np.subtract(values, residuals, out=residuals)
-    norms, sizes = (np.sqrt(np.einsum("ij,ij->j", own, own)) for own in (residuals, values))
-    residuals /= np.where(norms > _EXPLAINED * sizes, norms, np.inf)
+    norms = _norms(residuals)
+    residuals /= np.where(norms > _EXPLAINED * _norms(values), norms, np.inf)
     return residuals
+
+
+def is_explained(residuals: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Tell of which (n, columns) values a model has left nothing but rounding."""
+    return _norms(residuals) <= _EXPLAINED * _norms(values)
+
+
+def _norms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->j", values, values))
 
 
 def extrapolation_weights(leverages: np.ndarray) -> np.ndarray:

@@ -12,4 +12,5 @@ METHOD = Description(
     targets=(SCORE,),
     default_for=("single", "morphology", "joined"),
     columns={"r_positive": "r of the positive edges alone", "r_negative": "r of the negative ones"},
+    memory=(0.6, 0),
 )

@@ -8,7 +8,9 @@ from bids_conn.kernels.jit import borrowing_kernel
 from bids_conn.kernels.vectors import LANES, bits, larger, load, lowest_bit, store
 from bids_conn.models.base import Data, Outcome, Seed
 from bids_conn.models.common.linear import dot, reciprocal
-from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, Standardised, standardise
+from bids_conn.models.common.standardised import standardised_blocks
+from bids_conn.models.common.views import column_means
+from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, TrainingSet, training_set
 
 _SIGNS = ("positive", "negative")
 #: Far more than single precision can change a correlation.
@@ -42,12 +44,14 @@ class CPM(OneFoldRegressor):
     intercept_ : float
     """
 
+    bytes_a_value = 4
+
     def __init__(self, filter_p: float = 0.01, random_state: Seed = None) -> None:
         self.filter_p = filter_p
         self.random_state = random_state
 
-    def _solver(self, fold: Standardised) -> FoldSolver:
-        networks, size = _Summing(fold, self.filter_p), len(fold.train)
+    def _solver(self, fold: TrainingSet) -> FoldSolver:
+        networks, size = _Summing(fold, self.filter_p), len(fold.basis)
 
         def solve(scores: np.ndarray, detailed: bool) -> Outcome:
             kept, sums = networks(scores)
@@ -66,34 +70,35 @@ class CPM(OneFoldRegressor):
         return solve
 
     def _fit(self, data: Data, score: np.ndarray, rng: np.random.Generator) -> None:
-        fold = standardise(data, np.ones(len(score), dtype=bool))
+        fold = training_set(data, np.ones(len(score), dtype=bool))
         (kept,), sums = _Summing(fold, self.filter_p)(score[None])
         positive, negative = _weights(sums, score[None])[0]
         self.signs_ = np.sign(kept).astype(np.int8)
         self.coef_ = positive * (kept > 0) + negative * (kept < 0)
-        self.offset_ = float(-data.values.mean(axis=0) @ self.coef_)
+        self.offset_ = float(-column_means(data.values) @ self.coef_)
 
 
 class _Summing:
     """Chooses the edges of one training set, and sums them for everyone."""
 
-    def __init__(self, fold: Standardised, level: float) -> None:
+    def __init__(self, fold: TrainingSet, level: float) -> None:
         if not 0 < level <= 1:
             raise UsageError(f"filter_p is {level}. Give a number above 0 and up to 1.")
-        freedom = len(fold.train) - 1 - fold.basis.shape[1]
+        freedom = len(fold.basis) - 1 - fold.basis.shape[1]
         t = stdtrit(freedom, level / 2)
         self.least = float(abs(t) / np.sqrt(freedom + t**2)) if freedom > 0 else np.inf
-        # Single precision finds the few edges that may pass, and double precision judges them.
-        self.coarse = fold.train.astype(np.float32)
-        #: (edges, everyone): the training set first.
-        self.edges = np.ascontiguousarray(np.vstack([fold.train, fold.others]).T)
-        self.spread = fold.spread
+        #: (edges, everyone) standardised values, the training set first.
+        self.edges = np.empty((fold.data.values.shape[1], len(fold.train)), dtype=np.float32)
+        self.spread = np.empty(len(self.edges))
+        for block, points, spread in standardised_blocks(fold.data.values, fold.train):
+            self.edges[block], self.spread[block] = points.T, spread
 
     def __call__(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return (L, edges) correlations, 0 unless kept, and (L, 2, everyone) centred sums."""
         scale = reciprocal(np.linalg.norm(scores, axis=1, keepdims=True) * np.sqrt(scores.shape[1]))
         scaled = np.ascontiguousarray(scores * scale)
-        correlations = scaled.astype(np.float32) @ self.coarse
+        # Sums in single precision find the few edges that may pass. Double precision judges them.
+        correlations = scaled.astype(np.float32) @ self.edges[:, : scores.shape[1]].T
         sums = np.zeros((len(scores), len(_SIGNS), self.edges.shape[1]))
         _sum_kept(correlations, scaled, self.least, self.edges, self.spread, sums)
         return correlations, sums

@@ -11,7 +11,6 @@ from bids_conn.models.base import Probabilities, Seed
 from bids_conn.models.common.fisher import fisher_passes
 from bids_conn.models.common.linear import (
     balanced_weights,
-    column_weights,
     haufe_contrast,
     principal_components,
 )
@@ -33,6 +32,7 @@ from bids_conn.models.common.selecting import (
     Trained,
     standardising,
 )
+from bids_conn.models.common.views import column_weights
 
 
 class FilteredMethod(SelectingMethod):

@@ -3,7 +3,10 @@
 from bids_conn.models.description import CLASSES, SCORE, Description
 from bids_conn.option_types import Number, Option
 
-_BINNED = " With over 256 training participants, large nodes were split between 32 quantiles."
+_BINNED = (
+    " With over 256 training participants, large nodes were split between 32 quantiles, and "
+    "candidate edges were drawn in random blocks of 16."
+)
 
 METHOD = Description(
     estimator=f"{__name__}.estimator:RandomForest",

@@ -5,7 +5,7 @@ for each class, or two for a score: the draws in each bin, and their sum about t
 pass down the rows then gives the gain of every cut, as in :mod:`.split`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,22 @@ from bids_conn.kernels.jit import inner_kernel, kernel
 from bids_conn.kernels.vectors import (
     LANES,
     bits,
+    count_bytes,
+    filled,
     floats,
     greatest,
+    integers,
     load,
-    lowest_bit,
+    mask_of,
     store,
     where,
 )
 
 #: A column's values are told apart in so many quantiles, and a large node's in fewer bins.
-LEVELS, BINS = 256, 32
-_STEP = LEVELS // BINS
+LEVELS, _STEP_BITS = 256, 3
+_STEP, BINS = 1 << _STEP_BITS, LEVELS >> _STEP_BITS
+#: Four bins are counted in the bytes of one int32.
+_IN_EACH_BYTE, _FOUR_BINS, _FULL_BYTE = 0x01010101, 0x03020100, 255
 
 
 class Histogram(NamedTuple):
@@ -31,12 +36,12 @@ class Histogram(NamedTuple):
 
     cells: np.ndarray  #: (planes × BINS × LANES,) int32, zero between searches
     #: For each entry of the node: whose it is, where its plane starts, and what it adds.
+    #: The draws come first, and are counted fastest if they are class by class. Any score follows.
     people: np.ndarray
     planes: np.ndarray
     amounts: np.ndarray
     shares: np.ndarray  #: (planes,) float32 each class's share of the node; 0 for a score
     left: np.ndarray  #: (planes, LANES) float32, zero between searches
-    cuts: np.ndarray  #: (LANES,) int32
 
 
 @kernel
@@ -99,36 +104,58 @@ def list_entries(
 
 
 @inner_kernel
-def _fill(histogram: Histogram, ranks: np.ndarray, columns: np.ndarray, entries: int) -> None:
-    """Fill a lane for each column. Spare lanes are empty or repeat the last: they never win."""
-    last, stride, coarse = len(columns) - 1, np.uint64(LANES // _STEP), np.uint64(LEVELS - _STEP)
-    for lane in range(0, len(columns), 4):
-        a, b = ranks[columns[lane]], ranks[columns[min(lane + 1, last)]]
-        c, d = ranks[columns[min(lane + 2, last)]], ranks[columns[min(lane + 3, last)]]
-        for i in range(entries):
-            person, amount = histogram.people[i], histogram.amounts[i]
-            cells, at = histogram.cells, np.uint64(lane) + np.uint64(histogram.planes[i])
-            first, second = a[person] & coarse, b[person] & coarse
-            third, fourth = c[person] & coarse, d[person] & coarse
-            cells[at + first * stride] += amount
-            cells[at + second * stride + np.uint64(1)] += amount
-            cells[at + third * stride + np.uint64(2)] += amount
-            cells[at + fourth * stride + np.uint64(3)] += amount
+def _add_counters(cells: np.ndarray, at: int, counters: Any) -> None:
+    for byte in range(4):
+        cell = at + byte * LANES
+        store(cells, cell, load(cells, cell) + (counters >> 8 * byte & _FULL_BYTE))
+
+
+@inner_kernel
+def _count_draws(histogram: Histogram, tile: np.ndarray, start: int, stop: int) -> None:
+    """Add entries of one plane that fit in a byte. The registers hold half the bins at a time."""
+    for half in range(0, BINS, BINS // 2):
+        a = b = c = d = filled(np.int32(0))
+        first, further = _FOUR_BINS + half * _IN_EACH_BYTE, 4 * _IN_EACH_BYTE
+        for i in range(np.uint64(start), np.uint64(stop)):
+            person, amounts = histogram.people[i], histogram.amounts[i] * _IN_EACH_BYTE
+            bins = (integers(load(tile, (person, 0))) >> _STEP_BITS) * _IN_EACH_BYTE
+            a = count_bytes(a, bins, first, amounts)
+            b = count_bytes(b, bins, first + further, amounts)
+            c = count_bytes(c, bins, first + 2 * further, amounts)
+            d = count_bytes(d, bins, first + 3 * further, amounts)
+        for quarter, counters in enumerate((a, b, c, d)):
+            at = histogram.planes[start] + (half + 4 * quarter) * LANES
+            _add_counters(histogram.cells, np.int64(at), counters)
+
+
+@inner_kernel
+def fill_histogram(histogram: Histogram, tile: np.ndarray, size: int, entries: int) -> None:
+    """Fill a lane for each column of a tile."""
+    start, weight = np.int64(0), 0
+    for i in range(size):
+        weight += histogram.amounts[i]
+        if weight > _FULL_BYTE or histogram.planes[i] != histogram.planes[start]:
+            _count_draws(histogram, tile, start, i)
+            start, weight = np.int64(i), histogram.amounts[i]
+    _count_draws(histogram, tile, start, size)
+    for i in range(size, entries):
+        ranks, amount = tile[histogram.people[i]], histogram.amounts[i]
+        for lane in range(LANES):
+            histogram.cells[np.uint64((BINS + (ranks[lane] >> _STEP_BITS)) * LANES + lane)] += (
+                amount
+            )
 
 
 @inner_kernel
 def best_binned_cut(
-    histogram: Histogram,
-    ranks: np.ndarray,
-    columns: np.ndarray,
-    entries: int,
-    weight: int,
-    is_score: bool,
-) -> tuple[float, int, int]:
-    """Return the best gain, or -1, its lane, and the last rank on its left."""
-    _fill(histogram, ranks, columns, entries)
+    histogram: Histogram, lanes: int, weight: int, is_score: bool, cuts: np.ndarray
+) -> tuple[float, int]:
+    """Return the best gain in some lanes, or -1, and those that have it. Empty the histogram.
+
+    ``cuts`` gets each lane's last rank on the left.
+    """
     cells, left, planes = histogram.cells, histogram.left, len(histogram.shares)
-    best, cut = floats(-1), load(histogram.cuts, 0)
+    best, cut = floats(-1), load(cuts, 0)
     first = second = floats(0)
     share = histogram.shares[1]
     for row in range(BINS):
@@ -154,7 +181,7 @@ def best_binned_cut(
         store(cells, at, 0)
     for plane in range(2, planes):
         store(left, (plane, 0), 0)
-    store(histogram.cuts, 0, cut)
+    store(cuts, 0, cut)
+    best = where(mask_of(lanes), best, floats(-1))
     top = greatest(best)
-    lane = lowest_bit(bits(best >= top))
-    return top, lane, histogram.cuts[lane]
+    return top, bits(best >= top)

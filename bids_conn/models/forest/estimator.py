@@ -21,6 +21,8 @@ from bids_conn.models.base import (
     Solver,
     solve_in_turn,
 )
+from bids_conn.models.common.linear import column_blocks
+from bids_conn.models.common.views import Matrix, column_spreads
 from bids_conn.models.forest.bins import BINS, LEVELS, Histogram, quantile_ranks
 from bids_conn.models.forest.split import (
     COUNT_BITS,
@@ -29,6 +31,7 @@ from bids_conn.models.forest.split import (
     Search,
     networks_up_to,
 )
+from bids_conn.models.forest.tiles import FEWEST_TILED, empty_tiles, fill_tiles
 from bids_conn.models.forest.tree import LEAF, Growth, Nodes, Tally, Truth, count_votes, grow_forest
 from bids_conn.models.regressor import Regressor
 
@@ -36,15 +39,26 @@ from bids_conn.models.regressor import Regressor
 _MOST_SORTED = 64
 #: Trees take a score as whole numbers up to this size, which is as fine as float32.
 _LARGEST_VALUE = 2 ** (31 - COUNT_BITS) - 1
-#: Columns are ranked in blocks of about this many entries, to bound memory.
-_BLOCK_ENTRIES = 2**17
+#: So many trees of a large study share one shuffle of the columns.
+TREES_A_SHUFFLE = 250
 
 
 class RankedColumns(NamedTuple):
-    """All that a forest keeps of the matrix: five or six bytes an entry."""
+    """All that a forest keeps of the matrix: five or seven bytes an entry."""
 
     values: np.ndarray  #: (p, n) float32
     ranks: np.ndarray  #: (p, n) uint8 or uint16; equal values have equal ranks
+    #: The quantiles in the latest training set, since fixed folds have no other.
+    latest: dict[bytes, np.ndarray]
+
+    def levels(self, people: np.ndarray) -> np.ndarray:
+        """Return (p, n) uint8 ranks or, of too many participants, a training set's quantiles."""
+        if self.ranks.shape[1] <= LEVELS:
+            return self.ranks
+        if (key := np.sort(people).tobytes()) not in self.latest:
+            self.latest.clear()
+            self.latest[key] = quantile_ranks(self.ranks, people)
+        return self.latest[key]
 
 
 def single_columns(values: np.ndarray) -> np.ndarray:
@@ -54,22 +68,20 @@ def single_columns(values: np.ndarray) -> np.ndarray:
     return np.clip(values.T, -largest, largest, out=columns)
 
 
-def rank_columns(matrix: np.ndarray) -> RankedColumns:
+def rank_columns(matrix: Matrix) -> RankedColumns:
     """Rank each column of an (n, p) matrix, into the smallest type that fits."""
     n, p = matrix.shape
     if n > MOST_PARTICIPANTS:
         raise DataError(f"The forest takes at most {MOST_PARTICIPANTS} participants, not {n}.")
-    values = single_columns(matrix)
-    ranks = np.empty((p, n), dtype=np.min_scalar_type(n - 1))
-    width = _BLOCK_ENTRIES // n
-    for start in range(0, p, width):
-        block = values[start : start + width]
+    values, ranks = np.empty((p, n), np.float32), np.empty((p, n), np.min_scalar_type(n - 1))
+    for columns in column_blocks(p, n):
+        block = values[columns] = single_columns(matrix[:, columns])
         order = block.argsort(axis=1)
         ordered = np.take_along_axis(block, order, axis=1)
         steps = np.zeros(block.shape, dtype=ranks.dtype)
         np.cumsum(ordered[:, 1:] > ordered[:, :-1], axis=1, out=steps[:, 1:])
-        np.put_along_axis(ranks[start : start + width], order, steps, axis=1)
-    return RankedColumns(values, ranks)
+        np.put_along_axis(ranks[columns], order, steps, axis=1)
+    return RankedColumns(values, ranks, {})
 
 
 def truth_of_classes(labels: np.ndarray, train: np.ndarray) -> Truth:
@@ -94,13 +106,15 @@ def grow(
 ) -> tuple[Tally, np.ndarray, Nodes]:
     """Grow one forest. Return its sums and, if they are to be kept, its roots and nodes."""
     (p, n), classes = columns.values.shape, len(truth.starts) - 1
-    networks = networks_up_to(n)
+    networks, is_large = networks_up_to(n), len(truth.people) > LEVELS
+    tiled = math.ceil(p / LANES) if is_large and p >= FEWEST_TILED else 0
     search = Search(
-        columns.ranks if n <= LEVELS else quantile_ranks(columns.ranks, truth.people),
-        n if len(truth.people) <= LEVELS else _MOST_SORTED,
+        columns.levels(truth.people),
+        _MOST_SORTED if is_large else n,
         math.isqrt(p),
         networks,
-        np.arange(p, dtype=np.uint32),
+        np.arange(tiled or p, dtype=np.uint32),
+        empty_tiles(tiled or 1, n),
         aligned_zeros(networks.length[-1], LANES, dtype=np.int32),
         aligned_zeros(LANES, dtype=np.int32),
         empty_histogram(classes, n),
@@ -108,6 +122,7 @@ def grow(
     growth = Growth(
         np.zeros(n, dtype=np.int32),
         np.zeros((3, n + 1), dtype=np.uint32),
+        np.zeros(n + 1, dtype=np.uint32),
         np.zeros((2 * n, 3, 2), dtype=np.int64),
         np.zeros(2 * n, dtype=np.int64),
         np.zeros(n, dtype=np.int64),
@@ -121,10 +136,14 @@ def grow(
     nodes = Nodes(*(np.empty(room, dtype=kind) for kind in (np.int32, np.float32, np.int32)))
     roots, tally = np.empty(trees, dtype=np.int64), Tally(np.zeros((n, classes)), np.zeros(p))
     held_out = np.delete(np.arange(n, dtype=np.uint32), truth.people)
-    state = np.array([seed], dtype=np.uint64)
-    size = grow_forest(
-        columns.values, truth, held_out, search, growth, nodes, roots, tally, state, keep
-    )
+    state, size, rng = np.array([seed], dtype=np.uint64), 0, tiled and np.random.default_rng(seed)
+    for some in np.array_split(roots, math.ceil(trees / TREES_A_SHUFFLE) if tiled else 1):
+        if rng:  # the last tile is filled up from the first
+            search.tiles.columns[:] = np.resize(rng.permutation(p), (tiled, LANES))
+            fill_tiles(search.ranks, np.sort(truth.people), search.tiles)
+        size = grow_forest(
+            columns.values, truth, held_out, search, growth, nodes, some, tally, state, keep, size
+        )
     return tally, roots, Nodes(*(field[:size].copy() for field in nodes))
 
 
@@ -138,7 +157,6 @@ def empty_histogram(classes: int, n: int) -> Histogram:
         np.zeros(2 * n, dtype=np.int32),
         np.zeros(planes, dtype=np.float32),
         aligned_zeros(planes, LANES),
-        aligned_zeros(LANES, dtype=np.int32),
     )
 
 
@@ -154,6 +172,8 @@ def empty_outputs(count: int, n: int) -> Outputs:
 
 class Forest(Predictor):
     """All that the forests for groups and for scores share."""
+
+    reads_blocks, bytes_a_value = True, 7
 
     def __init__(self, trees: int = 500, random_state: Seed = None) -> None:
         self.trees = trees
@@ -194,7 +214,7 @@ class Forest(Predictor):
         """
         is_leaf = self.node_column_ == LEAF
         of_leaves = self.node_threshold_[is_leaf].std()
-        spread = np.where(is_leaf, of_leaves, values.std(axis=0)[self.node_column_])
+        spread = np.where(is_leaf, of_leaves, column_spreads(values)[self.node_column_])
         step = np.exp2(np.floor(np.log2(np.where(spread > 0, spread, 1) / 8)))
         self.node_threshold_ = (np.round(self.node_threshold_ / step) * step).astype(np.float32)
         self.__dict__.pop("oob_votes_", None)

@@ -25,16 +25,18 @@ from bids_conn.kernels.vectors import (
     bits,
     floats,
     greatest,
+    integers,
     larger,
     load,
     look_up,
-    lowest_bit,
+    mask_of,
     prefetch,
     smaller,
     store,
     where,
 )
-from bids_conn.models.forest.bins import Histogram, best_binned_cut
+from bids_conn.models.forest.bins import Histogram, best_binned_cut, fill_histogram
+from bids_conn.models.forest.tiles import Tiles, fill_tile, lanes_from, next_lane
 
 BLOCK = 4
 _LAST_KEY = 2**31 - 1
@@ -44,6 +46,8 @@ MOST_PARTICIPANTS = 2**15 - 1
 PREFETCHED = 256
 #: The low bits of an entry that hold a bootstrap count. The rest hold an output's whole number.
 COUNT_BITS = 8
+#: So many rows of a tile share a line of the cache.
+_ROWS_A_LINE = 4
 
 
 @inner_kernel
@@ -147,7 +151,8 @@ class Search(NamedTuple):
     most_sorted: int  #: a node of more participants is split between bins
     candidates: int  #: how many columns a node tries
     networks: Networks
-    pool: np.ndarray  #: (p,) uint32 all columns, in any order
+    pool: np.ndarray  #: uint32 all columns, or all of several tiles, in any order
+    tiles: Tiles
     keys: np.ndarray  #: (longest network, LANES) int32
     cuts: np.ndarray  #: (LANES,) int32
     histogram: Histogram
@@ -187,10 +192,48 @@ def _gather_keys(
 
 
 @inner_kernel
+def _load_keys(
+    tile: np.ndarray, lanes: int, members: np.ndarray, counts: np.ndarray, keys: np.ndarray
+) -> None:
+    """Do the same from some lanes of a tile."""
+    for i in range(len(members)):
+        ranks = where(mask_of(~lanes), 0, integers(load(tile, (members[i], 0))))
+        store(keys, (i, 0), ranks << 16 | counts[members[i]] & 0xFFFF)
+
+
+@inner_kernel
+def _draw_columns(search: Search, start: int, stop: int, state: np.ndarray) -> None:
+    """Draw candidates into those places of the pool."""
+    for used in range(start, stop):
+        drawn = draw_unused(state, search.pool, used, len(search.pool))
+        for at in range(0, min(search.ranks.shape[1], PREFETCHED), 64):
+            prefetch(search.ranks, (drawn, at))
+
+
+@inner_kernel
+def _draw_tiles(search: Search, members: np.ndarray, state: np.ndarray) -> np.int64:
+    """Draw a node's tiles, if there are any, to the front of the pool. Return their first lane.
+
+    Which lane is first decides between equal gains, and which are left out of the last tile.
+    """
+    if len(search.tiles.ranks) == 1:
+        return np.int64(0)
+    for used in range(-(-search.candidates // LANES)):
+        tile = search.tiles.ranks[draw_unused(state, search.pool, used, len(search.pool))]
+        if len(members) < len(tile) // _ROWS_A_LINE:
+            for person in members:
+                prefetch(tile, (person, 0))
+        else:
+            for person in range(0, len(tile), _ROWS_A_LINE):
+                prefetch(tile, (person, 0))
+    return draw_below(state, np.int64(LANES))
+
+
+@inner_kernel
 def _best_cut(
     keys: np.ndarray, size: int, weight: int, balance: int, cuts: np.ndarray
 ) -> tuple[float, int]:
-    """Return the best gain, or -1, and its lane. ``cuts`` gets each lane's last left position."""
+    """Return the best gain, or -1, and its lanes. ``cuts`` gets each lane's last left position."""
     left_weight = left_balance = floats(0)
     best, cut, key = floats(-1), load(cuts, 0), load(keys, (0, 0))
     for i in range(size - 1):
@@ -204,7 +247,7 @@ def _best_cut(
         best, cut, key = where(better, gain, best), where(better, i, cut), following
     store(cuts, 0, cut)
     top = greatest(best)
-    return top, lowest_bit(bits(best >= top))
+    return top, bits(best >= top)
 
 
 @inner_kernel
@@ -235,7 +278,7 @@ def _best_cut_of_outputs(
             key = following
     store(cuts, 0, cut)
     top = greatest(best)
-    return top, lowest_bit(bits(best >= top))
+    return top, bits(best >= top)
 
 
 @inner_kernel
@@ -257,20 +300,24 @@ def find_split(
     is_binary = len(outputs.entries) == 0
     perfect = (weight * weight - balance * balance) * (1 - 1e-6) if is_binary else np.inf
     low_halves = counts if is_binary else outputs.people
+    tiles, tile, first = search.tiles, np.int64(0), _draw_tiles(search, members, state)
     for start in range(0, search.candidates, LANES):
         stop = min(start + LANES, search.candidates)
-        for used in range(start, stop):
-            drawn = draw_unused(state, pool, used, len(pool))
-            for at in range(0, min(search.ranks.shape[1], PREFETCHED), 64):
-                prefetch(search.ranks, (drawn, at))
-        _gather_keys(search.ranks, pool[start:stop], members, low_halves, keys)
+        if len(tiles.ranks) > 1:
+            tile, lanes = np.int64(pool[start // LANES]), lanes_from(first, stop - start)
+            _load_keys(tiles.ranks[tile], lanes, members, low_halves, keys)
+        else:
+            _draw_columns(search, start, stop, state)
+            _gather_keys(search.ranks, pool[start:stop], members, low_halves, keys)
         sort_lanes(keys, size, search.networks)
         if is_binary:
-            gain, lane = _best_cut(keys, size, weight, balance, search.cuts)
+            gain, lanes = _best_cut(keys, size, weight, balance, search.cuts)
         else:
-            gain, lane = _best_cut_of_outputs(keys, size, weight, outputs, search.cuts)
+            gain, lanes = _best_cut_of_outputs(keys, size, weight, outputs, search.cuts)
         if gain > best:
-            best, column, below = gain, pool[start + lane], keys[search.cuts[lane], lane] >> 16
+            lane = next_lane(lanes, first)
+            column = tiles.columns[tile, lane] if len(tiles.ranks) > 1 else pool[start + lane]
+            best, below = gain, keys[search.cuts[lane], lane] >> 16
             if gain >= perfect:
                 break
     return column, below
@@ -286,18 +333,22 @@ def find_binned_split(
     state: np.ndarray,
 ) -> tuple[int, int]:
     """As :func:`find_split`, among the cuts between bins, for entries that are listed."""
-    pool, ranks = search.pool, search.ranks
+    tiles, histogram = search.tiles, search.histogram
     best, column, cut = np.float32(-1), -1, 0
-    for used in range(search.candidates):
-        draw_unused(state, pool, used, len(pool))
+    tile, first = np.int64(0), _draw_tiles(search, members, state)
     for start in range(0, search.candidates, LANES):
         stop = min(start + LANES, search.candidates)
-        for used in range(stop, min(stop + LANES, search.candidates)):
-            for at in range(0, ranks.shape[1], 64):
-                prefetch(ranks, (pool[used], at))
-        gain, lane, last = best_binned_cut(
-            search.histogram, ranks, pool[start:stop], entries, weight, is_score
-        )
+        if len(tiles.ranks) > 1:
+            tile = np.int64(search.pool[start // LANES])
+        else:
+            _draw_columns(search, start, stop, state)
+            for lane in range(LANES):
+                tiles.columns[0, lane] = search.pool[min(start + lane, stop - 1)]
+            fill_tile(search.ranks, tiles.columns[0], members, tiles.ranks[0])
+        fill_histogram(histogram, tiles.ranks[tile], len(members), entries)
+        lanes = lanes_from(first, stop - start)
+        gain, lanes = best_binned_cut(histogram, lanes, weight, is_score, search.cuts)
         if gain > best:
-            best, column, cut = gain, pool[start + lane], last
+            lane = next_lane(lanes, first)
+            best, column, cut = gain, tiles.columns[tile, lane], search.cuts[lane]
     return column, cut

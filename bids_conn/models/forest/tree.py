@@ -49,6 +49,7 @@ class Growth(NamedTuple):
 
     counts: np.ndarray  #: (n,) int32 bootstrap counts, negative for the first of two classes
     people: np.ndarray  #: (3, n) uint32 for each part; those who reach a node are together
+    spare: np.ndarray  #: (n,) uint32 room for those who go right
     spans: np.ndarray  #: (nodes, 3, 2) where they start and stop
     parent: np.ndarray  #: (nodes,)
     verdict: np.ndarray  #: (n,) the leaf that each participant reaches
@@ -96,13 +97,18 @@ def _draw_bag(truth: Truth, held_out: np.ndarray, growth: Growth, state: np.ndar
 
 @inner_kernel
 def _divide(growth: Growth, node: int, left: int, part: int, keys: np.ndarray, most: float) -> None:
-    """Hand one part of a node's participants to its children: to the left, up to some key."""
-    people, (start, stop) = growth.people[part], growth.spans[node, part]
-    middle = np.uint64(start)
+    """Hand one part of a node's participants to its children: to the left, up to some key.
+
+    Their order is kept, so they stay class by class.
+    """
+    people, spare, (start, stop) = growth.people[part], growth.spare, growth.spans[node, part]
+    middle, waiting = np.uint64(start), np.uint64(0)
     for i in range(np.uint64(start), np.uint64(stop)):
-        person = people[i]
-        people[i], people[middle] = people[middle], person
-        middle += np.uint64(keys[person] <= most)
+        person = people[middle] = spare[waiting] = people[i]
+        goes_left = np.uint64(keys[person] <= most)
+        middle, waiting = middle + goes_left, waiting + np.uint64(1) - goes_left
+    for i in range(waiting):
+        people[middle + i] = spare[i]
     growth.spans[left, part, 0], growth.spans[left, part, 1] = start, middle
     growth.spans[left + 1, part, 0], growth.spans[left + 1, part, 1] = middle, stop
 
@@ -152,6 +158,20 @@ def _commonest(shares: np.ndarray, state: np.ndarray) -> int:
 
 
 @inner_kernel
+def _branch(
+    values: np.ndarray, ranks: np.ndarray, growth: Growth, tree: Nodes, node: int, below: int
+) -> None:
+    """Give a node its threshold, just above a rank, and its children their participants."""
+    column, left, bag = tree.column[node], np.int64(tree.left[node]), np.int64(IN_BAG)
+    _divide(growth, node, left, bag, ranks[column], below)
+    sides = _reaching(growth, left, bag), _reaching(growth, left + 1, bag)
+    threshold = _midpoint(values[column], growth.people[sides[0]], growth.people[sides[1]])
+    for part in range(OUT_OF_BAG, HELD_OUT + 1):
+        _divide(growth, node, left, part, values[column], threshold)
+    tree.threshold[node] = threshold
+
+
+@inner_kernel
 def _grow(
     values: np.ndarray,
     truth: Truth,
@@ -164,7 +184,12 @@ def _grow(
     """Split until nodes are pure or their candidates constant. Return the number of nodes."""
     node, size, outputs = np.int64(0), 1, growth.outputs
     is_binary, is_score = len(truth.values) == 0, len(truth.values) == 1
+    # A node branches only after the next has been searched, so that its column has arrived.
+    waiting, its_rank = np.int64(-1), np.int64(0)
     while node < size:
+        if waiting >= 0 and node >= tree.left[waiting]:
+            _branch(values, search.ranks, growth, tree, waiting, its_rank)
+            waiting = np.int64(-1)
         members = growth.people[_reaching(growth, node, np.int64(IN_BAG))]
         weight = balance = np.int64(0)
         for person in members:
@@ -201,15 +226,13 @@ def _grow(
                     growth.verdict[person] = node
                     votes[person, label] += tree.threshold[node] if is_score else 1
         else:
-            for at in range(0, min(values.shape[1], PREFETCHED), LANES):
-                prefetch(values, (column, at))
-            bag = np.int64(IN_BAG)
-            _divide(growth, node, size, bag, search.ranks[column], below)
-            sides = _reaching(growth, size, bag), _reaching(growth, size + 1, bag)
-            threshold = _midpoint(values[column], growth.people[sides[0]], growth.people[sides[1]])
-            for part in range(OUT_OF_BAG, HELD_OUT + 1):
-                _divide(growth, node, size, part, values[column], threshold)
-            tree.left[node], tree.threshold[node] = size, threshold
+            for at in range(0, min(values.shape[1], 4 * PREFETCHED), 4 * LANES):
+                prefetch(search.ranks, (column, at))
+                for quarter in range(4):
+                    prefetch(values, (column, at + quarter * LANES))
+            if waiting >= 0:
+                _branch(values, search.ranks, growth, tree, waiting, its_rank)
+            tree.left[node], waiting, its_rank = size, node, np.int64(below)
             growth.parent[size] = growth.parent[size + 1] = node
             size += 2
         node += 1
@@ -318,12 +341,12 @@ def grow_forest(
     tally: Tally,
     state: np.ndarray,
     keep: bool,
+    root: int,
 ) -> int:
-    """Grow a tree for each entry of ``roots``, and return how many nodes are kept.
+    """Grow a tree for each entry of ``roots``, from node ``root`` on. Return the next free one.
 
     ``values`` is (p, n) float32. Unless ``keep`` is set, each tree overwrites the last.
     """
-    root = 0
     for number in range(len(roots)):
         roots[number] = root
         tree = Nodes(nodes.column[root:], nodes.threshold[root:], nodes.left[root:])

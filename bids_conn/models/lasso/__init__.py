@@ -74,5 +74,5 @@ METHOD = Description(
         ),
     ),
     default_for=("single",),
-    memory=(2, 2),
+    memory=(0.9, 2),
 )

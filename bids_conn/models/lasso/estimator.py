@@ -10,6 +10,7 @@ import numpy as np
 from bids_conn.errors import UsageError
 from bids_conn.models.base import Batch, Data, Method, Outcome, Predictor, Seed, Solver
 from bids_conn.models.common.splitting import INNER_FOLDS, deal_folds, score_strata
+from bids_conn.models.common.views import column_means
 from bids_conn.models.lasso.problems import (
     Fits,
     Problems,
@@ -30,7 +31,7 @@ RELATIVE_PENALTIES = np.geomspace(1, 0.2, 6)
 MOST_ON_WHOLE_PATH = 256
 #: Training sets that are prepared together, and a bound on the entries of their scales.
 _MOST_SETS = 100
-_MOST_SCALES = 2**25
+_MOST_SCALES = 2**24
 #: An inner score below this is zero to within the solvers' accuracy: the negative class.
 _TIED = 1e-5
 
@@ -46,6 +47,7 @@ class Ensemble(Predictor):
 
     batch_size = 5
     absorbs_confounds = True
+    reads_blocks, bytes_a_value = True, 6
 
     def __init__(
         self,
@@ -180,7 +182,7 @@ class Ensemble(Predictor):
         batch = Batch(labels[None], train[None], inner[None], seeds[None], detailed=True)
         outcome = self.bind(data)(batch)
         weights = outcome.details["mean_coefficient"][0] / len(train)
-        return weights, float(outcome.scores.mean() - data.values.mean(axis=0) @ weights)
+        return weights, float(outcome.scores.mean() - column_means(data.values) @ weights)
 
 
 def _groups(

@@ -14,7 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_conn.kernels.jit import borrowing_kernel, inner_kernel
-from bids_conn.kernels.vectors import LANES, bits, larger, load, lowest_bit, prefetch, store
+from bids_conn.kernels.vectors import (
+    LANES,
+    bits,
+    floats,
+    load,
+    lowest_bit,
+    prefetch,
+    store,
+    total,
+    where,
+)
 from bids_conn.models.lasso.operators import (
     ActiveSet,
     Entrants,
@@ -30,12 +40,14 @@ from bids_conn.models.lasso.operators import (
     solve_active_set,
     update_residual,
 )
-from bids_conn.models.lasso.problems import TrainingSets
+from bids_conn.models.lasso.problems import WORD, TrainingSets
+from bids_conn.models.lasso.screening import GROUP, Rounded, Screen, add_residual, bound_gradients
 
 #: How far a gradient may be from its optimal value, for y and columns of unit variance.
 TOLERANCE = 2e-6
 #: The floor as a share of λ. A lower one costs memory traffic, a higher one more gradients.
 _FLOOR = 0.8
+_RAISE = 1.1
 #: A path that needs more passes is given up. Real ones take well under a hundred.
 MOST_PASSES = 5000
 
@@ -52,53 +64,39 @@ class WorkingSet(NamedTuple):
 
 
 @inner_kernel
-def _raise_floor(working: WorkingSet, size: int, floor: float, enough: int) -> tuple[int, float]:
+def _raise_floor(bounds: np.ndarray, floor: float, ceiling: float, enough: int) -> float:
     """Drop the weakest columns, for as long as ``enough`` stay."""
-    while size > enough:
-        higher, kept = floor * 1.1, 0
-        for i in range(size):
-            kept += working.bounds[i] >= higher
-        if kept < enough:
+    while floor * _RAISE <= ceiling:
+        higher, even, odd = np.float32(floor * _RAISE), floats(0), floats(0)
+        for at in range(0, len(bounds), 2 * LANES):
+            even += where(load(bounds, at) >= higher, 1, floats(0))
+            odd += where(load(bounds, at + LANES) >= higher, 1, floats(0))
+        if total(even + odd) < enough:
             break
-        kept = 0
-        for i in range(size):
-            working.columns[kept], working.bounds[kept] = working.columns[i], working.bounds[i]
-            kept += working.bounds[i] >= higher
-        size, floor = kept, higher
-    return size, floor
+        floor *= _RAISE
+    return floor
 
 
 @inner_kernel
 def choose_working_set(
-    problem: Problem,
-    residual: np.ndarray,
-    products: np.ndarray,
-    floor: float,
-    enough: int,
-    working: WorkingSet,
-) -> tuple[int, float]:
-    """Take the columns with |g| ≥ floor. Return their number and the floor, which may be raised.
-
-    ``products`` holds those of all raw columns with the residual, in whole groups of 64.
-    """
+    problem: Problem, residual: np.ndarray, bounds: np.ndarray, floor: float, working: WorkingSet
+) -> int:
+    """Take the columns whose bound on |g| at a residual reaches the floor. Return their number."""
     size = 0
-    for at in range(0, len(products), 64):
+    for at in range(0, len(bounds), WORD):
         found = 0
-        for shift in range(0, 64, LANES):
-            gradient = load(products, at + shift) * load(problem.scales, at + shift)
-            found |= bits(larger(gradient, gradient * -1) >= np.float32(floor)) << shift
+        for shift in range(0, WORD, LANES):
+            found |= bits(load(bounds, at + shift) >= np.float32(floor)) << shift
         while found:
             column = np.uint64(at + lowest_bit(found))
-            working.columns[size] = column
-            working.bounds[size] = abs(products[column]) * problem.scales[column]
+            working.columns[size], working.bounds[size] = column, bounds[column]
             size += 1
             found &= found - 1
-    size, floor = _raise_floor(working, np.int64(size), floor, enough)
     for i in range(size):
         for at in range(0, len(residual), LANES):
             prefetch(problem.columns, (working.columns[i], at))
     copy(residual, working.residual)
-    return size, floor
+    return size
 
 
 @inner_kernel
@@ -167,6 +165,8 @@ class Buffers(NamedTuple):
     working: WorkingSet
     entrants: Entrants
     scratch: Scratch
+    screen: Screen
+    group: np.ndarray  #: (GROUP,) the paths that are under way
 
 
 @inner_kernel
@@ -177,7 +177,7 @@ def _solve(
 
     Return how far from optimal it may be, and whether any column entered.
     """
-    space, working, entrants, scratch = buffers
+    space, working, entrants, scratch = buffers[:4]
     count, penalty = paths.counts[path], paths.penalties[path, paths.step[path]]
     last_error, entered = np.inf, False
     while True:
@@ -209,15 +209,21 @@ def _advance_one(
     active: ActiveSet,
     paths: Paths,
     path: int,
-    products: np.ndarray,
+    bounds: np.ndarray,
     buffers: Buffers,
 ) -> None:
     first, reference, space = paths.step[path], paths.residuals[path], buffers.space
-    floor = max(_FLOOR * paths.penalties[path, first], TOLERANCE)
-    enough = 2 * paths.counts[path] + len(reference)
-    size, floor = choose_working_set(problem, reference, products, floor, enough, buffers.working)
+    penalty, enough = paths.penalties[path, first], 2 * paths.counts[path] + len(reference)
+    lowest = max(_FLOOR * penalty, TOLERANCE)
+    floor = _raise_floor(bounds, lowest, np.inf, enough)
+    size = choose_working_set(problem, reference, bounds, floor, buffers.working)
     for step in range(first, paths.stop[path]):
         error, entered = _solve(problem, active, paths, path, size, buffers)
+        if step == first and floor > max(penalty, lowest) and not entered:
+            # The bounds were loose, and may have crowded out a column that would enter.
+            floor = _raise_floor(bounds, lowest, np.float64(penalty), enough)
+            size = choose_working_set(problem, reference, bounds, floor, buffers.working)
+            error, entered = _solve(problem, active, paths, path, size, buffers)
         drift = problem.length * distance(reference, space.residual)
         # If the set was chosen for this λ and none of it entered, the gradient itself is proof.
         if floor + drift > paths.penalties[path, step] and (entered or step > first):
@@ -232,36 +238,54 @@ def _advance_one(
 @borrowing_kernel
 def advance(
     columns: np.ndarray,
+    rounded: Rounded,
     sets: TrainingSets,
     targets: np.ndarray,
     paths: Paths,
     solutions: ActiveSet,
-    unfinished: np.ndarray,
-    products: np.ndarray,
     buffers: Buffers,
 ) -> None:
-    """Take each unfinished path on, given ``products = paths.residuals[unfinished] @ columns.T``.
+    """Solve the paths, a group at a time. Stop at once if one makes too many passes.
 
     ``targets`` has a row for each training set. Every field of ``solutions`` has one more axis
     in front, for the paths.
     """
-    for row in range(len(unfinished)):
-        path = unfinished[row]
-        own = paths.training_set[path]
-        problem = Problem(
-            columns,
-            sets.scales[own],
-            np.float32(np.sqrt(sets.sizes[own])),
-            sets.basis[own],
-            sets.extension[own],
-            sets.ranks[own],
-            paths.shares[path],
-            targets[own],
-        )
-        active = ActiveSet(
-            solutions.columns[path],
-            solutions.signs[path],
-            solutions.sizes[path],
-            solutions.factor[path],
-        )
-        _advance_one(problem, active, paths, path, products[row], buffers)
+    screen, size, waiting = buffers.screen, 0, 0
+    while True:
+        # A path that is finished leaves its place to the next, so that the group stays full.
+        going = 0
+        for path in buffers.group[:size]:
+            buffers.group[going] = path
+            going += paths.step[path] < paths.stop[path]
+        size = min(GROUP, going + len(paths.stop) - waiting)
+        for place in range(going, size):
+            buffers.group[place] = waiting
+            waiting += 1
+        if not size:
+            return
+        group = buffers.group[:size]
+        screen.sets[:] = 0
+        for row, path in enumerate(group):
+            add_residual(screen, row, paths.residuals[path], paths.training_set[path])
+        bound_gradients(rounded, sets.scales, screen, len(group))
+        for row, path in enumerate(group):
+            own = paths.training_set[path]
+            problem = Problem(
+                columns,
+                sets.scales[own],
+                np.float32(np.sqrt(sets.sizes[own])),
+                sets.basis[own],
+                sets.extension[own],
+                sets.ranks[own],
+                paths.shares[path],
+                targets[own],
+            )
+            active = ActiveSet(
+                solutions.columns[path],
+                solutions.signs[path],
+                solutions.sizes[path],
+                solutions.factor[path],
+            )
+            _advance_one(problem, active, paths, path, screen.bounds[row], buffers)
+            if paths.passes[path] > MOST_PASSES:
+                return

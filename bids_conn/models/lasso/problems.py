@@ -5,23 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bids_conn.kernels.vectors import aligned_zeros, padded
+from bids_conn.kernels.jit import borrowing_kernel
+from bids_conn.kernels.vectors import LANES, aligned_zeros, load, padded, store
 from bids_conn.models.base import Data
-from bids_conn.models.common.linear import column_blocks, extrapolation_weights
+from bids_conn.models.common.linear import column_blocks, confound_basis, extrapolation_weights
 from bids_conn.models.common.splitting import INNER_FOLDS, row_ranks
+from bids_conn.models.lasso.operators import dot
+from bids_conn.models.lasso.scales import DOUBTFUL, column_scales
+from bids_conn.models.lasso.screening import (
+    GROUP,
+    Rounded,
+    Screen,
+    largest_gradients,
+    round_columns,
+)
 
-#: BLAS multiplies by a panel of this many columns in the cache, without first copying it.
-PANEL = 64
-#: A larger matrix is not copied into panels: the memory is worth more than the time.
-_MOST_COPIED = 2**25
-#: A variance below this share of the mean square has lost digits in float32, and is redone.
-_CANCELLED = 0.05
-#: Below this share, float32 is too coarse to adjust the column on the fly.
+#: Columns are padded to whole groups of this many, each of which has one word of bits.
+WORD = 64
+#: With a variance under this share of its mean square, float32 cannot adjust a column as it goes.
 _FRAGILE = 2e-3
 #: A variance below this share of the mean square is rounding: the column is constant.
 _CONSTANT = 1e-20
 #: Confounds are collinear where an eigenvalue of their correlation matrix is below this.
 _COLLINEAR = 1e-10
+#: A confound's variance below this share of its mean square is rounding.
+_NO_VARIANCE = 1e-12
 
 
 class ScaledMatrix(NamedTuple):
@@ -29,7 +37,7 @@ class ScaledMatrix(NamedTuple):
 
     data: Data
     columns: np.ndarray  #: (p, n) float32, both padded with zeros
-    panels: np.ndarray  #: (p / PANEL, n, PANEL) the same again, laid out for matrix products
+    rounded: Rounded  #: the same again, for screening
     units: np.ndarray  #: (p,)
 
 
@@ -75,27 +83,26 @@ def scale_matrix(data: Data) -> ScaledMatrix:
     a median, which an outlier does not move, and which keeps a sparse column's zeros exact.
     """
     n, p = data.values.shape
-    columns, units = aligned_zeros(p + -p % PANEL, padded(n)), np.empty(p)
+    columns, units = aligned_zeros(p + -p % WORD, padded(n)), np.empty(p)
     for block in column_blocks(p, n):
         values = np.ascontiguousarray(data.values[:, block].T, dtype=np.float64)
         shifted = values - np.partition(values, n // 2, axis=1)[:, [n // 2]]
         units[block] = np.ldexp(1.0, np.frexp(np.abs(shifted).max(axis=1))[1])
         columns[block, :n] = shifted / units[block, None]
-    return ScaledMatrix(data, columns, _panels(columns, n), units)
+    return ScaledMatrix(data, columns, _rounded(columns, n), units)
 
 
-def _panels(columns: np.ndarray, n: int) -> np.ndarray:
-    view = columns.reshape(-1, PANEL, columns.shape[1])[:, :, :n].mT
-    if columns.size > _MOST_COPIED:
-        return view
-    panels = aligned_zeros(*view.shape)
-    panels[:] = view
-    return panels
+def _rounded(columns: np.ndarray, n: int) -> Rounded:
+    pairs = aligned_zeros(len(columns) // LANES, (n + 1) // 2, LANES, dtype=np.int32)
+    round_columns(columns, rounded := Rounded(pairs, aligned_zeros(len(columns))))
+    return rounded
 
 
-def multiply(vectors: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-    """Fill a (P, columns) array with the products of (P, n) float32 vectors and the columns."""
-    np.matmul(vectors, panels, out=out.reshape(len(out), -1, PANEL).transpose(1, 0, 2))
+def empty_screen(matrix: ScaledMatrix) -> Screen:
+    """Allocate room for a group of residuals, and the bounds on their gradients."""
+    pairs = aligned_zeros(GROUP, matrix.rounded.pairs.shape[1], dtype=np.int32)
+    bounds = aligned_zeros(GROUP, len(matrix.columns))
+    return Screen(Rounded(pairs, aligned_zeros(GROUP)), np.zeros(GROUP, dtype=np.int64), bounds)
 
 
 def null_residuals(
@@ -104,9 +111,19 @@ def null_residuals(
     """Return (P, n) vectors whose products with scaled raw columns are the gradients at β = 0."""
     shares = members / members.sum(axis=1, keepdims=True)
     own = targets[training_set]
-    residuals = ((own - np.vecdot(shares, own)[:, None]) * shares).astype(np.float32)
-    basis = sets.basis[training_set, :, : members.shape[1]]
-    return residuals - (residuals[:, None] @ basis.mT @ basis)[:, 0]
+    residuals = aligned_zeros(len(members), sets.basis.shape[2])
+    residuals[:, : members.shape[1]] = (own - np.vecdot(shares, own)[:, None]) * shares
+    _lift(sets.basis, sets.ranks, np.ascontiguousarray(training_set), residuals)
+    return residuals
+
+
+@borrowing_kernel
+def _lift(basis: np.ndarray, ranks: np.ndarray, sets: np.ndarray, residuals: np.ndarray) -> None:
+    for path, residual in enumerate(residuals):
+        for axis in basis[sets[path], : ranks[sets[path]]]:
+            loading = dot(axis, residual, len(residual))
+            for at in range(0, len(residual), LANES):
+                store(residual, at, load(residual, at) - load(axis, at) * loading)
 
 
 def largest_penalties(
@@ -114,10 +131,9 @@ def largest_penalties(
 ) -> np.ndarray:
     """Return λ_max, the least penalty that leaves the model empty, for each set's members."""
     residuals = null_residuals(sets, targets, np.arange(len(members)), members)
-    gradients = np.empty_like(sets.scales)
-    multiply(residuals, matrix.panels, gradients)
-    gradients *= sets.scales
-    return np.maximum(gradients.max(axis=1), -gradients.min(axis=1))
+    largest, screen = np.empty(len(members), dtype=np.float32), empty_screen(matrix)
+    largest_gradients(matrix.columns, matrix.rounded, sets.scales, residuals, screen, largest)
+    return largest
 
 
 def prepare(
@@ -135,7 +151,8 @@ def prepare(
         yield np.flatnonzero(sound), matrix, sets if sound.all() else _take(sets, sound)
     for row in np.flatnonzero(~sound):
         redone, one = np.flatnonzero(fragile[row]), _take(sets, np.array([row]))
-        extension = _orthonormal_confounds(matrix.data.confounds, train[[row]])[0][0]
+        axes = _orthonormal_confounds(matrix.data.confounds, train[[row]])[0][:, 1:]
+        extension = (axes * _shares_corrected(axes))[0]
         values = matrix.data.values[:, redone]
         values = values - values[train[row]].mean(axis=0)
         # Adjusting these columns once more, on the fly, changes nothing.
@@ -144,7 +161,7 @@ def prepare(
         units[redone] /= one.scales[0, redone]
         columns[redone, :n] = (values / units[redone]).T
         one.scales[0, redone] = 1
-        yield np.array([row]), ScaledMatrix(matrix.data, columns, _panels(columns, n), units), one
+        yield np.array([row]), ScaledMatrix(matrix.data, columns, _rounded(columns, n), units), one
 
 
 def _take(sets: TrainingSets, rows: np.ndarray) -> TrainingSets:
@@ -152,74 +169,80 @@ def _take(sets: TrainingSets, rows: np.ndarray) -> TrainingSets:
 
 
 def _fit_training_sets(matrix: ScaledMatrix, train: np.ndarray) -> tuple[TrainingSets, np.ndarray]:
-    count, n = train.shape
-    sizes = train.sum(axis=1)
-    exact, ranks = _orthonormal_confounds(matrix.data.confounds, train)
-    q = exact.shape[1]
+    axes, ranks = _orthonormal_confounds(matrix.data.confounds, train)
+    (count, q, n), of_confounds = axes[:, 1:].shape, axes[:, 1:]
     shape = (count, q + -q % 4, matrix.columns.shape[1])
     basis, extension = aligned_zeros(*shape), aligned_zeros(*shape)
-    extension[:, :q, :n] = exact
-    exact *= train[:, None]
-    basis[:, :q, :n] = exact
-    with_mean = np.concatenate([(train / np.sqrt(sizes)[:, None])[:, None], exact], axis=1)
-    scales, fragile = _column_scales(matrix, train, with_mean, ranks + 1)
-    return TrainingSets(scales, basis, extension, ranks, sizes), fragile
+    np.multiply(of_confounds, _shares_corrected(of_confounds), out=extension[:, :q, :n])
+    np.multiply(extension[:, :, :n], train[:, None], out=basis[:, :, :n])
+    scales, fragile = _column_scales(matrix, train, axes)
+    return TrainingSets(scales, basis, extension, ranks, train.sum(axis=1)), fragile
+
+
+def _shares_corrected(axes: np.ndarray) -> np.ndarray:
+    return extrapolation_weights(np.einsum("sqn,sqn->sn", axes, axes))[:, None]
 
 
 def _orthonormal_confounds(
     confounds: np.ndarray | None, train: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return (S, q, n) combinations of the confounds, orthonormal on each set, and their count."""
-    count, n = train.shape
+    """Return (S, 1 + q, n) axes that are orthonormal on each set, and how many follow the first.
+
+    The first is the intercept's, and the others are combinations of the confounds.
+    """
+    (count, n), sizes = train.shape, train.sum(axis=1)[:, None, None]
     if confounds is None or confounds.shape[1] == 0:
-        return np.zeros((count, 0, n)), np.zeros(count, dtype=np.int64)
-    # Measured from a training participant, a confound that is constant there is exactly zero.
-    shifted = confounds - confounds[train.argmax(axis=1), None]
-    centred = shifted - (train / train.sum(axis=1, keepdims=True))[:, None] @ shifted
-    inside = centred * train[:, :, None]
-    gram = inside.mT @ inside
+        return np.ones((count, 1, n)) / np.sqrt(sizes), np.zeros(count, dtype=np.int64)
+    # Measured from the median, an offset costs no digits, and an indicator stays exact.
+    terms = np.column_stack([np.ones(n), confounds - np.partition(confounds, n // 2, 0)[n // 2]])
+    width = terms.shape[1]
+    products = (train @ (terms[:, :, None] * terms[:, None]).reshape(n, -1)).reshape(
+        -1, width, width
+    )
+    means, raw = products[:, 1:, :1] / sizes, products[:, 1:, 1:]
+    gram = raw - sizes * means * means.mT
+    varies = np.diagonal(gram > _NO_VARIANCE * raw, axis1=1, axis2=2)[:, :, None]
     # Scaled, so that what counts as collinear does not depend on units.
-    lengths = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))[:, :, None]
-    lengths = np.where(lengths > 0, lengths, 1)
-    spectrum, axes = np.linalg.eigh(gram / lengths / lengths.mT)
+    lengths = np.sqrt(np.where(varies, np.diagonal(gram, axis1=1, axis2=2)[:, :, None], 1))
+    spectrum, axes = np.linalg.eigh(gram * (varies & varies.mT) / lengths / lengths.mT)
     kept, axes = spectrum > _COLLINEAR, axes / lengths
     ranks = kept.sum(axis=1)
-    # The least-norm slopes ignore whatever the held-out have along axes that training lacks.
-    lacking = (np.linalg.qr(axes).Q * ~kept[:, None])[:, :, : (~kept).sum(axis=1).max()]
-    centred -= (centred - inside) @ lacking @ lacking.mT
     weights = axes / np.sqrt(np.where(kept, spectrum, np.inf))[:, None]
-    basis = weights[:, :, ::-1][:, :, : ranks.max()].mT @ centred.mT
-    return basis * extrapolation_weights(np.sum(basis**2, axis=1, keepdims=True)), ranks
+    weights = weights[:, :, ::-1][:, :, : ranks.max()].mT
+    # The least-norm slopes ignore whatever the held-out have along axes that training lacks.
+    most = (~kept).sum(axis=1).max()
+    lacking = np.linalg.qr(axes[:, :, :most]).Q * ~kept[:, None, :most]
+    weights = weights - weights @ lacking @ lacking.mT
+    intercept = np.eye(1, width) / np.sqrt(sizes)
+    weights = np.hstack([intercept, np.concatenate([-weights @ means, weights], axis=2)])
+    return (weights.reshape(-1, width) @ terms.T).reshape(count, -1, n), ranks
 
 
 def _column_scales(
-    matrix: ScaledMatrix, train: np.ndarray, basis: np.ndarray, ranks: np.ndarray
+    matrix: ScaledMatrix, train: np.ndarray, axes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return 1/sd of what each set's orthonormal (S, q, n) basis leaves of each column.
+    """Return 1/sd of what each set's (S, q, n) axes, orthonormal on it, leave of each column.
 
     Also return an (S, p) mask of the columns of which too little is left for float32.
     """
-    (count, q, n), p = basis.shape, len(matrix.units)
-    flat = basis.reshape(-1, n).astype(np.float32)
-    mask, sizes = train.astype(np.float32), train.sum(axis=1, dtype=np.float32)[:, None]
-    scales, fragile = aligned_zeros(count, len(matrix.columns)), np.zeros((count, p), dtype=bool)
-    for block in column_blocks(p, max(n, count * q)):
-        columns = matrix.columns[block, :n].T
-        squares = mask @ np.square(columns)
-        loadings = (flat @ columns).reshape(count, q, -1)
-        left = squares - np.einsum("sqp,sqp->sp", loadings, loadings)
-        doubtful = left < _CANCELLED * squares
-        for s in np.flatnonzero(doubtful.any(axis=1)):
-            redone = block.start + np.flatnonzero(doubtful[s])
-            values = matrix.data.values[np.ix_(train[s], redone)] / matrix.units[redone]
-            own = basis[s, : ranks[s]][:, train[s]]
-            exact = np.square(values - own.T @ (own @ values)).sum(axis=0)
-            varies = exact > _CONSTANT * np.square(values).sum(axis=0)
-            left[s, doubtful[s]] = exact * varies
-            fragile[s, redone] = varies & (exact < _FRAGILE * squares[s, doubtful[s]])
-        left[left <= 0] = np.inf
-        scales[:, block] = np.sqrt(sizes / left)
+    confounds, (count, n) = matrix.data.confounds, train.shape
+    span = confound_basis(np.empty((n, 0)) if confounds is None else confounds)
+    scales = column_scales(matrix.columns, train, axes, span)
+    fragile = np.zeros((count, len(matrix.units)), dtype=bool)
+    for s in np.flatnonzero(scales.min(axis=1) == DOUBTFUL):
+        doubtful, own = np.flatnonzero(scales[s] == DOUBTFUL), axes[s][:, train[s]]
+        for redone in (doubtful[block] for block in column_blocks(len(doubtful), n)):
+            values = matrix.data.values[:, redone][train[s]] / matrix.units[redone]
+            left = np.square(values - own.T @ (own @ values)).sum(axis=0)
+            varies = left > _CONSTANT * np.square(values).sum(axis=0)
+            squares = np.square(matrix.columns[redone, :n], dtype=np.float64) @ train[s]
+            fragile[s, redone] = varies & (left < _FRAGILE * squares)
+            scales[s, redone] = np.sqrt(len(values) / np.where(varies, left, np.inf))
     return scales, fragile
+
+
+def _noise(seeds: np.ndarray, n: int) -> np.ndarray:
+    return np.array([np.random.default_rng(seed).random(n) for seed in seeds])
 
 
 def balanced_subsamples(
@@ -241,7 +264,7 @@ def balanced_subsamples(
     (S, n) bool
     """
     count, n = inner.shape
-    noise = np.array([np.random.default_rng(seed).random(n) for seed in seeds])
+    noise = _noise(seeds, n)
     cells = np.where(inner >= 0, labels * INNER_FOLDS + inner, 2 * INNER_FOLDS)
     in_cell = cells[:, :, None] == np.arange(2 * INNER_FOLDS + 1)
     sizes = in_cell.sum(axis=1)
@@ -262,6 +285,6 @@ def balanced_subsamples(
 def plain_subsamples(inner: np.ndarray, seeds: np.ndarray, share: float) -> np.ndarray:
     """Return (S, n) bool: a share of each training set, and at least one participant."""
     train = inner >= 0
-    noise = np.array([np.random.default_rng(seed).random(inner.shape[1]) for seed in seeds])
+    noise = _noise(seeds, inner.shape[1])
     quota = np.maximum(np.rint(share * train.sum(axis=1, keepdims=True)), 1)
     return row_ranks(np.where(train, noise, np.inf)) < quota

@@ -11,16 +11,17 @@ from bids_conn.models.lasso.problems import (
     Problems,
     ScaledMatrix,
     TrainingSets,
-    multiply,
+    empty_screen,
     null_residuals,
 )
+from bids_conn.models.lasso.screening import GROUP
 
-#: Enough paths for the product to run at full speed.
-_MOST_PATHS = 100
+#: Enough paths for their groups to be full, and for the time in Python not to count.
+_MOST_PATHS = 250
 #: Room for so many columns in a solution, which is doubled when one needs more.
 _FIRST_SLOTS = 20 * LANES
-#: A bound on the factors and gradients of the paths that are solved together.
-_MOST_BYTES = 2**28
+#: A bound on the factors of the paths that are solved together.
+_MOST_BYTES = 2**27
 #: A solution that is further from optimal is refused. glmnet's default allows about this much.
 _WORST_ERROR = 3e-4
 #: glmnet's default of 1e-7 leaves coefficients wrong in the third decimal.
@@ -37,17 +38,15 @@ class NativeSolver:
         self._make_room(_FIRST_SLOTS)
 
     def _make_room(self, slots: int) -> None:
-        p, n = self.matrix.columns.shape
         self.slots = slots = min(slots, self.most_slots)
-        self.width = int(np.clip(_MOST_BYTES // (4 * (slots**2 + p)), 1, _MOST_PATHS))
-        self.products = aligned_zeros(self.width, p)
+        self.width = int(np.clip(_MOST_BYTES // (4 * slots**2), 1, _MOST_PATHS))
         self.solutions = ActiveSet(
             columns=aligned_zeros(self.width, slots, dtype=np.uint32),
             signs=aligned_zeros(self.width, slots),
             sizes=aligned_zeros(self.width, slots),
             factor=aligned_zeros(self.width, slots, slots),
         )
-        self.buffers = _make_buffers(p, n, slots)
+        self.buffers = _make_buffers(self.matrix, slots)
 
     def __call__(self, sets: TrainingSets, targets: np.ndarray, problems: Problems) -> Fits:
         """Solve paths for the training sets' (S, n) targets of unit variance."""
@@ -65,7 +64,7 @@ class NativeSolver:
         self, sets: TrainingSets, targets: np.ndarray, problems: Problems
     ) -> Fits | None:
         """Return None if a solution outgrows its slots."""
-        columns, solutions = self.matrix.columns, self.solutions
+        (_, columns, rounded, _), solutions, buffers = self.matrix, self.solutions, self.buffers
         (count, n), length = problems.members.shape, columns.shape[1]
         paths = Paths(
             training_set=np.ascontiguousarray(problems.training_set),
@@ -77,25 +76,17 @@ class NativeSolver:
             passes=np.zeros(count, dtype=np.int64),
             tolerance=np.full(count, TOLERANCE, dtype=np.float32),
             error=np.zeros(count, dtype=np.float32),
-            residuals=aligned_zeros(count, length),
+            residuals=null_residuals(sets, targets, problems.training_set, problems.members),
             scores=aligned_zeros(count, problems.penalties.shape[1], length),
         )
         paths.shares[:, :n] = problems.members / problems.members.sum(axis=1, keepdims=True)
-        paths.residuals[:, :n] = null_residuals(
-            sets, targets, problems.training_set, problems.members
-        )
         padded_targets = aligned_zeros(len(targets), length)
         padded_targets[:, :n] = targets
         solutions.sizes[:] = 0
-        while len(unfinished := np.flatnonzero(paths.step < paths.stop)):
-            products = self.products[: len(unfinished)]
-            multiply(paths.residuals[unfinished, :n], self.matrix.panels, products)
-            advance(
-                columns, sets, padded_targets, paths, solutions, unfinished, products, self.buffers
-            )
-            if self.slots < self.most_slots and paths.counts.max() >= self.slots - LANES:
-                return None
-            _check_progress(paths)
+        advance(columns, rounded, sets, padded_targets, paths, solutions, buffers)
+        if self.slots < self.most_slots and paths.counts.max() >= self.slots - LANES:
+            return None
+        _check_progress(paths)
         path, slot = np.nonzero(solutions.sizes[:count] > 0)
         value = solutions.signs[path, slot] * solutions.sizes[path, slot]
         return Fits(paths.scores[:, :, :n], path, solutions.columns[path, slot], value)
@@ -111,7 +102,9 @@ def _check_progress(paths: Paths) -> None:
         )
 
 
-def _make_buffers(p: int, n: int, slots: int) -> Buffers:
+def _make_buffers(matrix: ScaledMatrix, slots: int) -> Buffers:
+    p, n = matrix.columns.shape
+
     def numbers(length: int) -> np.ndarray:
         return aligned_zeros(length + 2 * LANES)
 
@@ -145,6 +138,8 @@ def _make_buffers(p: int, n: int, slots: int) -> Buffers:
             with_entrants=aligned_zeros(block, block),
         ),
         Scratch(counting, halfway=numbers(n), direction=numbers(n), change=numbers(block)),
+        empty_screen(matrix),
+        np.zeros(GROUP, dtype=np.int64),
     )
 
 

@@ -9,5 +9,6 @@ METHOD = Description(
     "inner folds; an edge's score was the size of its activation pattern [@haufe2014].",
     default_for=("single", "morphology", "joined"),
     is_baseline=True,
-    memory=(0.7, 4.5),
+    prefers_logarithms=True,
+    memory=(0.1, 4.5),
 )

@@ -18,6 +18,8 @@ from bids_conn.models.common.logistic_solver import (
     TUNING_TOLERANCE,
     solve_logistic,
 )
+from bids_conn.models.common.standardised import ActivationPatterns
+from bids_conn.models.common.views import column_means
 from bids_conn.models.logistic.folds import Fold, prepare_fold
 
 #: Candidates for scikit-learn's C on standardised edges, times the number of edges that vary.
@@ -56,6 +58,7 @@ class Logistic(Probabilities, Method):
     batch_size = 100
     needs_fixed_folds = True
     takes_several_groups = True
+    reads_blocks, bytes_a_value = True, 0
 
     def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
@@ -68,13 +71,14 @@ class Logistic(Probabilities, Method):
         data : Data
             The (participants, edges) matrix.
         """
-        fold: Fold | None = None
+        prepared: tuple[Fold, ActivationPatterns] | None = None
 
         def solve(batch: Batch) -> Outcome:
-            nonlocal fold
-            if fold is None:
+            nonlocal prepared
+            if prepared is None:
                 fold = prepare_fold(data, batch.train[0, 0], batch.inner[0, 0])
-            return _evaluate(fold, data.values, batch.labels)
+                prepared = fold, ActivationPatterns(data, fold.train, fold.spread)
+            return _evaluate(*prepared, batch.labels)
 
         return solve
 
@@ -91,7 +95,7 @@ class Logistic(Probabilities, Method):
         solutions, costs, separations = _tune_and_fit(fold, batch.labels)
         solution, cost = (rows if len(rows) > 1 else rows[0] for rows in (solutions, costs))
         self.coef_ = fold.weights(values, solution)
-        self.intercept_ = solution[..., 0] - values.mean(axis=0) @ self.coef_
+        self.intercept_ = solution[..., 0] - column_means(values) @ self.coef_
         self.cost_ = cost / fold.varying
         self.separation_ = max(float(separations.mean()), _LEAST_SEPARATION)
 
@@ -109,17 +113,16 @@ def _binary_labels(labels: np.ndarray) -> np.ndarray:
     return (labels[:, None] == classes).astype(np.int8).reshape(-1, labels.shape[1])
 
 
-def _evaluate(fold: Fold, values: np.ndarray, labels: np.ndarray) -> Outcome:
+def _evaluate(fold: Fold, patterns_of: ActivationPatterns, labels: np.ndarray) -> Outcome:
     known = labels[:, fold.train]
     solution = _tune_and_fit(fold, known)[0]
-    scores, contrast = np.zeros((2, len(solution), len(values)))
+    scores: np.ndarray = np.zeros((len(solution), len(fold.train)))
     scores[:, ~fold.train] = solution @ fold.basis.others.T
     fitted = solution[:, 1:] @ fold.basis.train[:, 1:].T
-    contrast[:, fold.train] = haufe_contrast(fitted, _binary_labels(known))
-    patterns = np.abs(contrast @ values) * fold.precision
+    patterns = patterns_of(haufe_contrast(fitted, _binary_labels(known)))
     if len(solution) > len(labels):
-        scores = scores.reshape(len(labels), -1, len(values)).swapaxes(1, 2)
-        patterns = patterns.reshape(len(labels), -1, values.shape[1]).mean(axis=1)
+        scores = scores.reshape(len(labels), -1, len(fold.train)).swapaxes(1, 2)
+        patterns = patterns.reshape(len(labels), -1, patterns.shape[1]).mean(axis=1)
     return Outcome(scores[:, None], patterns, {})
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from bids_conn.models.base import Data
 from bids_conn.models.common.linear import (
     Components,
-    column_blocks,
     components_of,
     principal_components,
     reciprocal,
     training_spread,
-    weighted_sum,
 )
 from bids_conn.models.common.logistic_solver import Basis, Coordinates, DualBasis, with_intercept
+from bids_conn.models.common.standardised import standardised_gram, standardised_points
+from bids_conn.models.common.views import weighted_sum
 
 _LEADING_AXES = 96
 #: An axis with less than this share of the largest one's variance is left with the rest.
@@ -77,8 +77,8 @@ class Fold(NamedTuple):
 
     #: (n,) bool.
     train: np.ndarray
-    #: (edges,): 1 / standard deviation in the training set, or 0 for a constant edge.
-    precision: np.ndarray
+    #: (edges,): the standard deviation in the training set, exactly 0 for a constant edge.
+    spread: np.ndarray
     #: How many edges are not constant, and at least 1.
     varying: int
     basis: Coordinates
@@ -91,48 +91,37 @@ class Fold(NamedTuple):
         slopes, basis = models[..., 1:], self.basis
         if isinstance(basis, Basis):
             slopes = (slopes / basis.energy[1:]) @ basis.train[:, 1:].T
-        return (self.precision**2 / self.varying * weighted_sum(values, slopes)).T
+        return (reciprocal(self.spread) ** 2 / self.varying * weighted_sum(values, slopes)).T
 
 
 def prepare_fold(data: Data, train: np.ndarray, inner: np.ndarray) -> Fold:
     """Standardise by an (n,) training set, and find its coordinates and its inner folds'."""
     values, size = data.values, int(train.sum())
     removed = np.empty((size, 0)) if data.removed is None else data.removed[train]
-    blocks = column_blocks(values.shape[1], len(values))
-    precision = reciprocal(np.concatenate([training_spread(values[train, b]) for b in blocks]))
-    varying = max(int(np.count_nonzero(precision)), 1)
-    scale = precision / np.sqrt(varying)
     outs = [inner[train] == fold for fold in np.unique(inner[train])]
     splits = [(out, _terms(removed, out)) for out in outs if not out.all()]
     is_large = size > MOST_DECOMPOSED
-    if 2 * varying <= size:
-        points = values[:, precision > 0] * scale[precision > 0]
-        outer = principal_components(points[train], points[~train])
+    is_narrow = 2 * values.shape[1] <= size
+    matrix, spread = (standardised_points if is_narrow else standardised_gram)(values, train)
+    varying = max(int(np.count_nonzero(spread)), 1)
+    matrix /= np.sqrt(varying) if is_narrow else varying
+    if is_narrow:
+        outer = principal_components(matrix[:size], matrix[size:])
     elif is_large:
         out, ones = np.arange(len(values)) >= size, np.ones((len(values), 1))
-        dual = dual_of(_gram(values, train, scale), out, ones, np.float64)
+        dual = dual_of(matrix, out, ones, np.float64)
+        del matrix
         duals = [(out, dual_of(dual.train[:, 1:], out, terms, np.float32)) for out, terms in splits]
-        return Fold(train, precision, varying, dual, [*duals])
+        return Fold(train, spread, varying, dual, [*duals])
     else:
-        outer = components_of(*np.split(_gram(values, train, scale)[:, :size], [size]))
+        outer = components_of(*np.split(matrix[:, :size], [size]))
     # With far more people than edges, the outer fold's components nearly are the inner folds'.
     rotate = _as_they_are if is_large else principal_components
     bases = [
         (out, with_intercept(rotate(*_split(outer.train, out, terms)), np.float32))
         for out, terms in splits
     ]
-    return Fold(train, precision, varying, with_intercept(outer, np.float64), [*bases])
-
-
-def _gram(values: np.ndarray, train: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Return the products of the scaled points about the training mean, the training set first."""
-    order, size = np.argsort(~train, kind="stable"), int(train.sum())
-    gram = np.zeros((len(values), len(values)))
-    for block in column_blocks(values.shape[1], len(values), max(gram.size // 2, 2**18)):
-        points = values[order, block] * scale[block]
-        points -= points[:size].mean(axis=0)
-        gram += points @ points.T
-    return gram
+    return Fold(train, spread, varying, with_intercept(outer, np.float64), [*bases])
 
 
 def _terms(removed: np.ndarray, out: np.ndarray) -> np.ndarray:

@@ -11,4 +11,6 @@ METHOD = Description(
     targets=(SCORE,),
     default_for=("single", "morphology", "joined"),
     is_baseline=True,
+    prefers_logarithms=True,
+    memory=(0.1, 7),
 )

@@ -12,12 +12,19 @@ import numpy as np
 
 from bids_conn.models.base import Data, Outcome, Seed
 from bids_conn.models.common.linear import (
-    column_weights,
+    Components,
+    components_of,
     haufe_contrast,
     principal_components,
     reciprocal,
 )
-from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, Standardised, standardise
+from bids_conn.models.common.standardised import (
+    ActivationPatterns,
+    standardised_gram,
+    standardised_points,
+)
+from bids_conn.models.common.views import column_means, column_weights
+from bids_conn.models.regressor import FoldSolver, OneFoldRegressor, TrainingSet, training_set
 
 #: Candidates for scikit-learn's alpha, as multiples of the number of edges that vary. The heaviest
 #: is first, and wins ties.
@@ -46,41 +53,54 @@ class Ridge(OneFoldRegressor):
         The chosen penalty, for standardised edges.
     """
 
+    bytes_a_value = 0
+
     def __init__(self, random_state: Seed = None) -> None:
         self.random_state = random_state
 
-    def _solver(self, fold: Standardised) -> FoldSolver:
+    def _solver(self, fold: TrainingSet) -> FoldSolver:
         path = _RidgePath(fold)
-        # A pattern is only compared with others, so single precision is enough.
-        edges = fold.train.astype(np.float32)
+        patterns = ActivationPatterns(fold.data, fold.train, path.spread)
 
         def solve(scores: np.ndarray, detailed: bool) -> Outcome:
             slopes = path.tune(scores)[0]
             contrast = haufe_contrast(slopes @ path.components.train.T, scores)
-            patterns = contrast.astype(np.float32) @ edges
-            return Outcome(slopes @ path.components.others.T, np.abs(patterns, out=patterns), {})
+            return Outcome(slopes @ path.components.others.T, patterns(contrast), {})
 
         return solve
 
     def _fit(self, data: Data, score: np.ndarray, rng: np.random.Generator) -> None:
-        fold = standardise(data, np.ones(len(score), dtype=bool))
-        path = _RidgePath(fold)
+        path = _RidgePath(training_set(data, np.ones(len(score), dtype=bool)))
         (slopes,), (alpha,) = path.tune(score[None])
-        self.coef_ = column_weights(fold.train, path.components, slopes) * reciprocal(fold.spread)
-        self.offset_, self.alpha_ = float(-data.values.mean(axis=0) @ self.coef_), float(alpha)
+        weights = column_weights(data.values, path.components, slopes)
+        self.coef_ = weights * reciprocal(path.spread) ** 2
+        self.offset_, self.alpha_ = float(-column_means(data.values) @ self.coef_), float(alpha)
+
+
+def _components(fold: TrainingSet) -> tuple[Components, np.ndarray]:
+    """Return those of the standardised edges off the basis, and each edge's spread."""
+    values, basis, size = fold.data.values, fold.basis, len(fold.basis)
+
+    def off_basis(rows: np.ndarray) -> np.ndarray:
+        return rows - basis @ (basis.T @ rows)
+
+    if values.shape[1] <= size:
+        points, spread = standardised_points(values, fold.train)
+        return principal_components(off_basis(points[:size]), points[size:]), spread
+    gram, spread = standardised_gram(values, fold.train)
+    gram = off_basis(gram[:size]).T
+    return components_of(off_basis(gram[:size]), gram[size:]), spread
 
 
 class _RidgePath:
     """The fits of one training set at every penalty."""
 
-    def __init__(self, fold: Standardised) -> None:
-        self.basis = basis = fold.basis
-        self.components = principal_components(
-            fold.train - basis @ (basis.T @ fold.train), fold.others
-        )
+    def __init__(self, fold: TrainingSet) -> None:
+        self.basis = fold.basis
+        self.components, self.spread = _components(fold)
         energy = self.components.energy
         self.axes = self.components.train / np.sqrt(energy)
-        self.alphas = PENALTIES * max(int(np.count_nonzero(fold.spread)), 1)
+        self.alphas = PENALTIES * max(int(np.count_nonzero(self.spread)), 1)
         self.shares = energy / (energy + self.alphas[:, None])
         #: For families of each size: (families, size) members, and each penalty's inverses.
         self.blocks = [(rows, self._inverses(rows)) for rows in _by_size(fold.families)]

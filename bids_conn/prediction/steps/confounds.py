@@ -9,6 +9,7 @@ import numpy as np
 from bids_conn.data.design import Confounds
 from bids_conn.data.features import Features
 from bids_conn.models.common.linear import column_blocks, extrapolation_weights
+from bids_conn.models.common.views import AdjustedMatrix
 from bids_conn.prediction.steps.base import Step
 from bids_conn.runtime.limits import FEWEST_DESCRIBED
 
@@ -16,6 +17,8 @@ _COLLINEAR = 1e-10
 _TOLERANCE, _MOST_STEPS = 1e-8, 200
 #: A variance under this share of its scale is rounding.
 _ROUNDING = 1e-20
+#: Under this share, a difference of two sums of squares says little.
+_DOUBTFUL = 1e-4
 
 
 class Regression(Step):
@@ -47,46 +50,70 @@ class Regression(Step):
         spread = np.where(np.ptp(covariates, axis=0) > 0, covariates.std(axis=0), np.inf)
         scale = np.concatenate([spread, np.ones(confounds.sites.shape[1])])
         terms = (confounds.terms[train] - self.centre) / scale
-        slopes = np.empty((len(scale), values.shape[1]))
+        inverse = np.linalg.pinv(terms.T @ terms, rcond=_COLLINEAR, hermitian=True)
+        self.slopes = np.empty((len(scale), values.shape[1]))
         self.explained = np.empty(values.shape[1], dtype=bool)
         for part in column_blocks(values.shape[1], len(values)):
-            slopes[:, part], self.explained[part] = _regress(values[train, part], terms)
-        self.slopes, self.n_covariates = slopes / scale[:, None], np.array(len(spread))
-        inverse = np.linalg.pinv(terms.T @ terms, rcond=_COLLINEAR, hermitian=True)
-        self.precision = inverse / np.outer(scale, scale)
+            known = values[train, part].astype(np.float64, copy=False)
+            slopes, self.explained[part] = _regress(known, terms, inverse)
+            self.slopes[:, part] = slopes / scale[:, None]
+        self.n_covariates, self.precision = np.array(len(spread)), inverse / np.outer(scale, scale)
 
     def fitted(self, confounds: Confounds) -> np.ndarray:
         """Return anyone's (n, columns) departures from the training means that the fit expects."""
+        return self._terms(confounds) @ self.slopes
+
+    def _terms(self, confounds: Confounds) -> np.ndarray:
         terms, first_site = confounds.terms - self.centre, int(self.n_covariates)
         unseen = ~confounds.sites[:, self.centre[first_site:] > 0].any(axis=1)
         terms[unseen, first_site:] = 0
         if self.precision is not None:
             terms *= extrapolation_weights(np.vecdot(terms @ self.precision, terms))[:, None]
-        return terms @ self.slopes
+        return terms
+
+    def view(self, values: np.ndarray, confounds: Confounds) -> AdjustedMatrix:
+        """Return what :meth:`apply` would make of anyone's values, without making it."""
+        return AdjustedMatrix(values, self._terms(confounds), self.slopes, self.explained)
 
     def apply(self, features: Features, confounds: Confounds) -> Features:
-        adjusted = self.fitted(confounds)
-        np.subtract(features.values, adjusted, out=adjusted)
-        adjusted[:, self.explained] *= 0  # keeps NaN
-        return replace(features, values=adjusted)
+        return replace(features, values=self.view(features.values, confounds)[:, :])
 
     def anonymised(self, features: Features, confounds: Confounds, train: np.ndarray) -> Self:
         """Leave uncorrected a column that just one person of some category has: it is theirs."""
-        present, members = ~np.isnan(features.values[train]), confounds.terms[train] == 1
+        gappy = np.flatnonzero(np.isnan(features.values.sum(axis=0)))
+        present, members = ~np.isnan(features.values[:, gappy][train]), confounds.terms[train] == 1
         lone = (members.T.astype(float) @ present == 1).any(axis=0) & ~present.all(axis=0)
         step = copy.copy(self)
-        step.slopes = np.where(lone, 0.0, self.slopes)
+        step.slopes = self.slopes.copy()
+        step.slopes[:, gappy[lone]] = 0
         return step
 
 
-def _regress(values: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _regress(
+    values: np.ndarray, terms: np.ndarray, inverse: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the slopes on centred terms, and which columns they explain entirely."""
+    sums, products = np.split(np.column_stack([np.ones(len(terms)), terms]).T @ values, [1])
+    # The terms' own sums are zero only to rounding, which a large mean would magnify.
+    products -= np.outer(terms.mean(axis=0), sums)
+    slopes, squares = inverse @ products, np.einsum("ij,ij->j", values, values)
+    left = squares - sums[0] ** 2 / len(values) - np.einsum("qj,qj->j", slopes, products)
+    # Columns with gaps, and those of which little is left, need their residuals themselves.
+    doubtful, explained = ~(left > _DOUBTFUL * squares), np.zeros(len(left), dtype=bool)
+    if doubtful.any():
+        slopes[:, doubtful], explained[doubtful] = _with_care(values[:, doubtful], terms, inverse)
+    return slopes, explained
+
+
+def _with_care(
+    values: np.ndarray, terms: np.ndarray, inverse: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     present = ~np.isnan(values)
     filled = np.where(present, values, 0.0)
     counts = present.sum(axis=0)
     centred = np.where(present, filled - filled.sum(axis=0) / np.maximum(counts, 1), 0.0)
     products = terms.T @ centred
-    slopes = np.linalg.pinv(terms.T @ terms, rcond=_COLLINEAR, hermitian=True) @ products
+    slopes = inverse @ products
     gappy = counts < len(values)
     if gappy.any():
         slopes[:, gappy] = _slopes_with_gaps(present[:, gappy], products[:, gappy], terms)

@@ -3,7 +3,8 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bids_conn.models.colouring.estimator import (
     restore_colouring,
     summarise_colouring,
 )
+from bids_conn.models.common.views import AdjustedMatrix, Matrix
 from bids_conn.prediction.steps.base import Step, prefixed, under
 from bids_conn.prediction.steps.confounds import ComBat, Regression
 from bids_conn.resampling.batches import Arrays, digest
@@ -154,7 +156,20 @@ def steps_for(colouring: str | None = None, harmonise: str = "regress") -> tuple
     return (*usual, Colouring(colouring)) if colouring else usual
 
 
-def fit_steps(
+class Fitted(NamedTuple):
+    """Some fitted steps. The last is applied only on demand."""
+
+    steps: list[Step]
+    #: Everyone before the last step, and what gives them after it.
+    before: Features
+    after: Callable[[], Features]
+
+    def matrix(self, confounds: Confounds) -> Matrix:
+        """Return everyone's values after the steps, with as few copies as can be."""
+        return view_after(self.steps[-1:], self.before, confounds)
+
+
+def fit_lazily(
     steps: Sequence[Step],
     features: Features,
     confounds: Confounds,
@@ -162,31 +177,49 @@ def fit_steps(
     cores: int = 1,
     memory: Memory | None = None,
     bounded: Confounds | None = None,
-) -> tuple[list[Step], Features]:
-    """Fit copies of the needed steps on the training rows; return them, and everyone after them.
+) -> Fitted:
+    """Fit copies of the needed steps on the training rows.
 
     With a ``memory``, a costly step is not fitted twice on the same data. Steps that are to be
     published are fitted on ``bounded`` confounds (:mod:`.bounded_leverage`), and keep no one's own
     value.
     """
-    fitted, terms = [], confounds if bounded is None else bounded
+    fitted, terms = Fitted([], features, partial(_unchanged, features)), bounded or confounds
     for wanted in steps:
-        if not wanted.is_needed(features, confounds):
+        before = fitted.after()
+        if not wanted.is_needed(before, confounds):
+            fitted = fitted._replace(after=partial(_unchanged, before))
             continue
-        kept, key = Memory(), ""
+        step = copy.copy(wanted)
+        after = partial(step.apply, before, confounds)
         if wanted.costly and memory is not None:
-            kept, key = memory, digest(wanted, features.fingerprint, terms, train)
-        if key not in kept:
-            step = copy.copy(wanted)
-            step.fit(features, terms, train, cores)
-            kept[key] = step, step.apply(features, confounds)
-        step, after = kept[key]
-        shared = step if bounded is None else step.anonymised(features, confounds, train)
-        if shared is not step:
-            step, after = shared, shared.apply(features, confounds)
-        fitted.append(step)
-        features = after
-    return fitted, features
+            if (key := digest(wanted, before.fingerprint, terms, train)) not in memory:
+                step.fit(before, terms, train, cores)
+                memory[key] = step, after()
+            step, after = memory[key][0], partial(_unchanged, memory[key][1])
+        else:
+            step.fit(before, terms, train, cores)
+        shared = step if bounded is None else step.anonymised(before, confounds, train)
+        after = after if shared is step else partial(shared.apply, before, confounds)
+        fitted = Fitted([*fitted.steps, shared], before, after)
+    return fitted
+
+
+def _unchanged(features: Features) -> Features:
+    return features
+
+
+def fit_steps(
+    steps: Sequence[Step],
+    features: Features,
+    confounds: Confounds,
+    train: np.ndarray,
+    cores: int = 1,
+    memory: Memory | None = None,
+) -> tuple[list[Step], Features]:
+    """Return the steps that :func:`fit_lazily` fits, and everyone after them."""
+    fitted = fit_lazily(steps, features, confounds, train, cores, memory)
+    return fitted.steps, fitted.after()
 
 
 def apply_steps(steps: Sequence[Step], features: Features, confounds: Confounds) -> np.ndarray:
@@ -194,3 +227,11 @@ def apply_steps(steps: Sequence[Step], features: Features, confounds: Confounds)
     for step in steps:
         features = step.apply(features, confounds)
     return features.values
+
+
+def view_after(steps: Sequence[Step], features: Features, confounds: Confounds) -> Matrix:
+    """Return the same, but leave a last regression to be applied as columns are read."""
+    if steps and isinstance(last := steps[-1], Regression):
+        return last.view(apply_steps(steps[:-1], features, confounds), confounds)
+    values = apply_steps(steps, features, confounds)
+    return values if values.dtype == np.int8 else AdjustedMatrix.unadjusted(values)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from bids_conn.data.features import LOGARITHM
 from bids_conn.io.atlases.loading import JOINED_BY
 from bids_conn.io.files import read_json
 from bids_conn.io.phenotypes.known_columns import Role
@@ -25,6 +26,11 @@ from bids_conn.runtime.source import PACKAGE
 _MARKUP = re.compile(r"[\\`*\[\]&$|~^#@]|<(?! )|(?<![^\W_])_|_(?![^\W_])")
 _ENTRY_TYPES = {"journal": "article", "booktitle": "inproceedings", "publisher": "book"}
 _SOURCE = ("journal", "booktitle", "series", "volume", "pages", "publisher", "address")
+_ON_LOGARITHMS = (
+    " Its functional features were the off-diagonal entries of the matrix logarithm of 0.8 R + 0.2 "
+    "I, where R is a scan's correlation matrix; any activation pattern and each edge's own test "
+    "were of Fisher's z."
+)
 _ATLASES = {
     "AAL116": ("AAL", "tzourio2002"),
     "AAL90": ("AAL", "tzourio2002"),
@@ -140,7 +146,8 @@ def _describe_methods(
         given = {**analysis["parameters"], "on": on, "kind": kind}
         given |= {"edge_test": findings.edge_test, "compared": findings.words.compared}
         sentence = description_of(analysis["method"]).given(kind).sentence
-        return sentence(given) if callable(sentence) else sentence.format(**given)
+        text = sentence(given) if callable(sentence) else sentence.format(**given)
+        return text + _ON_LOGARITHMS * (analysis.get("features") == LOGARITHM)
 
     alike: dict[str, list[dict[str, Any]]] = {}
     for analysis in sorted(findings.analyses, key=lambda analysis: not analysis["cv"]):

@@ -25,11 +25,15 @@ from bids_conn.reports.group.verdict import Verdict
 from bids_conn.reports.templating import render, tidy
 from bids_conn.resampling.pvalues import ALPHA
 from bids_conn.runtime.folders import write_bytes
+from bids_conn.runtime.processes import in_forks, workers_share_memory
 
 #: Each file in ``figures/`` with its caption. It also tells the report's files from the user's.
 CAPTIONS = "captions.json"
 TOP_EDGES = "top_edges.tsv"
 _PIXELS_AN_INCH = 118
+_KINDS = "svg", "png"
+#: What a page needs of a figure.
+Picture = dict[str, Any]
 
 
 def report_of(saved: SavedAnalysis) -> Report:
@@ -47,25 +51,34 @@ def notebook_html(report: Report) -> str:
     return render("group", "notebook.html", verdict=report.verdict, picture=picture)
 
 
-def write_report(saved: SavedAnalysis, folder: Path) -> Verdict:
+def write_report(saved: SavedAnalysis, folder: Path, processes: int = 1) -> Verdict:
     """Write ``report.html``, ``figures/``, the methods text and the verdict, and return that."""
     report, captions = report_of(saved), dict[str, str]()
     methods = report.methods()
     write_text(folder / "methods.md", methods.markdown())
     write_text(folder / "references.bib", methods.bibliography.bibtex())
-    for page in (*report.pages.values(), report):
-        _write_page(page, methods, folder, captions)
+    pages = [*report.pages.values(), report]
+    for page, pictures in zip(pages, _write_figures(pages, folder, processes), strict=True):
+        for picture in pictures:
+            captions |= {f"{picture['name']}.{kind}": picture["caption"] for kind in _KINDS}
+        _write_page(page, methods, pictures, folder, captions)
     _remove_stale(folder / "figures", captions)
     write_text(folder / VERDICT, report.verdict.text() + "\n")
     return report.verdict
 
 
 def _write_page(
-    report: Report, methods: MethodsText, folder: Path, captions: dict[str, str]
+    report: Report,
+    methods: MethodsText,
+    drawn: list[Picture],
+    folder: Path,
+    captions: dict[str, str],
 ) -> None:
-    """Write a page with its figures, and note their captions."""
+    """Write a page with its figures and its files for BrainNet Viewer, and note their captions."""
     findings, verdict = report.findings, report.verdict
-    sets, pictures = significant_sets(findings), _write_figures(report, folder, captions)
+    sets, pictures = significant_sets(findings), defaultdict(list)
+    for picture in drawn:
+        pictures[picture["place"]].append(picture)
     for edge_set in sets:
         files = brainnet_files(edge_set, findings.negative_sides) if edge_set.is_placed else {}
         for suffix, text in files.items():
@@ -117,25 +130,37 @@ def _write_page(
     write_text(folder / report.file, page)
 
 
-def _write_figures(
-    report: Report, folder: Path, captions: dict[str, str]
-) -> dict[str, list[dict[str, Any]]]:
-    """Write the figures, note their captions, and return what the page shows in each place."""
-    pictures = defaultdict(list)
+def _write_figures(pages: list[Report], folder: Path, processes: int) -> list[list[Picture]]:
+    """Write the figures, and return what each page shows of them."""
+
+    def write(plate: Plate, name: str) -> Picture:
+        svg = plate.svg()
+        for kind, content in zip(_KINDS, (svg, plate.png()), strict=True):
+            write_bytes(folder / "figures" / f"{name}.{kind}", content)
+        return _describe_picture(plate, svg) | {"name": name}
+
+    def draw(number: int) -> list[Picture]:
+        page, plates = parts[number]
+        return [write(plate, page.stem + plate.name) for plate in plates]
+
     with house_style():
-        for plate in report.plates():
-            name = report.stem + plate.name
-            files = {"svg": plate.svg(), "png": plate.png()}
-            for suffix, content in files.items():
-                write_bytes(folder / "figures" / f"{name}.{suffix}", content)
-                captions[f"{name}.{suffix}"] = plate.caption
-            pictures[plate.place].append(_describe_picture(plate, files["svg"]) | {"name": name})
-    return pictures
+        parts = [(page, plates) for page in pages for plates in page.drawings()]
+        if processes > 1 and workers_share_memory():
+            if any(own.is_placed for page in pages for own in significant_sets(page.findings)):
+                describe_shapes()  # or each fork would load the brain's outlines anew
+            drawn = dict(in_forks(draw, len(parts), processes))
+        else:
+            drawn = {number: draw(number) for number in range(len(parts))}
+    return [
+        [picture for k, (own, _) in enumerate(parts) if own is page for picture in drawn[k]]
+        for page in pages
+    ]
 
 
-def _describe_picture(plate: Plate, svg: bytes) -> dict[str, Any]:
+def _describe_picture(plate: Plate, svg: bytes) -> Picture:
     return {
         "name": plate.name,
+        "place": plate.place,
         "caption": plate.caption,
         "size": (plate.figure.get_size_inches() * _PIXELS_AN_INCH).astype(int),
         "inches": round(plate.figure.get_figwidth(), 3),

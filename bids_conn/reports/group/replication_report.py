@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from types import MappingProxyType
 
 import pandas as pd
@@ -82,9 +81,9 @@ class ReplicationReport(Report):
     def top_edges(self) -> None:
         return None
 
-    def plates(self) -> Iterator[Plate]:
+    def drawings(self) -> list[Iterator[Plate]]:
         found = self.findings
-        return chain(self._of_results(), planning.plates(found), quality.plates(found))
+        return [self._of_results(), planning.plates(found), quality.plates(found)]
 
     def main_plate(self) -> Plate | None:
         return next(self._of_results(), None)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import pandas as pd
 
 from bids_conn.analysis.findings import Key
 from bids_conn.io.store.results import REPORT
 from bids_conn.reports.group import listings
-from bids_conn.reports.group.figures import draw_main_plate, draw_plates
+from bids_conn.reports.group.figures import draw_main_plate, drawings
 from bids_conn.reports.group.figures.sheet import Plate
 from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.methods_text import MethodsText, write_methods
@@ -65,7 +66,11 @@ class Report:
 
     def plates(self) -> Iterator[Plate]:
         """Yield every figure. Call it within :func:`.sheet.house_style`."""
-        return draw_plates(self.findings, with_quality=not self.stem)
+        return chain.from_iterable(self.drawings())
+
+    def drawings(self) -> list[Iterator[Plate]]:
+        """Return the same in parts, which can be drawn side by side."""
+        return drawings(self.findings, with_quality=not self.stem)
 
     def main_plate(self) -> Plate | None:
         """Draw the figure that goes with the headline."""

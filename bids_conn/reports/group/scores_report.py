@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -105,10 +104,8 @@ class ScoresReport(Report):
         listed = [part for part in listed if len(part.listed_edges)] or listed[:1]
         return pd.concat(map(listings.top_edges, listed)) if self.tests_each else None
 
-    def plates(self) -> Iterator[Plate]:
-        return chain(
-            self._of_results(), planning.plates(self._leader), quality.plates(self.findings)
-        )
+    def drawings(self) -> list[Iterator[Plate]]:
+        return [self._of_results(), planning.plates(self._leader), quality.plates(self.findings)]
 
     def main_plate(self) -> Plate | None:
         return next(self._of_results(), None)

@@ -127,7 +127,8 @@ def run_group_level(settings: GroupSettings) -> None:
         elif settings.replicate:
             folder = publishing.follow_up_folder(settings, found.settings[REPLICATION]["Name"])
         logger.info("Saving the results and drawing the report.")
-        publishing.announce(publishing.write_results(found, folder), folder)
+        verdict = publishing.write_results(found, folder, publishing.drawing_processes(settings))
+        publishing.announce(verdict, folder)
 
 
 def _rehearse(dataset: Dataset, settings: AnalysisSettings) -> None:

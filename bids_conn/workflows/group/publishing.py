@@ -34,6 +34,9 @@ from bids_conn.settings import GroupSettings, MethodSettings, StudySettings
 
 logger = logging.getLogger(__name__)
 
+#: Ample for the figures of the finest atlas.
+_MEGABYTES_TO_DRAW = 2000
+
 
 class Results(results.Results):
     """What an analysis found. A notebook shows its verdict and main figure.
@@ -79,7 +82,7 @@ class Results(results.Results):
         return notebook_html(report_of(self))
 
 
-def write_results(found: results.Results, folder: Path) -> Verdict:
+def write_results(found: results.Results, folder: Path, processes: int = 1) -> Verdict:
     """Write the models, the tables and the report out of sight, and then move them to a folder."""
     with staged(folder) as staging:
         paths = [write_model(staging, model) for model in found.models]
@@ -89,10 +92,15 @@ def write_results(found: results.Results, folder: Path) -> Verdict:
         saved = read_analysis(staging)  # just as --report-only would
         if has_own_findings(record):
             write_versioned(staging / FINDINGS, describe_findings(saved))
-        verdict = write_report(saved, staging)
+        verdict = write_report(saved, staging, processes)
         if aside := publish(staging, folder):
             logger.info("An earlier analysis with other settings or inputs is now in %s", aside)
     return verdict
+
+
+def drawing_processes(settings: GroupSettings) -> int:
+    """Return how many processes may draw a report's figures."""
+    return max(min(settings.nprocs, settings.mem // _MEGABYTES_TO_DRAW), 1)
 
 
 def analysis_folder(settings: GroupSettings, unnamed: str = "") -> Path:
@@ -136,7 +144,7 @@ def redraw(settings: GroupSettings) -> None:
     """Draw a finished analysis's report and figures again, from its tables."""
     folder = follow_up_folder(settings, "") if settings.replicate else analysis_folder(settings)
     saved = read_analysis(folder)
-    announce(write_report(saved, folder), folder)
+    announce(write_report(saved, folder, drawing_processes(settings)), folder)
     if changed := _options_changed(settings, saved.settings["Settings"]):
         logger.warning(
             "The report shows the analysis as it was run, without the new %s. Leave out "

@@ -10,7 +10,7 @@ import pandas as pd
 from bids_conn.analysis.feature_tables import agreement, reproducible_ranking
 from bids_conn.io.store.results import as_stored, read_analysis, write_analysis
 from bids_conn.models.registry import METHODS
-from bids_conn.reports.group.figures import draw_plates
+from bids_conn.reports.group.figures import drawings
 from bids_conn.reports.group.figures.sheet import house_style
 from bids_conn.reports.group.findings import WordedFindings
 from bids_conn.reports.group.verdict import write_verdict
@@ -252,4 +252,6 @@ def verdict(saved):
 
 def draw_figures(saved):
     with house_style():
-        return {plate.name: plate.figure for plate in draw_plates(WordedFindings(saved))}
+        return {
+            plate.name: plate.figure for own in drawings(WordedFindings(saved)) for plate in own
+        }

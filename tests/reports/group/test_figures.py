@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
 from bids_conn.io.atlases.loading import load_atlas
-from bids_conn.reports.group.figures import draw_plates
+from bids_conn.reports.group.figures import drawings
 from bids_conn.reports.group.figures.sheet import house_style, wrap
 from bids_conn.reports.group.findings import WordedFindings
 from tests.reports.group.group_analysis import HOSTILE, Made, draw_figures, hostile
@@ -177,7 +177,11 @@ def test_a_null_result_has_no_figure_of_edges(tmp_path):
 
 def test_names_appear_as_typed(tmp_path):
     with house_style():
-        plates = {each.name: each for each in draw_plates(WordedFindings(hostile().save(tmp_path)))}
+        plates = {
+            each.name: each
+            for own in drawings(WordedFindings(hostile().save(tmp_path)))
+            for each in own
+        }
         for name in ("edges_func", "sites", "distributions"):
             svg = ElementTree.fromstring(plates[name].svg())
             text = "".join("".join(each.itertext()) for each in svg.findall(".//{*}text"))

@@ -53,7 +53,7 @@ def analyses(request, tmp_path_factory):
     method = "ridge" if request.param == "score" else "bmcp"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            publishing, "write_report", lambda saved, _: write_verdict(WordedFindings(saved))
+            publishing, "write_report", lambda saved, *_: write_verdict(WordedFindings(saved))
         )
         options = f"{question} --where age>17"
         training = f"--confounds age --method {method} edgewise --cv 2 --permutations 99"

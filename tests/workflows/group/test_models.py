@@ -62,6 +62,10 @@ def compare_saved_with_memory(old, new, options):
     by_model = written.tables["predictions"].groupby(["connectome", "method"], sort=False)
     for model, connectome, (_, rows) in zip(models, connectomes, by_model, strict=True):
         features = connectome.features(with_gaps=bool(model.description["Colouring"]))
+        if model.takes_logarithms:
+            with pytest.raises(ValueError, match="was fitted on matrix logarithms"):
+                model.score(features, confounds)
+            features = connectome.logarithms
         assert np.array_equal(rows["score"], model.score(features, confounds))
     return written
 

@@ -21,16 +21,16 @@ from bids_conn.reports.group.figures.sheet import Plate
 from bids_conn.reports.group.findings import WordedFindings
 
 
-def draw_plates(findings: WordedFindings, with_quality: bool = True) -> Iterator[Plate]:
-    """Yield every figure that the results allow. Call it within :func:`.sheet.house_style`."""
-    for draw in (
+def drawings(findings: WordedFindings, with_quality: bool = True) -> list[Iterator[Plate]]:
+    """Return what yields every figure that the results allow. None is drawn yet."""
+    kinds = (
         *(model.plates, accuracy.plates, predictions.plates, robustness.plates),
         *(matrices.pair_plates, connections.region_plates, measures.plates),
         *(connections.plates, colouring.stable_plates, connections.top_five_plates),
         *(values.plates, colouring.signature_plates, matrices.mean_plates, planning.plates),
         *[quality.plates] * with_quality,
-    ):
-        yield from draw(findings)
+    )
+    return [draw(findings) for draw in kinds]
 
 
 def draw_main_plate(findings: WordedFindings) -> Plate | None:
