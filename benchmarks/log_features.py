@@ -26,7 +26,7 @@ from bids_conn.data.features import Features
 from bids_conn.models.description import SCORE, SEVERAL_GROUPS, TWO_GROUPS, TWO_SCANS
 from bids_conn.models.registry import METHODS, baseline_for
 from bids_conn.reports.group.figures.sheet import group_colours, house_style
-from bids_conn.resampling.pvalues import ALPHA
+from bids_conn.resampling.pvalues import ALPHA, permutation_p
 
 FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "learning-curves.svg"
 #: People in a study, and how many such studies are averaged.
@@ -115,12 +115,8 @@ def null_study(name: str, number: int) -> dict[str, float]:
     engine = Engine(default_design(study, cell.adjusts), PERMUTATIONS, number)
     method = METHODS[baseline_for(cell.kind)].create({})
     validation = engine.needs([Analysis(Features(logarithms), method)])[0][0]
-    scratch = {}
-    real, null = (
-        validation.run(labels, first, scratch)["statistic"]
-        for first, labels in enumerate(np.split(engine.labels, [1]))
-    )
-    return {"significant": (1 + np.sum(null >= real)) / (1 + len(null)) <= ALPHA}
+    real, *null = validation.run(engine.labels, 1, {})["statistic"]
+    return {"significant": permutation_p(real, np.array(null)) <= ALPHA}
 
 
 def learned(size: int, draws: range) -> list[dict]:

@@ -84,12 +84,18 @@ def test_the_commands_on_real_data(tmp_path, monkeypatch, real_data):
     for name in ("abide", "aomic", "ms_barcelona"):
         Path(name).symlink_to(real_data / name)
     run_pages(REAL[:1], "--robustness", "none")
-    # The tutorial has drawn these cohorts, and the other page is about their tables.
+    sample = (tmp_path / "abide-out" / "group" / "diagnosis" / "sample.tsv").read_text()
+    assert len(sample.splitlines()) == 1 + 671
+    # The tutorial has read and drawn all of ABIDE. The other page's commands get a third of it.
+    Path("abide").unlink()
+    Path("abide").mkdir()
+    for table in (real_data / "abide").glob("*.tsv"):
+        rows = table.read_text().splitlines(keepends=True)
+        Path("abide", table.name).write_text("".join(rows[::3]))
     monkeypatch.setattr(publishing, "write_report", lambda saved, *_: report_of(saved).verdict)
     monkeypatch.setattr(publishing, "write_index", lambda _: None)
     run_pages(REAL[1:], "--robustness", "none", folds="2")
-    sample = (tmp_path / "abide-out" / "group" / "diagnosis" / "sample.tsv").read_text()
-    assert len(sample.splitlines()) == 1 + 671
+    assert (tmp_path / "abide-out" / "group" / "half_replication" / "performance.tsv").is_file()
 
 
 def test_no_page_has_commands_that_are_never_run():

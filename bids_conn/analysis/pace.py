@@ -16,7 +16,7 @@ from bids_conn.prediction.crossvalidation import CrossValidation
 from bids_conn.prediction.folds import count_folds
 from bids_conn.prediction.steps.sequence import fit_steps
 from bids_conn.resampling.batches import Computation, Executor, Portion, evaluate_portion, key_of
-from bids_conn.runtime.processes import one_thread
+from bids_conn.runtime.processes import one_thread, workers_share_memory
 from bids_conn.runtime.progress import duration, showing_progress
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _EDGES_SAMPLED, _ROWS_SAMPLED = 48, 12
 #: The learning curve's sixteen studies cost about as much as so many whole ones.
 _LEARNING_FITS = 8
-#: Seconds for what is not timed: starting workers, the report, and a row of ``edges.tsv``.
+#: Seconds for what is not timed: starting interpreters, the report, and a row of ``edges.tsv``.
 _STARTING, _REPORT, _A_ROW = 3.0, 3.0, 8e-6
 #: What each costly step made of a sample, and in how many seconds.
 _Samples = dict[object, tuple[Features, float]]
@@ -59,7 +59,8 @@ def estimate_time(
                 seconds[k] += real + engine.permutations * permutation
                 further[computation.fingerprint] = refits * real
     cores, rows = engine.processes, targets * sum(own.features.n_edges for own in analyses)
-    total = targets * (sum(seconds) + sum(further.values())) / cores + _STARTING * (cores > 1)
+    total = targets * (sum(seconds) + sum(further.values())) / cores
+    total += _STARTING * (cores > 1 and not workers_share_memory())
     message = "Expected time for %d permutations on %d core(s): roughly %s."
     logger.info(message, engine.permutations, cores, duration(total + _REPORT + _A_ROW * rows))
     return seconds

@@ -90,12 +90,17 @@ def plan_analyses(
         for name in names
         for own in _with_schemes(settings, connectome, name, design)
     ]
+    refuse_unused_logarithms(connectomes, planned)
+    return planned
+
+
+def refuse_unused_logarithms(connectomes: Sequence[Connectome], planned: Sequence[Planned]) -> None:
+    """Refuse a ``--features log`` that would change nothing."""
     if connectomes[0].feature_kind == LOGARITHM and not any(p.analysis.logarithms for p in planned):
         raise UsageError(
             "--features log is for models that predict from edge values, and none would run. "
             "Tests of edges are always of Fisher's z. Leave it out, or add such a --method."
         )
-    return planned
 
 
 def plan_derived(

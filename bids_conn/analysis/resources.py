@@ -30,6 +30,8 @@ _MOST_BATCH_BYTES = 16 * MOST_RESULTS
 _RESULT_BYTES = 70
 #: What a scan's measure of a region takes, on its way into ``measure_values.tsv`` and back.
 _BYTES_A_VALUE = 200
+#: As many as most studies adjust for, besides site.
+_COVARIATES = 8
 #: Copies of the matrix that fitting a tangent space, colourings or ComBat takes.
 _COSTLY_COPIES = 3
 
@@ -104,7 +106,7 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
     copies = 2.2 * any(coloured for coloured, _ in stacks) + (asked.harmonise == "combat")
     copies += _takes_logarithms(kind, shape, names) / 2
     shared = shape.held + copies * shape.megabytes + sum(stacks.values())
-    working = max((_working(asked, name, kind, shape) for name in set(names)), default=0)
+    working = max((_working(asked, name, kind, sites, shape) for name in set(names)), default=0)
     if asked.harmonise == "combat":
         working += _COSTLY_COPIES * shape.megabytes
     if asked.permutations:
@@ -126,11 +128,12 @@ def _takes_logarithms(kind: str, shape: Shape, names: list[str]) -> bool:
     return shape.features == LOGARITHM
 
 
-def _working(asked: MethodSettings, name: str, kind: str, shape: Shape) -> float:
+def _working(asked: MethodSettings, name: str, kind: str, sites: int, shape: Shape) -> float:
     method, created = METHODS[name].given(kind), create_method(asked, name, kind, len(shape.kinds))
     copies, squares = method.memory
-    # A fold's copy without the confounds.
-    copies += isinstance(created, Predictor) and not created.reads_blocks
+    if isinstance(created, Predictor):  # a fold's slopes, and any copy without the confounds
+        slopes = (sites + _COVARIATES) / shape.rows * (1 + _takes_logarithms(kind, shape, [name]))
+        copies += slopes + (not created.reads_blocks)
     copies += _COSTLY_COPIES * bool(shape.covariances or method.uses_categories(len(shape.kinds)))
     return _BLOCKS_MEGABYTES + copies * shape.megabytes + 8e-6 * squares * shape.rows**2
 

@@ -75,8 +75,11 @@ def in_forks(
         for future in as_completed(numbers):
             yield numbers.pop(future), future.result()
     finally:
-        for worker in pool._processes.values():  # a call may have minutes to go
+        # A call may have minutes to go, and the pool would wait for ever for half of a result.
+        internals: Any = pool
+        for worker in list(internals._processes.values()):
             worker.kill()
+        internals._result_queue._writer.close()
         pool.shutdown(cancel_futures=True)
 
 

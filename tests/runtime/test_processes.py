@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -75,6 +76,13 @@ def test_forks_pass_on_a_fault_and_do_not_finish_their_work_after_it():
         list(processes.in_forks(work, 3, 2))
     assert set(psutil.Process().children()) <= set(before)
     assert dict(processes.in_forks(lambda k: k * k, 5, 2)) == {k: k * k for k in range(5)}
+
+
+@pytest.mark.skipif(not processes.workers_share_memory(), reason="forks are not used here")
+def test_forks_can_be_stopped_while_they_send_large_results():
+    for _ in range(10):
+        with closing(processes.in_forks(lambda _: bytes(2**22), 100, 2)) as arriving:
+            assert len(next(arriving)[1]) == 2**22
 
 
 def test_only_one_module_starts_workers():

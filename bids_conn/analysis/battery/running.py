@@ -24,7 +24,13 @@ from bids_conn.analysis.engine import Engine
 from bids_conn.analysis.evidence import Evidence, correct, with_overall_test
 from bids_conn.analysis.measure_tests import describe_measures, plan_measure_tests, scan_tables
 from bids_conn.analysis.measuring import GraphMeasures, Measured, measure_all, plan_measures
-from bids_conn.analysis.plan import Planned, plan_analyses, plan_derived, read_schemes
+from bids_conn.analysis.plan import (
+    Planned,
+    plan_analyses,
+    plan_derived,
+    read_schemes,
+    refuse_unused_logarithms,
+)
 from bids_conn.analysis.planning import network_alpha
 from bids_conn.analysis.provenance import describe_run
 from bids_conn.analysis.resources import Allowance
@@ -119,6 +125,7 @@ def plan_battery(dataset: Dataset, settings: AnalysisSettings, store: Store) -> 
         *(plan_joint(together, asked, study), flips, {}, []),
     )
     first = plan.of_score(study.variable.scores[0])
+    refuse_unused_logarithms(study.connectomes, first.planned)
     note_untested(
         [p.connectome for p in first.planned if p.analysis.tests_single_edges], study.ledger
     )

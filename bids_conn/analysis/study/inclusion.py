@@ -339,11 +339,8 @@ def _shape(
         each.sidecar.get("RetainedVolumes") for each in parts
     )
     is_plain = "correlation" not in kinds or (settings.features == AUTOMATIC and not has_length)
-    features, scans_each = (
-        FISHER_Z if is_plain else settings.features,
-        scans if pairing.is_within else 1,
-    )
-    return Shape(kinds, people, edges, scans_each, tangent * scans, features)
+    features = FISHER_Z if is_plain else settings.features
+    return Shape(kinds, people, edges, scans if pairing.is_within else 1, tangent * scans, features)
 
 
 def drop_duplicates(

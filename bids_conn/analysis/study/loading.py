@@ -144,7 +144,8 @@ def outline_study(
         named = settings.family
         family = adjusting.read_column(table, named, as_categories=True) if named else None
         ModelBuilder(variable, adjusting.Adjustment(family=family), roster).check_formula()
-    sites = adjusting.most_sites(settings, table, variable.columns) if needs_site else 0
+    uses_sites = needs_site or settings.site or settings.adjusts_automatically
+    sites = adjusting.most_sites(settings, table, variable.columns) if uses_sites else 0
     chosen = _choose(settings, listing, roster, wants_join)
     return Outline(settings, listing, variable, candidates, chosen, needs_site, sites)
 
@@ -178,15 +179,18 @@ def load_study(outline: Outline) -> Study:
             "with themselves allows for that already."
         )
     connectomes = build_connectomes(settings, chosen.joins, scans, roster, ledger)
-    for connectome in (
-        connectomes if settings.features == AUTOMATIC and not settings.formula else ()
-    ):
-        # The logarithm shows how long a scan was, which must not pass for an effect.
-        functional = (part for part in connectome.parts if part.example.kind == "correlation")
-        if not all(measures.covers_length_of(part, roster) for part in functional):
-            connectome.feature_kind = FISHER_Z
+    if settings.features == AUTOMATIC and not settings.formula:
+        _require_scan_length(connectomes, measures)
     known = variable, adjustment, measures, ledger, listing.own_measures
     return Study(dataset, roster, roster, connectomes, *known)
+
+
+def _require_scan_length(connectomes: Sequence[Connectome], measures: Measures) -> None:
+    """The matrix logarithm shows how long a scan was, which must not pass for an effect."""
+    for connectome in connectomes:
+        functional = (part for part in connectome.parts if part.example.kind == "correlation")
+        if not all(measures.covers_length_of(part, connectome.roster) for part in functional):
+            connectome.feature_kind = FISHER_Z
 
 
 def load_connectomes(dataset: Dataset, settings: StudySettings) -> tuple[list[Connectome], Ledger]:

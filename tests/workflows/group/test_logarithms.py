@@ -87,9 +87,10 @@ def test_matrices_that_are_no_true_correlations_stay_as_they_are_or_are_refused(
     assert "sub-08" in capsys.readouterr().err.partition("not positive semi-definite")[0]
 
 
-def test_it_is_refused_where_no_model_would_use_it(tmp_path, capsys):
-    study, _ = create(tmp_path)
-    assert study.run(f"{QUICK} --features log --method edgewise") == 64
+@pytest.mark.parametrize("options", ["group --method edgewise", "age iq --method pls"])
+def test_it_is_refused_where_no_model_would_use_it(tmp_path, options, capsys):
+    study, _ = create(tmp_path, age=np.arange(30.0), iq=np.sin(np.arange(30)))
+    assert study.run(f"--features log --target {options}") == 64
     assert "none would run" in capsys.readouterr().err
 
 
@@ -123,6 +124,18 @@ def test_predictions_are_of_the_logarithm_and_edges_of_fisher_s_z(tmp_path, meth
     checks = saved.tables["robustness"].query("kind == 'main' and method == @method")
     metric = "balanced_accuracy" if method == "logistic" else "r"
     assert checks["estimate"].item() == pytest.approx(saved.tables["performance"][metric].item())
+
+
+def test_each_of_several_scores_gets_the_rows_of_those_who_have_it(tmp_path):
+    rng = np.random.default_rng(0)
+    study, _ = create(tmp_path, a=rng.normal(size=30), b=np.r_[[np.nan] * 4, rng.normal(size=26)])
+    options = "--method ridge --permutations 0"
+    assert study.run(f"--target a b {options} --analysis-name both") == 0
+    assert on_logarithms(study, options, "b") == {"ridge"}
+    together = study.saved("both").tables["predictions"].query("target == 'b'")
+    np.testing.assert_allclose(
+        together["predicted"], study.saved("b").tables["predictions"]["predicted"]
+    )
 
 
 def test_a_saved_model_takes_the_logarithm_of_new_people(tmp_path):
