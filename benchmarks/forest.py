@@ -145,6 +145,7 @@ def main() -> None:
     names = {"ranger": "ranger, ranger", "both": "ours, ranger", "ours": "ours, ours"}
     print_table(
         [
+            "participants × edges",
             "two seeds of",
             "rank correlation of importance",
             "shared of the top 20",
@@ -153,8 +154,10 @@ def main() -> None:
             "largest importance",
         ],
         [
-            [names[key], *row]
-            for key, row in agreement(cases[0].values, cases[0].labels, 12).items()
+            [study.name, names[key], *row]
+            for study in cases
+            if not study.note
+            for key, row in agreement(study.values, study.labels, 12).items()
         ],
     )
 

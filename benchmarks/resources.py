@@ -17,20 +17,17 @@ from benchmarks.simulations.matrices import write_study
 
 #: People, nodes, runs a person, and whether the files hold series.
 Size = tuple[int, int, int, bool]
-WIDE, TALL = (300, 1000, 1, False), (5000, 100, 1, False)
+WIDE, MIDDLE, TALL = (300, 1000, 1, True), (400, 600, 1, True), (5000, 100, 1, False)
 FINEST, TEN_RUNS = (12, 2000, 1, False), (100, 300, 10, False)
 USUAL, SERIES = (400, 150, 1, False), (120, 100, 1, True)
 GROUP, SCORE = "--target group --confounds none", "--target age --confounds none"
 ONCE = "--permutations 0"
 
 LARGE = [
-    (WIDE, f"{GROUP} {ONCE} --method edgewise --nprocs 1"),
-    (WIDE, f"{GROUP} {ONCE} --method logistic --nprocs 1"),
-    (WIDE, f"{GROUP} {ONCE} --nprocs 1"),
+    (WIDE, "--target group --permutations 40 --nprocs 1 --mem 4000"),
+    (MIDDLE, "--target group --method logistic --permutations 200 --nprocs 1"),
     (TALL, f"{GROUP} {ONCE} --method logistic --nprocs 1"),
     (TALL, f"{SCORE} {ONCE} --method ridge --nprocs 1"),
-    (TALL, f"{GROUP} --method logistic --robustness none --nprocs 1"),
-    (TALL, f"{SCORE} --method ridge --robustness none --nprocs 1"),
 ]
 MEMORY = [
     (FINEST, f"{GROUP} --method edgewise {ONCE}"),

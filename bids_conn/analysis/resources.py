@@ -19,7 +19,7 @@ from bids_conn.settings import ALL_MEASURES, AnalysisSettings, MethodSettings
 #: What a worker holds of its own: a fork, and a new interpreter.
 _FORK_MEGABYTES, _WORKER_MEGABYTES = 40, 260
 #: The part of :data:`PROCESS_MEGABYTES` that only the report needs.
-_REPORT_MEGABYTES = 130
+_REPORT_MEGABYTES = 80
 #: What is worked on a block of columns at a time.
 _BLOCKS_MEGABYTES = 40
 #: A batch of permutations holds some hundreds of numbers for each column, and for each row.

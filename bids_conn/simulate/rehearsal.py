@@ -20,6 +20,7 @@ from bids_conn.data.features import Features
 from bids_conn.models.base import Predictor
 from bids_conn.models.forest.bins import LEVELS
 from bids_conn.models.forest.estimator import RandomForest
+from bids_conn.models.forest.tiles import FEWEST_TILED
 from bids_conn.models.registry import METHODS, methods_for
 from bids_conn.prediction.steps.sequence import steps_for
 
@@ -58,9 +59,9 @@ def rehearse_method(name: str) -> None:
 
 
 def rehearse_large_forest() -> None:
-    """Grow a tree on so many people that their values are binned."""
+    """Grow a tree on so many people and edges that their values are binned and tiled."""
     rows = np.arange(2 * LEVELS)
-    RandomForest(trees=1).fit(rows[:, None], rows % 2)
+    RandomForest(trees=1).fit(np.tile(rows[:, None], FEWEST_TILED), rows % 2)
 
 
 def rehearse_streamlines() -> None:

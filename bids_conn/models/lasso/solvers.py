@@ -20,8 +20,8 @@ from bids_conn.models.lasso.screening import GROUP
 _MOST_PATHS = 250
 #: Room for so many columns in a solution, which is doubled when one needs more.
 _FIRST_SLOTS = 20 * LANES
-#: A bound on the factors of the paths that are solved together.
-_MOST_BYTES = 2**27
+#: The bytes for the factors of those paths, and for those of a single group if they are large.
+_USUAL_BYTES, _MOST_BYTES = 2**25, 2**28
 #: A solution that is further from optimal is refused. glmnet's default allows about this much.
 _WORST_ERROR = 3e-4
 #: glmnet's default of 1e-7 leaves coefficients wrong in the third decimal.
@@ -39,7 +39,8 @@ class NativeSolver:
 
     def _make_room(self, slots: int) -> None:
         self.slots = slots = min(slots, self.most_slots)
-        self.width = int(np.clip(_MOST_BYTES // (4 * slots**2), 1, _MOST_PATHS))
+        fewest = np.clip(_MOST_BYTES // (4 * slots**2), 1, GROUP)
+        self.width = int(np.clip(_USUAL_BYTES // (4 * slots**2), fewest, _MOST_PATHS))
         self.solutions = ActiveSet(
             columns=aligned_zeros(self.width, slots, dtype=np.uint32),
             signs=aligned_zeros(self.width, slots),
