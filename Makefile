@@ -20,8 +20,9 @@ install: .venv/compiled
 demo: install
 	$(BIN)/bids-conn-demo demo
 
+# Two workers fill two cores, so more threads would only wait for each other.
 test: install
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" pytest -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

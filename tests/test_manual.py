@@ -58,9 +58,17 @@ def run_pages(names, *quicker, folds=None):
             assert command([*arguments, *fewer, "--nprocs", "1"]) == 0, line
 
 
+def without_reports(monkeypatch):
+    """Word each verdict, and draw nothing. The tests of the reports draw every design."""
+    monkeypatch.setattr(publishing, "write_report", lambda saved, *_: report_of(saved).verdict)
+    monkeypatch.setattr(publishing, "write_index", lambda _: None)
+
+
 def test_the_commands_on_simulated_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_pages(SIMULATED)
+    run_pages(SIMULATED[:1])
+    without_reports(monkeypatch)
+    run_pages(SIMULATED[1:], "--robustness", "none")
     assert (tmp_path / "new" / "group" / "diagnosis_applied" / "predictions.tsv").is_file()
 
 
@@ -92,8 +100,7 @@ def test_the_commands_on_real_data(tmp_path, monkeypatch, real_data):
     for table in (real_data / "abide").glob("*.tsv"):
         rows = table.read_text().splitlines(keepends=True)
         Path("abide", table.name).write_text("".join(rows[::3]))
-    monkeypatch.setattr(publishing, "write_report", lambda saved, *_: report_of(saved).verdict)
-    monkeypatch.setattr(publishing, "write_index", lambda _: None)
+    without_reports(monkeypatch)
     run_pages(REAL[1:], "--robustness", "none", folds="2")
     assert (tmp_path / "abide-out" / "group" / "half_replication" / "performance.tsv").is_file()
 

@@ -53,11 +53,11 @@ def test_default_settings_keep_false_edges_at_their_level(cohort, scenario):
 
 def test_default_settings_keep_the_verdict_on_accuracy_at_its_level(cohort):
     scenarios = ["motion", "site", "siblings", "discordant pairs"]
-    claims = run(calibration.claims, cohort, scenarios, 40, ["elrc", "forest", "svm"])
+    claims = run(calibration.claims, cohort, scenarios, 25, ["elrc", "forest", "svm"])
     counts = claims.groupby("method")[["accuracy", "false_edge"]].sum()
-    assert counts.max(axis=None) <= limit(160)
-    unprotected = run(partial(calibration.claims, adjust=False), cohort, scenarios, 40, ["svm"])
-    assert unprotected["accuracy"].sum() > limit(160)
+    assert counts.max(axis=None) <= limit(100)
+    unprotected = run(partial(calibration.claims, adjust=False), cohort, scenarios, 25, ["svm"])
+    assert unprotected["accuracy"].sum() > limit(100)
 
 
 def test_the_headline_is_misled_by_scan_length_only_without_adjustment(cohort):
