@@ -22,8 +22,8 @@ _FORK_MEGABYTES, _WORKER_MEGABYTES = 40, 260
 _REPORT_MEGABYTES = 80
 #: What is worked on a block of columns at a time.
 _BLOCKS_MEGABYTES = 40
-#: A batch of permutations holds some hundreds of numbers for each column, and for each row.
-_BATCH_BYTES_A_COLUMN, _BATCH_BYTES_A_ROW = 2400, 20_000
+#: A batch of permutations holds a few numbers for each of them and each column, and more for a row.
+_USUAL_BATCH, _BATCH_BYTES_A_NUMBER, _BATCH_BYTES_A_ROW = 100, 24, 20_000
 #: With many columns it is cut short.
 _MOST_BATCH_BYTES = 16 * MOST_RESULTS
 #: What each analysis, and the connectome itself, keeps of an edge until the tables are made.
@@ -110,7 +110,8 @@ def _need(asked: MethodSettings, kind: str, sites: int, shape: Shape, names: lis
     if asked.harmonise == "combat":
         working += _COSTLY_COPIES * shape.megabytes
     if asked.permutations:
-        of_columns = min(_BATCH_BYTES_A_COLUMN * shape.edges * len(shape.kinds), _MOST_BATCH_BYTES)
+        numbers = min(asked.permutations, _USUAL_BATCH) * shape.edges * len(shape.kinds)
+        of_columns = min(_BATCH_BYTES_A_NUMBER * numbers, _MOST_BATCH_BYTES)
         working += 1e-6 * (of_columns + _BATCH_BYTES_A_ROW * shape.rows)
     analyses = len(names) * max(1, len(asked.cv))
     own = 1e-6 * _RESULT_BYTES * shape.edges * (analyses + len(shape.kinds))

@@ -17,6 +17,7 @@ from tests.workflows.participant.participant_study import run
 from tests.workflows.participant.saved_formats import IDS, MATRICES, NAMES, TIMESERIES, R, Z
 
 GROUP = "--target group --method logistic edgewise --permutations 40 --robustness none"
+GROUP += " --features fisherz"  # series tell their length, and so would get the logarithm
 
 
 def take(root, form, series=False, **options):
